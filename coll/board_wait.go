@@ -25,8 +25,9 @@ type pace struct {
 }
 
 const (
-	spins          = 2000 // about a microsecond
-	yieldRanOthers = 1500 * time.Nanosecond
+	// spins last a few microseconds. Were that less than a yield takes, two ranks
+	// would go on making each other yield.
+	spins = 8000
 	// Beside a process that hogs the core, a yield loses a whole time slice, and a
 	// sleeper is woken sooner.
 	slowYield  = time.Millisecond
@@ -82,7 +83,7 @@ func (p *pace) yield(started time.Duration) time.Duration {
 	}
 	sys.Yield()
 	now := time.Since(epoch)
-	if p.crowded = now-started >= yieldRanOthers; now-started < slowYield {
+	if p.crowded = sys.YieldRanOthers(now - started); now-started < slowYield {
 		p.slowYields = 0
 	} else if p.slowYields++; p.slowYields >= 2 {
 		p.noYieldUntil = now + noYieldFor

@@ -54,7 +54,6 @@ const (
 	deviceSpin     = 5 * time.Millisecond  // a device's copy has no descriptor to sleep on
 
 	// With more ranks than cores, polling only keeps the peer from running.
-	yieldRanOthers   = 1500 * time.Nanosecond
 	pollsWhenCrowded = 8
 	crowdedFor       = 100 * time.Microsecond // unless another yield says so again
 
@@ -87,8 +86,12 @@ func (w *Worker) progress() bool {
 		return true
 	}
 	w.framesFirst = 0
+	if !w.copyChunk() {
+		w.budget-- // it has only asked a device, which takes as long as a poll
+		return moved
+	}
 	w.budget -= pollsPerRound / 8
-	return w.copyChunk() || moved
+	return true
 }
 
 // chores looks at the descriptors and parks quiet endpoints. It reports whether
@@ -215,7 +218,7 @@ func (g *engine) yieldCore(started time.Duration) {
 	g.lock()
 	t := now()
 	g.lastYield = t
-	if g.crowded = t-started >= yieldRanOthers; t-started < slowYield {
+	if g.crowded = sys.YieldRanOthers(t - started); t-started < slowYield {
 		g.slowYields = 0
 		return
 	}

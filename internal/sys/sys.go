@@ -65,9 +65,6 @@ func EpollReady(epoll int, events []unix.EpollEvent) int {
 	return int(n)
 }
 
-// Yield lets another runnable thread have this core.
-func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
 // Direction says which way CopyProcess copies.
 type Direction uintptr
 
