@@ -46,7 +46,7 @@ func (d *direct) chunks() int { return divideUp(d.length, d.chunk) }
 
 func (d *direct) borrowSource(m *inbound) bool {
 	l := d.plan.pull
-	key := m.key(l)
+	key := findKey(m.keys, l)
 	if key == nil {
 		return false // the sender has said why
 	}

@@ -73,8 +73,7 @@ func (w *Worker) establishAccepted(ctx context.Context, link *wireup.Link, their
 func (w *Worker) newEndpoint(peer PeerInfo, peerRoom credit) *Endpoint {
 	e := &Endpoint{
 		w: w, peer: peer, slot: -1,
-		outbox:    outbox{sends: map[uint64]*request{}, peerRoom: peerRoom},
-		inbox:     inbox{incomplete: map[uint64]*inbound{}},
+		outbox:    outbox{peerRoom: peerRoom},
 		initiator: initiator{remotes: map[uint64]*Remote{}},
 		target:    target{served: map[uint64]*attachment{}},
 		path:      path{local: w, distance: peer.Distance, peerBytes: peerRoom.bytes, pidfd: -1},

@@ -149,7 +149,7 @@ func (m *inbound) advance(n int) {
 	if m.streamed += n; m.streamed < m.streamLength {
 		return
 	}
-	delete(m.e.incomplete, m.id)
+	m.e.incomplete.Remove(m.id)
 	if m.landing() {
 		m.receive.finish(nil)
 	}

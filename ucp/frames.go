@@ -120,11 +120,11 @@ func (e *Endpoint) dispatch(s space, h uct.Header, payload []byte) {
 	case frameOffer:
 		e.onOffer(s, h, payload)
 	case frameData, frameAbort, framePushed, frameReady:
-		if m := e.incomplete[h.Key]; m != nil {
+		if m := e.incomplete.Find(h.Key); m != nil {
 			m.onFrame(h, payload)
 		}
 	case frameStream, framePush, frameReceived, frameRefused:
-		if r := e.sends[h.Key]; r != nil {
+		if r := e.sends.Find(h.Key); r != nil {
 			e.confirmed = max(e.confirmed, r.id)
 			r.onReply(h, payload)
 		}
@@ -194,8 +194,8 @@ func (r *request) onReply(h uct.Header, payload []byte) {
 func (f *frameReceiver) Place(h uct.Header, n int) (b ucm.Buffer) {
 	switch e := (*Endpoint)(f); {
 	case e.state == stateLeaving:
-	case h.Kind == frameData && e.incomplete[h.Key] != nil:
-		b = e.incomplete[h.Key].place(h, n)
+	case h.Kind == frameData && e.incomplete.Find(h.Key) != nil:
+		b = e.incomplete.Find(h.Key).place(h, n)
 	case h.Kind == framePut || h.Kind == framePutListed:
 		b, _ = e.placePut(h, n)
 	case h.Kind == frameReply:
@@ -207,7 +207,7 @@ func (f *frameReceiver) Place(h uct.Header, n int) (b ucm.Buffer) {
 func (f *frameReceiver) Placed(h uct.Header, n int) {
 	switch h.Kind {
 	case frameData:
-		m := f.incomplete[h.Key]
+		m := f.incomplete.Find(h.Key)
 		if m.landing() {
 			m.receive.placed(n)
 		}

@@ -3,17 +3,18 @@ package ucp
 import (
 	"github.com/weft/weft/internal/bufpool"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/list"
 )
 
 // inbox is an endpoint's receiving side.
 type inbox struct {
 	awaited     awaited
-	expectsMore bool                // the last frame went to a posted receive, and another one waits
-	discards    postedQueue         // filters from Discard, as requests that never end
-	incomplete  map[uint64]*inbound // messages that more frames will name, by number
-	arrived     uint64              // messages begun
-	receiving   int                 // matched messages that are still moving
-	staged      *staging            // made on first use
+	expectsMore bool                   // the last frame went to a posted receive, and another one waits
+	discards    postedQueue            // filters from Discard, as requests that never end
+	incomplete  list.Numbered[inbound] // messages that more frames will name
+	arrived     uint64                 // messages begun
+	receiving   int                    // matched messages that are still moving
+	staged      *staging               // made on first use
 }
 
 // inbound is a message from its first frame until it has been received. A whole
@@ -33,7 +34,8 @@ type inbound struct {
 
 	rendezvous bool
 	offer      offer
-	payload    *bufpool.Buffer // eager bytes that came before the match, or the offer's keys
+	keys       []byte          // of the offer
+	payload    *bufpool.Buffer // eager bytes that came before the match
 
 	streamed, streamLength int // data frames: bytes that have come, and that will
 
@@ -82,14 +84,12 @@ func (m *inbound) whole() bool { return !m.rendezvous && m.err == nil && m.strea
 func (m *inbound) free() {
 	e := m.e
 	m.unqueue()
-	if len(e.incomplete) > 0 {
-		delete(e.incomplete, m.id)
-	}
+	e.incomplete.Remove(m.id)
 	if m.receive != nil {
 		e.receiving--
 	}
 	bufpool.Put(m.payload)
-	if *m = (inbound{header: m.header[:0]}); len(e.w.freeInbound) < maxFreeListed {
+	if *m = (inbound{header: m.header[:0], keys: m.keys[:0]}); len(e.w.freeInbound) < maxFreeListed {
 		e.w.freeInbound = append(e.w.freeInbound, m)
 	}
 }
@@ -253,5 +253,5 @@ func (m *inbound) fail(err error) {
 	}
 	m.err = err
 	m.inWorker.remove()
-	delete(m.e.incomplete, m.id)
+	m.e.incomplete.Remove(m.id)
 }

@@ -93,7 +93,7 @@ func (q *postedQueue) describe() []Operation {
 }
 
 func (e *Endpoint) describeReceiving() (ops listing) {
-	for _, m := range e.incomplete {
+	for m := range e.incomplete.All() {
 		if m.receive != nil && m.space != spaceStream && !ops.add(m.receive, "the payload") {
 			break
 		}
@@ -102,7 +102,7 @@ func (e *Endpoint) describeReceiving() (ops listing) {
 }
 
 func (e *Endpoint) describeSending() (ops listing) {
-	for _, r := range e.sends {
+	for r := range e.sends.All() {
 		waitsFor := "the peer to receive it"
 		if !r.offered && !r.sync {
 			waitsFor = "room in the transport"

@@ -200,7 +200,7 @@ func (r *request) finish(err error) {
 		err = cmp.Or(err, r.endRelay(err == nil))
 	}
 	if r.id != 0 {
-		delete(r.e.sends, r.id)
+		r.e.sends.Remove(r.id)
 	}
 	if r.message != nil {
 		r.message.free()

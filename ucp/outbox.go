@@ -19,11 +19,11 @@ type outbox struct {
 	lender    *request            // whose memory the transport has borrowed
 	backedUp  bool                // something is waiting, here or in the transport
 
-	sends     map[uint64]*request // that have started and not ended, by message number
-	announced uint64              // messages begun
-	confirmed uint64              // of those, how many are known to have arrived
-	repaid    uint64              // and how many to have been matched
-	peerRoom  credit              // all that the peer grants, in each space
+	sends     list.Numbered[request] // that have started and not ended
+	announced uint64                 // messages begun
+	confirmed uint64                 // of those, how many are known to have arrived
+	repaid    uint64                 // and how many to have been matched
+	peerRoom  credit                 // all that the peer grants, in each space
 
 	burst
 	scratch []byte // for building a frame's payload
@@ -159,7 +159,7 @@ func (e *Endpoint) begun(r *request, payload int) {
 // track keeps the send that has just begun, for the frames that will name it.
 func (e *Endpoint) track(r *request) {
 	r.id = e.announced
-	e.sends[r.id] = r
+	e.sends.Add(r.id, r)
 }
 
 // recall ends the loan of r's memory, if the transport has it.

@@ -73,7 +73,7 @@ func (e *Endpoint) onBegin(s space, h uct.Header, payload []byte) {
 	}
 	if m, _ := e.newInbound(s, h.Key, payload, chargeFor(size)); m != nil {
 		m.travel.protocol, m.size, m.streamLength = protocolOf(h), size, size
-		e.incomplete[m.id] = m
+		e.incomplete.Add(m.id, m)
 		m.arrive()
 	}
 }

@@ -1,7 +1,6 @@
 package ucp
 
 import (
-	"github.com/weft/weft/internal/bufpool"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/claim"
@@ -71,20 +70,13 @@ func (e *Endpoint) onOffer(s space, h uct.Header, payload []byte) {
 			m.offer.gpu = gpuName(in.Fixed(len(gpuName{})))
 		}
 		m.offer.ticket = claim.Ticket(in.Uint64())
-		keys := in.Rest()
-		m.payload = bufpool.Get(len(keys))
-		copy(m.payload.B, keys)
+		if e.claims != nil {
+			e.claims.Hold(m.offer.ticket).Prefetch()
+		}
+		m.keys = append(m.keys, in.Rest()...)
 	}
-	e.incomplete[m.id] = m
+	e.incomplete.Add(m.id, m)
 	m.arrive()
-}
-
-// key returns the sender's key for a lane, or nil.
-func (m *inbound) key(l *lane) []byte {
-	if m.payload == nil {
-		return nil
-	}
-	return findKey(m.payload.B, l)
 }
 
 func (m *inbound) allows(p *plan) bool {

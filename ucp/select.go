@@ -20,6 +20,7 @@ type tables struct {
 	// thresholds is indexed by sync, by layout, and by memory type with 0 for shared memory.
 	thresholds [2][2][memtype.ROCmManaged + 1][]threshold
 	menus      map[transfer]*menu
+	latest     *menu // of those, since hashing a transfer is slow
 	routes     map[travel]Route
 	links      map[[2]gpuName]*gpuLink
 }
@@ -32,6 +33,7 @@ type threshold struct {
 
 // menu is every plan for a transfer, and why the other protocols have none.
 type menu struct {
+	of       transfer
 	plans    []plan
 	rejected [protocolEnd]error
 	tuning   tuning
@@ -40,10 +42,16 @@ type menu struct {
 var errProtocolLeftOut = errors.New("left out by " + settings.Protocols)
 
 func (p *path) menu(t transfer) *menu {
-	if m := p.menus[t]; m != nil {
-		return m
+	if p.latest == nil || p.latest.of != t {
+		if p.latest = p.menus[t]; p.latest == nil {
+			p.latest = p.addMenu(t)
+		}
 	}
-	m := &menu{tuning: p.tuningFor(t)}
+	return p.latest
+}
+
+func (p *path) addMenu(t transfer) *menu {
+	m := &menu{of: t, tuning: p.tuningFor(t)}
 	first, last := t.family()
 	for id := first; id <= last; id++ {
 		allowed := p.local.allowsProtocol(id, first, last)

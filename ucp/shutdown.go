@@ -140,7 +140,7 @@ func (m *inbound) refuse() {
 func (e *Endpoint) canAdvanceShutdown() bool {
 	switch e.state {
 	case stateDraining:
-		return !e.hasBacklog() && len(e.sends) == 0 && e.receiving == 0 && e.accesses == 0 &&
+		return !e.hasBacklog() && e.sends.Empty() && e.receiving == 0 && e.accesses == 0 &&
 			(e.stream == nil || e.stream.writers.Empty())
 	case stateLeaving:
 		return e.heardGoodbye && !e.backedUp
@@ -188,13 +188,13 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 			r.finish(sendErr)
 		}
 	}
-	for id, r := range e.sends {
-		if id <= e.confirmed {
+	for r := range e.sends.All() {
+		if r.id <= e.confirmed {
 			e.unfinished++
 		}
 		r.finish(sendErr)
 	}
-	for _, m := range e.incomplete {
+	for m := range e.incomplete.All() {
 		m.fail(sendErr)
 	}
 	e.endStaging()

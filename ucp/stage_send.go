@@ -19,7 +19,7 @@ type fill struct {
 
 // onFill starts a fill. Whatever comes of that, one filled frame answers it.
 func (e *Endpoint) onFill(h uct.Header, payload []byte) {
-	r, in := e.sends[h.Key], wire.NewReader(payload)
+	r, in := e.sends.Find(h.Key), wire.NewReader(payload)
 	if e.claims == nil {
 		e.violate("it lent a stage, and is not trusted")
 		return

@@ -1,6 +1,6 @@
 // Package order has the release store that sync/atomic lacks. On amd64 an atomic
 // store is also a full fence, which costs about 20 cycles each time; the path of a
-// small message would have two. It also has the pause for a polling loop.
+// small message would have two. It also has the pause for a polling loop, and a prefetch.
 package order
 
 import "sync/atomic"

@@ -1,6 +1,8 @@
-package ring
+package order
 
-// prefetchForWrite starts taking p's cache line from other cores, and does not wait.
+import "sync/atomic"
+
+// PrefetchForWrite starts taking the word's cache line from other cores, and does not wait.
 //
 //go:noescape
-func prefetchForWrite(p *byte)
+func PrefetchForWrite(word *atomic.Uint64)

@@ -1,5 +1,8 @@
 //go:build !amd64
 
-package ring
+package order
 
-func prefetchForWrite(*byte) {}
+import "sync/atomic"
+
+// PrefetchForWrite starts taking the word's cache line from other cores, and does not wait.
+func PrefetchForWrite(*atomic.Uint64) {}

@@ -17,6 +17,7 @@ import (
 	"runtime"
 	"sync/atomic"
 
+	"github.com/weft/weft/internal/order"
 	"github.com/weft/weft/internal/shmem"
 )
 
@@ -165,6 +166,9 @@ type Held struct {
 func (t *Table) Hold(ticket Ticket) Held {
 	return Held{wordOf(t.theirs, uint32(ticket%slots)), uint64(ticket) >> generationShift}
 }
+
+// Prefetch hides the cache miss of a first look that comes a little later.
+func (c Held) Prefetch() { order.PrefetchForWrite(c.word) }
 
 func (c Held) valid(word uint64) bool {
 	return word>>generationShift == c.generation && word&revoked == 0

@@ -92,6 +92,10 @@ func (c *copier) check(b ucm.Buffer) (w whereabouts, err error) {
 	if b.Type() == memtype.Host {
 		return whereabouts{mixed: true}, nil
 	}
+	if t := b.Type(); b.Contiguous() && (t == c.spec.Device || t == c.spec.Managed) {
+		w.last, err = c.locator.Device(b.Pointer(), t.String())
+		return w, err
+	}
 	var seen bool
 	for piece := range b.Pieces() {
 		switch piece.Type() {

@@ -59,7 +59,8 @@ type imports struct {
 
 	mu      sync.Mutex
 	byID    map[slot]*mapping
-	devices int // above the ordinal of every mapping
+	latest  *mapping // of those, or nil; it saves the hashing
+	devices int      // above the ordinal of every mapping
 	dropped []*mapping
 	stalled bool // a wait has timed out since the last unimport
 	clock   uint64
@@ -69,7 +70,10 @@ type imports struct {
 func (c *imports) acquire(held []*mapping, a identity, device int, open opener) ([]*mapping, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m := c.byID[slot{a.id, device}]
+	m := c.latest
+	if m == nil || m.id != a.id || m.device != device {
+		m = c.byID[slot{a.id, device}]
+	}
 	hit := m != nil && m.identity == a
 	if hits.Mapping.Count(hit); !hit {
 		var err error
@@ -86,6 +90,7 @@ func (c *imports) acquire(held []*mapping, a identity, device int, open opener) 
 		}
 	}
 	m.users++
+	c.latest = m
 	return append(held, m), nil
 }
 
@@ -217,6 +222,7 @@ func (c *imports) await(gone <-chan struct{}, deadline time.Time) (inTime bool) 
 // drop queues an idle mapping for unimport. The caller holds c.mu.
 func (c *imports) drop(m *mapping) {
 	delete(c.byID, slot{m.id, m.device})
+	c.latest = nil
 	m.gone = make(chan struct{})
 	if c.dropped = append(c.dropped, m); len(c.dropped) == 1 {
 		c.join() // a conn made meanwhile must find these mappings

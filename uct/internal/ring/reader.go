@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/weft/weft/internal/order"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/uct"
 )
@@ -80,7 +81,7 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 
 	if r.streak == 1 && r.replies != nil {
 		// A lone message is often answered, and the line can come while the answer is made.
-		prefetchForWrite(&r.replies.slot(r.replies.head.slots)[0])
+		order.PrefetchForWrite(shmem.Word64(r.replies.slot(r.replies.head.slots)[:]))
 	}
 	r.tail.slots++
 	if r.tail.slots-r.published.slots >= publishSlots || r.tail.bulk-r.published.bulk >= publishBulk {
