@@ -31,6 +31,8 @@ var oneShot = algorithm{
 			written, read = w.block, 0
 		case w.toRoot:
 			written = 0
+		case w.reduces && !w.deals: // its own input a second time, from a nearer cache
+			read += w.block / 8
 		}
 		return p.boardLink().price(steps-1, written+read)
 	},
@@ -53,9 +55,9 @@ func (r *runner) oneShot(x *exchange, k *call) {
 	if stride*x.size() > x.capacity {
 		stride = min(stride, strideOf(x.capacity, x.size(), t.deals))
 	}
-	cell := 0 // where this rank's part of a note is
+	cell := x.margin(k) // where this rank's part of a note is
 	if t.deals {
-		cell = x.me * stride
+		cell += x.me * stride
 	}
 	for off := 0; ; off += stride {
 		r.show(x, r.fillNote(x, k, off, stride))
@@ -87,16 +89,16 @@ func (r *runner) oneShot(x *exchange, k *call) {
 // fillNote puts in the outbox what the others need of this rank's input, and returns
 // how much of it is in use.
 func (r *runner) fillNote(x *exchange, k *call, off, stride int) (used int) {
-	t := k.traits()
+	t, box := k.traits(), x.outbox()[x.margin(k):]
 	switch {
 	case !k.hasInput(x.me) || t.toRoot && x.me == k.root || x.size() == 1:
 		return 0
 	case !t.deals:
-		return r.load(x.outbox(), piece(k.send.whole, off, stride))
+		return r.load(box, piece(k.send.whole, off, stride))
 	}
 	for to := range x.size() {
 		if to != x.me {
-			used = to*stride + r.load(x.outbox()[to*stride:], piece(k.send.at(to), off, stride))
+			used = to*stride + r.load(box[to*stride:], piece(k.send.at(to), off, stride))
 		}
 	}
 	return used

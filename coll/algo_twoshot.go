@@ -26,20 +26,21 @@ func (r *runner) twoShot(k *call) {
 	cell := min(strideOf(x.capacity, size, true), even)
 	share := func(b ucm.Buffer, round, rank int) ucm.Buffer { return piece(b, (round*size+rank)*cell, cell) }
 
+	cellOf := func(rank int) int { return x.margin(k) + rank*cell }
 	rounds := ceilDiv(k.longest, size*cell)
 	for round := 0; round <= rounds; round++ {
 		for i := 1; i < size; i++ {
 			to := x.wrap(me + i)
-			r.load(x.outbox()[to*cell:], share(k.send.whole, round, to))
+			r.load(x.outbox()[cellOf(to):], share(k.send.whole, round, to))
 		}
 		if r.show(x, size*cell); !r.look(x) {
 			return
 		}
 		own := share(k.send.whole, round, me)
-		r.reduceNotes(x, k, me*cell, own, share(k.recv.whole, round, me), x.outbox()[me*cell:][:own.Len()])
+		r.reduceNotes(x, k, cellOf(me), own, share(k.recv.whole, round, me), x.outbox()[cellOf(me):][:own.Len()])
 		for i := 1; i < size && round > 0; i++ {
 			from := x.wrap(me + i)
-			r.store(share(k.recv.whole, round-1, from), x.payload(from)[from*cell:])
+			r.store(share(k.recv.whole, round-1, from), x.payload(from)[cellOf(from):])
 		}
 		if round < rounds {
 			r.checkLife()

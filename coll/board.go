@@ -40,7 +40,7 @@ const (
 	notesAt   = 4096
 )
 
-func noteSize(capacity int) int { return (payloadAt + capacity + 2*cacheLine - 1) &^ (2*cacheLine - 1) }
+func noteSize(capacity int) int { return (cacheLine + capacity + 2*cacheLine - 1) &^ (2*cacheLine - 1) }
 
 // setUpBoard gives every host a board, or none. All ranks call it.
 func (r *runner) setUpBoard() {

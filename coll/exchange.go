@@ -52,6 +52,15 @@ func (x *exchange) nextNote() []byte {
 // payload has at least the exchange's capacity, whatever the member sent.
 func (x *exchange) payload(member int) []byte { return x.notes[member][payloadAt:] }
 
+// margin is what a call leaves free at the start of each payload. For long blocks on a
+// board, it makes the rest start a cache line.
+func (x *exchange) margin(k *call) int {
+	if x.board == nil || k.longest <= tinyCall {
+		return 0
+	}
+	return cacheLine - payloadAt
+}
+
 func (x *exchange) header(member int) *header { return (*header)(x.notes[member][headerAt:]) }
 
 // show starts a step with the first n bytes of the outbox. look must follow.

@@ -91,10 +91,11 @@ func (w work) depth() int { return bits.Len(uint(w.ranks - 1)) }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
+const tinyCall = 1 << 10 // bytes of all ranks together
+
 // isTiny reports whether nothing can beat the one step that every call has to take.
 func (p *plan) isTiny(k *call) bool {
-	const tiny = 1 << 10 // bytes of all ranks together
-	return (p.forced == nil || k.kind == barrier) && k.longest*p.ranks <= min(tiny, p.noteCapacity())
+	return (p.forced == nil || k.kind == barrier) && k.longest*p.ranks <= min(tinyCall, p.noteCapacity())
 }
 
 // choose returns the forced algorithm if it can serve the call, and else the cheapest.

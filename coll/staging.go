@@ -1,6 +1,9 @@
 package coll
 
-import "github.com/weft/weft/ucm"
+import (
+	"github.com/weft/weft/internal/farcopy"
+	"github.com/weft/weft/ucm"
+)
 
 // Kernels and boards work on contiguous host memory. Any other buffer passes through
 // scratch memory, a piece at a time. Messages take a buffer as it is.
@@ -28,7 +31,7 @@ func (r *runner) copy(dst, src ucm.Buffer) {
 	switch to, from := dst.Bytes(), src.Bytes(); {
 	case !r.ok() || src.Len() == 0 || dst == src:
 	case to != nil && from != nil:
-		copy(to, from)
+		farcopy.Copy(to, from)
 	default:
 		r.fail(ucm.Copy(dst, src))
 	}

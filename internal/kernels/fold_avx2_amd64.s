@@ -4,7 +4,7 @@
 #include "textflag.h"
 
 // func foldInt8AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldInt8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -17,27 +17,35 @@ TEXT ·foldInt8AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*1), Y0
-	VMOVUPS 32(R11)(BX*1), Y1
-	VMOVUPS 64(R11)(BX*1), Y2
-	VMOVUPS 96(R11)(BX*1), Y3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*1), Y0
+	VMOVUPS    32(R11)(BX*1), Y1
+	VMOVUPS    64(R11)(BX*1), Y2
+	VMOVUPS    96(R11)(BX*1), Y3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*1), Y4
-	VMOVUPS 32(R11)(BX*1), Y5
-	VMOVUPS 64(R11)(BX*1), Y6
-	VMOVUPS 96(R11)(BX*1), Y7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*1), Y4
+	VMOVUPS    32(R11)(BX*1), Y5
+	VMOVUPS    64(R11)(BX*1), Y6
+	VMOVUPS    96(R11)(BX*1), Y7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -54,6 +62,12 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*1), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*1)
 	VMOVUPS Y1, 32(R11)(BX*1)
 	VMOVUPS Y2, 64(R11)(BX*1)
@@ -61,6 +75,12 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*1), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*1)
 	VMOVUPS Y1, 32(R11)(BX*1)
 	VMOVUPS Y2, 64(R11)(BX*1)
@@ -170,7 +190,7 @@ max:
 	JMP     combined
 
 // func foldUint8AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldUint8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -183,27 +203,35 @@ TEXT ·foldUint8AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*1), Y0
-	VMOVUPS 32(R11)(BX*1), Y1
-	VMOVUPS 64(R11)(BX*1), Y2
-	VMOVUPS 96(R11)(BX*1), Y3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*1), Y0
+	VMOVUPS    32(R11)(BX*1), Y1
+	VMOVUPS    64(R11)(BX*1), Y2
+	VMOVUPS    96(R11)(BX*1), Y3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*1), Y4
-	VMOVUPS 32(R11)(BX*1), Y5
-	VMOVUPS 64(R11)(BX*1), Y6
-	VMOVUPS 96(R11)(BX*1), Y7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*1), Y4
+	VMOVUPS    32(R11)(BX*1), Y5
+	VMOVUPS    64(R11)(BX*1), Y6
+	VMOVUPS    96(R11)(BX*1), Y7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -220,6 +248,12 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*1), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*1)
 	VMOVUPS Y1, 32(R11)(BX*1)
 	VMOVUPS Y2, 64(R11)(BX*1)
@@ -227,6 +261,12 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*1), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*1)
 	VMOVUPS Y1, 32(R11)(BX*1)
 	VMOVUPS Y2, 64(R11)(BX*1)
@@ -336,7 +376,7 @@ max:
 	JMP     combined
 
 // func foldInt32AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldInt32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -349,27 +389,35 @@ TEXT ·foldInt32AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Y0
-	VMOVUPS 32(R11)(BX*4), Y1
-	VMOVUPS 64(R11)(BX*4), Y2
-	VMOVUPS 96(R11)(BX*4), Y3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*4), Y0
+	VMOVUPS    32(R11)(BX*4), Y1
+	VMOVUPS    64(R11)(BX*4), Y2
+	VMOVUPS    96(R11)(BX*4), Y3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Y4
-	VMOVUPS 32(R11)(BX*4), Y5
-	VMOVUPS 64(R11)(BX*4), Y6
-	VMOVUPS 96(R11)(BX*4), Y7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*4), Y4
+	VMOVUPS    32(R11)(BX*4), Y5
+	VMOVUPS    64(R11)(BX*4), Y6
+	VMOVUPS    96(R11)(BX*4), Y7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -386,6 +434,12 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -393,6 +447,12 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -446,7 +506,7 @@ max:
 	JMP     combined
 
 // func foldUint32AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldUint32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -459,27 +519,35 @@ TEXT ·foldUint32AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Y0
-	VMOVUPS 32(R11)(BX*4), Y1
-	VMOVUPS 64(R11)(BX*4), Y2
-	VMOVUPS 96(R11)(BX*4), Y3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*4), Y0
+	VMOVUPS    32(R11)(BX*4), Y1
+	VMOVUPS    64(R11)(BX*4), Y2
+	VMOVUPS    96(R11)(BX*4), Y3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Y4
-	VMOVUPS 32(R11)(BX*4), Y5
-	VMOVUPS 64(R11)(BX*4), Y6
-	VMOVUPS 96(R11)(BX*4), Y7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*4), Y4
+	VMOVUPS    32(R11)(BX*4), Y5
+	VMOVUPS    64(R11)(BX*4), Y6
+	VMOVUPS    96(R11)(BX*4), Y7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -496,6 +564,12 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -503,6 +577,12 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -556,7 +636,7 @@ max:
 	JMP     combined
 
 // func foldInt64AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldInt64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -569,27 +649,35 @@ TEXT ·foldInt64AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Y0
-	VMOVUPS 32(R11)(BX*8), Y1
-	VMOVUPS 64(R11)(BX*8), Y2
-	VMOVUPS 96(R11)(BX*8), Y3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*8), Y0
+	VMOVUPS    32(R11)(BX*8), Y1
+	VMOVUPS    64(R11)(BX*8), Y2
+	VMOVUPS    96(R11)(BX*8), Y3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Y4
-	VMOVUPS 32(R11)(BX*8), Y5
-	VMOVUPS 64(R11)(BX*8), Y6
-	VMOVUPS 96(R11)(BX*8), Y7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*8), Y4
+	VMOVUPS    32(R11)(BX*8), Y5
+	VMOVUPS    64(R11)(BX*8), Y6
+	VMOVUPS    96(R11)(BX*8), Y7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -606,6 +694,12 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
@@ -613,6 +707,12 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
@@ -730,7 +830,7 @@ max:
 	JMP       combined
 
 // func foldUint64AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldUint64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -743,27 +843,35 @@ TEXT ·foldUint64AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Y0
-	VMOVUPS 32(R11)(BX*8), Y1
-	VMOVUPS 64(R11)(BX*8), Y2
-	VMOVUPS 96(R11)(BX*8), Y3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*8), Y0
+	VMOVUPS    32(R11)(BX*8), Y1
+	VMOVUPS    64(R11)(BX*8), Y2
+	VMOVUPS    96(R11)(BX*8), Y3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Y4
-	VMOVUPS 32(R11)(BX*8), Y5
-	VMOVUPS 64(R11)(BX*8), Y6
-	VMOVUPS 96(R11)(BX*8), Y7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*8), Y4
+	VMOVUPS    32(R11)(BX*8), Y5
+	VMOVUPS    64(R11)(BX*8), Y6
+	VMOVUPS    96(R11)(BX*8), Y7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -780,6 +888,12 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
@@ -787,6 +901,12 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
@@ -920,7 +1040,7 @@ max:
 	JMP       combined
 
 // func foldFloat32AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -933,27 +1053,35 @@ TEXT ·foldFloat32AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Y0
-	VMOVUPS 32(R11)(BX*4), Y1
-	VMOVUPS 64(R11)(BX*4), Y2
-	VMOVUPS 96(R11)(BX*4), Y3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*4), Y0
+	VMOVUPS    32(R11)(BX*4), Y1
+	VMOVUPS    64(R11)(BX*4), Y2
+	VMOVUPS    96(R11)(BX*4), Y3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Y4
-	VMOVUPS 32(R11)(BX*4), Y5
-	VMOVUPS 64(R11)(BX*4), Y6
-	VMOVUPS 96(R11)(BX*4), Y7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*4), Y4
+	VMOVUPS    32(R11)(BX*4), Y5
+	VMOVUPS    64(R11)(BX*4), Y6
+	VMOVUPS    96(R11)(BX*4), Y7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -980,6 +1108,12 @@ divisorDone:
 
 canonicalDone:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -987,6 +1121,12 @@ canonicalDone:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -1084,7 +1224,7 @@ canonical:
 	JMP          canonicalDone
 
 // func foldFloat64AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -1097,27 +1237,35 @@ TEXT ·foldFloat64AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Y0
-	VMOVUPS 32(R11)(BX*8), Y1
-	VMOVUPS 64(R11)(BX*8), Y2
-	VMOVUPS 96(R11)(BX*8), Y3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*8), Y0
+	VMOVUPS    32(R11)(BX*8), Y1
+	VMOVUPS    64(R11)(BX*8), Y2
+	VMOVUPS    96(R11)(BX*8), Y3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Y4
-	VMOVUPS 32(R11)(BX*8), Y5
-	VMOVUPS 64(R11)(BX*8), Y6
-	VMOVUPS 96(R11)(BX*8), Y7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	VMOVUPS    (R11)(BX*8), Y4
+	VMOVUPS    32(R11)(BX*8), Y5
+	VMOVUPS    64(R11)(BX*8), Y6
+	VMOVUPS    96(R11)(BX*8), Y7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -1144,6 +1292,12 @@ divisorDone:
 
 canonicalDone:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
@@ -1151,6 +1305,12 @@ canonicalDone:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
@@ -1248,7 +1408,7 @@ canonical:
 	JMP          canonicalDone
 
 // func foldFloat16AVX2(t *struct{})
-// Requires: AVX, AVX2, F16C
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·foldFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -1262,22 +1422,25 @@ TEXT ·foldFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
-	MOVQ      DX, DI
-	MOVQ      task_scales+0(AX), R9
-	CMPQ      R9, $+0
-	JNE       next
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       firstPartial
-	VMOVUPS   (R11)(BX*2), X0
-	VMOVUPS   16(R11)(BX*2), X1
-	VMOVUPS   32(R11)(BX*2), X2
-	VMOVUPS   48(R11)(BX*2), X3
-	VCVTPH2PS X0, Y0
-	VCVTPH2PS X1, Y1
-	VCVTPH2PS X2, Y2
-	VCVTPH2PS X3, Y3
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*2), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        firstPartial
+	VMOVUPS    (R11)(BX*2), X0
+	VMOVUPS    16(R11)(BX*2), X1
+	VMOVUPS    32(R11)(BX*2), X2
+	VMOVUPS    48(R11)(BX*2), X3
+	VCVTPH2PS  X0, Y0
+	VCVTPH2PS  X1, Y1
+	VCVTPH2PS  X2, Y2
+	VCVTPH2PS  X3, Y3
 
 firstRead:
 	ADDQ $+24, DI
@@ -1285,18 +1448,21 @@ firstRead:
 	JEQ  folded
 
 next:
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       nextPartial
-	VMOVUPS   (R11)(BX*2), X4
-	VMOVUPS   16(R11)(BX*2), X5
-	VMOVUPS   32(R11)(BX*2), X6
-	VMOVUPS   48(R11)(BX*2), X7
-	VCVTPH2PS X4, Y4
-	VCVTPH2PS X5, Y5
-	VCVTPH2PS X6, Y6
-	VCVTPH2PS X7, Y7
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*2), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        nextPartial
+	VMOVUPS    (R11)(BX*2), X4
+	VMOVUPS    16(R11)(BX*2), X5
+	VMOVUPS    32(R11)(BX*2), X6
+	VMOVUPS    48(R11)(BX*2), X7
+	VCVTPH2PS  X4, Y4
+	VCVTPH2PS  X5, Y5
+	VCVTPH2PS  X6, Y6
+	VCVTPH2PS  X7, Y7
 
 nextRead:
 	CMPQ R9, $+0
@@ -1334,6 +1500,10 @@ canonicalDone:
 	VCVTPS2PH $0x00, Y2, X2
 	VCVTPS2PH $0x00, Y3, X3
 	MOVQ      task_dst+0(AX), R11
+	LEAQ      (R11)(BX*2), R12
+	ADDQ      task_ahead+0(AX), R12
+	BYTE      $0x41
+	QUAD      $0x00000000248c0d0f
 	VMOVUPS   X0, (R11)(BX*2)
 	VMOVUPS   X1, 16(R11)(BX*2)
 	VMOVUPS   X2, 32(R11)(BX*2)
@@ -1341,6 +1511,10 @@ canonicalDone:
 	MOVQ      task_mirror+0(AX), R11
 	CMPQ      R11, $+0
 	JEQ       written
+	LEAQ      (R11)(BX*2), R12
+	ADDQ      task_ahead+0(AX), R12
+	BYTE      $0x41
+	QUAD      $0x00000000248c0d0f
 	VMOVUPS   X0, (R11)(BX*2)
 	VMOVUPS   X1, 16(R11)(BX*2)
 	VMOVUPS   X2, 32(R11)(BX*2)
@@ -1453,6 +1627,12 @@ canonical:
 
 partialDst:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -1460,6 +1640,12 @@ partialDst:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -1467,7 +1653,7 @@ partialDst:
 	JMP     written
 
 // func foldBFloat16AVX2(t *struct{})
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·foldBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -1481,22 +1667,25 @@ TEXT ·foldBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
-	MOVQ      DX, DI
-	MOVQ      task_scales+0(AX), R9
-	CMPQ      R9, $+0
-	JNE       next
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       firstPartial
-	VPMOVZXWD (R11)(BX*2), Y0
-	VPMOVZXWD 16(R11)(BX*2), Y1
-	VPMOVZXWD 32(R11)(BX*2), Y2
-	VPMOVZXWD 48(R11)(BX*2), Y3
-	VPSLLD    $0x10, Y0, Y0
-	VPSLLD    $0x10, Y1, Y1
-	VPSLLD    $0x10, Y2, Y2
-	VPSLLD    $0x10, Y3, Y3
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*2), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        firstPartial
+	VPMOVZXWD  (R11)(BX*2), Y0
+	VPMOVZXWD  16(R11)(BX*2), Y1
+	VPMOVZXWD  32(R11)(BX*2), Y2
+	VPMOVZXWD  48(R11)(BX*2), Y3
+	VPSLLD     $0x10, Y0, Y0
+	VPSLLD     $0x10, Y1, Y1
+	VPSLLD     $0x10, Y2, Y2
+	VPSLLD     $0x10, Y3, Y3
 
 firstRead:
 	ADDQ $+24, DI
@@ -1504,18 +1693,21 @@ firstRead:
 	JEQ  folded
 
 next:
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       nextPartial
-	VPMOVZXWD (R11)(BX*2), Y4
-	VPMOVZXWD 16(R11)(BX*2), Y5
-	VPMOVZXWD 32(R11)(BX*2), Y6
-	VPMOVZXWD 48(R11)(BX*2), Y7
-	VPSLLD    $0x10, Y4, Y4
-	VPSLLD    $0x10, Y5, Y5
-	VPSLLD    $0x10, Y6, Y6
-	VPSLLD    $0x10, Y7, Y7
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*2), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        nextPartial
+	VPMOVZXWD  (R11)(BX*2), Y4
+	VPMOVZXWD  16(R11)(BX*2), Y5
+	VPMOVZXWD  32(R11)(BX*2), Y6
+	VPMOVZXWD  48(R11)(BX*2), Y7
+	VPSLLD     $0x10, Y4, Y4
+	VPSLLD     $0x10, Y5, Y5
+	VPSLLD     $0x10, Y6, Y6
+	VPSLLD     $0x10, Y7, Y7
 
 nextRead:
 	CMPQ R9, $+0
@@ -1588,6 +1780,10 @@ canonicalDone:
 	VEXTRACTI128 $0x01, Y3, X13
 	VPACKUSDW    X13, X3, X3
 	MOVQ         task_dst+0(AX), R11
+	LEAQ         (R11)(BX*2), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVUPS      X0, (R11)(BX*2)
 	VMOVUPS      X1, 16(R11)(BX*2)
 	VMOVUPS      X2, 32(R11)(BX*2)
@@ -1595,6 +1791,10 @@ canonicalDone:
 	MOVQ         task_mirror+0(AX), R11
 	CMPQ         R11, $+0
 	JEQ          written
+	LEAQ         (R11)(BX*2), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVUPS      X0, (R11)(BX*2)
 	VMOVUPS      X1, 16(R11)(BX*2)
 	VMOVUPS      X2, 32(R11)(BX*2)
@@ -1707,6 +1907,12 @@ canonical:
 
 partialDst:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -1714,6 +1920,12 @@ partialDst:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -1721,7 +1933,7 @@ partialDst:
 	JMP     written
 
 // func foldFloat8E4M3AVX2(t *struct{})
-// Requires: AVX, AVX2, F16C
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·foldFloat8E4M3AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -1740,6 +1952,9 @@ tile:
 	CMPQ         R9, $+0
 	JNE          next
 	MOVQ         (DI), R11
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	PREFETCHT0   (R12)
 	MOVQ         8(DI), R12
 	CMPQ         R12, R8
 	JNE          firstPartial
@@ -1795,6 +2010,9 @@ firstRead:
 
 next:
 	MOVQ         (DI), R11
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	PREFETCHT0   (R12)
 	MOVQ         8(DI), R12
 	CMPQ         R12, R8
 	JNE          nextPartial
@@ -1958,6 +2176,10 @@ canonicalDone:
 	VPACKUSDW    X13, X3, X3
 	VPACKUSWB    X3, X3, X3
 	MOVQ         task_dst+0(AX), R11
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVQ        X0, (R11)(BX*1)
 	VMOVQ        X1, 8(R11)(BX*1)
 	VMOVQ        X2, 16(R11)(BX*1)
@@ -1965,6 +2187,10 @@ canonicalDone:
 	MOVQ         task_mirror+0(AX), R11
 	CMPQ         R11, $+0
 	JEQ          written
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVQ        X0, (R11)(BX*1)
 	VMOVQ        X1, 8(R11)(BX*1)
 	VMOVQ        X2, 16(R11)(BX*1)
@@ -2077,6 +2303,12 @@ canonical:
 
 partialDst:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -2084,6 +2316,12 @@ partialDst:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -2091,7 +2329,7 @@ partialDst:
 	JMP     written
 
 // func foldFloat8E5M2AVX2(t *struct{})
-// Requires: AVX, AVX2, F16C
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·foldFloat8E5M2AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -2105,26 +2343,29 @@ TEXT ·foldFloat8E5M2AVX2(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
-	MOVQ      DX, DI
-	MOVQ      task_scales+0(AX), R9
-	CMPQ      R9, $+0
-	JNE       next
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       firstPartial
-	VPMOVZXBW (R11)(BX*1), X0
-	VPMOVZXBW 8(R11)(BX*1), X1
-	VPMOVZXBW 16(R11)(BX*1), X2
-	VPMOVZXBW 24(R11)(BX*1), X3
-	VPSLLD    $0x08, Y0, Y0
-	VPSLLD    $0x08, Y1, Y1
-	VPSLLD    $0x08, Y2, Y2
-	VPSLLD    $0x08, Y3, Y3
-	VCVTPH2PS X0, Y0
-	VCVTPH2PS X1, Y1
-	VCVTPH2PS X2, Y2
-	VCVTPH2PS X3, Y3
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        firstPartial
+	VPMOVZXBW  (R11)(BX*1), X0
+	VPMOVZXBW  8(R11)(BX*1), X1
+	VPMOVZXBW  16(R11)(BX*1), X2
+	VPMOVZXBW  24(R11)(BX*1), X3
+	VPSLLD     $0x08, Y0, Y0
+	VPSLLD     $0x08, Y1, Y1
+	VPSLLD     $0x08, Y2, Y2
+	VPSLLD     $0x08, Y3, Y3
+	VCVTPH2PS  X0, Y0
+	VCVTPH2PS  X1, Y1
+	VCVTPH2PS  X2, Y2
+	VCVTPH2PS  X3, Y3
 
 firstRead:
 	ADDQ $+24, DI
@@ -2132,22 +2373,25 @@ firstRead:
 	JEQ  folded
 
 next:
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       nextPartial
-	VPMOVZXBW (R11)(BX*1), X4
-	VPMOVZXBW 8(R11)(BX*1), X5
-	VPMOVZXBW 16(R11)(BX*1), X6
-	VPMOVZXBW 24(R11)(BX*1), X7
-	VPSLLD    $0x08, Y4, Y4
-	VPSLLD    $0x08, Y5, Y5
-	VPSLLD    $0x08, Y6, Y6
-	VPSLLD    $0x08, Y7, Y7
-	VCVTPH2PS X4, Y4
-	VCVTPH2PS X5, Y5
-	VCVTPH2PS X6, Y6
-	VCVTPH2PS X7, Y7
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        nextPartial
+	VPMOVZXBW  (R11)(BX*1), X4
+	VPMOVZXBW  8(R11)(BX*1), X5
+	VPMOVZXBW  16(R11)(BX*1), X6
+	VPMOVZXBW  24(R11)(BX*1), X7
+	VPSLLD     $0x08, Y4, Y4
+	VPSLLD     $0x08, Y5, Y5
+	VPSLLD     $0x08, Y6, Y6
+	VPSLLD     $0x08, Y7, Y7
+	VCVTPH2PS  X4, Y4
+	VCVTPH2PS  X5, Y5
+	VCVTPH2PS  X6, Y6
+	VCVTPH2PS  X7, Y7
 
 nextRead:
 	CMPQ R9, $+0
@@ -2281,6 +2525,10 @@ canonicalDone:
 	VPACKUSDW    X13, X3, X3
 	VPACKUSWB    X3, X3, X3
 	MOVQ         task_dst+0(AX), R11
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVQ        X0, (R11)(BX*1)
 	VMOVQ        X1, 8(R11)(BX*1)
 	VMOVQ        X2, 16(R11)(BX*1)
@@ -2288,6 +2536,10 @@ canonicalDone:
 	MOVQ         task_mirror+0(AX), R11
 	CMPQ         R11, $+0
 	JEQ          written
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVQ        X0, (R11)(BX*1)
 	VMOVQ        X1, 8(R11)(BX*1)
 	VMOVQ        X2, 16(R11)(BX*1)
@@ -2400,6 +2652,12 @@ canonical:
 
 partialDst:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
@@ -2407,6 +2665,12 @@ partialDst:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)

@@ -4,7 +4,7 @@
 #include "textflag.h"
 
 // func foldInt8AVX512(t *struct{})
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·foldInt8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -17,27 +17,39 @@ TEXT ·foldInt8AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*1), Z0
-	VMOVUPS 64(R11)(BX*1), Z1
-	VMOVUPS 128(R11)(BX*1), Z2
-	VMOVUPS 192(R11)(BX*1), Z3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*1), Z0
+	VMOVUPS    64(R11)(BX*1), Z1
+	VMOVUPS    128(R11)(BX*1), Z2
+	VMOVUPS    192(R11)(BX*1), Z3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*1), Z4
-	VMOVUPS 64(R11)(BX*1), Z5
-	VMOVUPS 128(R11)(BX*1), Z6
-	VMOVUPS 192(R11)(BX*1), Z7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*1), Z4
+	VMOVUPS    64(R11)(BX*1), Z5
+	VMOVUPS    128(R11)(BX*1), Z6
+	VMOVUPS    192(R11)(BX*1), Z7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -54,6 +66,16 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*1), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*1)
 	VMOVUPS Z1, 64(R11)(BX*1)
 	VMOVUPS Z2, 128(R11)(BX*1)
@@ -61,6 +83,16 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*1), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*1)
 	VMOVUPS Z1, 64(R11)(BX*1)
 	VMOVUPS Z2, 128(R11)(BX*1)
@@ -170,7 +202,7 @@ max:
 	JMP     combined
 
 // func foldUint8AVX512(t *struct{})
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·foldUint8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -183,27 +215,39 @@ TEXT ·foldUint8AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*1), Z0
-	VMOVUPS 64(R11)(BX*1), Z1
-	VMOVUPS 128(R11)(BX*1), Z2
-	VMOVUPS 192(R11)(BX*1), Z3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*1), Z0
+	VMOVUPS    64(R11)(BX*1), Z1
+	VMOVUPS    128(R11)(BX*1), Z2
+	VMOVUPS    192(R11)(BX*1), Z3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*1), Z4
-	VMOVUPS 64(R11)(BX*1), Z5
-	VMOVUPS 128(R11)(BX*1), Z6
-	VMOVUPS 192(R11)(BX*1), Z7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*1), Z4
+	VMOVUPS    64(R11)(BX*1), Z5
+	VMOVUPS    128(R11)(BX*1), Z6
+	VMOVUPS    192(R11)(BX*1), Z7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -220,6 +264,16 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*1), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*1)
 	VMOVUPS Z1, 64(R11)(BX*1)
 	VMOVUPS Z2, 128(R11)(BX*1)
@@ -227,6 +281,16 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*1), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*1)
 	VMOVUPS Z1, 64(R11)(BX*1)
 	VMOVUPS Z2, 128(R11)(BX*1)
@@ -336,7 +400,7 @@ max:
 	JMP     combined
 
 // func foldInt32AVX512(t *struct{})
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·foldInt32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -349,27 +413,39 @@ TEXT ·foldInt32AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Z0
-	VMOVUPS 64(R11)(BX*4), Z1
-	VMOVUPS 128(R11)(BX*4), Z2
-	VMOVUPS 192(R11)(BX*4), Z3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*4), Z0
+	VMOVUPS    64(R11)(BX*4), Z1
+	VMOVUPS    128(R11)(BX*4), Z2
+	VMOVUPS    192(R11)(BX*4), Z3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Z4
-	VMOVUPS 64(R11)(BX*4), Z5
-	VMOVUPS 128(R11)(BX*4), Z6
-	VMOVUPS 192(R11)(BX*4), Z7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*4), Z4
+	VMOVUPS    64(R11)(BX*4), Z5
+	VMOVUPS    128(R11)(BX*4), Z6
+	VMOVUPS    192(R11)(BX*4), Z7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -386,6 +462,16 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -393,6 +479,16 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -446,7 +542,7 @@ max:
 	JMP     combined
 
 // func foldUint32AVX512(t *struct{})
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·foldUint32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -459,27 +555,39 @@ TEXT ·foldUint32AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Z0
-	VMOVUPS 64(R11)(BX*4), Z1
-	VMOVUPS 128(R11)(BX*4), Z2
-	VMOVUPS 192(R11)(BX*4), Z3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*4), Z0
+	VMOVUPS    64(R11)(BX*4), Z1
+	VMOVUPS    128(R11)(BX*4), Z2
+	VMOVUPS    192(R11)(BX*4), Z3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Z4
-	VMOVUPS 64(R11)(BX*4), Z5
-	VMOVUPS 128(R11)(BX*4), Z6
-	VMOVUPS 192(R11)(BX*4), Z7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*4), Z4
+	VMOVUPS    64(R11)(BX*4), Z5
+	VMOVUPS    128(R11)(BX*4), Z6
+	VMOVUPS    192(R11)(BX*4), Z7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -496,6 +604,16 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -503,6 +621,16 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -556,7 +684,7 @@ max:
 	JMP     combined
 
 // func foldInt64AVX512(t *struct{})
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·foldInt64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -569,27 +697,39 @@ TEXT ·foldInt64AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Z0
-	VMOVUPS 64(R11)(BX*8), Z1
-	VMOVUPS 128(R11)(BX*8), Z2
-	VMOVUPS 192(R11)(BX*8), Z3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*8), Z0
+	VMOVUPS    64(R11)(BX*8), Z1
+	VMOVUPS    128(R11)(BX*8), Z2
+	VMOVUPS    192(R11)(BX*8), Z3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Z4
-	VMOVUPS 64(R11)(BX*8), Z5
-	VMOVUPS 128(R11)(BX*8), Z6
-	VMOVUPS 192(R11)(BX*8), Z7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*8), Z4
+	VMOVUPS    64(R11)(BX*8), Z5
+	VMOVUPS    128(R11)(BX*8), Z6
+	VMOVUPS    192(R11)(BX*8), Z7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -606,6 +746,16 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
@@ -613,6 +763,16 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
@@ -666,7 +826,7 @@ max:
 	JMP     combined
 
 // func foldUint64AVX512(t *struct{})
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·foldUint64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -679,27 +839,39 @@ TEXT ·foldUint64AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Z0
-	VMOVUPS 64(R11)(BX*8), Z1
-	VMOVUPS 128(R11)(BX*8), Z2
-	VMOVUPS 192(R11)(BX*8), Z3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*8), Z0
+	VMOVUPS    64(R11)(BX*8), Z1
+	VMOVUPS    128(R11)(BX*8), Z2
+	VMOVUPS    192(R11)(BX*8), Z3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Z4
-	VMOVUPS 64(R11)(BX*8), Z5
-	VMOVUPS 128(R11)(BX*8), Z6
-	VMOVUPS 192(R11)(BX*8), Z7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*8), Z4
+	VMOVUPS    64(R11)(BX*8), Z5
+	VMOVUPS    128(R11)(BX*8), Z6
+	VMOVUPS    192(R11)(BX*8), Z7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -716,6 +888,16 @@ combined:
 
 folded:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
@@ -723,6 +905,16 @@ folded:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
@@ -776,7 +968,7 @@ max:
 	JMP     combined
 
 // func foldFloat32AVX512(t *struct{})
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·foldFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -789,27 +981,39 @@ TEXT ·foldFloat32AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Z0
-	VMOVUPS 64(R11)(BX*4), Z1
-	VMOVUPS 128(R11)(BX*4), Z2
-	VMOVUPS 192(R11)(BX*4), Z3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*4), Z0
+	VMOVUPS    64(R11)(BX*4), Z1
+	VMOVUPS    128(R11)(BX*4), Z2
+	VMOVUPS    192(R11)(BX*4), Z3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*4), Z4
-	VMOVUPS 64(R11)(BX*4), Z5
-	VMOVUPS 128(R11)(BX*4), Z6
-	VMOVUPS 192(R11)(BX*4), Z7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*4), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*4), Z4
+	VMOVUPS    64(R11)(BX*4), Z5
+	VMOVUPS    128(R11)(BX*4), Z6
+	VMOVUPS    192(R11)(BX*4), Z7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -836,6 +1040,16 @@ divisorDone:
 
 canonicalDone:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -843,6 +1057,16 @@ canonicalDone:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -940,7 +1164,7 @@ canonical:
 	JMP          canonicalDone
 
 // func foldFloat64AVX512(t *struct{})
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·foldFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -953,27 +1177,39 @@ TEXT ·foldFloat64AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
-	MOVQ    DX, DI
-	MOVQ    task_scales+0(AX), R9
-	CMPQ    R9, $+0
-	JNE     next
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Z0
-	VMOVUPS 64(R11)(BX*8), Z1
-	VMOVUPS 128(R11)(BX*8), Z2
-	VMOVUPS 192(R11)(BX*8), Z3
-	ADDQ    $+24, DI
-	CMPQ    DI, SI
-	JEQ     folded
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*8), Z0
+	VMOVUPS    64(R11)(BX*8), Z1
+	VMOVUPS    128(R11)(BX*8), Z2
+	VMOVUPS    192(R11)(BX*8), Z3
+	ADDQ       $+24, DI
+	CMPQ       DI, SI
+	JEQ        folded
 
 next:
-	MOVQ    (DI), R11
-	VMOVUPS (R11)(BX*8), Z4
-	VMOVUPS 64(R11)(BX*8), Z5
-	VMOVUPS 128(R11)(BX*8), Z6
-	VMOVUPS 192(R11)(BX*8), Z7
-	CMPQ    R9, $+0
-	JNE     scale
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*8), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+	VMOVUPS    (R11)(BX*8), Z4
+	VMOVUPS    64(R11)(BX*8), Z5
+	VMOVUPS    128(R11)(BX*8), Z6
+	VMOVUPS    192(R11)(BX*8), Z7
+	CMPQ       R9, $+0
+	JNE        scale
 
 combine:
 	CMPQ   R10, $+0
@@ -1000,6 +1236,16 @@ divisorDone:
 
 canonicalDone:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
@@ -1007,6 +1253,16 @@ canonicalDone:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*8), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
@@ -1104,7 +1360,7 @@ canonical:
 	JMP          canonicalDone
 
 // func foldFloat16AVX512(t *struct{})
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·foldFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -1118,22 +1374,26 @@ TEXT ·foldFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
-	MOVQ      DX, DI
-	MOVQ      task_scales+0(AX), R9
-	CMPQ      R9, $+0
-	JNE       next
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       firstPartial
-	VMOVUPS   (R11)(BX*2), Y0
-	VMOVUPS   32(R11)(BX*2), Y1
-	VMOVUPS   64(R11)(BX*2), Y2
-	VMOVUPS   96(R11)(BX*2), Y3
-	VCVTPH2PS Y0, Z0
-	VCVTPH2PS Y1, Z1
-	VCVTPH2PS Y2, Z2
-	VCVTPH2PS Y3, Z3
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*2), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        firstPartial
+	VMOVUPS    (R11)(BX*2), Y0
+	VMOVUPS    32(R11)(BX*2), Y1
+	VMOVUPS    64(R11)(BX*2), Y2
+	VMOVUPS    96(R11)(BX*2), Y3
+	VCVTPH2PS  Y0, Z0
+	VCVTPH2PS  Y1, Z1
+	VCVTPH2PS  Y2, Z2
+	VCVTPH2PS  Y3, Z3
 
 firstRead:
 	ADDQ $+24, DI
@@ -1141,18 +1401,22 @@ firstRead:
 	JEQ  folded
 
 next:
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       nextPartial
-	VMOVUPS   (R11)(BX*2), Y4
-	VMOVUPS   32(R11)(BX*2), Y5
-	VMOVUPS   64(R11)(BX*2), Y6
-	VMOVUPS   96(R11)(BX*2), Y7
-	VCVTPH2PS Y4, Z4
-	VCVTPH2PS Y5, Z5
-	VCVTPH2PS Y6, Z6
-	VCVTPH2PS Y7, Z7
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*2), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        nextPartial
+	VMOVUPS    (R11)(BX*2), Y4
+	VMOVUPS    32(R11)(BX*2), Y5
+	VMOVUPS    64(R11)(BX*2), Y6
+	VMOVUPS    96(R11)(BX*2), Y7
+	VCVTPH2PS  Y4, Z4
+	VCVTPH2PS  Y5, Z5
+	VCVTPH2PS  Y6, Z6
+	VCVTPH2PS  Y7, Z7
 
 nextRead:
 	CMPQ R9, $+0
@@ -1190,6 +1454,12 @@ canonicalDone:
 	VCVTPS2PH $0x00, Z2, Y2
 	VCVTPS2PH $0x00, Z3, Y3
 	MOVQ      task_dst+0(AX), R11
+	LEAQ      (R11)(BX*2), R12
+	ADDQ      task_ahead+0(AX), R12
+	BYTE      $0x41
+	QUAD      $0x00000000248c0d0f
+	BYTE      $0x41
+	QUAD      $0x00000040248c0d0f
 	VMOVUPS   Y0, (R11)(BX*2)
 	VMOVUPS   Y1, 32(R11)(BX*2)
 	VMOVUPS   Y2, 64(R11)(BX*2)
@@ -1197,6 +1467,12 @@ canonicalDone:
 	MOVQ      task_mirror+0(AX), R11
 	CMPQ      R11, $+0
 	JEQ       written
+	LEAQ      (R11)(BX*2), R12
+	ADDQ      task_ahead+0(AX), R12
+	BYTE      $0x41
+	QUAD      $0x00000000248c0d0f
+	BYTE      $0x41
+	QUAD      $0x00000040248c0d0f
 	VMOVUPS   Y0, (R11)(BX*2)
 	VMOVUPS   Y1, 32(R11)(BX*2)
 	VMOVUPS   Y2, 64(R11)(BX*2)
@@ -1309,6 +1585,16 @@ canonical:
 
 partialDst:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -1316,6 +1602,16 @@ partialDst:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -1323,7 +1619,7 @@ partialDst:
 	JMP     written
 
 // func foldBFloat16AVX512(t *struct{})
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·foldBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -1337,22 +1633,26 @@ TEXT ·foldBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
-	MOVQ      DX, DI
-	MOVQ      task_scales+0(AX), R9
-	CMPQ      R9, $+0
-	JNE       next
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       firstPartial
-	VPMOVZXWD (R11)(BX*2), Z0
-	VPMOVZXWD 32(R11)(BX*2), Z1
-	VPMOVZXWD 64(R11)(BX*2), Z2
-	VPMOVZXWD 96(R11)(BX*2), Z3
-	VPSLLD    $0x10, Z0, Z0
-	VPSLLD    $0x10, Z1, Z1
-	VPSLLD    $0x10, Z2, Z2
-	VPSLLD    $0x10, Z3, Z3
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*2), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        firstPartial
+	VPMOVZXWD  (R11)(BX*2), Z0
+	VPMOVZXWD  32(R11)(BX*2), Z1
+	VPMOVZXWD  64(R11)(BX*2), Z2
+	VPMOVZXWD  96(R11)(BX*2), Z3
+	VPSLLD     $0x10, Z0, Z0
+	VPSLLD     $0x10, Z1, Z1
+	VPSLLD     $0x10, Z2, Z2
+	VPSLLD     $0x10, Z3, Z3
 
 firstRead:
 	ADDQ $+24, DI
@@ -1360,18 +1660,22 @@ firstRead:
 	JEQ  folded
 
 next:
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       nextPartial
-	VPMOVZXWD (R11)(BX*2), Z4
-	VPMOVZXWD 32(R11)(BX*2), Z5
-	VPMOVZXWD 64(R11)(BX*2), Z6
-	VPMOVZXWD 96(R11)(BX*2), Z7
-	VPSLLD    $0x10, Z4, Z4
-	VPSLLD    $0x10, Z5, Z5
-	VPSLLD    $0x10, Z6, Z6
-	VPSLLD    $0x10, Z7, Z7
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*2), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        nextPartial
+	VPMOVZXWD  (R11)(BX*2), Z4
+	VPMOVZXWD  32(R11)(BX*2), Z5
+	VPMOVZXWD  64(R11)(BX*2), Z6
+	VPMOVZXWD  96(R11)(BX*2), Z7
+	VPSLLD     $0x10, Z4, Z4
+	VPSLLD     $0x10, Z5, Z5
+	VPSLLD     $0x10, Z6, Z6
+	VPSLLD     $0x10, Z7, Z7
 
 nextRead:
 	CMPQ R9, $+0
@@ -1440,6 +1744,12 @@ canonicalDone:
 	VPMOVDW      Z2, Y2
 	VPMOVDW      Z3, Y3
 	MOVQ         task_dst+0(AX), R11
+	LEAQ         (R11)(BX*2), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
+	BYTE         $0x41
+	QUAD         $0x00000040248c0d0f
 	VMOVUPS      Y0, (R11)(BX*2)
 	VMOVUPS      Y1, 32(R11)(BX*2)
 	VMOVUPS      Y2, 64(R11)(BX*2)
@@ -1447,6 +1757,12 @@ canonicalDone:
 	MOVQ         task_mirror+0(AX), R11
 	CMPQ         R11, $+0
 	JEQ          written
+	LEAQ         (R11)(BX*2), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
+	BYTE         $0x41
+	QUAD         $0x00000040248c0d0f
 	VMOVUPS      Y0, (R11)(BX*2)
 	VMOVUPS      Y1, 32(R11)(BX*2)
 	VMOVUPS      Y2, 64(R11)(BX*2)
@@ -1559,6 +1875,16 @@ canonical:
 
 partialDst:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -1566,6 +1892,16 @@ partialDst:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -1573,7 +1909,7 @@ partialDst:
 	JMP     written
 
 // func foldFloat8E4M3AVX512(t *struct{})
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·foldFloat8E4M3AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -1592,6 +1928,9 @@ tile:
 	CMPQ         R9, $+0
 	JNE          next
 	MOVQ         (DI), R11
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	PREFETCHT0   (R12)
 	MOVQ         8(DI), R12
 	CMPQ         R12, R8
 	JNE          firstPartial
@@ -1647,6 +1986,9 @@ firstRead:
 
 next:
 	MOVQ         (DI), R11
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	PREFETCHT0   (R12)
 	MOVQ         8(DI), R12
 	CMPQ         R12, R8
 	JNE          nextPartial
@@ -1802,6 +2144,10 @@ canonicalDone:
 	VPMOVDB      Z2, X2
 	VPMOVDB      Z3, X3
 	MOVQ         task_dst+0(AX), R11
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVUPS      X0, (R11)(BX*1)
 	VMOVUPS      X1, 16(R11)(BX*1)
 	VMOVUPS      X2, 32(R11)(BX*1)
@@ -1809,6 +2155,10 @@ canonicalDone:
 	MOVQ         task_mirror+0(AX), R11
 	CMPQ         R11, $+0
 	JEQ          written
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVUPS      X0, (R11)(BX*1)
 	VMOVUPS      X1, 16(R11)(BX*1)
 	VMOVUPS      X2, 32(R11)(BX*1)
@@ -1921,6 +2271,16 @@ canonical:
 
 partialDst:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -1928,6 +2288,16 @@ partialDst:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -1935,7 +2305,7 @@ partialDst:
 	JMP     written
 
 // func foldFloat8E5M2AVX512(t *struct{})
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·foldFloat8E5M2AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	MOVQ   task_start+0(AX), BX
@@ -1949,26 +2319,29 @@ TEXT ·foldFloat8E5M2AVX512(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
-	MOVQ      DX, DI
-	MOVQ      task_scales+0(AX), R9
-	CMPQ      R9, $+0
-	JNE       next
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       firstPartial
-	VPMOVZXBW (R11)(BX*1), Y0
-	VPMOVZXBW 16(R11)(BX*1), Y1
-	VPMOVZXBW 32(R11)(BX*1), Y2
-	VPMOVZXBW 48(R11)(BX*1), Y3
-	VPSLLD    $0x08, Z0, Z0
-	VPSLLD    $0x08, Z1, Z1
-	VPSLLD    $0x08, Z2, Z2
-	VPSLLD    $0x08, Z3, Z3
-	VCVTPH2PS Y0, Z0
-	VCVTPH2PS Y1, Z1
-	VCVTPH2PS Y2, Z2
-	VCVTPH2PS Y3, Z3
+	MOVQ       DX, DI
+	MOVQ       task_scales+0(AX), R9
+	CMPQ       R9, $+0
+	JNE        next
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        firstPartial
+	VPMOVZXBW  (R11)(BX*1), Y0
+	VPMOVZXBW  16(R11)(BX*1), Y1
+	VPMOVZXBW  32(R11)(BX*1), Y2
+	VPMOVZXBW  48(R11)(BX*1), Y3
+	VPSLLD     $0x08, Z0, Z0
+	VPSLLD     $0x08, Z1, Z1
+	VPSLLD     $0x08, Z2, Z2
+	VPSLLD     $0x08, Z3, Z3
+	VCVTPH2PS  Y0, Z0
+	VCVTPH2PS  Y1, Z1
+	VCVTPH2PS  Y2, Z2
+	VCVTPH2PS  Y3, Z3
 
 firstRead:
 	ADDQ $+24, DI
@@ -1976,22 +2349,25 @@ firstRead:
 	JEQ  folded
 
 next:
-	MOVQ      (DI), R11
-	MOVQ      8(DI), R12
-	CMPQ      R12, R8
-	JNE       nextPartial
-	VPMOVZXBW (R11)(BX*1), Y4
-	VPMOVZXBW 16(R11)(BX*1), Y5
-	VPMOVZXBW 32(R11)(BX*1), Y6
-	VPMOVZXBW 48(R11)(BX*1), Y7
-	VPSLLD    $0x08, Z4, Z4
-	VPSLLD    $0x08, Z5, Z5
-	VPSLLD    $0x08, Z6, Z6
-	VPSLLD    $0x08, Z7, Z7
-	VCVTPH2PS Y4, Z4
-	VCVTPH2PS Y5, Z5
-	VCVTPH2PS Y6, Z6
-	VCVTPH2PS Y7, Z7
+	MOVQ       (DI), R11
+	LEAQ       (R11)(BX*1), R12
+	ADDQ       task_ahead+0(AX), R12
+	PREFETCHT0 (R12)
+	MOVQ       8(DI), R12
+	CMPQ       R12, R8
+	JNE        nextPartial
+	VPMOVZXBW  (R11)(BX*1), Y4
+	VPMOVZXBW  16(R11)(BX*1), Y5
+	VPMOVZXBW  32(R11)(BX*1), Y6
+	VPMOVZXBW  48(R11)(BX*1), Y7
+	VPSLLD     $0x08, Z4, Z4
+	VPSLLD     $0x08, Z5, Z5
+	VPSLLD     $0x08, Z6, Z6
+	VPSLLD     $0x08, Z7, Z7
+	VCVTPH2PS  Y4, Z4
+	VCVTPH2PS  Y5, Z5
+	VCVTPH2PS  Y6, Z6
+	VCVTPH2PS  Y7, Z7
 
 nextRead:
 	CMPQ R9, $+0
@@ -2117,6 +2493,10 @@ canonicalDone:
 	VPMOVDB      Z2, X2
 	VPMOVDB      Z3, X3
 	MOVQ         task_dst+0(AX), R11
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVUPS      X0, (R11)(BX*1)
 	VMOVUPS      X1, 16(R11)(BX*1)
 	VMOVUPS      X2, 32(R11)(BX*1)
@@ -2124,6 +2504,10 @@ canonicalDone:
 	MOVQ         task_mirror+0(AX), R11
 	CMPQ         R11, $+0
 	JEQ          written
+	LEAQ         (R11)(BX*1), R12
+	ADDQ         task_ahead+0(AX), R12
+	BYTE         $0x41
+	QUAD         $0x00000000248c0d0f
 	VMOVUPS      X0, (R11)(BX*1)
 	VMOVUPS      X1, 16(R11)(BX*1)
 	VMOVUPS      X2, 32(R11)(BX*1)
@@ -2236,6 +2620,16 @@ canonical:
 
 partialDst:
 	MOVQ    task_dst+0(AX), R11
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
@@ -2243,6 +2637,16 @@ partialDst:
 	MOVQ    task_mirror+0(AX), R11
 	CMPQ    R11, $+0
 	JEQ     written
+	LEAQ    (R11)(BX*4), R12
+	ADDQ    task_ahead+0(AX), R12
+	BYTE    $0x41
+	QUAD    $0x00000000248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000040248c0d0f
+	BYTE    $0x41
+	QUAD    $0x00000080248c0d0f
+	BYTE    $0x41
+	QUAD    $0x000000c0248c0d0f
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)

@@ -11,6 +11,9 @@ type instructionSet struct {
 // preempted, so the garbage collector waits for it.
 const stepBytes = 256 << 10
 
+// aheadBytes is enough to hide the time that a line takes from another core. It is whole tiles.
+const aheadBytes = 1 << 10
+
 // task is a kernel's argument. The assembly reads each field as a word.
 type task struct {
 	start, end  int // elements; at least one tile, and whole ones
@@ -23,6 +26,7 @@ type task struct {
 	divisor     Scalar // of floats only
 	canonical   int
 	partialDst  int
+	ahead       int // bytes; the lines that far on are fetched meanwhile
 }
 
 // reduce reduces the whole tiles between start and n, and returns where they end.
@@ -45,9 +49,12 @@ func (s *instructionSet) reduce(dst []byte, inputs [][]byte, job *Job, start, n 
 
 	size := job.Type.PartialSize()
 	end := start + s.wholeTiles((n-start)*size)/size
-	step := s.step(size, len(inputs))
+	step, aheadElements := s.step(size, len(inputs)), aheadBytes/size
+	last := end - aheadElements // nothing beyond the buffers is fetched, since another core may be at work there
 	for t.start = start; t.start < end; t.start = t.end {
-		t.end = min(t.start+step, end)
+		if t.end, t.ahead = end, 0; t.start < last {
+			t.end, t.ahead = min(t.start+step, last), aheadElements*job.Type.Size()
+		}
 		s.fold(job.Type, &t)
 		if divideAfter {
 			sums := dst[t.start*size : t.end*size]

@@ -127,6 +127,7 @@ func (k *kernel) foldInputs() {
 
 func (k *kernel) read(g group, which string) {
 	k.loadWord(rData, field{base: rInput})
+	k.prefetch(k.size, k.lane, false)
 	if !k.narrow() {
 		k.load(g, k.size, k.lane)
 		return
@@ -163,8 +164,10 @@ func (k *kernel) writeResult() {
 
 func (k *kernel) storeBoth(size int) {
 	k.loadWord(rData, taskField("dst"))
+	k.prefetch(size, k.lane, true)
 	k.store(result, size, k.lane)
 	k.loadWord(rData, taskField("mirror"))
 	k.branchValue(rData, equal, 0, "written")
+	k.prefetch(size, k.lane, true)
 	k.store(result, size, k.lane)
 }

@@ -23,6 +23,8 @@ type machine interface {
 	load(g group, size int, l lane)
 	loadExtended(g group, size int) // to twice the size, with zeros, for float32 lanes
 	store(g group, size int, l lane)
+	// prefetch asks for the lines that lie task.ahead bytes after them, and may change rTemp.
+	prefetch(size int, l lane, toWrite bool)
 
 	splat(l lane, bits uint64) // sets constant
 	splatField(l lane, src field)

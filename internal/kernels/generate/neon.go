@@ -107,6 +107,9 @@ func (n *neon) store(g group, size int, l lane) {
 	}
 }
 
+// prefetch does nothing, since no Arm core has been measured.
+func (*neon) prefetch(int, lane, bool) {}
+
 func (n *neon) splat(l lane, bits uint64) {
 	n.line("MOVD $%#x, R%d", bits, rTemp)
 	n.duplicate(l)

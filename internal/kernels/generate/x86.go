@@ -6,6 +6,7 @@ import (
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
 	arg "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/pass"
 	"github.com/mmcloughlin/avo/printer"
@@ -135,6 +136,22 @@ func (x *x86) store(g group, size int, l lane) {
 		} else {
 			x.VMOVUPS(src, dst)
 		}
+	}
+}
+
+func (x *x86) prefetch(size int, l lane, toWrite bool) {
+	const line = 64
+	temp := general[rTemp]
+	x.LEAQ(elements(0, 0, size), temp)
+	x.ADDQ(taskField("ahead").x86(), temp)
+	for off := 0; off < tileVectors*x.size/l.size*size; off += line {
+		if !toWrite {
+			x.PREFETCHT0(arg.Mem{Base: temp, Disp: off})
+			continue
+		}
+		// PREFETCHW off(R12), which the assembler lacks
+		x.Instruction(&ir.Instruction{Opcode: "BYTE", Operands: []arg.Op{arg.U8(0x41)}})
+		x.Instruction(&ir.Instruction{Opcode: "QUAD", Operands: []arg.Op{arg.U64(uint64(off)<<32 | 0x248c0d0f)}})
 	}
 }
 

@@ -1,0 +1,12 @@
+// Package farcopy copies memory that this core's cache is unlikely to hold: another
+// core has it, or it is too large. It asks for the lines of both sides well before it
+// needs them. The hardware's own prefetcher stops at each page, and never takes a line
+// away from another core for writing.
+package farcopy
+
+// Copy is the built-in copy, for slices that do not overlap.
+func Copy(dst, src []byte) int {
+	n := min(len(dst), len(src))
+	done := copyMost(dst[:n], src[:n])
+	return done + copy(dst[done:n], src[done:])
+}
