@@ -12,6 +12,7 @@ import (
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
+	"github.com/weft/weft/uct/internal/spare"
 )
 
 // step bounds one system call, which the garbage collector cannot interrupt.
@@ -22,6 +23,9 @@ var errNotHost = fmt.Errorf("cma reaches host memory only: %w", uct.ErrUnsupport
 type conn struct {
 	pid   int
 	guard uintptr
+
+	spareRegistrations spare.List[registration]
+	spareRemotes       spare.List[remote]
 }
 
 func (c *conn) Close() error { return nil }
@@ -61,37 +65,52 @@ func (c *conn) Register(b ucm.Buffer) (uct.Registration, error) {
 	if !b.Contiguous() {
 		return nil, fmt.Errorf("cma shares contiguous memory only: %w", uct.ErrUnsupported)
 	}
-	return &registration{b}, nil
+	r := c.spareRegistrations.Get()
+	*r = registration{c, b}
+	return r, nil
 }
 
-type registration struct{ buffer ucm.Buffer }
+type registration struct {
+	conn   *conn // nil once it is closed
+	buffer ucm.Buffer
+}
 
 func (r *registration) AppendKey(dst []byte) []byte {
 	return wire.Writer(dst).Uint64(uint64(r.buffer.Pointer())).Int(r.buffer.Len())
 }
 
 func (r *registration) Close() error {
-	r.buffer = ucm.Buffer{}
+	if c := r.conn; c != nil {
+		*r = registration{}
+		c.spareRegistrations.Put(r)
+	}
 	return nil
 }
 
 func (c *conn) Attach(key []byte) (uct.Remote, error) {
-	r := wire.NewReader(key)
-	remote := &remote{c, uintptr(r.Uint64()), r.Int()}
-	if err := r.Err(); err != nil {
+	in, r := wire.NewReader(key), c.spareRemotes.Get()
+	*r = remote{c, uintptr(in.Uint64()), in.Int()}
+	if err := in.Err(); err != nil {
 		return nil, err
 	}
-	return remote, nil
+	return r, nil
 }
 
 type remote struct {
-	conn *conn
+	conn *conn // nil once it is closed
 	addr uintptr
 	n    int
 }
 
-func (r *remote) Len() int     { return r.n }
-func (r *remote) Close() error { return nil }
+func (r *remote) Len() int { return r.n }
+
+func (r *remote) Close() error {
+	if c := r.conn; c != nil {
+		*r = remote{}
+		c.spareRemotes.Put(r)
+	}
+	return nil
+}
 
 func (r *remote) Get(off int, dst ucm.Buffer) (uct.Pending, error) {
 	return nil, r.access(sys.FromProcess, off, dst)

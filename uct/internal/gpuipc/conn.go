@@ -8,6 +8,7 @@ import (
 	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
+	"github.com/weft/weft/uct/internal/spare"
 )
 
 type conn struct {
@@ -23,8 +24,8 @@ type conn struct {
 	mapped int // remotes that hold a mapping
 	closed bool
 
-	spareRegistrations spares[registration]
-	spareRemotes       spares[remote]
+	spareRegistrations spare.List[registration]
+	spareRemotes       spare.List[remote]
 }
 
 // listen starts the exchange of notices with a peer in another process.
@@ -63,14 +64,14 @@ type registration struct {
 func (r *registration) Close() error {
 	if c := r.conn; c != nil {
 		r.conn = nil
-		c.spareRegistrations.put(r)
+		c.spareRegistrations.Put(r)
 	}
 	return nil
 }
 
 // Register refills a spare registration. Most often that already has the handle.
 func (c *conn) Register(b ucm.Buffer) (uct.Registration, error) {
-	r := c.spareRegistrations.get()
+	r := c.spareRegistrations.Get()
 	if err := c.describe(&r.key, b); err != nil {
 		return nil, fmt.Errorf("%w: the buffer cannot be exported: %w", uct.ErrUnsupported, err)
 	}
@@ -114,7 +115,7 @@ func (c *conn) describe(k *key, b ucm.Buffer) error {
 }
 
 func (c *conn) Attach(packed []byte) (uct.Remote, error) {
-	r := c.spareRemotes.get()
+	r := c.spareRemotes.Get()
 	if err := r.key.unpack(packed); err != nil {
 		return nil, err
 	}

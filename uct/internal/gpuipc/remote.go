@@ -106,7 +106,7 @@ func (r *remote) Close() error {
 		}
 	}
 	r.conn, r.held = nil, r.held[:0]
-	c.spareRemotes.put(r)
+	c.spareRemotes.Put(r)
 	return nil
 }
 

@@ -1,0 +1,26 @@
+// Package spare keeps a transport's registrations and remotes for reuse, so that a
+// transfer does not allocate.
+package spare
+
+// List is for one goroutine at a time. Its zero value is empty.
+type List[T any] []*T
+
+const limit = 1024
+
+// Get returns a used one as it was, or else a new one.
+func (s *List[T]) Get() *T {
+	last := len(*s) - 1
+	if last < 0 {
+		return new(T)
+	}
+	one := (*s)[last]
+	*s = (*s)[:last]
+	return one
+}
+
+// Put takes one that nobody uses any more.
+func (s *List[T]) Put(one *T) {
+	if len(*s) < limit {
+		*s = append(*s, one)
+	}
+}
