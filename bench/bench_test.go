@@ -91,7 +91,7 @@ echo 1,0,0,0,0,$rate,0,$rate`)
 
 	result, err := c.compare(t.Context(), c.rows[0])
 	require.NoError(t, err)
-	assert.True(t, result.ucxTuned)
+	assert.Equal(t, "tuned", result.variant.name)
 	assert.InDeltaSlice(t, []float64{2, 2}, result.ratios(), 1e-9)
 	log, err := os.ReadFile(calls)
 	require.NoError(t, err)
@@ -128,12 +128,12 @@ func TestSocketPingPong(t *testing.T) {
 		cpu++
 	}
 	c, r := config{serverCPU: cpu, clientCPU: cpu, scale: 1}, row{size: 8, iterations: 20, against: againstSocket}
-	seconds, err := c.runReference(t.Context(), r)
+	seconds, err := c.runReference(t.Context(), r, variant{})
 	require.NoError(t, err)
 	assert.Positive(t, seconds)
 
 	for _, c.clientCPU = range []int{-1, 5000} {
-		_, err = c.runReference(t.Context(), r)
+		_, err = c.runReference(t.Context(), r, variant{})
 		assert.ErrorContains(t, err, fmt.Sprintf("CPU %d is not available", c.clientCPU))
 	}
 }

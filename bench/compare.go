@@ -13,7 +13,7 @@ type comparison struct {
 	absent string // why there are no runs
 
 	weft, reference []float64
-	ucxTuned        bool
+	variant         variant   // of the reference
 	allocations     []float64 // Weft's, for a message
 	route           string
 }
@@ -27,33 +27,29 @@ func (c config) compare(ctx context.Context, r row) (comparison, error) {
 	if result.absent = c.whyNoJob(r.job); result.absent != "" {
 		return result, nil
 	}
-	var tuned []float64
+	variants := r.variants()
+	references := make([][]float64, len(variants))
 	for pair := range c.pairs {
 		weft, err := c.runWeft(ctx, r)
 		if err != nil {
 			return result, err
 		}
-		reference, err := c.runReference(ctx, r)
-		if err != nil {
-			return result, err
-		}
-		result.weft, result.reference = append(result.weft, weft.seconds), append(result.reference, reference)
-		result.allocations, result.route = append(result.allocations, weft.allocations), weft.route
-		progress := fmt.Sprintf("%s, pair %d of %d: Weft %s, %s %s",
-			r.name, pair+1, c.pairs, r.format(weft.seconds), r.against, r.format(reference))
-
-		if r.path.ucxTuning != nil {
-			ucx, err := c.runUCX(ctx, r, r.path.ucxTuning)
+		result.weft, result.allocations, result.route = append(result.weft, weft.seconds), append(result.allocations, weft.allocations), weft.route
+		progress := fmt.Sprintf("%s, pair %d of %d: Weft %s", r.name, pair+1, c.pairs, r.format(weft.seconds))
+		for i, v := range variants {
+			seconds, err := c.runReference(ctx, r, v)
 			if err != nil {
 				return result, err
 			}
-			tuned = append(tuned, ucx)
-			progress += ", tuned " + r.format(ucx)
+			references[i] = append(references[i], seconds)
+			progress += fmt.Sprintf(", %s %s", r.against.describe(v), r.format(seconds))
 		}
 		fmt.Fprintln(os.Stderr, progress)
 	}
-	if tuned != nil && median(tuned) < median(result.reference) {
-		result.reference, result.ucxTuned = tuned, true
+	for i, v := range variants {
+		if i == 0 || median(references[i]) < median(result.reference) {
+			result.reference, result.variant = references[i], v
+		}
 	}
 	return result, nil
 }

@@ -97,7 +97,7 @@ func parseFlags(args []string) (c config, err error) {
 	if err != nil {
 		return c, fmt.Errorf("-rows: %w", err)
 	}
-	if c.rows = slices.Concat(rows, collectiveRows(), gpuCollectiveRows()); *swept {
+	if c.rows = slices.Concat(rows, collectiveRows(), gpuCollectiveRows(), selectionRows()); *swept {
 		c.rows = sweepRows()
 	}
 	c.rows = slices.DeleteFunc(c.rows, func(r row) bool { return !wanted.MatchString(r.name) })

@@ -1,6 +1,11 @@
 package main
 
-import "context"
+import (
+	"context"
+	"strings"
+
+	"github.com/weft/weft/internal/settings"
+)
 
 // reference is what a row's Weft run is compared with.
 type reference uint8
@@ -14,17 +19,39 @@ const (
 	againstOneGoroutine           // Weft
 	againstMPI
 	againstStaged // Weft, taking GPU buffers through the host
+	againstForced // Weft, with each protocol
 )
 
 func (r reference) String() string {
-	return [...]string{"UCX", "contiguous", "Unix socket", "host", "cudaMalloc", "one goroutine", "Open MPI", "staged"}[r]
+	return [...]string{"UCX", "contiguous", "Unix socket", "host", "cudaMalloc", "one goroutine", "Open MPI", "staged", "forced"}[r]
 }
 
+// variant is one way to set a reference up. Of several, the best counts.
+type variant struct {
+	name     string // empty for the defaults
+	settings []string
+}
+
+func (r row) variants() (all []variant) {
+	switch {
+	case r.against == againstForced:
+		for _, protocol := range forcedProtocols {
+			all = append(all, variant{protocol, []string{settings.Protocols + "=" + protocol}})
+		}
+		return all
+	case r.path.ucxTuning != nil:
+		return []variant{{}, {"tuned", r.path.ucxTuning}}
+	}
+	return []variant{{}}
+}
+
+func (r reference) describe(v variant) string { return strings.TrimSpace(r.String() + " " + v.name) }
+
 // runReference returns the mean seconds of a message.
-func (c config) runReference(ctx context.Context, r row) (float64, error) {
+func (c config) runReference(ctx context.Context, r row, v variant) (float64, error) {
 	switch r.against {
 	case againstUCX:
-		return c.runUCX(ctx, r, nil)
+		return c.runUCX(ctx, r, v.settings)
 	case againstMPI:
 		return c.runMPI(ctx, r)
 	case againstStaged:
@@ -41,6 +68,6 @@ func (c config) runReference(ctx context.Context, r row) (float64, error) {
 	case againstMalloc:
 		r.weftFlags = nil
 	}
-	run, err := c.runWeft(ctx, r)
+	run, err := c.runWeft(ctx, r, v.settings...)
 	return run.seconds, err
 }

@@ -17,10 +17,7 @@ func writeTable(out io.Writer, c config, comparisons []comparison) error {
 			fmt.Fprintf(table, "%s\t-\t-\t-\t-\t-\t%s\t-\t%s\n", c.row.name, describeBar(c.row), c.absent)
 			continue
 		}
-		reference := c.row.format(median(c.reference)) + ", " + c.row.against.String()
-		if c.ucxTuned {
-			reference += " tuned"
-		}
+		reference := c.row.format(median(c.reference)) + ", " + c.row.against.describe(c.variant)
 		ratios, allocations := c.ratios(), "-"
 		if n := median(c.allocations); n != uncounted {
 			allocations = fmt.Sprintf("%.3f", n)

@@ -21,7 +21,7 @@ func (c config) weftHas(ctx context.Context, transport string) bool {
 	return newProcess(ctx, c.weft, []string{"info", "--has", transport}, []string{"WEFT_TLS=all"}).Run() == nil
 }
 
-func (c config) runWeft(ctx context.Context, r row) (weftRun, error) {
+func (c config) runWeft(ctx context.Context, r row, settings ...string) (weftRun, error) {
 	if r.job.ranks > 0 {
 		return c.runColltest(ctx, r)
 	}
@@ -30,7 +30,7 @@ func (c config) runWeft(ctx context.Context, r row) (weftRun, error) {
 	args := slices.Concat(
 		[]string{"perftest", "--pair", "--json", "-X", "-c", fmt.Sprintf("%d,%d", c.serverCPU, c.clientCPU)},
 		r.testFlags(c.scale), r.weftFlags)
-	p := newProcess(ctx, c.weft, args, []string{"WEFT_TLS=" + r.path.weftTLS})
+	p := newProcess(ctx, c.weft, args, append([]string{"WEFT_TLS=" + r.path.weftTLS}, settings...))
 	if err := p.Run(); err != nil {
 		return weftRun{}, p.explain(err)
 	}
