@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp"
 )
 
 // On GPUs of one host, a call is one kernel on each driver's own stream. A GPU is slow to
@@ -62,7 +63,7 @@ func (r *runner) onGPU(k *call) bool {
 // not wait for it.
 func (r *runner) launch(original *call, goesOn bool) *errand {
 	r.call = *original
-	k, x := &r.call, &errand{ctx: r.ctx, began: time.Now(), peers: r.c.members, number: r.c.number}
+	k, x := &r.call, &errand{ctx: r.ctx, began: time.Now(), peers: r.c.members, number: r.c.number, leases: make([]ucp.Lease, 0, 2)}
 	k.manner |= offered
 	r.header.encode(&k.signature)
 	r.algorithm = gpuAlgorithm
@@ -99,14 +100,14 @@ func declinedBy(rank int) error {
 	return fmt.Errorf("rank %d cannot use its GPU's kernels, and may log why", rank)
 }
 
-// vote is a step in which each rank gives a number, or declines for a reason. It returns
+// vote is a step in which each rank gives two numbers, or declines for a reason. It returns
 // the numbers, or a reason.
-func (r *runner) vote(why error, own ...int) ([][4]int, error) {
+func (r *runner) vote(why error, first, second int) ([][4]int, error) {
 	declines := 0
 	if why != nil {
 		declines = 1
 	}
-	all := r.tellAll(append([]int{declines}, own...)...)
+	all := r.tellAll(declines, first, second)
 	for rank, words := range all {
 		if why == nil && words[0] != 0 {
 			why = declinedBy(rank)
@@ -155,20 +156,20 @@ func (r *runner) drive(g *gpu, k *call, x *errand, goesOn bool, why error) error
 		parties, why = r.mapOffers(g, k, x)
 	}
 	if r.negotiate(k); len(r.drivers) > 1 { // what one has reduced in place could not be undone
-		if _, why = r.vote(why); why != nil {
+		if _, why = r.vote(why, 0, 0); why != nil {
 			return why
 		}
 	}
 	if drives && why == nil && r.ok() {
-		others := slices.Delete(slices.Clone(x.ready), r.c.rank, r.c.rank+1)
-		r.fail(g.await(x, stream, others...))
+		r.fail(g.await(x, stream, x.ready[:r.c.rank]...))
+		r.fail(g.await(x, stream, x.ready[r.c.rank+1:]...))
 		for _, t := range r.tasks(k, parties) {
 			if r.ok() {
 				r.fail(g.Launch(stream, &s.gate, t))
 			}
 		}
 	}
-	launches, why := r.vote(why, int(s.gate.Launched))
+	launches, why := r.vote(why, int(s.gate.Launched), 0)
 	if why != nil {
 		return why
 	}
@@ -201,11 +202,12 @@ func (r *runner) offer(g *gpu, k *call, x *errand, why error) error {
 	if why != nil {
 		out = wire.Writer(box).Bool(false)
 	}
-	if r.show(r.all, len(out)); !r.look(r.all) {
+	r.show(r.all, len(out))
+	g.tidy() // most of the work, while the others may be late
+	if x.ready = make([]flag, len(x.peers)); !r.look(r.all) {
 		return r.err
 	}
 	g.tidy()
-	x.ready = make([]flag, len(x.peers))
 	for rank := range x.peers {
 		in := wire.NewReader(r.all.payload(rank))
 		if !in.Bool() && why == nil {

@@ -15,6 +15,11 @@ type tracker struct {
 	pending  map[*series][]*errand // in the order in which they finish; no list is empty
 	failing  []*errand
 	followed bool
+	// urgent says that somebody sleeps until an errand ends. The follower's short naps
+	// take a core from the caller, so it otherwise looks only as often as failures need.
+	urgent bool
+	urged  chan struct{}
+	latest time.Time // when the last errand began
 	// spent leases are left to the next call. To close one takes the worker's lock, which
 	// a call into the driver may hold for as long as a stream is not let go.
 	spent   []ucp.Lease
@@ -25,14 +30,17 @@ type tracker struct {
 func (g *gpu) track(s *series, x *errand) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.pending[s] = append(g.pending[s], x); !g.followed {
+	if g.pending[s], g.latest = append(g.pending[s], x), x.began; !g.followed {
 		g.followed = true
 		g.c.users.Go(g.follow)
 	}
 }
 
-// reap ends the errands that have finished, and reports whether there were any.
+// reap ends the errands that have finished, and reports whether there were any. It accepts nil.
 func (g *gpu) reap() (some bool) {
+	if g == nil {
+		return false
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for s, list := range g.pending {
@@ -60,10 +68,28 @@ func (g *gpu) tidy() {
 	closeLeases(spent)
 }
 
+// followLinger keeps a run of short calls from starting a goroutine each.
+const followLinger = time.Millisecond
+
 func (g *gpu) follow() {
 	defer g.tidy()
-	for news, looked := time.Now(), time.Now(); g.stillFollowed(); {
-		if napAfter(time.Since(news)); g.reap() {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for news, looked := time.Now(), time.Now(); ; {
+		switch followed, urgent := g.interest(); {
+		case !followed:
+			return
+		case urgent:
+			napAfter(time.Since(news))
+		default:
+			timer.Reset(max(napSpan(time.Since(news)), time.Millisecond))
+			select {
+			case <-timer.C:
+			case <-g.urged:
+				news = time.Now()
+			}
+		}
+		if g.reap() {
 			news = time.Now()
 		}
 		if time.Since(looked) >= time.Millisecond { // it takes the lock for every errand's sake
@@ -75,11 +101,26 @@ func (g *gpu) follow() {
 	}
 }
 
-func (g *gpu) stillFollowed() bool {
+func (g *gpu) interest() (followed, urgent bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.followed = len(g.pending) > 0
-	return g.followed
+	g.followed = len(g.pending) > 0 || time.Since(g.latest) < followLinger
+	g.urgent = g.urgent && len(g.pending) > 0
+	return g.followed, g.urgent
+}
+
+// urge is for a caller that is about to sleep until r ends. It accepts nil.
+func (g *gpu) urge(r *request) {
+	if g == nil || isClosed(r.done) {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.urgent = true
+	select {
+	case g.urged <- struct{}{}:
+	default:
+	}
 }
 
 func (g *gpu) findTrouble() (*errand, error) {
@@ -156,4 +197,5 @@ func (g *gpu) hurry(r *request) {
 		g.reap()
 		return isClosed(r.done) || time.Since(start) >= spin
 	})
+	g.urge(r)
 }

@@ -24,6 +24,10 @@ func poll(spin time.Duration, done func() bool) {
 // napAfter sleeps for a small part of the time waited so far, and the kernel's 50 µs of
 // slack. Go's timers would round that up to a millisecond.
 func napAfter(waited time.Duration) {
-	span := unix.NsecToTimespec(int64(min(waited/16+time.Microsecond, 10*time.Millisecond)))
+	span := unix.NsecToTimespec(int64(napSpan(waited)))
 	_ = unix.Nanosleep(&span, nil) // a signal only makes it shorter
+}
+
+func napSpan(waited time.Duration) time.Duration {
+	return min(waited/16+time.Microsecond, 10*time.Millisecond)
 }

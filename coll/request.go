@@ -29,6 +29,14 @@ func newRequest(cancel context.CancelCauseFunc) *request {
 	return &request{done: make(chan struct{}), cancel: cancel}
 }
 
+// runsOn returns nil unless a GPU may end the call.
+func (r *request) runsOn() *gpu {
+	if r.gpu == nil {
+		return nil
+	}
+	return r.gpu.Load()
+}
+
 func (r *request) finish(err error) {
 	r.err = err
 	close(r.done)
@@ -40,9 +48,7 @@ func (r Request) Wait(ctx context.Context) error {
 	if r.r == nil {
 		return errRequestClosed
 	}
-	if r.r.gpu != nil {
-		r.r.gpu.Load().hurry(r.r)
-	}
+	r.r.runsOn().hurry(r.r)
 	select {
 	case <-r.r.done:
 	case <-ctx.Done():
@@ -56,7 +62,13 @@ func (r Request) Wait(ctx context.Context) error {
 }
 
 // Test reports whether the call has ended, so that Wait returns at once.
-func (r Request) Test() bool { return isClosed(r.Done()) }
+func (r Request) Test() bool {
+	if r.r == nil || isClosed(r.r.done) {
+		return true
+	}
+	r.r.runsOn().reap()
+	return isClosed(r.r.done)
+}
 
 func isClosed(c <-chan struct{}) bool {
 	select {
@@ -78,6 +90,7 @@ func (r Request) Done() <-chan struct{} {
 	if r.r == nil {
 		return closedChannel
 	}
+	r.r.runsOn().urge(r.r)
 	return r.r.done
 }
 

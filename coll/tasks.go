@@ -97,7 +97,7 @@ func (p *party) inPlaceWith(peer int) bool {
 
 // addRow leaves out what is empty, and copies of a block to itself.
 func addRow(t *accel.Task, inputs, outputs []ucm.Buffer) {
-	row, needed := t.Rows, false
+	row, needed := slices.Grow(t.Rows, 1+len(inputs)+len(outputs)), false
 	row = append(row, uint64(inputs[0].Len()))
 	for _, b := range inputs {
 		row = append(row, uint64(b.Pointer()))
