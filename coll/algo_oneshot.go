@@ -31,7 +31,7 @@ var oneShot = algorithm{
 			written, read = w.block, 0
 		case w.toRoot:
 			written = 0
-		case w.reduces && !w.deals: // its own input a second time, from a nearer cache
+		case w.reduces && !w.deals && p.revision >= alignedRevision: // its own input a second time, from a nearer cache
 			read += w.block / 8
 		}
 		return p.boardLink().price(steps-1, written+read)

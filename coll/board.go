@@ -12,8 +12,8 @@ import (
 // board is the shared memory in which the ranks of a host show each other their notes.
 // Each has a panel, whose notes only it writes:
 //
-//	0      4          128         1024   4096
-//	| bell | sleepers | withdrawn | desk | note of even steps | note of odd steps |
+//	0      4          8          128         1024   4096
+//	| bell | sleepers | revision | withdrawn | desk | note of even steps | note of odd steps |
 //
 // In a step, a rank writes its note, stores the step's number in the note's first word,
 // and waits for that number in everybody's. So a rank is at most one step ahead of
@@ -25,6 +25,7 @@ type board struct {
 	panels    []panel
 	notes     [2][][]byte // by parity and member
 	neighbour int
+	revision  revision // the oldest of the members'
 	fence     order.Fence
 	pace
 }
@@ -38,6 +39,18 @@ type panel struct {
 const (
 	cacheLine = 64
 	notesAt   = 4096
+)
+
+// revision is how a build of Weft uses a board. Ranks of several builds follow the oldest.
+type revision uint32
+
+const (
+	firstRevision revision = iota
+	// alignedRevision starts long payloads on a cache line, and charges one-shot for its second read.
+	alignedRevision
+	latestRevision = alignedRevision
+
+	revisionAt = 8
 )
 
 func noteSize(capacity int) int { return (cacheLine + capacity + 2*cacheLine - 1) &^ (2*cacheLine - 1) }
@@ -54,6 +67,7 @@ func (r *runner) setUpBoard() {
 	if err == nil {
 		// A rank may leave while others still read its last note.
 		buffer = own.Buffer()
+		shmem.Word32(own.Bytes()[revisionAt:]).Store(uint32(r.c.origin.config.revision))
 		shmem.FindSegment(own.Pointer(), buffer.Len()).Bequeath()
 	}
 	if r.shared, err = r.share(buffer, err); r.shared == nil {
@@ -65,18 +79,18 @@ func (r *runner) setUpBoard() {
 	}
 	r.shared.allocation = own
 
-	b := &board{team: r.host, neighbour: r.host.wrap(r.host.me + 1), pace: newPace(r.c)}
+	b := &board{team: r.host, neighbour: r.host.wrap(r.host.me + 1), revision: latestRevision, pace: newPace(r.c)}
 	for _, memory := range r.shared.memory {
 		panel := panel{bell: shmem.Word32(memory), sleepers: shmem.Word32(memory[4:]), withdrawn: shmem.Word64(memory[2*cacheLine:])}
 		for parity := range b.notes {
 			note := memory[notesAt+parity*size:][:size]
 			b.notes[parity], panel.steps[parity] = append(b.notes[parity], note), shmem.Word64(note)
 		}
-		b.panels = append(b.panels, panel)
+		b.panels, b.revision = append(b.panels, panel), min(b.revision, revision(shmem.Word32(memory[revisionAt:]).Load()))
 	}
 	p.boards = true
 	if r.local = (&exchange{team: r.host, capacity: p.Note, board: b}); len(p.hosts) == 1 {
-		r.all = r.local
+		r.all, p.revision = r.local, b.revision
 	}
 	r.c.mu.Lock()
 	defer r.c.mu.Unlock()

@@ -55,7 +55,7 @@ func (x *exchange) payload(member int) []byte { return x.notes[member][payloadAt
 // margin is what a call leaves free at the start of each payload. For long blocks on a
 // board, it makes the rest start a cache line.
 func (x *exchange) margin(k *call) int {
-	if x.board == nil || k.longest <= tinyCall {
+	if x.board == nil || x.board.revision < alignedRevision || k.longest <= tinyCall {
 		return 0
 	}
 	return cacheLine - payloadAt

@@ -220,3 +220,21 @@ func TestConnectionsToOtherHostsGrowWithTheLogarithm(t *testing.T) {
 		assert.LessOrEqual(t, connected, 2*depth)
 	}
 }
+
+func TestRanksFollowTheOldestRevisionOfTheBoard(t *testing.T) {
+	for oldest, want := range map[revision]struct {
+		algorithm string
+		margin    int
+	}{firstRevision: {oneShot.name, 0}, alignedRevision: {twoShot.name, 32}} {
+		ctx, job, g := testContext(t), rand.Text(), make(group, 2)
+		inParallel(len(g), func(rank int) error {
+			build := func(c *joinConfig) { c.revision = []revision{latestRevision, oldest}[rank] }
+			g[rank] = joinRanks(t, job, len(g), []int{rank}, withTransports("all"), build)[0]
+			return nil
+		})
+		for _, c := range g {
+			assert.Equal(t, want.margin, c.runner.all.margin(&call{longest: 1 << 20}))
+		}
+		assert.Equal(t, want.algorithm, trial{kind: allReduce, dtype: Float32, count: 1 << 14}.run(ctx, t, g))
+	}
+}

@@ -12,7 +12,7 @@ import (
 )
 
 // joinVersion changes with any message that ranks send each other.
-const joinVersion = 3
+const joinVersion = 2
 
 // claim is what a rank tells rank 0. It sends it again to withdraw it.
 type claim struct {

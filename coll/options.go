@@ -16,12 +16,13 @@ type joinConfig struct {
 	worker    []ucp.Option
 	id        *ID
 	local     bool // the ranks meet on this host, whatever the environment says
+	revision  revision
 	sizesFor  func(ranks int) sizes
 	host      func(rank int) string // equal for ranks that can probably share memory
 }
 
 func newJoinConfig(opts []JoinOption) joinConfig {
-	config := joinConfig{overrides: map[string]string{}, sizesFor: defaultSizes, host: func(int) string { return hostKey() }}
+	config := joinConfig{overrides: map[string]string{}, revision: latestRevision, sizesFor: defaultSizes, host: func(int) string { return hostKey() }}
 	for _, opt := range opts {
 		opt(&config)
 	}

@@ -5,9 +5,10 @@ package coll
 type plan struct {
 	sizes
 	ranks     int
-	hosts     [][]int // the ranks of each, in the order of their first
-	boards    bool    // the ranks of each host share memory
-	crowded   bool    // a host has more ranks than CPUs
+	hosts     [][]int  // the ranks of each, in the order of their first
+	boards    bool     // the ranks of each host share memory
+	revision  revision // of the board, if all share one
+	crowded   bool     // a host has more ranks than CPUs
 	forced    *algorithm
 	gpuDriver string
 }
