@@ -1,6 +1,7 @@
 package cudatest_test
 
 import (
+	"os"
 	"runtime/debug"
 	"testing"
 
@@ -44,4 +45,20 @@ func TestCopiesRunLate(t *testing.T) {
 	assert.Equal(t, []byte{1, 0}, host.Bytes(), "the event covers the first copy only")
 	require.NoError(t, s.Synchronize())
 	assert.Equal(t, []byte{1, 2}, host.Bytes())
+}
+
+func TestAllocationsShareNoPage(t *testing.T) {
+	if gputest.Real() {
+		t.Skip("a real GPU's DMA-buf has all that is in its pages")
+	}
+	page, owners, unaligned := uintptr(os.Getpagesize()), map[uintptr]int{}, false
+	for i, n := range []int{4103, 14, 1, 4096, 3584, 8} {
+		start := gputest.Alloc(t, memtype.CUDA, make([]byte, n)).Pointer()
+		unaligned = unaligned || start%page != 0
+		for p := start / page; p*page < start+uintptr(n); p++ {
+			require.NotContains(t, owners, p, "allocation %d", i)
+			owners[p] = i
+		}
+	}
+	assert.True(t, unaligned, "as on a real GPU, not all start a page")
 }

@@ -48,20 +48,24 @@ struct allocation *insert(enum kind kind, uintptr_t base, size_t n, char *bytes)
 	return *link = a;
 }
 
-// The lowest address that fits, so that a freed one is soon used again.
+// The lowest address that fits, so that a freed one is soon used again. It need not start
+// a page, but shares none: the descriptor of a page is the file of one allocation.
 static uintptr_t find_room(size_t n) {
 	if (!arena) {
 		void *reserved = mmap(NULL, ARENA_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 		REQUIRE(reserved != MAP_FAILED, 0);
 		arena = (uintptr_t)reserved;
 	}
-	uintptr_t base = arena;
-	for (struct allocation *a = allocations; a; a = a->next)
-		if (in_arena(a->base) && a->base - base < n)
-			base = (a->base + a->size + ALIGNMENT - 1) & -ALIGNMENT;
-		else if (in_arena(a->base))
+	uintptr_t base = arena, page = getpagesize();
+	for (struct allocation *a = allocations; a; a = a->next) {
+		uintptr_t first_page = a->base & -page, end = a->base + a->size;
+		if (!in_arena(a->base))
+			continue;
+		if (base < first_page && n <= first_page - base)
 			break;
-	return n <= arena + ARENA_SIZE - base ? base : 0;
+		base = end % page ? (end & -page) + page + ALIGNMENT : end;
+	}
+	return in_arena(base) && n <= arena + ARENA_SIZE - base ? base : 0;
 }
 
 struct allocation *map_device_memory(enum kind kind, int fd, size_t n) {
