@@ -4,11 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
-	"github.com/weft/weft/ucp"
 )
 
 // On GPUs of one host, a call is one kernel on each driver's own stream. A GPU is slow to
@@ -51,7 +49,7 @@ func (r *runner) onGPU(k *call) bool {
 		return ended
 	})
 	if r.ok() {
-		closeLeases(x.leases)
+		g.retire(x)
 	} else {
 		r.detail = x.lateStreams()
 		r.busy.note(g.abandon(x))
@@ -63,7 +61,7 @@ func (r *runner) onGPU(k *call) bool {
 // not wait for it.
 func (r *runner) launch(original *call, goesOn bool) *errand {
 	r.call = *original
-	k, x := &r.call, &errand{ctx: r.ctx, began: time.Now(), peers: r.c.members, number: r.c.number, leases: make([]ucp.Lease, 0, 2)}
+	k := &r.call
 	k.manner |= offered
 	r.header.encode(&k.signature)
 	r.algorithm = gpuAlgorithm
@@ -71,15 +69,15 @@ func (r *runner) launch(original *call, goesOn bool) *errand {
 	if k.turn == nil {
 		g, why = r.c.gpuFor(k)
 	}
+	x := g.newErrand(r.ctx, r.c.members)
+	x.operation, x.number = k.name(), r.c.number
 	if why = r.seat(g, why); r.drivers != nil {
 		why = r.drive(g, k, x, goesOn, why)
 	}
-	r.call = call{}
-
-	_, disagreed := errors.AsType[*sharedError](r.err)
-	switch {
-	case r.ok() && why == nil:
+	if r.call = (call{}); r.ok() && why == nil {
 		return x
+	}
+	switch _, disagreed := errors.AsType[*sharedError](r.err); {
 	case r.ok(), errors.Is(r.err, errMixed):
 		if r.err != nil {
 			why, r.err = r.err, nil
@@ -88,7 +86,7 @@ func (r *runner) launch(original *call, goesOn bool) *errand {
 			r.c.warnOnce("a collective on GPU buffers is staged through the host", why)
 		}
 		r.header.encode(&original.signature)
-	case !disagreed && x.drivers != nil: // one may have launched
+	case !disagreed && len(x.drivers) > 0: // one may have launched
 		r.busy.note(g.abandon(x))
 		return nil
 	}
@@ -145,15 +143,14 @@ func (r *runner) seat(g *gpu, why error) error {
 // drive takes the steps above, and returns why a rank declines, if one does.
 func (r *runner) drive(g *gpu, k *call, x *errand, goesOn bool, why error) error {
 	s, stream, drives := &g.collectives, g.streamOf(k), r.driverOf[r.c.rank] == r.c.rank
-	if x.drivers = r.gates(g); why == nil {
+	if x.drivers = r.appendDrivers(x.drivers, g); why == nil {
 		why = g.enter(s, x, stream, !drives || len(r.drivers) > 1)
 	}
 	if why = r.offer(g, k, x, why); why != nil {
 		return why
 	}
-	var parties []party
 	if drives {
-		parties, why = r.mapOffers(g, k, x)
+		why = r.mapOffers(g, k, x)
 	}
 	if r.negotiate(k); len(r.drivers) > 1 { // what one has reduced in place could not be undone
 		if _, why = r.vote(why, 0, 0); why != nil {
@@ -163,10 +160,8 @@ func (r *runner) drive(g *gpu, k *call, x *errand, goesOn bool, why error) error
 	if drives && why == nil && r.ok() {
 		r.fail(g.await(x, stream, x.ready[:r.c.rank]...))
 		r.fail(g.await(x, stream, x.ready[r.c.rank+1:]...))
-		for _, t := range r.tasks(k, parties) {
-			if r.ok() {
-				r.fail(g.Launch(stream, &s.gate, t))
-			}
+		for tasks := r.tasks(k); len(tasks) > 0 && r.ok(); tasks = tasks[1:] {
+			r.fail(g.Launch(stream, &s.gate, &tasks[0]))
 		}
 	}
 	launches, why := r.vote(why, int(s.gate.Launched), 0)
@@ -204,7 +199,7 @@ func (r *runner) offer(g *gpu, k *call, x *errand, why error) error {
 	}
 	r.show(r.all, len(out))
 	g.tidy() // most of the work, while the others may be late
-	if x.ready = make([]flag, len(x.peers)); !r.look(r.all) {
+	if !r.look(r.all) {
 		return r.err
 	}
 	g.tidy()
@@ -213,18 +208,16 @@ func (r *runner) offer(g *gpu, k *call, x *errand, why error) error {
 		if !in.Bool() && why == nil {
 			why = declinedBy(rank)
 		}
-		x.ready[rank] = g.desks[rank].line(0).readyFlag(uint32(in.Uint64()))
+		x.ready = append(x.ready, g.desks[rank].line(0).readyFlag(uint32(in.Uint64())))
 	}
 	return why
 }
 
-// party is a rank's buffers, at the addresses that a driver has for them.
-type party struct{ send, recv blocks }
-
-// mapOffers reads the notes of the latest step.
-func (r *runner) mapOffers(g *gpu, k *call, x *errand) (parties []party, err error) {
+// mapOffers reads the notes of the latest step, and sets the parties.
+func (r *runner) mapOffers(g *gpu, k *call, x *errand) (err error) {
 	size, t := r.c.Size(), k.traits()
-	parties = make([]party, size)
+	parties := slices.Grow(r.gpuWork.parties[:0], size)[:size]
+	r.gpuWork.parties = parties
 	for rank, m := range x.peers {
 		if rank == r.c.rank {
 			parties[rank] = party{k.send, k.recv}
@@ -255,7 +248,7 @@ func (r *runner) mapOffers(g *gpu, k *call, x *errand) (parties []party, err err
 		parties[rank] = party{side(t.deals), side(t.collects)}
 		err = errors.Join(err, in.Err())
 	}
-	return parties, err
+	return err
 }
 
 // mapWindow has the drivers map a window of GPU memory, and keep the mappings until it ends.
@@ -263,9 +256,9 @@ func (r *runner) mapWindow(w *Window) {
 	k, x := newCall(allReduce, w.buffer, none), &errand{peers: r.c.members}
 	g, why := r.c.gpuFor(k)
 	if why = r.seat(g, why); r.drivers != nil {
-		x.drivers = r.gates(g)
+		x.drivers = r.appendDrivers(nil, g)
 		if why = r.offer(g, k, x, why); why == nil && r.driverOf[r.c.rank] == r.c.rank {
-			_, why = r.mapOffers(g, k, x)
+			why = r.mapOffers(g, k, x)
 		}
 	}
 	if w.leases = x.leases; why != nil && r.ok() {
@@ -274,10 +267,9 @@ func (r *runner) mapWindow(w *Window) {
 	r.agree() // no rank may free the memory while a driver maps it
 }
 
-func (r *runner) gates(g *gpu) []driver {
-	drivers := make([]driver, len(r.drivers))
-	for i, rank := range r.drivers {
-		drivers[i] = driver{member: r.c.members[rank], line: g.desks[rank].line(0)}
+func (r *runner) appendDrivers(drivers []driver, g *gpu) []driver {
+	for _, rank := range r.drivers {
+		drivers = append(drivers, driver{member: r.c.members[rank], line: g.desks[rank].line(0)})
 	}
 	return drivers
 }

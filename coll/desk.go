@@ -112,6 +112,9 @@ type series struct {
 	stream uintptr
 	ready  flag
 	done   []flag
+
+	// first and last are of its tracked errands, which finish in order. tracker.mu guards them.
+	first, last *errand
 }
 
 func newSeries(own desk, i int) series {

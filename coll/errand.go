@@ -21,10 +21,46 @@ type errand struct {
 	leases  []ucp.Lease
 
 	// These serve an errand that is tracked.
-	request *request
-	name    func() string
-	number  int64   // of a collective
-	partner *member // of a letter
+	request   *request
+	next      *errand // in its series, or among the spent
+	operation string  // of a collective, like number
+	number    int64
+	letter    *letter
+}
+
+// newErrand reuses one if it can. It accepts nil.
+func (g *gpu) newErrand(ctx context.Context, peers []*member) (x *errand) {
+	if g == nil {
+		x = new(errand)
+	} else {
+		g.tidying.Lock()
+		x = g.spare.Get()
+		g.tidying.Unlock()
+	}
+	x.ctx, x.began, x.peers = ctx, time.Now(), peers
+	return x
+}
+
+// recycle takes an errand that has finished. The caller holds tidying.
+func (g *gpu) recycle(x *errand) {
+	closeLeases(x.leases)
+	*x = errand{ready: x.ready[:0], drivers: x.drivers[:0], waits: x.waits[:0], leases: x.leases[:0]}
+	g.spare.Put(x)
+}
+
+// retire is recycle for an errand that is not tracked.
+func (g *gpu) retire(x *errand) {
+	g.tidying.Lock()
+	defer g.tidying.Unlock()
+	g.recycle(x)
+}
+
+// subject returns a tracked errand's name, and its partner if it is a letter's.
+func (x *errand) subject(c *Comm) (name string, partner *member) {
+	if x.letter != nil {
+		return x.letter.name(), x.peers[0]
+	}
+	return c.nameCall(x.operation, x.number), nil
 }
 
 // driver is a rank that launches kernels for an errand.

@@ -6,13 +6,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/ucp"
+	"github.com/weft/weft/internal/spare"
 )
 
 // tracker has the errands whose callers have gone on. While there are any, a goroutine follows them.
 type tracker struct {
 	mu       sync.Mutex
-	pending  map[*series][]*errand // in the order in which they finish; no list is empty
+	active   []*series // those that have errands
 	failing  []*errand
 	followed bool
 	// urgent says that somebody sleeps until an errand ends. The follower's short naps
@@ -20,17 +20,24 @@ type tracker struct {
 	urgent bool
 	urged  chan struct{}
 	latest time.Time // when the last errand began
-	// spent leases are left to the next call. To close one takes the worker's lock, which
-	// a call into the driver may hold for as long as a stream is not let go.
-	spent   []ucp.Lease
-	tidying sync.Mutex
+	// spent errands are left to the next call. To close their leases takes the worker's lock,
+	// which a call into the driver may hold for as long as a stream is not let go.
+	spent *errand
+
+	tidying sync.Mutex // guards spare
+	spare   spare.List[errand]
 }
 
-// track ends x's request when x has ended. The caller is a running call.
+// track takes x over, and ends its request when it has ended. The caller is a running call.
 func (g *gpu) track(s *series, x *errand) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.pending[s], g.latest = append(g.pending[s], x), x.began; !g.followed {
+	if s.first == nil {
+		s.first, g.active = x, append(g.active, s)
+	} else {
+		s.last.next = x
+	}
+	if s.last, g.latest = x, x.began; !g.followed {
 		g.followed = true
 		g.c.users.Go(g.follow)
 	}
@@ -43,16 +50,27 @@ func (g *gpu) reap() (some bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for s, list := range g.pending {
-		for ; len(list) > 0 && list[0].finished(); list[0], list = nil, list[1:] {
-			g.spent, some = append(g.spent, list[0].leases...), true
-			list[0].request.finish(nil)
-		}
-		if g.pending[s] = list; len(list) == 0 {
-			delete(g.pending, s)
+	for _, s := range g.active {
+		for x := s.first; x != nil && x.finished(); x = s.first {
+			s.first, x.next, g.spent, some = x.next, g.spent, x, true
+			x.request.finish(nil)
 		}
 	}
+	if some {
+		g.active = slices.DeleteFunc(g.active, func(s *series) bool { return s.first == nil })
+	}
 	return some
+}
+
+// pending yields the errands of the active series. The caller holds mu.
+func (g *gpu) pending(yield func(*errand) bool) {
+	for _, s := range g.active {
+		for x := s.first; x != nil; x = x.next {
+			if !yield(x) {
+				return
+			}
+		}
+	}
 }
 
 // tidy gives back the mappings of all finished errands. Their memory may have been
@@ -65,7 +83,11 @@ func (g *gpu) tidy() {
 	spent := g.spent
 	g.spent = nil
 	g.mu.Unlock()
-	closeLeases(spent)
+	for spent != nil {
+		x := spent
+		spent = x.next
+		g.recycle(x)
+	}
 }
 
 // followLinger keeps a run of short calls from starting a goroutine each.
@@ -104,8 +126,8 @@ func (g *gpu) follow() {
 func (g *gpu) interest() (followed, urgent bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.followed = len(g.pending) > 0 || time.Since(g.latest) < followLinger
-	g.urgent = g.urgent && len(g.pending) > 0
+	g.followed = len(g.active) > 0 || time.Since(g.latest) < followLinger
+	g.urgent = g.urgent && len(g.active) > 0
 	return g.followed, g.urgent
 }
 
@@ -123,39 +145,38 @@ func (g *gpu) urge(r *request) {
 	}
 }
 
+// findTrouble returns an errand that may never finish. All that were pending are then failing.
 func (g *gpu) findTrouble() (*errand, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, list := range g.pending {
-		for _, x := range list {
-			if _, trouble := g.outcome(x); trouble != nil {
-				return x, trouble
+	for x := range g.pending {
+		if _, trouble := g.outcome(x); trouble != nil {
+			g.failing = slices.Collect(g.pending)
+			for _, s := range g.active {
+				s.first = nil
 			}
+			g.active = nil
+			return x, trouble
 		}
 	}
 	return nil, nil
 }
 
-// failAll fails the Comm, and all errands that do not finish meanwhile.
+// failAll fails the Comm, and those of the failing errands that do not finish meanwhile.
 func (g *gpu) failAll(first *errand, trouble error) {
 	c, late := g.c, first.lateStreams()
-	g.mu.Lock()
-	for _, list := range g.pending {
-		g.failing = append(g.failing, list...)
-	}
-	clear(g.pending)
-	g.mu.Unlock()
+	name, partner := first.subject(c)
 	var busy busyBuffers
 	busy.note(g.abandon(g.failing...))
 
 	c.mu.Lock()
 	err, number := c.err, c.number+1 // a verdict on any call so far explains it
 	c.mu.Unlock()
-	if first.partner == nil && first.ctx.Err() != nil {
+	if partner == nil && first.ctx.Err() != nil {
 		number = first.number
 	}
 	if err == nil {
-		err = c.failWith(fmt.Errorf("%s: %w", first.name(), withDetail(c.diagnose(first.ctx, trouble, number, first.partner), late)))
+		err = c.failWith(fmt.Errorf("%s: %w", name, withDetail(c.diagnose(first.ctx, trouble, number, partner), late)))
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -175,15 +196,18 @@ func (g *gpu) settle() {
 		return
 	}
 	g.mu.Lock()
-	doomed := slices.Clone(g.failing)
-	for _, list := range g.pending {
-		if last := list[len(list)-1]; last.aborted() {
-			doomed = append(doomed, last)
+	var doomed []*request
+	for _, x := range g.failing {
+		doomed = append(doomed, x.request)
+	}
+	for _, s := range g.active {
+		if s.last.aborted() {
+			doomed = append(doomed, s.last.request)
 		}
 	}
 	g.mu.Unlock()
-	for _, x := range doomed {
-		<-x.request.done
+	for _, r := range doomed {
+		<-r.done
 	}
 }
 

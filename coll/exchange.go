@@ -108,7 +108,7 @@ func (r *runner) agree() {
 const minPayload = 4 * 8
 
 // tellAll is a step in which each rank gives at most four numbers. It returns them
-// by rank, or nothing if the call has failed.
+// by rank, until the next tellAll, or nothing if the call has failed.
 func (r *runner) tellAll(own ...int) [][4]int {
 	if !r.ok() {
 		return nil
@@ -119,13 +119,13 @@ func (r *runner) tellAll(own ...int) [][4]int {
 	if r.show(r.all, 8*len(own)); !r.look(r.all) {
 		return nil
 	}
-	all := make([][4]int, r.all.size())
-	for rank := range all {
+	clear(r.told)
+	for rank := range r.told {
 		for i := range own {
-			all[rank][i] = int(le.Uint64(r.all.payload(rank)[8*i:]))
+			r.told[rank][i] = int(le.Uint64(r.all.payload(rank)[8*i:]))
 		}
 	}
-	return all
+	return r.told
 }
 
 var errGarbled = errors.New("its message is malformed")

@@ -63,7 +63,7 @@ func (c *Comm) openGPU(k *call) (*gpu, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &gpu{device: d, c: c, mates: c.mates(), tracker: tracker{pending: map[*series][]*errand{}, urged: make(chan struct{}, 1)}}
+	g := &gpu{device: d, c: c, mates: c.mates(), tracker: tracker{urged: make(chan struct{}, 1)}}
 	if err = g.LoadKernels(); err == nil {
 		err = g.openDesks()
 	}

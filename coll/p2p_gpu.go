@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/wire"
@@ -38,10 +37,9 @@ func (l *letter) newErrand(ctx context.Context, g *gpu, peer *member) (*errand, 
 	if l.direction == inward {
 		sender, receiver = receiver, sender
 	}
-	return &errand{
-		ctx: ctx, began: time.Now(), peers: []*member{peer}, partner: peer, name: l.name,
-		drivers: []driver{{member: receiver, line: g.desks[g.mate(receiver.rank)].line(1 + g.mate(sender.rank))}},
-	}, l.series(g)
+	x := g.newErrand(ctx, l.c.members[peer.rank:][:1])
+	x.letter, x.drivers = l, append(x.drivers, driver{member: receiver, line: g.desks[g.mate(receiver.rank)].line(1 + g.mate(sender.rank))})
+	return x, l.series(g)
 }
 
 func (l *letter) series(g *gpu) *series { return &g.letters[l.direction][g.mate(l.rank)] }
@@ -91,7 +89,7 @@ func (l *letter) offer(ctx context.Context, envelope wire.Writer, peer *member) 
 func (l *letter) awaitReply(ctx context.Context, e *ucp.Endpoint) error {
 	g, x, reply := l.c.gpu.Load(), l.errand, make([]byte, replySize)
 	if _, err := e.Recv(ctx, tagReply, ucp.Exact, ucm.Bytes(reply)); err != nil {
-		return &transferError{x.partner, err}
+		return &transferError{x.peers[0], err}
 	}
 	in := wire.NewReader(reply)
 	if !in.Bool() {
@@ -111,7 +109,7 @@ func (l *letter) answer(life, ctx context.Context, e *ucp.Endpoint, offer []byte
 		x, s := l.newErrand(life, g, peer)
 		in := wire.NewReader(offer)
 		g.tidy()
-		x.ready = []flag{g.desks[g.mate(l.rank)].line(1 + g.mate(l.c.rank)).readyFlag(uint32(in.Uint64()))}
+		x.ready = append(x.ready, g.desks[g.mate(l.rank)].line(1+g.mate(l.c.rank)).readyFlag(uint32(in.Uint64())))
 		source, why := g.borrow(x, peer, uintptr(in.Uint64()), l.buffer.Len(), in.Bytes())
 		if why = errors.Join(why, in.Err()); why != nil {
 			l.warnHeld(why)
@@ -146,15 +144,15 @@ func (l *letter) copyFrom(g *gpu, s *series, source ucm.Buffer) error {
 
 // runErrand lets the next letter and the caller go on, and waits for the copy.
 func (l *letter) runErrand() error {
-	g, x := l.c.gpu.Load(), l.errand
-	x.request = newRequest(nil)
-	g.track(l.series(g), x)
+	g, copied := l.c.gpu.Load(), newRequest(nil)
+	l.errand.request = copied
+	g.track(l.series(g), l.errand)
 	_ = l.call.turn.pass(l.c, nil) // there is nothing to hold the stream for
 	close(l.posted)
 	if l.decide(false); l.blocking {
-		g.hurry(x.request)
+		g.hurry(copied)
 	}
-	<-x.request.done
+	<-copied.done
 	_ = l.call.turn.await(0, func() bool { return false }) // this gives back the mark, which has passed
-	return x.request.err
+	return copied.err
 }

@@ -182,7 +182,7 @@ func (c *Comm) end(ctx context.Context, k *call, opts []CallOption, err error) e
 		err = withDetail(c.diagnose(ctx, err, c.number, nil), r.detail)
 		r.awaitAbandoned()
 		if c.number > 0 { // Join words its own errors
-			err = fmt.Errorf("%s: %w", c.nameCall(k, c.number), err)
+			err = fmt.Errorf("%s: %w", c.nameCall(k.name(), c.number), err)
 		}
 	}
 	c.flight.End(c.number, k.name(), r.algorithm, k.longest, err)
@@ -197,6 +197,6 @@ func (c *Comm) end(ctx context.Context, k *call, opts []CallOption, err error) e
 	return nil
 }
 
-func (c *Comm) nameCall(k *call, number int64) string {
-	return fmt.Sprintf("%s, call %d on rank %d", k.name(), number, c.rank)
+func (c *Comm) nameCall(operation string, number int64) string {
+	return fmt.Sprintf("%s, call %d on rank %d", operation, number, c.rank)
 }

@@ -15,8 +15,13 @@ type streamed struct {
 
 func newStreamed(c *Comm, k *call, opts []CallOption) *streamed {
 	s := &streamed{c: c, scope: newScope(context.Background())}
-	s.queued = queued{request: newRequest(s.end), call: *k, opts: slices.DeleteFunc(slices.Clone(opts), func(o CallOption) bool { return o.streamed })}
+	s.request, s.call = newRequest(s.end), *k
 	s.gpu = &c.gpu
+	for i := range opts {
+		if opts[i].algorithm != nil { // k has the others already
+			s.opts = append(s.opts, opts[i])
+		}
+	}
 	return s
 }
 
@@ -94,7 +99,7 @@ func (s *streamed) launch() bool {
 		s.finish(c.end(s.ctx, k, s.opts, err))
 	} else {
 		reportAlgorithm(s.opts, r.algorithm) // before the request can end
-		x.request, x.name = s.request, func() string { return c.nameCall(k, x.number) }
+		x.request = s.request
 		g := c.gpu.Load()
 		g.track(&g.collectives, x)
 		_ = c.end(s.ctx, k, nil, nil)

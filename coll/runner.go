@@ -30,7 +30,9 @@ type runner struct {
 
 	transfers
 	scratch
-	inputs [][]byte // of a kernel
+	inputs  [][]byte // of a kernel
+	told    [][4]int // by tellAll
+	gpuWork gpuWork
 }
 
 // team is some ranks of the Comm, numbered among themselves.
@@ -69,7 +71,7 @@ func (r *runner) init(c *Comm) {
 	}
 	r.c, r.everyone, r.leaders = c, newTeam(everyone, c.rank), newTeam(leaders, c.rank)
 	r.all = newRelayExchange(r.everyone, c.plan.Inline)
-	r.inputs = make([][]byte, c.Size())
+	r.inputs, r.told = make([][]byte, c.Size()), make([][4]int, c.Size())
 }
 
 // release gives back the memory that this rank shares with others.

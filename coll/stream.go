@@ -92,12 +92,7 @@ func (g *Group) Start(ctx context.Context) (err error) {
 		}
 		s.begin()
 	}
-	var others sync.WaitGroup
-	for _, chain := range chains[1:] {
-		others.Go(chain.place)
-	}
-	chains[0].place()
-	others.Wait()
+	placeSideBySide(chains)
 	for _, letters := range [...]bool{true, false} { // their copies may not pass a collective's wait
 		for _, s := range calls {
 			if (s.sequence() == nil) == letters {
@@ -122,7 +117,21 @@ func (c callChain) place() {
 	}
 }
 
+func placeSideBySide(chains []callChain) {
+	if len(chains) > 1 {
+		var others sync.WaitGroup
+		for _, chain := range chains[1:] {
+			others.Go(chain.place)
+		}
+		defer others.Wait()
+	}
+	chains[0].place()
+}
+
 func chainsOf(calls []streamCall) (chains []callChain) {
+	if len(calls) == 1 {
+		return []callChain{calls}
+	}
 	index := map[*Comm]int{}
 	for _, s := range calls {
 		i, known := index[s.sequence()]

@@ -4,6 +4,7 @@ package coll
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"testing"
 
@@ -124,4 +125,15 @@ func TestAGroupOnThePerThreadStream(t *testing.T) {
 	a.consume()
 	a.requireSeen(t, 8)
 	assert.NoError(t, WaitAll(ctx, requests...))
+}
+
+func TestAQueuedCallAllocatesOnlyItsRequest(t *testing.T) {
+	gputest.Require(t)
+	ctx, c, a := testContext(t), joinGroup(t, 1, withTransports("all"))[0], newApplication(t)
+	var err error
+	allocations := testing.AllocsPerRun(50, func() {
+		err = cmp.Or(err, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle)).Wait(ctx))
+	})
+	require.NoError(t, err)
+	assert.LessOrEqual(t, allocations, 5.0, "the call, its request and channel, and its context and cancel function")
 }

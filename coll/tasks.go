@@ -4,37 +4,50 @@ import (
 	"slices"
 
 	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/internal/kernels"
 	"github.com/weft/weft/ucm"
 )
+
+// gpuWork is where a driver lays out its share of a call. The next call reuses it.
+type gpuWork struct {
+	parties         []party // by rank
+	inputs, outputs []ucm.Buffer
+	job             kernels.Job
+	tasks           [2]accel.Task
+}
+
+// party is a rank's buffers, at the addresses that a driver has for them.
+type party struct{ send, recv blocks }
+
+// column fills list with a buffer of each party.
+func (w *gpuWork) column(list *[]ucm.Buffer, of func(*party) ucm.Buffer) []ucm.Buffer {
+	*list = (*list)[:0]
+	for rank := range w.parties {
+		*list = append(*list, of(&w.parties[rank]))
+	}
+	return *list
+}
 
 // tasks returns this driver's share of a call, which is at least one task. Where a block
 // has a rank that reads or writes it for all, that rank's driver takes it. Otherwise each
 // driver takes a slice.
-func (r *runner) tasks(k *call, parties []party) []*accel.Task {
-	var (
-		t, size = k.traits(), len(parties)
-		task    = &accel.Task{Inputs: 1, Outputs: 1}
-		swaps   = &accel.Task{Inputs: 2, Outputs: 2}
-		column  = func(of func(p *party) ucm.Buffer) (all []ucm.Buffer) {
-			all = make([]ucm.Buffer, size)
-			for rank := range parties {
-				all[rank] = of(&parties[rank])
-			}
-			return all
-		}
-	)
+func (r *runner) tasks(k *call) []accel.Task {
+	w, t := &r.gpuWork, k.traits()
+	parties, swaps, task := w.parties, &w.tasks[0], &w.tasks[1]
+	*swaps = accel.Task{Inputs: 2, Outputs: 2, Rows: swaps.Rows[:0]}
+	*task = accel.Task{Inputs: 1, Outputs: 1, Rows: task.Rows[:0]}
 	if t.reduces {
-		job := k.job()
-		task.Job, task.Inputs = &job, size
+		w.job = k.job()
+		task.Job, task.Inputs = &w.job, len(parties)
 	}
 	if !t.deals && !t.toRoot {
-		task.Outputs = size
+		task.Outputs = len(parties)
 	}
 	switch k.kind {
 	case barrier:
 	case allReduce, reduce, broadcast:
-		inputs := column(func(p *party) ucm.Buffer { return r.slice(p.send.whole) })
-		outputs := column(func(p *party) ucm.Buffer { return r.slice(p.recv.whole) })
+		inputs := w.column(&w.inputs, func(p *party) ucm.Buffer { return r.slice(p.send.whole) })
+		outputs := w.column(&w.outputs, func(p *party) ucm.Buffer { return r.slice(p.recv.whole) })
 		if t.fromRoot {
 			inputs = inputs[k.root:][:1]
 		} else if t.toRoot {
@@ -50,9 +63,9 @@ func (r *runner) tasks(k *call, parties []party) []*accel.Task {
 			send, recv := []ucm.Buffer{own.send.whole}, []ucm.Buffer{own.recv.whole}
 			switch k.kind {
 			case reduceScatter:
-				addRow(task, column(func(p *party) ucm.Buffer { return p.send.at(rank) }), recv)
+				addRow(task, w.column(&w.inputs, func(p *party) ucm.Buffer { return p.send.at(rank) }), recv)
 			case allGather:
-				addRow(task, send, column(func(p *party) ucm.Buffer { return p.recv.at(rank) }))
+				addRow(task, send, w.column(&w.outputs, func(p *party) ucm.Buffer { return p.recv.at(rank) }))
 			case gather:
 				addRow(task, send, []ucm.Buffer{parties[k.root].recv.at(rank)})
 			case scatter:
@@ -63,9 +76,9 @@ func (r *runner) tasks(k *call, parties []party) []*accel.Task {
 		}
 	}
 	if len(swaps.Rows) > 0 {
-		return []*accel.Task{swaps, task}
+		return w.tasks[:]
 	}
-	return []*accel.Task{task}
+	return w.tasks[1:]
 }
 
 // slice returns this driver's.

@@ -48,7 +48,7 @@ func (r *runner) register(w *Window, b ucm.Buffer) {
 		r.fail(errors.New("the buffer overlaps a window"))
 	}
 	w.number, w.buffer = r.c.number, b
-	types := r.tellAll(int(b.Type()))
+	types := slices.Clone(r.tellAll(int(b.Type())))
 	onGPU := func(words [4]int) bool { return words[0] != int(memtype.Host) }
 	if r.ok() && r.c.plan.oneBoard() && !slices.ContainsFunc(types, onGPU) {
 		w.shared, err = r.share(b, nil)

@@ -7,12 +7,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/spare"
 	"github.com/weft/weft/internal/sys"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
-	"github.com/weft/weft/uct/internal/spare"
 )
 
 // step bounds one system call, which the garbage collector cannot interrupt.

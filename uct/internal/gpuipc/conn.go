@@ -6,9 +6,9 @@ import (
 	"os"
 
 	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/internal/spare"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
-	"github.com/weft/weft/uct/internal/spare"
 )
 
 type conn struct {

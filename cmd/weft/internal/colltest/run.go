@@ -191,7 +191,7 @@ func (r *runner) queue(ctx context.Context, a *arguments, n int) error {
 				return err
 			}
 		} else {
-			requests = append(requests, r.post(r.comm, &streamed))
+			requests = append(requests[:0], r.post(r.comm, &streamed)) // it fails if an earlier one does
 		}
 		if r.Waiting == WaitForEach || i == n-1 {
 			if err := errors.Join(coll.WaitAll(ctx, requests...), r.memory.stream.Synchronize()); err != nil {

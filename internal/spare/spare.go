@@ -1,5 +1,4 @@
-// Package spare keeps a transport's registrations and remotes for reuse, so that a
-// transfer does not allocate.
+// Package spare keeps used values, so that a transfer does not allocate.
 package spare
 
 // List is for one goroutine at a time. Its zero value is empty.
