@@ -6,3 +6,8 @@ import "sync/atomic"
 //
 //go:noescape
 func PrefetchForWrite(word *atomic.Uint64)
+
+// PrefetchAllForWrite is PrefetchForWrite for each line of b, which starts at one.
+//
+//go:noescape
+func PrefetchAllForWrite(b []byte)

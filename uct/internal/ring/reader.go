@@ -57,10 +57,10 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 		r.streak = 0
 		return false, r.end
 	}
-	if r.streak++; r.streak%slotsAhead == 0 {
-		r.fetchAhead()
-	}
 	slot, n := r.slot(r.tail.slots), int(word&(1<<lengthBits-1))
+	if r.streak++; r.streak%slotsAhead == 0 {
+		r.fetchAhead(slotBytes(n))
+	}
 	var payload []byte
 	switch {
 	case n <= MaxInline:
@@ -80,8 +80,8 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 	}, payload)
 
 	if r.streak == 1 && r.replies != nil {
-		// A lone message is often answered, and the line can come while the answer is made.
-		order.PrefetchForWrite(shmem.Word64(r.replies.slot(r.replies.head.slots)[:]))
+		// A lone message is often answered, and the lines can come while the answer is made.
+		order.PrefetchAllForWrite(r.replies.slot(r.replies.head.slots)[:slotBytes(n)])
 	}
 	r.tail.slots++
 	if r.tail.slots-r.published.slots >= publishSlots || r.tail.bulk-r.published.bulk >= publishBulk {
@@ -92,9 +92,12 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 
 // fetchAhead is for a reader that is behind. It misses the next slots' cache lines
 // all at once, and not one in each message.
-func (r *Reader) fetchAhead() {
+func (r *Reader) fetchAhead(filled int) {
 	for i := range uint32(slotsAhead) {
-		shmem.Word64(r.slot(r.tail.slots + 1 + i)[:]).Load()
+		slot := r.slot(r.tail.slots + 1 + i)
+		if shmem.Word64(slot[:]).Load(); filled > cacheLine {
+			shmem.Word64(slot[cacheLine:]).Load()
+		}
 	}
 }
 

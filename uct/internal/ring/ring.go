@@ -73,6 +73,14 @@ func (l *layout) slot(n uint32) *[slotSize]byte {
 	return (*[slotSize]byte)(l.slots[n%slotCount*slotSize:])
 }
 
+// slotBytes returns how much of its slot a message with a payload of n bytes fills.
+func slotBytes(n int) int {
+	if n > MaxInline {
+		return slotHeader
+	}
+	return slotHeader + n
+}
+
 // position counts what has gone through the ring. Both counts wrap.
 type position struct{ slots, bulk uint32 }
 

@@ -70,6 +70,19 @@ func (w *Writer) fitsNow(bulkEnd uint32) bool {
 func (w *Writer) Commit(h uct.Header) {
 	w.head.bulk = w.reservedEnd
 	w.publish(w.slot(w.head.slots), h, w.reserved)
+	if w.reserved > MaxInline && w.reserved <= longestClaimed {
+		w.claimBulk(w.reserved)
+	}
+}
+
+// longestClaimed is the payload beyond which a copy keeps enough misses under way itself.
+const longestClaimed = 4 << 10
+
+// claimBulk starts taking the cache lines that another payload of n bytes would fill.
+func (w *Writer) claimBulk(n int) {
+	if offset, end := placeBulk(w.head.bulk, n); end-w.tail.bulk <= bulkSize {
+		order.PrefetchAllForWrite(w.bulk[offset:][:n])
+	}
 }
 
 func (w *Writer) publish(slot *[slotSize]byte, h uct.Header, n int) {
@@ -79,20 +92,23 @@ func (w *Writer) publish(slot *[slotSize]byte, h uct.Header, n int) {
 	order.Release64(shmem.Word64(slot[:]),
 		uint64(w.head.slots)<<markShift|uint64(h.Kind)<<kindShift|uint64(h.Flags)<<flagsShift|uint64(n))
 	if w.head.slots%slotsAhead == 0 {
-		w.claimAhead()
+		w.claimAhead(slotBytes(n))
 	}
 }
 
 // claimAhead takes the cache lines of some free slots for writing. The fence that
 // follows then waits for all of them at once, and not for one in each message.
-func (w *Writer) claimAhead() {
+func (w *Writer) claimAhead(filled int) {
 	if w.head.slots+2*slotsAhead-w.tail.slots > slotCount {
 		if w.tail = unpack(w.consumed.Load()); w.head.slots+2*slotsAhead-w.tail.slots > slotCount {
 			return
 		}
 	}
 	for i := range uint32(slotsAhead) {
-		w.slot(w.head.slots + slotsAhead + i)[8] = 0
+		slot := w.slot(w.head.slots + slotsAhead + i)
+		if slot[8] = 0; filled > cacheLine {
+			slot[cacheLine] = 0
+		}
 	}
 }
 
