@@ -143,6 +143,7 @@ func (r *runner) seat(g *gpu, why error) error {
 // drive takes the steps above, and returns why a rank declines, if one does.
 func (r *runner) drive(g *gpu, k *call, x *errand, goesOn bool, why error) error {
 	s, stream, drives := &g.collectives, g.streamOf(k), r.driverOf[r.c.rank] == r.c.rank
+	defer g.placed(x)
 	if x.drivers = r.appendDrivers(x.drivers, g); why == nil {
 		why = g.enter(s, x, stream, !drives || len(r.drivers) > 1)
 	}

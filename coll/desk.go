@@ -148,7 +148,7 @@ func (g *gpu) await(x *errand, stream uintptr, flags ...flag) error {
 		if f.isUp() {
 			continue
 		}
-		x.waits = append(x.waits, f)
+		g.noteWait(x, f)
 		if err := g.Await(stream, f.device, f.value); err != nil {
 			return err
 		}

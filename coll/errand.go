@@ -17,7 +17,7 @@ type errand struct {
 	peers   []*member // all that take part
 	ready   []flag    // by peer; up once its stream has reached the call
 	drivers []driver
-	waits   []flag // of this rank's stream
+	waits   []flag // of this rank's stream; it grows under tracker.mu
 	leases  []ucp.Lease
 
 	// These serve an errand that is tracked.
@@ -75,7 +75,12 @@ func (x *errand) finished() bool {
 }
 
 func (x *errand) aborted() bool {
-	return slices.ContainsFunc(x.drivers, func(d driver) bool { return d.Aborted.Load() != 0 })
+	for i := range x.drivers { // no copy, since rescue must not read last
+		if x.drivers[i].Aborted.Load() != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // leave ends a call's placing. If the caller goes on, its stream waits for the other drivers.
@@ -89,16 +94,20 @@ func (g *gpu) leave(s *series, x *errand, goesOn bool) (err error) {
 	return err
 }
 
+// trouble returns why x may never finish.
+func (g *gpu) trouble(x *errand) error {
+	switch gone := slices.IndexFunc(x.peers, func(m *member) bool { return m.hasLeft(x.began) }); {
+	case gone >= 0:
+		return &transferError{x.peers[gone], ucp.ErrPeerLost}
+	case x.aborted() || x.ctx.Err() != nil || g.c.life.ctx.Err() != nil:
+		return &transferError{err: errInterrupted}
+	}
+	return g.faulted(x.began)
+}
+
 // outcome reports whether x has finished, or else why it never may.
 func (g *gpu) outcome(x *errand) (ended bool, trouble error) {
-	switch gone := slices.IndexFunc(x.peers, func(m *member) bool { return m.gone.Load() }); {
-	case gone >= 0:
-		trouble = &transferError{x.peers[gone], ucp.ErrPeerLost}
-	case x.aborted() || x.ctx.Err() != nil || g.c.life.ctx.Err() != nil:
-		trouble = &transferError{err: errInterrupted}
-	default:
-		trouble = g.faulted(x.began)
-	}
+	trouble = g.trouble(x)
 	if x.finished() { // it comes second, since a peer may leave as soon as it has
 		return true, nil
 	}
@@ -135,7 +144,7 @@ func (g *gpu) abandon(errands ...*errand) error {
 		}
 	}
 	start := time.Now()
-	running := func(d driver) bool { return !d.Quiet() && (!d.gone.Load() || time.Since(start) < lastGasp) }
+	running := func(d driver) bool { return !d.Quiet() && (!d.hasLeft(start) || time.Since(start) < lastGasp) }
 	return g.awaitRelease(busyAfter, func() {
 		poll(0, func() bool { return !slices.ContainsFunc(all.drivers, running) })
 		g.watchers.Go(func() { g.keepUp(all.waits) })

@@ -13,6 +13,7 @@ import (
 type tracker struct {
 	mu       sync.Mutex
 	active   []*series // those that have errands
+	placing  []*errand // have queued a wait, and are not tracked yet
 	failing  []*errand
 	followed bool
 	// urgent says that somebody sleeps until an errand ends. The follower's short naps
@@ -37,7 +38,13 @@ func (g *gpu) track(s *series, x *errand) {
 	} else {
 		s.last.next = x
 	}
-	if s.last, g.latest = x, x.began; !g.followed {
+	s.last = x
+	g.haveFollowed(x)
+}
+
+// haveFollowed needs mu held.
+func (g *gpu) haveFollowed(x *errand) {
+	if g.latest = x.began; !g.followed {
 		g.followed = true
 		g.c.users.Go(g.follow)
 	}
@@ -116,6 +123,7 @@ func (g *gpu) follow() {
 		}
 		if time.Since(looked) >= time.Millisecond { // it takes the lock for every errand's sake
 			looked = time.Now()
+			g.rescue()
 			if x, trouble := g.findTrouble(); x != nil {
 				g.failAll(x, trouble)
 			}
@@ -126,7 +134,7 @@ func (g *gpu) follow() {
 func (g *gpu) interest() (followed, urgent bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.followed = len(g.active) > 0 || time.Since(g.latest) < followLinger
+	g.followed = len(g.active)+len(g.placing) > 0 || time.Since(g.latest) < followLinger
 	g.urgent = g.urgent && len(g.active) > 0
 	return g.followed, g.urgent
 }

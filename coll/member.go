@@ -56,6 +56,8 @@ type member struct {
 	card     card
 	endpoint atomic.Pointer[ucp.Endpoint] // nil until it is needed
 	gone     atomic.Bool                  // set under Comm.mu, after loss
+	exited   atomic.Bool                  // hasLeft has found so, at probedAt
+	probedAt atomic.Int64                 // since epoch
 
 	// These are guarded by Comm.mu.
 	loss     error     // why its endpoint has ended, or could not be made

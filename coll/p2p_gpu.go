@@ -71,6 +71,7 @@ func (l *letter) offer(ctx context.Context, envelope wire.Writer, peer *member) 
 		return envelope
 	}
 	x, s := l.newErrand(ctx, g, peer)
+	defer g.placed(x)
 	g.tidy()
 	why := g.enter(s, x, l.call.stream, true)
 	with := envelope.Uint64(uint64(s.ready.value)).Uint64(uint64(l.buffer.Pointer()))
@@ -99,6 +100,7 @@ func (l *letter) awaitReply(ctx context.Context, e *ucp.Endpoint) error {
 		return nil
 	}
 	x.drivers[0].last = uint32(in.Uint64())
+	defer g.placed(x)
 	return g.leave(l.series(g), x, true)
 }
 
@@ -131,6 +133,7 @@ func (l *letter) answer(life, ctx context.Context, e *ucp.Endpoint, offer []byte
 func (l *letter) copyFrom(g *gpu, s *series, source ucm.Buffer) error {
 	x, stream, task := l.errand, l.call.stream, &accel.Task{Inputs: 1, Outputs: 1}
 	addRow(task, []ucm.Buffer{source}, []ucm.Buffer{l.buffer})
+	defer g.placed(x)
 	err := g.enter(s, x, stream, false)
 	if err == nil {
 		err = g.await(x, stream, x.ready...)

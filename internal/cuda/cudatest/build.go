@@ -13,7 +13,8 @@
 //     kernel of a collective. Those kernels are the real ones, compiled for the host.
 //   - Releasing memory and loading a module wait for every stream, and nothing can be
 //     queued meanwhile. With CUDA_DEVICE_MAX_CONNECTIONS=1, nothing in a context passes
-//     a wait for a word that was queued before it.
+//     a wait for a word that was queued before it. With CUDA_DOUBLE_IMPORTS_WAIT set, an
+//     IPC handle does not open during a release either.
 //   - A kernel reaches only its own context's memory, and that of enabled peers. Registered
 //     host memory has another address on the GPU. A collective's kernel that strays stops its context.
 //   - A call needs the right context to be current, and a range within one allocation.

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -70,6 +71,8 @@ static CUresult import(const struct origin *o, struct allocation **a) {
 
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *base, CUipcMemHandle handle, unsigned flags) {
 	ENTER_CONTEXT();
+	if (getenv("CUDA_DOUBLE_IMPORTS_WAIT"))
+		await_drains();
 	union handle h = {.opaque = handle};
 	REQUIRE(flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS && h.checksum == checksum(&h) && !h.origin.pool, CUDA_ERROR_INVALID_VALUE);
 	REQUIRE(h.origin.pid != getpid(), CUDA_ERROR_INVALID_CONTEXT);

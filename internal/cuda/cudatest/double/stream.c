@@ -83,7 +83,7 @@ static void let_others_in(void) {
 // As on an H100, no stream or work can be added while a call waits for the whole device.
 static int drains;
 
-static void await_drains(void) {
+void await_drains(void) {
 	while (drains > 0)
 		let_others_in();
 }
