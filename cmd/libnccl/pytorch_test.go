@@ -75,7 +75,9 @@ func TestPyTorchTrainsToTheLossOfGloo(t *testing.T) {
 func TestPyTorchRaisesAnExceptionThatNamesADeadRank(t *testing.T) {
 	requirePyTorch(t)
 	// By default PyTorch's watchdog may end the process first.
-	result := train(t, "nccl", []string{"TORCH_NCCL_ASYNC_ERROR_HANDLING=0"}, "1")
-	t.Log(result.Exception)
-	assert.Contains(t, result.Exception, "rank 1 is dead")
+	for _, when := range []string{"idle", "queued"} {
+		result := train(t, "nccl", []string{"TORCH_NCCL_ASYNC_ERROR_HANDLING=0"}, "1", when)
+		t.Log(result.Exception)
+		assert.Contains(t, result.Exception, "rank 1 is dead", when)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"time"
 )
 
 // The names of the settings of collectives.
@@ -12,6 +13,7 @@ const (
 	Algorithm    = "WEFT_ALGO"
 	Reproducible = "WEFT_REPRODUCIBLE"
 	GPUDriver    = "WEFT_GPU_DRIVER"
+	NCCLTimeout  = "WEFT_NCCL_TIMEOUT"
 )
 
 // Algorithms lists what WEFT_ALGO can force.
@@ -21,7 +23,8 @@ var Algorithms = []string{"one-shot", "two-shot", "doubling", "halving", "ring",
 type CollValues struct {
 	Algorithm    string // empty when the cost model picks
 	Reproducible bool
-	GPUDriver    string // one of gpuDrivers
+	GPUDriver    string        // one of gpuDrivers
+	NCCLTimeout  time.Duration // 0 is no limit
 }
 
 var collTable = []Setting{
@@ -31,6 +34,8 @@ var collTable = []Setting{
 		parse: into(parseSwitch, func(v *Values) *bool { return &v.Reproducible })},
 	{Name: GPUDriver, Default: "none", Help: "who launches a collective's kernels: one rank for each gpu, every rank, or none to stage through the host",
 		parse: into(parseGPUDriver, func(v *Values) *string { return &v.GPUDriver })},
+	{Name: NCCLTimeout, Default: "0s", Help: "how long a transfer of libnccl may wait for its peers to call; 0 is no limit",
+		parse: into(durationIn(0, 24*time.Hour), func(v *Values) *time.Duration { return &v.NCCLTimeout })},
 }
 
 var gpuDrivers = []string{"gpu", "rank", "none"}

@@ -69,6 +69,19 @@ SCENARIO(another_thread_aborts, 2) {
 	}
 }
 
+SCENARIO(a_rank_that_never_calls_is_named, 2) {
+	lane l = open_lane(0);
+	if (rank == 0)
+		setenv("WEFT_NCCL_TIMEOUT", "200ms", 1);
+	ncclComm_t comm = join();
+	if (rank == 0) {
+		FAILS(add_up(&l, comm), ncclRemoteError, "rank 1 is absent");
+		await_stream(&l);
+	}
+	meet();
+	OK(ncclCommAbort(comm));
+}
+
 SCENARIO(ranks_disagree, 2) {
 	lane l = open_lane(0);
 	ncclComm_t comm = join();

@@ -1,9 +1,10 @@
 """One rank of a DistributedDataParallel job whose ranks share the first GPU.
 
-usage: train.py BACKEND RANK SIZE STORE_FILE [DOOMED_RANK]
+usage: train.py BACKEND RANK SIZE STORE_FILE [DOOMED_RANK idle|queued]
 
 It prints one line of JSON: the losses and the median time of a step, or the exception
-that the doomed rank's death raised.
+that the doomed rank's death raised. That rank dies between two steps, or with a step's
+calls queued behind a long kernel.
 """
 
 import json
@@ -19,7 +20,7 @@ import torch.distributed as dist
 STEPS, FATAL_STEP, WIDTH, BATCH = 60, 10, 1024, 64
 
 backend, rank, size, store = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
-doomed = sys.argv[5:] == [str(rank)]
+doom = sys.argv[6] if sys.argv[5:6] == [str(rank)] else None
 
 torch.cuda.set_device(0)
 dist.init_process_group(backend, init_method="file://" + store, rank=rank, world_size=size)
@@ -34,7 +35,10 @@ targets = inputs[:, :8].sum(dim=1, keepdim=True)
 losses, times = [], []
 try:
     for step in range(STEPS):
-        if doomed and step == FATAL_STEP:
+        if step == FATAL_STEP and doom:
+            if doom == "queued":
+                torch.cuda._sleep(10**10)
+                model(inputs).sum().backward()
             os.kill(os.getpid(), signal.SIGKILL)
         start = time.perf_counter()
         optimizer.zero_grad()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weft/weft/coll"
 )
@@ -41,6 +42,7 @@ type Comm struct {
 	Place
 	handle   Handle
 	blocking bool
+	timeout  time.Duration // for peers to make a transfer, or 0
 
 	mu       sync.Mutex
 	inner    *coll.Comm // nil until all ranks have met
@@ -75,9 +77,9 @@ var (
 	errUnmade = misuse("the communicator is not made before ncclGroupEnd")
 )
 
-func newComm(place Place, blocking bool, inner *coll.Comm) *Comm {
+func (o options) newComm(place Place, blocking bool, inner *coll.Comm) *Comm {
 	c := &Comm{
-		Place: place, handle: newHandle(), blocking: blocking, inner: inner,
+		Place: place, handle: newHandle(), blocking: blocking, timeout: o.timeout, inner: inner,
 		sums: map[int]*sum{}, registrations: map[Handle]struct{}{},
 	}
 	comms.Store(c.handle, c)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/weft/weft/coll"
 	"github.com/weft/weft/internal/settings"
@@ -40,6 +41,7 @@ type options struct {
 	worker    []ucp.Option
 	algorithm string
 	mode      Mode
+	timeout   time.Duration
 }
 
 func (o options) joining() []coll.JoinOption {
@@ -72,7 +74,11 @@ func readEnvironment() (o options, _ error) {
 			o.worker = append(o.worker, option(text))
 		}
 	}
-	o.algorithm = texts[settings.Algorithm]
+	values, err := settings.Load(nil)
+	if err != nil {
+		return o, err
+	}
+	o.algorithm, o.timeout = texts[settings.Algorithm], values.NCCLTimeout
 	return o, nil
 }
 

@@ -141,6 +141,11 @@ func runTransfers(ctx context.Context, jobs []job) error {
 			j.comm.track(t.kind.post(t, append(t.options, group.OnStream(t.stream))))
 		}
 	}
+	if timeout := jobs[0].comm.timeout; timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
 	return group.Start(ctx)
 }
 

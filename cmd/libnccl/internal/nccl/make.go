@@ -53,7 +53,7 @@ func (o options) initJob(id ID, place Place, mode Mode) (job, error) {
 	if err != nil {
 		return job{}, err
 	}
-	c := newComm(place, mode.blocks(o, true), nil)
+	c := o.newComm(place, mode.blocks(o, true), nil)
 	return job{comm: c, makes: true, manage: func(ctx context.Context) error {
 		inner, err := o.join(ctx, desk, place.Rank, place.Size)
 		if ctx.Err() != nil { // the ranks that still wait at its desk would do so for good
@@ -115,7 +115,7 @@ func (c *Comm) derive(g *Group, mode Mode, deliver func(Handle),
 	return g.submit(job{comm: c, makes: true, manage: func(ctx context.Context) error {
 		inner, err := makeInner(ctx, o, parent, revoked)
 		if inner != nil {
-			deliver(newComm(Place{inner.Rank(), inner.Size(), c.Device}, mode.blocks(o, c.blocking), inner).handle)
+			deliver(o.newComm(Place{inner.Rank(), inner.Size(), c.Device}, mode.blocks(o, c.blocking), inner).handle)
 		}
 		return err
 	}})
