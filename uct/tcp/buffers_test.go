@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )
 
@@ -22,5 +23,20 @@ func TestAnArmedConnectionKeepsOnlyABufferThatHoldsSomething(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, uct.WaitRead, c.Arm())
 		require.Equal(t, wholeFrame, c.receiver.buffer == nil)
+	}
+}
+
+func TestALongPayloadStartsACacheLineOfItsWrite(t *testing.T) {
+	for _, earlier := range []int{0, 8, 40, 1001, bufferSize - 2*frameHeader} {
+		var s sender
+		require.NotNil(t, s.Reserve(earlier))
+		s.Commit(uct.Header{})
+		require.True(t, s.SendZeroCopy(uct.Header{}, ucm.Bytes(make([]byte, alignedFrom))))
+		require.Less(t, s.end%64, 8, "after %d bytes", earlier)
+		if earlier <= maxCopy {
+			payloads, oversized := payloadsOf(s.buffer.B[:s.end])
+			require.False(t, oversized)
+			require.Len(t, payloads, earlier, "padding carries nothing")
+		}
 	}
 }

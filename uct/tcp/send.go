@@ -71,9 +71,25 @@ func (s *sender) SendZeroCopy(h uct.Header, payload ucm.Buffer) bool {
 	if s.Reserve(0) == nil {
 		return false
 	}
+	if payload.Len() >= alignedFrom && s.session == nil {
+		s.alignPayload()
+	}
 	s.putHeader(h, payload.Len(), 1)
 	s.loan = payload
 	return true
+}
+
+// alignedFrom is the payload whose copy outweighs a few empty frames.
+const alignedFrom = 128 << 10
+
+// alignPayload adds empty frames until the next frame's payload starts a cache line of
+// this write. The kernel mostly copies a write to the start of a page, and on AMD's Zen 3
+// that takes twice as long if it puts the bytes just past their offset in their own page.
+func (s *sender) alignPayload() {
+	const cacheLine, step = 64, 8 // a header is a multiple of step
+	for (s.end-s.start+frameHeader)%cacheLine >= step && s.end+2*frameHeader <= bufferSize {
+		s.putHeader(uct.Header{}, 0, 1)
+	}
 }
 
 func (s *sender) Detach() {

@@ -6,6 +6,7 @@
 //
 //	0 kind   1 flags   2 zero-copy   3 unused   4 length   8 key   16 arg   24 payload
 //
+// A zero-copy frame of length 0 is padding.
 // If wire-up has started TLS on the connection, the same frames travel in its records.
 package tcp
 
