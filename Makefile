@@ -34,6 +34,7 @@ demo: build
 	@if bin/weft info --has cuda_copy >/dev/null 2>&1; then \
 		set -ex; \
 		bin/weft perftest --pair -t tag_bw -s '8..64M*4' --check -m cuda; \
+		bin/weft colltest all_reduce --ranks 4 --mem cuda -b 16 -e 64M -f 16; \
 	else \
 		echo "No GPU is usable, so GPU memory was left out; 'bin/weft info' says why."; \
 	fi

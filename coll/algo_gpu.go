@@ -26,16 +26,22 @@ const gpuAlgorithm = "gpu"
 const (
 	everyRankDrives = "rank"
 	noDriver        = "none"
+	autoDriver      = "auto" // "gpu", unless a rank on the board has noDriver
 )
 
 func (p *plan) collectivesHaveKernels() bool {
 	return p.hasKernels(p.ranks) && (p.ranks == 1 || p.oneBoard())
 }
 
+const stagedWarning = "a collective on GPU buffers is staged through the host"
+
 // onGPU makes the call with kernels and waits for them. It reports whether that has ended the call.
 func (r *runner) onGPU(k *call) bool {
 	// A rank with only empty blocks cannot tell where the others have theirs.
 	likely := k.streamed || k.touchesGPU() || r.drivers != nil && k.has(varying) && k.firstBuffer().Len() == 0
+	if veto := r.c.plan.kernelVeto; veto != nil && k.touchesGPU() {
+		r.c.warnOnce(stagedWarning, veto)
+	}
 	if !likely || k.declined || !r.c.plan.collectivesHaveKernels() {
 		return false
 	}
@@ -83,7 +89,7 @@ func (r *runner) launch(original *call, goesOn bool) *errand {
 			why, r.err = r.err, nil
 		}
 		if original.declined = true; original.touchesGPU() {
-			r.c.warnOnce("a collective on GPU buffers is staged through the host", why)
+			r.c.warnOnce(stagedWarning, why)
 		}
 		r.header.encode(&original.signature)
 	case !disagreed && len(x.drivers) > 0: // one may have launched

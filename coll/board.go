@@ -1,9 +1,11 @@
 package coll
 
 import (
+	"fmt"
 	"sync/atomic"
 
 	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
@@ -12,8 +14,8 @@ import (
 // board is the shared memory in which the ranks of a host show each other their notes.
 // Each has a panel, whose notes only it writes:
 //
-//	0      4          8          128         1024   4096
-//	| bell | sleepers | revision | withdrawn | desk | note of even steps | note of odd steps |
+//	0      4          8          12     128         1024   4096
+//	| bell | sleepers | revision | auto | withdrawn | desk | note of even steps | note of odd steps |
 //
 // In a step, a rank writes its note, stores the step's number in the note's first word,
 // and waits for that number in everybody's. So a rank is at most one step ahead of
@@ -51,6 +53,7 @@ const (
 	latestRevision = alignedRevision
 
 	revisionAt = 8
+	autoAt     = 12 // the word is 1 if the rank has autoDriver
 )
 
 func noteSize(capacity int) int { return (cacheLine + capacity + 2*cacheLine - 1) &^ (2*cacheLine - 1) }
@@ -68,6 +71,9 @@ func (r *runner) setUpBoard() {
 		// A rank may leave while others still read its last note.
 		buffer = own.Buffer()
 		shmem.Word32(own.Bytes()[revisionAt:]).Store(uint32(r.c.origin.config.revision))
+		if p.gpuDriver == autoDriver {
+			shmem.Word32(own.Bytes()[autoAt:]).Store(1)
+		}
 		shmem.FindSegment(own.Pointer(), buffer.Len()).Bequeath()
 	}
 	if r.shared, err = r.share(buffer, err); r.shared == nil {
@@ -80,7 +86,10 @@ func (r *runner) setUpBoard() {
 	r.shared.allocation = own
 
 	b := &board{team: r.host, neighbour: r.host.wrap(r.host.me + 1), revision: latestRevision, pace: newPace(r.c)}
-	for _, memory := range r.shared.memory {
+	for member, memory := range r.shared.memory {
+		if p.gpuDriver == autoDriver && shmem.Word32(memory[autoAt:]).Load() == 0 {
+			p.kernelVeto = fmt.Errorf("rank %d has %s=%s, or an older Weft", r.host.ranks[member], settings.GPUDriver, noDriver)
+		}
 		panel := panel{bell: shmem.Word32(memory), sleepers: shmem.Word32(memory[4:]), withdrawn: shmem.Word64(memory[2*cacheLine:])}
 		for parity := range b.notes {
 			note := memory[notesAt+parity*size:][:size]

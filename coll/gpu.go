@@ -33,7 +33,7 @@ func (c *Comm) mates() []int {
 
 // hasKernels reports whether calls among so many mates may run as kernels. All ranks find the same.
 func (p *plan) hasKernels(mates int) bool {
-	return p.forced == nil && p.gpuDriver != noDriver && mates <= accel.MaxOperands
+	return p.forced == nil && p.gpuDriver != noDriver && p.kernelVeto == nil && mates <= accel.MaxOperands
 }
 
 var errBehindStaged = errors.New("an earlier call that is staged has yet to end")

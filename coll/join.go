@@ -79,16 +79,29 @@ type origin struct {
 	host   string
 	spin   time.Duration
 	log    *slog.Logger
+
+	gpuDriver string
 }
 
 // terms are the settings on which ranks must agree.
 type terms struct {
 	Algorithm    string
 	Reproducible bool
-	GPUDriver    string
+	GPUDriver    string // noDriver also stands for autoDriver, which older builds lack
+}
+
+func termsOf(values settings.CollValues) terms {
+	t := terms{values.Algorithm, values.Reproducible, values.GPUDriver}
+	if t.GPUDriver == autoDriver {
+		t.GPUDriver = noDriver
+	}
+	return t
 }
 
 func (t terms) String() string {
+	if t.GPUDriver == noDriver {
+		t.GPUDriver = autoDriver + " or " + noDriver
+	}
 	return fmt.Sprintf("%s=%q, %s=%t and %s=%s", settings.Algorithm, t.Algorithm, settings.Reproducible, t.Reproducible, settings.GPUDriver, t.GPUDriver)
 }
 
@@ -102,7 +115,7 @@ func newOrigin(config joinConfig) (origin, error) {
 		return origin{}, err
 	}
 	return origin{
-		identity: id, terms: terms{values.Algorithm, values.Reproducible, values.GPUDriver}, config: config, host: config.host(id.rank), spin: values.Spin,
+		identity: id, terms: termsOf(values.CollValues), gpuDriver: values.GPUDriver, config: config, host: config.host(id.rank), spin: values.Spin,
 		log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: values.LogLevel})),
 	}, nil
 }

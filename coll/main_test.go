@@ -1,7 +1,6 @@
 package coll
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -36,9 +35,6 @@ func TestMain(m *testing.M) {
 	}
 	// Ranks outnumber the cores here, and a short spin also makes them sleep and wake more.
 	if err := errors.Join(os.Setenv(settings.NetDevices, "lo"), os.Setenv(settings.Spin, "10us")); err != nil {
-		panic(err)
-	}
-	if err := os.Setenv(settings.GPUDriver, cmp.Or(os.Getenv(settings.GPUDriver), "gpu")); err != nil {
 		panic(err)
 	}
 	cleanup := gputest.Setup()

@@ -11,6 +11,8 @@ type plan struct {
 	crowded   bool     // a host has more ranks than CPUs
 	forced    *algorithm
 	gpuDriver string
+	// kernelVeto is why autoDriver means none on this host.
+	kernelVeto error
 }
 
 // sizes bound a rank's extra memory. All are multiples of widestElement.
@@ -33,7 +35,7 @@ func defaultSizes(ranks int) sizes {
 }
 
 func newPlan(o origin, cards []card) plan {
-	p := plan{sizes: o.config.sizesFor(len(cards)), ranks: len(cards), forced: algorithmNamed(o.Algorithm), gpuDriver: o.GPUDriver}
+	p := plan{sizes: o.config.sizesFor(len(cards)), ranks: len(cards), forced: algorithmNamed(o.Algorithm), gpuDriver: o.gpuDriver}
 	index := map[string]int{}
 	for rank, c := range cards {
 		if _, seen := index[c.Host]; !seen {

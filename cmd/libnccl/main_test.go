@@ -99,7 +99,7 @@ func scenario(t *testing.T, environment []string, args ...string) string {
 			command.Env = append(command.Env, entry)
 		}
 	}
-	command.Env = append(append(command.Env, "LD_LIBRARY_PATH="+path, "WEFT_NET_DEVICES=lo", "WEFT_GPU_DRIVER=gpu"), environment...)
+	command.Env = append(append(command.Env, "LD_LIBRARY_PATH="+path, "WEFT_NET_DEVICES=lo"), environment...)
 	output, err := command.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return string(output)

@@ -46,7 +46,7 @@ func train(t *testing.T, backend string, environment []string, doomed ...string)
 	for rank := range outputs {
 		python := exec.CommandContext(t.Context(), "python3", append([]string{"-", backend, strconv.Itoa(rank), "2", store}, doomed...)...)
 		python.Stdin, python.Stdout, python.Stderr = bytes.NewReader(script), &outputs[rank].stdout, &outputs[rank].stderr
-		python.Env = append(os.Environ(), "LD_PRELOAD="+library(t), "NCCL_DEBUG=WARN", "WEFT_GPU_DRIVER=gpu", "WEFT_NET_DEVICES=lo", "GLOO_SOCKET_IFNAME=lo")
+		python.Env = append(os.Environ(), "LD_PRELOAD="+library(t), "NCCL_DEBUG=WARN", "WEFT_NET_DEVICES=lo", "GLOO_SOCKET_IFNAME=lo")
 		python.Env = append(python.Env, environment...)
 		ranks.Go(func() { errs[rank] = python.Run() })
 	}
