@@ -19,12 +19,8 @@ type comparison struct {
 }
 
 func (c config) compare(ctx context.Context, r row) (comparison, error) {
-	result := comparison{row: r}
-	if r.path.memory != "host" && !c.weftHas(ctx, "cuda_ipc") {
-		result.absent = "skipped: no GPU is usable through cuda_ipc"
-		return result, nil
-	}
-	if result.absent = c.whyNoJob(r.job); result.absent != "" {
+	result := comparison{row: r, absent: c.whySkipped(ctx, r)}
+	if result.absent != "" {
 		return result, nil
 	}
 	variants := r.variants()
@@ -34,7 +30,7 @@ func (c config) compare(ctx context.Context, r row) (comparison, error) {
 		if err != nil {
 			return result, err
 		}
-		result.weft, result.allocations, result.route = append(result.weft, weft.seconds), append(result.allocations, weft.allocations), weft.route
+		result.add(weft)
 		progress := fmt.Sprintf("%s, pair %d of %d: Weft %s", r.name, pair+1, c.pairs, r.format(weft.seconds))
 		for i, v := range variants {
 			seconds, err := c.runReference(ctx, r, v)
@@ -52,6 +48,17 @@ func (c config) compare(ctx context.Context, r row) (comparison, error) {
 		}
 	}
 	return result, nil
+}
+
+func (c config) whySkipped(ctx context.Context, r row) string {
+	if r.path.memory != "host" && !c.weftHas(ctx, "cuda_ipc") {
+		return "skipped: no GPU is usable through cuda_ipc"
+	}
+	return c.whyNoJob(r.job)
+}
+
+func (c *comparison) add(run weftRun) {
+	c.weft, c.allocations, c.route = append(c.weft, run.seconds), append(c.allocations, run.allocations), run.route
 }
 
 // ratios returns Weft's figure over the reference's for each pair.

@@ -48,17 +48,17 @@ func run() error {
 
 	var comparisons []comparison
 	failed := 0
-	for _, r := range c.rows {
-		result, err := c.compare(ctx, r)
+	for batch := range batches(c.rows) {
+		results, err := c.compareBatch(ctx, batch)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		if err != nil {
-			failed++
-			fmt.Fprintf(os.Stderr, "%s: %v\n", r.name, err)
-			result = comparison{row: r, absent: "failed"}
+			failed += len(batch)
+			fmt.Fprintf(os.Stderr, "%s: %v\n", batch[0].name, err)
+			results = unmeasured(batch, "failed")
 		}
-		comparisons = append(comparisons, result)
+		comparisons = append(comparisons, results...)
 	}
 	if err := errors.Join(writeTable(os.Stdout, c, comparisons), writePlots(c.plots, comparisons)); err != nil {
 		return err

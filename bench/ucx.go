@@ -11,19 +11,28 @@ import (
 )
 
 // runUCX returns the mean seconds of a message.
-func (c config) runUCX(ctx context.Context, r row, tuning []string) (float64, error) {
+func (c config) runUCX(ctx context.Context, r row, tuning []string) (seconds float64, err error) {
+	err = c.runUCXPair(ctx, r.path, r.testFlags(c.scale), tuning, func(csv string) (err error) {
+		seconds, err = parseUCX(csv, r.size)
+		return err
+	})
+	return seconds, err
+}
+
+// runUCXPair runs a server and a client, and has read take the client's output.
+func (c config) runUCXPair(ctx context.Context, p path, flags, tuning []string, read func(csv string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
 	port, err := freePort()
 	if err != nil {
-		return 0, err
+		return err
 	}
-	env := append([]string{"UCX_TLS=" + r.path.ucxTLS}, tuning...)
-	flags := append(r.testFlags(c.scale), "-p", port, "-f", "-v", "-c")
+	env := append([]string{"UCX_TLS=" + p.ucxTLS}, tuning...)
+	flags = slices.Concat(flags, []string{"-p", port, "-f", "-v", "-c"})
 
 	server := newProcess(ctx, c.ucx, slices.Concat(flags, []string{strconv.Itoa(c.serverCPU)}), env)
 	if err := server.Start(); err != nil {
-		return 0, err
+		return err
 	}
 	var serverErr error
 	serverEnded := make(chan struct{})
@@ -40,19 +49,18 @@ func (c config) runUCX(ctx context.Context, r row, tuning []string) (float64, er
 	for {
 		select {
 		case <-serverEnded:
-			return 0, server.explain(errors.Join(errors.New("the server ended before the test"), serverErr))
+			return server.explain(errors.Join(errors.New("the server ended before the test"), serverErr))
 		case <-time.After(50 * time.Millisecond):
 		}
 		client := newProcess(ctx, c.ucx, slices.Concat(flags, []string{strconv.Itoa(c.clientCPU), "127.0.0.1"}), env)
-		var seconds float64
 		if err = client.Run(); err == nil {
-			seconds, err = parseUCX(client.stdout.String(), r.size)
+			err = read(client.stdout.String())
 		}
 		if err == nil {
-			return seconds, nil
+			return nil
 		}
 		if !strings.Contains(client.output(), "Connection refused") {
-			return 0, client.explain(err)
+			return client.explain(err)
 		}
 	}
 }

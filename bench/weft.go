@@ -21,24 +21,31 @@ func (c config) weftHas(ctx context.Context, transport string) bool {
 	return newProcess(ctx, c.weft, []string{"info", "--has", transport}, []string{"WEFT_TLS=all"}).Run() == nil
 }
 
-func (c config) runWeft(ctx context.Context, r row, settings ...string) (weftRun, error) {
+func (c config) runWeft(ctx context.Context, r row, settings ...string) (run weftRun, err error) {
 	if r.job.ranks > 0 {
 		return c.runColltest(ctx, r)
 	}
+	err = c.runPerftest(ctx, r.path, append(r.testFlags(c.scale), r.weftFlags...), settings, func(stdout, stderr string) (err error) {
+		run, err = parseWeft(stdout, stderr, r.path)
+		return err
+	})
+	return run, err
+}
+
+// runPerftest runs both sides, and has read take their output.
+func (c config) runPerftest(ctx context.Context, route path, flags, settings []string, read func(stdout, stderr string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
-	args := slices.Concat(
-		[]string{"perftest", "--pair", "--json", "-X", "-c", fmt.Sprintf("%d,%d", c.serverCPU, c.clientCPU)},
-		r.testFlags(c.scale), r.weftFlags)
-	p := newProcess(ctx, c.weft, args, append([]string{"WEFT_TLS=" + r.path.weftTLS}, settings...))
-	if err := p.Run(); err != nil {
-		return weftRun{}, p.explain(err)
+	args := append([]string{"perftest", "--pair", "--json", "-X", "-c", fmt.Sprintf("%d,%d", c.serverCPU, c.clientCPU)}, flags...)
+	p := newProcess(ctx, c.weft, args, append([]string{"WEFT_TLS=" + route.weftTLS}, settings...))
+	err := p.Run()
+	if err == nil {
+		err = read(p.stdout.String(), p.stderr.String())
 	}
-	run, err := parseWeft(p.stdout.String(), p.stderr.String(), r.path)
 	if err != nil {
-		return run, p.explain(err)
+		return p.explain(err)
 	}
-	return run, nil
+	return nil
 }
 
 var allocationsPattern = regexp.MustCompile(`allocations_per_message=([0-9.]+)`)
