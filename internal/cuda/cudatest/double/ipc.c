@@ -41,9 +41,10 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr base) {
 	return CUDA_SUCCESS;
 }
 
+// Pools and cuMemAlloc share their addresses only here: the driver reserves a range for each pool.
 static struct allocation *find_import_overlapping(const struct origin *o) {
 	for (struct allocation *a = allocations; a; a = a->next)
-		if (a->kind == IMPORTED && a->context == current_context() && a->origin.pid == o->pid &&
+		if (a->kind == IMPORTED && a->context == current_context() && a->origin.pid == o->pid && !a->origin.pool == !o->pool &&
 		    a->origin.base < o->base + o->size && o->base < a->origin.base + a->origin.size)
 			return a;
 	return NULL;
