@@ -3,7 +3,9 @@ package ucp
 import (
 	"time"
 
+	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
+	"github.com/weft/weft/uct"
 )
 
 // Where each flush is a system call, small sends can be posted faster than they can
@@ -36,6 +38,8 @@ func (e *Endpoint) postOnCostlyLane(r *request, err error) Request {
 		return h
 	}
 	r.status = Status{Tag: r.tag, Len: r.buffer.Len(), From: e}
+	host := r.buffer.Bytes()
+	r.plain = r.space == spaceTags && r.CallOption == CallOption{} && len(host) <= e.shortUpTo && e.goesWhole(host, len(host))
 	backlog.Push(&r.link, r)
 	e.backedUp, e.burstAt = true, t
 	if e.activate(); e.burstLength%sendsPerFlush == 0 {
@@ -48,4 +52,22 @@ func (e *Endpoint) postOnCostlyLane(r *request, err error) Request {
 	}
 	e.w.renewLease()
 	return r.handle()
+}
+
+// startWaiting is start for the front of a backlog. If nobody watches a plain send, and
+// there is room and credit, it ends here as in sendWhole.
+func (e *Endpoint) startWaiting(r *request) bool {
+	c, payload := &e.channels[r.space], r.buffer.Bytes()
+	raceSync()
+	if !r.plain || c.credit.messages == 0 || c.credit.bytes < chargeFor(len(payload)) || recording.Load() != nil ||
+		!e.messenger.Send(uct.Header{Kind: frameWhole, Flags: flagsOf(spaceTags, protoEagerShort), Key: uint64(r.tag)}, payload) {
+		r.plain = false
+		return e.start(r)
+	}
+	e.spend(c, len(payload))
+	e.wholeCount(opSend, protoEagerShort).add(1, uint64(len(payload)))
+	r.link.Remove()
+	r.op, r.plain, r.e, r.tag, r.buffer, r.tracedAt = 0, false, nil, 0, ucm.Buffer{}, 0
+	r.stage, r.bare = stageDone, true
+	return true
 }

@@ -70,3 +70,20 @@ func TestShutdownDeliversABurst(t *testing.T) {
 	require.ErrorIs(t, err, io.EOF)
 	require.ErrorIs(t, failure(t, p.postBurst(n)[n-1]), ucp.ErrClosed)
 }
+
+func TestEachSendOfABurstIsCountedAndToldOfOnce(t *testing.T) {
+	const n = 30
+	p, before := newPair(t, "tcp"), ucp.ReadStats()
+	sent, told := p.postBurst(n), make(chan ucp.Status)
+	done := sent[n-2].Done()
+	sent[n-1].OnDone(func(status ucp.Status, _ error) { told <- status })
+	p.receiveBurst(t, n)
+	<-done
+	require.Equal(t, ucp.Status{Tag: n - 1, Len: small, From: p.a}, <-told)
+	for i, request := range sent[:n-1] {
+		status, err := request.Wait(testContext(t))
+		require.NoError(t, err)
+		require.Equal(t, ucp.Status{Tag: ucp.Tag(i), Len: small, From: p.a}, status)
+	}
+	require.Equal(t, [2]uint64{n, n * small}, trafficSince(before)["send tcp eager_short"])
+}

@@ -56,7 +56,7 @@ type requestState struct {
 	op    operation
 	stage stage
 	space space
-	plain bool // a receive that takePosted may end
+	plain bool // a receive that takePosted may end, or a send that startWaiting may
 	bare  bool // it has succeeded, and of all this holds only its stage and status
 	CallOption
 	e             *Endpoint // of a receive from any peer, nil until it is matched

@@ -178,7 +178,7 @@ func (e *Endpoint) pump() (moved bool) {
 	if len(e.control) == 0 {
 		for s := range e.channels {
 			backlog := &e.channels[s].backlog
-			for i := 0; i < sendsPerFlush && !backlog.Empty() && e.start(backlog.Front()); i++ {
+			for i := 0; i < sendsPerFlush && !backlog.Empty() && e.startWaiting(backlog.Front()); i++ {
 				moved = true
 			}
 		}
