@@ -123,6 +123,10 @@ func TestCallsWorkUnderNCCLsVariables(t *testing.T) {
 	}
 }
 
+func TestOneThreadStagesForSeveralGPUs(t *testing.T) {
+	scenario(t, []string{"NCCL_P2P_DISABLE=1"}, "one_thread_drives_several_ranks")
+}
+
 func TestNCCLDebugPrintsTheVersionAndEachErrorOnce(t *testing.T) {
 	assert.NotContains(t, scenario(t, nil, "ranks_disagree"), "weft: nccl")
 	output := scenario(t, []string{"NCCL_DEBUG=warn"}, "ranks_disagree")
@@ -130,12 +134,12 @@ func TestNCCLDebugPrintsTheVersionAndEachErrorOnce(t *testing.T) {
 	assert.Equal(t, 2, strings.Count(output, "weft: ncclCommGetAsyncError: "), output)
 }
 
-// torchImports are the names that libtorch_cuda.so of PyTorch 2.10 takes from NCCL.
+// torchImports are the names that libtorch_cuda.so of PyTorch 2.11 takes from NCCL.
 const torchImports = `AllGather AllReduce AlltoAll Bcast Broadcast CommAbort CommCount CommDeregister CommDestroy
 	CommFinalize CommGetAsyncError CommInitAll CommInitRank CommInitRankConfig CommInitRankScalable CommRegister
-	CommShrink CommSplit CommUserRank CommWindowDeregister CommWindowRegister GetErrorString GetLastError GetUniqueId
-	GetVersion GroupEnd GroupSimulateEnd GroupStart MemAlloc MemFree Recv RedOpCreatePreMulSum RedOpDestroy Reduce
-	ReduceScatter Send`
+	CommShrink CommSplit CommUserRank CommWindowDeregister CommWindowRegister DevCommCreate DevCommDestroy
+	GetErrorString GetLastError GetUniqueId GetVersion GroupEnd GroupSimulateEnd GroupStart MemAlloc MemFree Recv
+	RedOpCreatePreMulSum RedOpDestroy Reduce ReduceScatter Send`
 
 func TestTheLibraryExportsNCCLsNamesAndNeedsOnlyLibc(t *testing.T) {
 	file, err := elf.Open(library(t))

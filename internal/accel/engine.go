@@ -12,6 +12,10 @@ type Computer interface {
 	// StreamDevice returns the device of an application's stream. A default stream is
 	// that of the calling thread's context.
 	StreamDevice(stream uintptr) (int, error)
+	// Prepare loads all kernels, so that no engine, stream or hold has to. It may wait for the device.
+	Prepare(device int) error
+	// LoadingWaitsFor reports whether an engine's LoadKernels would wait for what is queued on a stream.
+	LoadingWaitsFor(device int, stream uintptr) (bool, error)
 	// OpenEngine fails while a stream is held, since setting an engine up may wait for the device.
 	OpenEngine(device int) (Engine, error)
 }

@@ -29,6 +29,17 @@ var _ accel.Computer = (*driver)(nil)
 type functions struct {
 	once   sync.Once
 	loaded C.weft_functions
+	tried  atomic.Bool // once has ended
+}
+
+func (f *functions) load(context C.weft_context) C.weft_result {
+	f.once.Do(func() {
+		ptx := C.CString(collectivePTX)
+		defer C.free(unsafe.Pointer(ptx))
+		f.loaded = C.weft_cuda_load_functions(context, ptx)
+		f.tried.Store(true)
+	})
+	return f.loaded.result
 }
 
 type engine struct {
@@ -49,13 +60,36 @@ func (d *driver) StreamDevice(stream uintptr) (int, error) {
 	return int(device), err
 }
 
-func (d *driver) OpenEngine(device int) (accel.Engine, error) {
+// contextForSetUp refuses while a stream is held, which a wait for the GPU would never let go.
+func (d *driver) contextForSetUp(device int) (C.weft_context, error) {
 	context, err := d.context(device)
+	if err == nil && d.holds.Any() {
+		err = errors.New("that may wait for the GPU, while a stream waits for a transfer")
+	}
+	return context, err
+}
+
+func (d *driver) Prepare(device int) error {
+	context, err := d.contextForSetUp(device)
+	if err != nil {
+		return err
+	}
+	_, err = d.openGates(device)
+	return errors.Join(err, d.check(d.gpus[device].functions.load(context)))
+}
+
+func (d *driver) LoadingWaitsFor(device int, stream uintptr) (bool, error) {
+	context, err := d.streamContext(device, stream) // it refuses one that is capturing, which a query would ruin
+	if err != nil || d.gpus[device].functions.tried.Load() {
+		return false, err
+	}
+	return C.weft_cuda_query_stream(context, C.uintptr_t(stream)).code == C.CUDA_ERROR_NOT_READY, nil
+}
+
+func (d *driver) OpenEngine(device int) (accel.Engine, error) {
+	context, err := d.contextForSetUp(device)
 	if err != nil {
 		return nil, err
-	}
-	if d.holds.Any() {
-		return nil, errors.New("that may wait for the GPU, while a stream waits for a transfer")
 	}
 	e := &engine{driver: d, device: device, context: context, functions: &d.gpus[device].functions, peers: make([]atomic.Bool, len(d.gpus))}
 	if e.own, err = d.newStream(context, nil); err != nil {
@@ -65,12 +99,7 @@ func (d *driver) OpenEngine(device int) (accel.Engine, error) {
 }
 
 func (e *engine) LoadKernels() (err error) {
-	e.functions.once.Do(func() {
-		ptx := C.CString(collectivePTX)
-		defer C.free(unsafe.Pointer(ptx))
-		e.functions.loaded = C.weft_cuda_load_functions(e.context, ptx)
-	})
-	if err := e.driver.check(e.functions.loaded.result); err != nil {
+	if err := e.driver.check(e.functions.load(e.context)); err != nil {
 		return err
 	}
 	zeros := make([]C.weft_tally, accel.MaxGates)

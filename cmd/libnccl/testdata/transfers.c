@@ -177,7 +177,6 @@ SCENARIO(calls_never_wait_for_the_gpu, 2) {
 	lane l = open_lane(0);
 	ncclComm_t comm = join();
 	static bool released;
-	REQUIRE(sum_of(&l, comm, 1) == 2); // the first call loads kernels, for which CUDA waits
 	put(&l, 1);
 	CU(cuLaunchHostFunc(l.stream, wait_for_flag, &released));
 	OK(add_up(&l, comm));

@@ -55,7 +55,12 @@ func (o options) initJob(id ID, place Place, mode Mode) (job, error) {
 	}
 	c := o.newComm(place, mode.blocks(o, true), nil)
 	return job{comm: c, makes: true, manage: func(ctx context.Context) error {
+		prepared := prepare(place.Device)
 		inner, err := o.join(ctx, desk, place.Rank, place.Size)
+		select {
+		case <-prepared:
+		case <-ctx.Done():
+		}
 		if ctx.Err() != nil { // the ranks that still wait at its desk would do so for good
 			id.discard()
 		}
@@ -64,6 +69,16 @@ func (o options) initJob(id ID, place Place, mode Mode) (job, error) {
 		c.inner, c.err = inner, err
 		return err
 	}}, nil
+}
+
+// prepare loads the kernels, for which CUDA waits for the GPU, so that no transfer has to.
+func prepare(device int) <-chan struct{} {
+	prepared := make(chan struct{})
+	go func() {
+		defer close(prepared)
+		_ = gpu().Prepare(device) // the first transfer tries again, and says why it is staged
+	}()
+	return prepared
 }
 
 // InitAll makes a rank for each handle in this process, on the devices listed or else on
