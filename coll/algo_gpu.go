@@ -1,6 +1,7 @@
 package coll
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,27 +23,15 @@ import (
 // Steps: 2, or 3 with several drivers. Bytes: the GPUs read each input once, and write each output once.
 const gpuAlgorithm = "gpu"
 
-// The values of WEFT_GPU_DRIVER, beside "gpu".
-const (
-	everyRankDrives = "rank"
-	noDriver        = "none"
-	autoDriver      = "auto" // "gpu", unless a rank on the board has noDriver
-)
-
-func (p *plan) collectivesHaveKernels() bool {
-	return p.hasKernels(p.ranks) && (p.ranks == 1 || p.oneBoard())
-}
-
-const stagedWarning = "a collective on GPU buffers is staged through the host"
-
 // onGPU makes the call with kernels and waits for them. It reports whether that has ended the call.
 func (r *runner) onGPU(k *call) bool {
 	// A rank with only empty blocks cannot tell where the others have theirs.
 	likely := k.streamed || k.touchesGPU() || r.drivers != nil && k.has(varying) && k.firstBuffer().Len() == 0
-	if veto := r.c.plan.kernelVeto; veto != nil && k.touchesGPU() {
-		r.c.warnOnce(stagedWarning, veto)
+	if !likely || k.declined {
+		return false
 	}
-	if !likely || k.declined || !r.c.plan.collectivesHaveKernels() {
+	if !r.c.plan.collectivesHaveKernels() {
+		r.c.explainStaging(k)
 		return false
 	}
 	x := r.launch(k, false)
@@ -126,11 +115,11 @@ func (r *runner) vote(why error, first, second int) ([][4]int, error) {
 // seat chooses the drivers, in the first call for which all ranks have their GPU.
 func (r *runner) seat(g *gpu, why error) error {
 	if r.drivers != nil {
-		return why
+		return cmp.Or(why, r.barred)
 	}
 	var id [16]byte
 	if g != nil {
-		id = g.driver.Devices()[g.ordinal].UUID
+		id = g.uuid()
 	}
 	all, why := r.vote(why, int(le.Uint64(id[:])), int(le.Uint64(id[8:])))
 	if why != nil {
@@ -142,8 +131,11 @@ func (r *runner) seat(g *gpu, why error) error {
 			first, r.drivers = rank, append(r.drivers, rank)
 		}
 		r.driverOf = append(r.driverOf, first)
+		le.PutUint64(id[:], uint64(words[1]))
+		le.PutUint64(id[8:], uint64(words[2]))
+		r.barred = cmp.Or(r.barred, g.barred[id])
 	}
-	return nil
+	return r.barred
 }
 
 // drive takes the steps above, and returns why a rank declines, if one does.

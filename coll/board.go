@@ -14,8 +14,8 @@ import (
 // board is the shared memory in which the ranks of a host show each other their notes.
 // Each has a panel, whose notes only it writes:
 //
-//	0      4          8          12     128         1024   4096
-//	| bell | sleepers | revision | auto | withdrawn | desk | note of even steps | note of odd steps |
+//	0      4          8          12     128         256       1024   4096
+//	| bell | sleepers | revision | auto | withdrawn | arrival | desk | note of even steps | note of odd steps |
 //
 // In a step, a rank writes its note, stores the step's number in the note's first word,
 // and waits for that number in everybody's. So a rank is at most one step ahead of
@@ -36,6 +36,7 @@ type panel struct {
 	steps          [2]*atomic.Uint64
 	bell, sleepers *atomic.Uint32 // of the ranks that wait for this one
 	withdrawn      *atomic.Uint64 // the number of its call that failed; its windows may then hold anything
+	arrival        *atomic.Uint64 // see awaitArrivals
 }
 
 const (
@@ -91,6 +92,7 @@ func (r *runner) setUpBoard() {
 			p.kernelVeto = fmt.Errorf("rank %d has %s=%s, or an older Weft", r.host.ranks[member], settings.GPUDriver, noDriver)
 		}
 		panel := panel{bell: shmem.Word32(memory), sleepers: shmem.Word32(memory[4:]), withdrawn: shmem.Word64(memory[2*cacheLine:])}
+		panel.arrival = shmem.Word64(memory[4*cacheLine:])
 		for parity := range b.notes {
 			note := memory[notesAt+parity*size:][:size]
 			b.notes[parity], panel.steps[parity] = append(b.notes[parity], note), shmem.Word64(note)

@@ -15,15 +15,16 @@ import (
 // Comm is one rank's membership in a group. Any goroutine may use it, but
 // collectives match in call order, so a blocking one is refused while another runs.
 type Comm struct {
-	rank     int
-	origin   origin
-	plan     plan
-	worker   *ucp.Worker
-	members  []*member   // by rank, with this one
-	flight   *flight.Log // for metrics and weft status
-	runner   runner      // belongs to the running call
-	gpu      lazy[gpu]
-	conveyor lazy[conveyor]
+	rank        int
+	origin      origin
+	plan        plan
+	worker      *ucp.Worker
+	members     []*member   // by rank, with this one
+	flight      *flight.Log // for metrics and weft status
+	runner      runner      // belongs to the running call
+	gpu         lazy[gpu]
+	missedLulls int // guarded by gpu.opening
+	conveyor    lazy[conveyor]
 
 	// doomed says that no collective can end well any more. hope ends with it.
 	doomed atomic.Bool

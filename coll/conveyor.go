@@ -38,7 +38,10 @@ type conveyor struct {
 }
 
 func (c *Comm) openConveyor(k *call) (*conveyor, error) {
-	d, err := openDevice(k)
+	d, err := findDevice(k)
+	if err == nil {
+		err = d.open()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -26,8 +26,8 @@ type device struct {
 	watchers sync.WaitGroup // use it until then, or a little longer
 }
 
-// openDevice opens that of the call's first buffer, or if all are empty, of its stream.
-func openDevice(k *call) (*device, error) {
+// findDevice returns that of the call's first buffer, or if all are empty, of its stream.
+func findDevice(k *call) (*device, error) {
 	driver, err := accel.Open(accel.CUDA)
 	if err != nil {
 		return nil, err
@@ -42,10 +42,12 @@ func openDevice(k *call) (*device, error) {
 	} else {
 		d.ordinal, err = d.locate(b)
 	}
-	if err == nil {
-		d.Engine, err = d.driver.OpenEngine(d.ordinal)
-	}
 	return d, err
+}
+
+func (d *device) open() (err error) {
+	d.Engine, err = d.driver.OpenEngine(d.ordinal)
+	return err
 }
 
 func (d *device) locate(b ucm.Buffer) (int, error) {

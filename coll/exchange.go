@@ -161,7 +161,7 @@ func (r *runner) relay(x *exchange) {
 }
 
 // errMixed ends the first step of a call to which ranks have taken different ways. All start it again.
-var errMixed = errors.New("some ranks pass no GPU buffers")
+var errMixed = errors.New("some ranks pass no GPU buffers, or have had the call staged")
 
 // manners returns what some, and what all, of the latest step's headers have.
 func (x *exchange) manners() (some, all manner) {

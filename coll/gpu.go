@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"
@@ -15,9 +14,10 @@ import (
 // on the device of its buffers.
 type gpu struct {
 	*device
-	c     *Comm
-	mates []int  // the ranks that share a board with this one, or else only this one
-	desks []desk // by mate
+	c      *Comm
+	mates  []int              // the ranks that share a board with this one, or else only this one
+	desks  []desk             // by mate
+	barred map[[16]byte]error // by UUID: the other GPUs that kernels must leave alone
 
 	collectives series
 	letters     [2][]series // by direction and mate
@@ -29,11 +29,6 @@ func (c *Comm) mates() []int {
 		return c.runner.everyone.ranks[c.rank:][:1]
 	}
 	return c.runner.host.ranks
-}
-
-// hasKernels reports whether calls among so many mates may run as kernels. All ranks find the same.
-func (p *plan) hasKernels(mates int) bool {
-	return p.forced == nil && p.gpuDriver != noDriver && p.kernelVeto == nil && mates <= accel.MaxOperands
 }
 
 var errBehindStaged = errors.New("an earlier call that is staged has yet to end")
@@ -59,13 +54,19 @@ func (c *Comm) gpuFor(k *call) (*gpu, error) {
 }
 
 func (c *Comm) openGPU(k *call) (*gpu, error) {
-	d, err := openDevice(k)
+	d, err := findDevice(k)
+	if err == nil && k.streamed {
+		err = c.awaitLull(d, k.stream)
+	}
+	if err == nil {
+		err = d.open()
+	}
 	if err != nil {
 		return nil, err
 	}
 	g := &gpu{device: d, c: c, mates: c.mates(), tracker: tracker{urged: make(chan struct{}, 1)}}
 	if err = g.LoadKernels(); err == nil {
-		err = g.openDesks()
+		g.barred, err = g.barredPeers(), g.openDesks()
 	}
 	if err != nil {
 		return nil, errors.Join(err, g.close())

@@ -3,7 +3,6 @@
 package coll
 
 import (
-	"crypto/rand"
 	"fmt"
 	"os"
 	"testing"
@@ -139,41 +138,6 @@ func TestWhatKernelsCannotTakeIsStaged(t *testing.T) {
 		assert.NotEqual(t, gpuAlgorithm, trial{kind: allReduce, count: 9, memory: onGPU, stream: stream}.run(ctx, t, g))
 		assert.Nil(t, g[0].gpu.Load())
 	}
-}
-
-// A rank with noDriver shows on the wire and on the board what one of an older build does.
-func TestOneRankWithoutADriverMakesAllStage(t *testing.T) {
-	gputest.Require(t)
-	stream, onGPU := newStreams(t, 3), inMemory(func(int, bool) memtype.Type { return memtype.CUDA })
-	for _, tr := range []trial{{}, {posted: true, stream: stream}} {
-		ctx, job, g := testContext(t), rand.Text(), make(group, 3)
-		inParallel(len(g), func(rank int) error {
-			driver := withSetting(settings.GPUDriver, []string{autoDriver, noDriver, autoDriver}[rank])
-			g[rank] = joinRanks(t, job, len(g), []int{rank}, withTransports("all"), driver)[0]
-			return nil
-		})
-		tr.kind, tr.count, tr.memory = allReduce, 9, onGPU
-		assert.NotEqual(t, gpuAlgorithm, tr.run(ctx, t, g))
-		for rank, c := range g {
-			_, warned := c.warned.Load(stagedWarning)
-			assert.Equal(t, rank != 1, warned)
-			assert.Equal(t, noDriver, c.origin.GPUDriver)
-			assert.Nil(t, c.gpu.Load())
-		}
-		assert.ErrorContains(t, g[2].plan.kernelVeto, "rank 1 has WEFT_GPU_DRIVER=none")
-	}
-}
-
-func TestGPUsThatCannotReachEachOtherStage(t *testing.T) {
-	if gputest.Real() {
-		t.Skip("needs the double")
-	}
-	gputest.InNewProcess(t, func() {
-		t.Setenv("CUDA_DOUBLE_NO_PEERS", "1")
-		gputest.Require(t)
-		tr := trial{kind: allReduce, count: 9, inPlace: true, memory: onGPUs(t, 2, func(rank int) int { return rank })}
-		assert.NotEqual(t, gpuAlgorithm, tr.run(testContext(t), t, joinGroup(t, 2)))
-	})
 }
 
 func TestRanksThatDisagreeOnAGPU(t *testing.T) {

@@ -34,7 +34,7 @@ func Join(ctx context.Context, opts ...JoinOption) (*Comm, error) {
 }
 
 // JoinLocal makes all n ranks of a Comm in this process. Each needs a goroutine of its
-// own for blocking calls, or one goroutine can post on all.
+// own for blocking calls, or one goroutine can post on all, with a [Group] for calls on streams.
 func JoinLocal(ctx context.Context, n int, opts ...JoinOption) ([]*Comm, error) {
 	if n < 1 || n > settings.MaxRanks {
 		return nil, fmt.Errorf("join: a Comm cannot have %d ranks", n)

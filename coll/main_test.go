@@ -72,6 +72,9 @@ func (e expiring) Err() error {
 // Value hides the inner context, from which derived ones would take their error.
 func (expiring) Value(any) any { return nil }
 
+// withPatience sets how late a rank may be, as on a busy machine, before a posted call is staged.
+func withPatience(d time.Duration) JoinOption { return func(c *joinConfig) { c.postPatience = d } }
+
 // tinySizes make a few hundred bytes take many steps, segments and rounds.
 func tinySizes(c *joinConfig) {
 	c.sizesFor = func(ranks int) sizes {
@@ -146,7 +149,7 @@ func joinGroup(t testing.TB, size int, opts ...JoinOption) group {
 func joinRanks(t testing.TB, job string, size int, ranks []int, opts ...JoinOption) group {
 	ctx, g := testContext(t), make(group, len(ranks))
 	errs := inParallel(len(ranks), func(i int) (err error) {
-		g[i], err = Join(ctx, append([]JoinOption{WithJob(job), WithRank(ranks[i], size)}, opts...)...)
+		g[i], err = Join(ctx, append([]JoinOption{WithJob(job), WithRank(ranks[i], size), withPatience(time.Hour)}, opts...)...)
 		if err == nil {
 			t.Cleanup(func() { assert.NoError(t, g[i].Close()) })
 		}

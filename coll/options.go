@@ -2,6 +2,7 @@ package coll
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/ucp"
@@ -12,17 +13,21 @@ import (
 type JoinOption func(*joinConfig)
 
 type joinConfig struct {
-	overrides map[string]string // by the name of the setting
-	worker    []ucp.Option
-	id        *ID
-	local     bool // the ranks meet on this host, whatever the environment says
-	revision  revision
-	sizesFor  func(ranks int) sizes
-	host      func(rank int) string // equal for ranks that can probably share memory
+	overrides    map[string]string // by the name of the setting
+	worker       []ucp.Option
+	id           *ID
+	local        bool // the ranks meet on this host, whatever the environment says
+	revision     revision
+	postPatience time.Duration
+	sizesFor     func(ranks int) sizes
+	host         func(rank int) string // equal for ranks that can probably share memory
 }
 
 func newJoinConfig(opts []JoinOption) joinConfig {
-	config := joinConfig{overrides: map[string]string{}, revision: latestRevision, sizesFor: defaultSizes, host: func(int) string { return hostKey() }}
+	config := joinConfig{
+		overrides: map[string]string{}, revision: latestRevision, postPatience: postPatience,
+		sizesFor: defaultSizes, host: func(int) string { return hostKey() },
+	}
 	for _, opt := range opts {
 		opt(&config)
 	}

@@ -1,6 +1,7 @@
 package coll
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,18 +16,22 @@ import (
 // A letter between two streams of one host takes the steps of a collective on GPUs, with
 // the receiver as its driver. The sender's envelope has the offer:
 //
-//	ticket, address, key
+//	ticket, address, key, and except from older builds, its GPU's UUID
 //
 // The receiver's reply says whether it has launched the copy, and that launch's number.
 // If it has not, the data follows as a message.
 const (
-	maxOffer  = 8 + 8 + 1 + 255
+	maxOffer  = 8 + 8 + 1 + 255 + 16
 	replySize = 1 + 8
 )
 
 // mayUseKernels is what can be told before the letter's turn among its kind. A letter
-// runs on a goroutine of its own, to which the per-thread stream would be another.
+// runs on a goroutine of its own, to which the per-thread stream would be another. Its
+// Post waits for the peer's, so outside a Group that has to be asked for.
 func (l *letter) mayUseKernels() bool {
+	if l.call.unwatched && l.c.plan.gpuDriver == autoDriver {
+		return false
+	}
 	mates := l.c.mates()
 	return l.call.streamed && l.call.turn.marked && l.call.stream != perThreadStream &&
 		l.c.plan.hasKernels(len(mates)) && slices.Contains(mates, l.rank)
@@ -83,7 +88,8 @@ func (l *letter) offer(ctx context.Context, envelope wire.Writer, peer *member) 
 		return envelope
 	}
 	l.errand = x
-	return with
+	uuid := g.uuid()
+	return with.Fixed(uuid[:])
 }
 
 // awaitReply clears l.errand if the receiver declines.
@@ -112,8 +118,15 @@ func (l *letter) answer(life, ctx context.Context, e *ucp.Endpoint, offer []byte
 		in := wire.NewReader(offer)
 		g.tidy()
 		x.ready = append(x.ready, g.desks[g.mate(l.rank)].line(1+g.mate(l.c.rank)).readyFlag(uint32(in.Uint64())))
-		source, why := g.borrow(x, peer, uintptr(in.Uint64()), l.buffer.Len(), in.Bytes())
-		if why = errors.Join(why, in.Err()); why != nil {
+		addr, key, source := uintptr(in.Uint64()), in.Bytes(), none
+		var why error
+		if in.More() {
+			why = g.barred[[16]byte(in.Fixed(16))]
+		}
+		if why = cmp.Or(in.Err(), why); why == nil {
+			source, why = g.borrow(x, peer, addr, l.buffer.Len(), key)
+		}
+		if why != nil {
 			l.warnHeld(why)
 			closeLeases(x.leases)
 		} else {

@@ -3,6 +3,7 @@ package coll
 import (
 	"context"
 	"slices"
+	"time"
 )
 
 // streamed is a collective that is posted on a stream. Its caller queues it there if the
@@ -64,13 +65,19 @@ func (s *streamed) place() {
 // takeRunner waits for the calls ahead, unless one of them waits for a stream. The caller holds mu.
 func (s *streamed) takeRunner() bool {
 	c := s.c
-	for c.taken && c.staged == 0 && c.refusal() == nil && s.ctx.Err() == nil {
+	var expiry <-chan time.Time
+	if c.taken && s.call.unwatched {
+		expiry = time.After(c.origin.config.postPatience)
+	}
+	for patient := true; patient && c.taken && c.staged == 0 && c.refusal() == nil && s.ctx.Err() == nil; {
 		news := c.news
 		c.placing++
 		c.mu.Unlock()
 		select {
 		case <-news:
 		case <-s.ctx.Done():
+		case <-expiry:
+			patient = false
 		}
 		c.mu.Lock()
 		c.placing--
@@ -88,6 +95,13 @@ func (s *streamed) launch() bool {
 	var x *errand
 	err := c.begin(s.ctx, k, s.opts)
 	if err == nil {
+		if k.unwatched {
+			if why := r.awaitArrivals(); why != nil {
+				c.warnOnce(stagedWarning, why)
+				k.declined = true
+				return false
+			}
+		}
 		if r.checkLife(); r.ok() {
 			x = r.launch(k, true)
 		}

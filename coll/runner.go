@@ -27,6 +27,8 @@ type runner struct {
 	shared                  *sharing  // the board's memory
 	windows                 windows
 	drivers, driverOf       []int // the ranks that launch kernels, and each rank's; nil until GPUs have taken a call
+	barred                  error // why this rank's GPU must leave another rank's alone
+	impatience              int   // of awaitArrivals
 
 	transfers
 	scratch

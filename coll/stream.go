@@ -12,17 +12,19 @@ import (
 // A blocking call has ended when it returns. A Post form returns once the call has its
 // place on the stream. For that it may wait for peers to make the call, so sends and
 // receives that depend on each other, and the calls of several ranks from one goroutine,
-// need a [Group]. Nobody has to wait for the Request. A call that fails lets its stream
+// belong in a [Group]. Outside one, a collective whose peers are half a second late is
+// staged through the host. Nobody has to wait for the Request. A call that fails lets its stream
 // go on, and shows in Wait and in [Comm.Err].
 func OnStream(s uintptr) CallOption { return CallOption{streamed: true, stream: s} }
 
 // ordering is what OnStream says of a call.
 type ordering struct {
-	stream   uintptr
-	turn     *turn // on that stream, if the host carries the call out
-	streamed bool
-	declined bool // the GPUs have been offered the call, and do not take it
-	grouped  bool // and no Post form has taken it to its Group
+	stream    uintptr
+	turn      *turn // on that stream, if the host carries the call out
+	streamed  bool
+	declined  bool // the GPUs have been offered the call, and do not take it
+	grouped   bool // and no Post form has taken it to its Group
+	unwatched bool // it is posted outside a Group, so no context can end a wait for peers
 }
 
 // Group collects posted calls, of any Comms and streams, that must not wait for one
@@ -59,6 +61,7 @@ func postOnStream(s streamCall, opts []CallOption) Request {
 			return Request{s.handle()}
 		}
 	}
+	s.arguments().unwatched = true
 	s.begin()
 	s.place()
 	s.hold()

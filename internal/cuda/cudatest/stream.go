@@ -3,6 +3,7 @@
 package cudatest
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 	"unsafe"
@@ -37,6 +38,18 @@ func (c Context) DefaultStream() Stream { return Stream{0, c} }
 // Sleep queues a pause, which stands for a slow kernel.
 func (s Stream) Sleep(d time.Duration) {
 	s.context.call("cuLaunchHostFunc", s.Handle, sleeper(), uintptr(d.Microseconds()))
+}
+
+// Block stands for a kernel that runs until resume is called. Weft knows nothing of it.
+func (s Stream) Block() (resume func()) {
+	const portableAndMapped = 3
+	var word *atomic.Uint32 // never freed, which would wait for the GPU
+	s.context.call("cuMemHostAlloc", uintptr(unsafe.Pointer(&word)), 4, portableAndMapped)
+	word.Store(0)
+	s.context.call("cuStreamWaitValue32_v2", s.Handle, uintptr(unsafe.Pointer(word)), 1, 0)
+	resume = func() { word.Store(1) }
+	s.context.t.Cleanup(resume)
+	return resume
 }
 
 // Fill queues the filling of n bytes of device memory.

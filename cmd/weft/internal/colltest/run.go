@@ -150,7 +150,7 @@ func (r *runner) measureWith(ctx context.Context, a *arguments) (outcome, error)
 
 // time returns this rank's mean microseconds for a call.
 func (r *runner) time(ctx context.Context, a *arguments) (float64, error) {
-	if _, err := r.pose(a); err != nil {
+	if _, err := r.poseTogether(ctx, a); err != nil {
 		return 0, err
 	}
 	if err := r.repeat(ctx, a, r.Warmup); err != nil {
@@ -162,6 +162,15 @@ func (r *runner) time(ctx context.Context, a *arguments) (float64, error) {
 	start := time.Now()
 	err := r.repeat(ctx, a, r.Iterations)
 	return time.Since(start).Seconds() * 1e6 / float64(r.Iterations), err
+}
+
+// poseTogether keeps the ranks in step, since a call that one is late for may be staged.
+func (r *runner) poseTogether(ctx context.Context, a *arguments) ([]pattern, error) {
+	answers, err := r.pose(a)
+	if err == nil {
+		err = r.comm.Barrier(ctx)
+	}
+	return answers, err
 }
 
 // repeat returns when n calls have ended.
@@ -205,7 +214,7 @@ func (r *runner) queue(ctx context.Context, a *arguments, n int) error {
 
 // check returns the number of elements that one call got wrong on this rank.
 func (r *runner) check(ctx context.Context, a *arguments) (wrong int, err error) {
-	answers, err := r.pose(a)
+	answers, err := r.poseTogether(ctx, a)
 	if err == nil {
 		err = r.repeat(ctx, a, 1)
 	}

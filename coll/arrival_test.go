@@ -1,0 +1,83 @@
+//go:build cgo
+
+package coll
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/internal/gputest"
+)
+
+func TestADeadlineNamesTheRankThatAPostOnAStreamWaitedFor(t *testing.T) {
+	gputest.Require(t)
+	for _, behindABarrier := range []bool{false, true} {
+		a, g, deadline := newApplication(t), joinGroup(t, 2, withPatience(time.Millisecond)), newExpiring(t)
+		if behindABarrier {
+			g[0].PostBarrier()
+		}
+		request := a.sum(g[0], 1)
+		deadline.expire()
+		requireBlame(t, RankError{Absent: []int{1}}, request.Wait(deadline))
+		a.Synchronize()
+	}
+}
+
+func TestOneGoroutinePostsOnTheStreamsOfAllRanks(t *testing.T) {
+	gputest.Require(t)
+	apps := []application{newApplication(t), newApplication(t)}
+	ctx, g := testContext(t), joinGroup(t, 2, withPatience(8*time.Millisecond))
+	for round := range 3 {
+		require.NoError(t, WaitAll(ctx, apps[0].sum(g[0], round), apps[1].sum(g[1], 5)))
+		apps[0].requireSeen(t, round+5)
+		apps[1].requireSeen(t, round+5)
+	}
+	assert.True(t, hasWarned(g[0], stagedWarning))
+	assert.Equal(t, 3, g[0].runner.impatience)
+}
+
+func TestOnlyTheCallThatARankIsLateForIsStaged(t *testing.T) {
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a := warmedUp(ctx, t, c)
+		for round, inGroup := range []bool{false, true} {
+			var (
+				algorithm string
+				calls     Group
+				on        = OnStream(a.Handle)
+			)
+			if c.Rank() == 0 {
+				c.origin.config.postPatience = time.Millisecond
+			} else if require.NoError(t, c.Recv(ctx, none, 0)); inGroup {
+				on = calls.OnStream(a.Handle)
+			}
+			a.produce(2 + round)
+			request := c.PostAllReduce(a.in, a.out, Uint8, Sum, on, ReportAlgorithm(&algorithm))
+			require.NoError(t, calls.Start(ctx))
+			if a.consume(); c.Rank() == 0 {
+				require.NoError(t, c.Send(ctx, none, 1))
+			}
+			a.requireSeen(t, 4+2*round)
+			require.NoError(t, request.Wait(ctx))
+			assert.NotEqual(t, gpuAlgorithm, algorithm)
+
+			c.origin.config.postPatience = time.Hour
+			require.NoError(t, c.Barrier(ctx))
+			require.NoError(t, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), ReportAlgorithm(&algorithm)).Wait(ctx))
+			assert.Equal(t, gpuAlgorithm, algorithm)
+		}
+	}, "")
+}
+
+func TestSendsOnStreamsMayComeBeforeTheirReceivesWithoutAGroup(t *testing.T) {
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, peer := newApplication(t), 1-c.Rank()
+		a.produce(7 + c.Rank())
+		require.NoError(t, WaitAll(ctx, c.PostSend(a.in, peer, OnStream(a.Handle)), c.PostRecv(a.out, peer, OnStream(newApplication(t).Handle))))
+		a.consume()
+		a.requireSeen(t, 7+peer)
+	}, "")
+}

@@ -1,0 +1,115 @@
+//go:build cgo
+
+package coll
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/ucs/memtype"
+)
+
+func hasWarned(c *Comm, what string) bool {
+	_, warned := c.warned.Load(what)
+	return warned
+}
+
+// A rank with noDriver shows on the wire and on the board what one of an older build does.
+func TestOneRankWithoutADriverMakesAllStage(t *testing.T) {
+	gputest.Require(t)
+	stream, onGPU := newStreams(t, 3), inMemory(func(int, bool) memtype.Type { return memtype.CUDA })
+	for _, tr := range []trial{{}, {posted: true, stream: stream}} {
+		ctx, job, g := testContext(t), rand.Text(), make(group, 3)
+		inParallel(len(g), func(rank int) error {
+			driver := withSetting(settings.GPUDriver, []string{autoDriver, noDriver, autoDriver}[rank])
+			g[rank] = joinRanks(t, job, len(g), []int{rank}, withTransports("all"), driver)[0]
+			return nil
+		})
+		tr.kind, tr.count, tr.memory = allReduce, 9, onGPU
+		assert.NotEqual(t, gpuAlgorithm, tr.run(ctx, t, g))
+		for rank, c := range g {
+			assert.Equal(t, rank != 1, hasWarned(c, stagedWarning))
+			assert.Equal(t, noDriver, c.origin.GPUDriver)
+			assert.Nil(t, c.gpu.Load())
+		}
+		assert.ErrorContains(t, g[2].plan.kernelVeto, "rank 1 has WEFT_GPU_DRIVER=none")
+	}
+}
+
+func TestGPUsThatCannotReachEachOtherStage(t *testing.T) {
+	if gputest.Real() {
+		t.Skip("needs the double")
+	}
+	gputest.InNewProcess(t, func() {
+		t.Setenv("CUDA_DOUBLE_NO_PEERS", "1")
+		gputest.Require(t)
+		tr := trial{kind: allReduce, count: 9, inPlace: true, memory: onGPUs(t, 2, func(rank int) int { return rank })}
+		assert.NotEqual(t, gpuAlgorithm, tr.run(testContext(t), t, joinGroup(t, 2)))
+	})
+}
+
+func TestStagingOnOneHostIsExplained(t *testing.T) {
+	gputest.Require(t)
+	tr := trial{kind: allReduce, count: 999, memory: inMemory(func(int, bool) memtype.Type { return memtype.CUDA })}
+	for i, opt := range []JoinOption{WithAlgorithm("ring"), withTransports("^sm"), withSetting(settings.GPUDriver, noDriver), onHosts(2)} {
+		g := joinGroup(t, 2, opt)
+		assert.NotEqual(t, gpuAlgorithm, tr.run(testContext(t), t, g))
+		assert.Equal(t, i < 2, hasWarned(g[0], stagedWarning), i)
+	}
+}
+
+// twoSockets has the double's first two GPUs.
+const twoSockets = `{"version":1,"nodes":[{"id":0,"socket":0,"cpus":"0"},{"id":1,"socket":1,"cpus":"1"}],
+"bridges":[{"id":"pci0000:00"},{"id":"pci0000:80"}],"gpus":[
+{"vendor":"nvidia","pci":"0000:3b:00.0","numa":0,"parent":"pci0000:00"},
+{"vendor":"nvidia","pci":"0000:af:00.0","numa":1,"parent":"pci0000:80"}]}`
+
+func TestKernelsLeaveAloneAGPUThatTransfersWould(t *testing.T) {
+	if gputest.Require(t); gputest.Real() {
+		t.Skip("needs the double")
+	}
+	apart := filepath.Join(t.TempDir(), "topology.json")
+	require.NoError(t, os.WriteFile(apart, []byte(twoSockets), 0o600))
+	for _, c := range []struct {
+		topology, transports string
+		direct               bool
+	}{{"", "all", true}, {apart, "all", false}, {"", "^cuda_ipc", false}} {
+		t.Setenv(settings.TopologyFile, c.topology)
+		tr := trial{kind: allReduce, count: 9, memory: onGPUs(t, 2, func(rank int) int { return rank })}
+		ctx, g := testContext(t), joinGroup(t, 2, withTransports(c.transports))
+		assert.Equal(t, c.direct, tr.run(ctx, t, g) == gpuAlgorithm, c)
+
+		var calls Group
+		from, to := tr.memory(t, 0, false, 8), tr.memory(t, 1, true, 8)
+		streams := []uintptr{g[0].gpu.Load().Stream(), g[1].gpu.Load().Stream()}
+		sent, received := g[0].PostSend(from, 1, calls.OnStream(streams[0])), g[1].PostRecv(to, 0, calls.OnStream(streams[1]))
+		require.NoError(t, calls.Start(ctx))
+		require.NoError(t, WaitAll(ctx, sent, received))
+		assert.Equal(t, c.direct, g[1].gpu.Load().letters[inward][0].gate.Launched == 1, c)
+	}
+}
+
+func TestAFirstCallDoesNotWaitForItsStream(t *testing.T) {
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a := newApplication(t)
+		resume := a.Block()
+		first := a.sum(c, 2)
+		require.NoError(t, WaitAll(ctx, c.PostSend(none, 1-c.Rank()), c.PostRecv(none, 1-c.Rank())))
+		resume()
+		a.requireSeen(t, 4)
+		require.NoError(t, first.Wait(ctx))
+		assert.Nil(t, c.gpu.Load())
+
+		var algorithm string
+		require.NoError(t, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), ReportAlgorithm(&algorithm)).Wait(ctx))
+		assert.Equal(t, gpuAlgorithm, algorithm)
+	}, "")
+}
