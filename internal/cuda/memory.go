@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"errors"
+	"math"
 	"unsafe"
 
 	"github.com/weft/weft/internal/accel"
@@ -32,7 +33,14 @@ func (d *driver) Query(addr uintptr) (accel.Allocation, error) {
 	return a, nil
 }
 
+// largePage is the GPU's. A peer maps an allocation in such pages only if it is of whole
+// ones, and kernels that touch gigabytes in smaller pages run at half the speed.
+const largePage = 2 << 20
+
 func (d *driver) Alloc(device int, kind accel.Kind, n int) (uintptr, error) {
+	if kind == accel.DeviceMemory && largePage < n && n <= math.MaxInt-largePage {
+		n = roundUp(n, largePage) // the driver takes as much anyway
+	}
 	context, err := d.context(device)
 	switch {
 	case err != nil:

@@ -38,6 +38,9 @@ func TestQueryFindsTheAllocationFromAnyAddressInIt(t *testing.T) {
 		for _, n := range []int{1, 1000, 3<<20 + 1} {
 			base := alloc(t, d, kind, n)
 			want := accel.Allocation{Kind: kind, Base: base, Size: n, ID: query(t, d, base).ID, Exportable: kind == accel.DeviceMemory}
+			if kind == accel.DeviceMemory && n > 2<<20 {
+				want.Size = 4 << 20 // whole pages
+			}
 			for _, off := range []int{0, n / 2, n - 1} {
 				assert.Equal(t, want, query(t, d, base+uintptr(off)))
 			}
