@@ -53,7 +53,7 @@ func (d *direct) borrowSource(m *inbound) bool {
 	if !l.guarded() {
 		d.held = d.e.claims.Hold(m.offer.ticket)
 	}
-	if !d.stillLent(l) {
+	if !d.worthReading(l) {
 		return false
 	}
 	err := d.borrow(l, key, d.plan.protocol)
@@ -76,7 +76,7 @@ func (d *direct) orderPush(m *inbound) bool {
 
 func (d *direct) nextToPull() (chunk int, ok bool) {
 	switch {
-	case d.plan.pull == nil || d.failed != nil || !d.stillLent(d.plan.pull):
+	case d.plan.pull == nil || d.failed != nil || !d.worthReading(d.plan.pull):
 		return 0, false
 	case d.claim.Open():
 		return d.claim.Take()
