@@ -105,19 +105,19 @@ func (r *runner) fillNote(x *exchange, k *call, off, stride int) (used int) {
 }
 
 // reduceNotes reduces this rank's own input with the cell at one offset of each other
-// note. The result goes to out, and to mirror if there is one.
-func (r *runner) reduceNotes(x *exchange, k *call, cell int, own, out ucm.Buffer, mirror []byte) {
+// note. The result goes to out, and to the mirrors.
+func (r *runner) reduceNotes(x *exchange, k *call, cell int, own, out ucm.Buffer, mirrors [][]byte) {
 	inputs, job := r.inputs[:x.size()], k.job()
 	for member := range inputs {
 		inputs[member] = x.payload(member)[cell:][:own.Len()]
 	}
 	inputs[x.me] = r.source(own)
-	if out.Len() == 0 {
-		r.reduce(mirror, inputs, job)
+	if out.Len() == 0 && len(mirrors) == 1 { // this rank is no root
+		r.reduce(mirrors[0], inputs, job)
 		return
 	}
 	result := r.sink(out)
-	job.Mirror = mirror
+	job.Mirrors = mirrors
 	r.reduce(result, inputs, job)
 	r.store(out, result)
 }

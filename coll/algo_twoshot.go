@@ -7,6 +7,10 @@ import "github.com/weft/weft/ucm"
 // of a round, and in its own the result for its share of the round before. No partial
 // result travels. It serves AllReduce and Reduce.
 //
+// Where it returns results, a rank writes them over the others' inputs instead. A cell's
+// cache lines then cross between two cores twice a round, and not up to four times. Its
+// owner has taken the results a step later, before it writes that note again.
+//
 // Steps: ⌈n / note⌉ + 1, of which the first is the agreement.
 // Bytes: a rank writes n, and reads 2n(N-1)/N.
 var twoShot = algorithm{
@@ -15,8 +19,17 @@ var twoShot = algorithm{
 		if !p.oneBoard() || !w.reduces || w.deals || strideOf(p.Note, w.ranks, true) == 0 {
 			return never
 		}
-		return p.boardLink().price(max(ceilDiv(w.block, p.Note), 1), w.block+2*w.block*(w.ranks-1)/w.ranks)
+		written := w.block
+		if p.returnsResults(w.kind) { // into its own cache
+			written /= 2
+		}
+		return p.boardLink().price(max(ceilDiv(w.block, p.Note), 1), written+2*w.block*(w.ranks-1)/w.ranks)
 	},
+}
+
+// returnsResults is false on a crowded host, where the writes cost more than the crossings.
+func (p *plan) returnsResults(kind collective) bool {
+	return kind == allReduce && p.revision >= returningRevision && !p.crowded
 }
 
 func (r *runner) twoShot(k *call) {
@@ -27,7 +40,7 @@ func (r *runner) twoShot(k *call) {
 	share := func(b ucm.Buffer, round, rank int) ucm.Buffer { return piece(b, (round*size+rank)*cell, cell) }
 
 	cellOf := func(rank int) int { return x.margin(k) + rank*cell }
-	rounds := ceilDiv(k.longest, size*cell)
+	rounds, returns := ceilDiv(k.longest, size*cell), r.c.plan.returnsResults(k.kind)
 	for round := 0; round <= rounds; round++ {
 		for i := 1; i < size; i++ {
 			to := x.wrap(me + i)
@@ -37,10 +50,20 @@ func (r *runner) twoShot(k *call) {
 			return
 		}
 		own := share(k.send.whole, round, me)
-		r.reduceNotes(x, k, cellOf(me), own, share(k.recv.whole, round, me), x.outbox()[cellOf(me):][:own.Len()])
+		if r.mirrors = r.mirrors[:0]; !returns {
+			r.mirrors = append(r.mirrors, x.outbox()[cellOf(me):][:own.Len()])
+		}
+		for i := 1; i < size && returns; i++ {
+			r.mirrors = append(r.mirrors, x.payload(x.wrap(me + i))[cellOf(me):][:own.Len()])
+		}
+		r.reduceNotes(x, k, cellOf(me), own, share(k.recv.whole, round, me), r.mirrors)
 		for i := 1; i < size && round > 0; i++ {
 			from := x.wrap(me + i)
-			r.store(share(k.recv.whole, round-1, from), x.payload(from)[cellOf(from):])
+			if result := share(k.recv.whole, round-1, from); returns {
+				r.take(result, x.outbox()[cellOf(from):])
+			} else {
+				r.store(result, x.payload(from)[cellOf(from):])
+			}
 		}
 		if round < rounds {
 			r.checkLife()

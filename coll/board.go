@@ -12,7 +12,7 @@ import (
 )
 
 // board is the shared memory in which the ranks of a host show each other their notes.
-// Each has a panel, whose notes only it writes:
+// Each has a panel, whose notes only it writes, but for two-shot's results:
 //
 //	0      4          8          12     128         256       1024   4096
 //	| bell | sleepers | revision | auto | withdrawn | arrival | desk | note of even steps | note of odd steps |
@@ -51,7 +51,9 @@ const (
 	firstRevision revision = iota
 	// alignedRevision starts long payloads on a cache line, and charges one-shot for its second read.
 	alignedRevision
-	latestRevision = alignedRevision
+	// returningRevision has two-shot return results in the cells of their inputs.
+	returningRevision
+	latestRevision = returningRevision
 
 	revisionAt = 8
 	autoAt     = 12 // the word is 1 if the rank has autoDriver

@@ -48,6 +48,24 @@ func TestEveryCollectiveByEveryAlgorithm(t *testing.T) {
 	})
 }
 
+// Which way it takes depends on the machine's cores, so this sets that.
+func TestTwoShotWithAndWithoutReturningResults(t *testing.T) {
+	for _, c := range []struct {
+		size, count int
+		sizes       JoinOption
+	}{{3, 29, tinySizes}, {5, 131, tinySizes}, {3, 150_001, func(*joinConfig) {}}} {
+		ctx, g := testContext(t), joinGroup(t, c.size, c.sizes)
+		g.force(&twoShot)
+		for turn := range 8 {
+			for _, rank := range g {
+				rank.plan.crowded = turn%4 == 3
+			}
+			tr := trial{kind: allReduce, count: c.count, inPlace: turn%2 == 1, dtype: []DType{Float32, Int8, BFloat16}[turn%3], op: []Op{Sum, Avg}[turn/4]}
+			require.Equal(t, twoShot.name, tr.run(ctx, t, g))
+		}
+	}
+}
+
 func TestScatteredBuffers(t *testing.T) {
 	strided := func(_ *testing.T, _ int, _ bool, n int) ucm.Buffer {
 		return ucm.Strided(ucm.Bytes(make([]byte, 2*n+20)), 5, 9, n/5+1).Sub(0, n)

@@ -225,7 +225,7 @@ func TestRanksFollowTheOldestRevisionOfTheBoard(t *testing.T) {
 	for oldest, want := range map[revision]struct {
 		algorithm string
 		margin    int
-	}{firstRevision: {oneShot.name, 0}, alignedRevision: {twoShot.name, 32}} {
+	}{firstRevision: {oneShot.name, 0}, alignedRevision: {twoShot.name, 32}, returningRevision: {twoShot.name, 32}} {
 		ctx, job, g := testContext(t), rand.Text(), make(group, 2)
 		inParallel(len(g), func(rank int) error {
 			build := func(c *joinConfig) { c.revision = []revision{latestRevision, oldest}[rank] }
@@ -234,6 +234,7 @@ func TestRanksFollowTheOldestRevisionOfTheBoard(t *testing.T) {
 		})
 		for _, c := range g {
 			assert.Equal(t, want.margin, c.runner.all.margin(&call{longest: 1 << 20}))
+			assert.Equal(t, oldest >= returningRevision, c.plan.returnsResults(allReduce))
 		}
 		assert.Equal(t, want.algorithm, trial{kind: allReduce, dtype: Float32, count: 1 << 14}.run(ctx, t, g))
 	}

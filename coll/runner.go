@@ -33,6 +33,7 @@ type runner struct {
 	transfers
 	scratch
 	inputs  [][]byte // of a kernel
+	mirrors [][]byte // likewise, and always on a board
 	told    [][4]int // by tellAll
 	gpuWork gpuWork
 }

@@ -46,6 +46,15 @@ func (r *runner) load(dst []byte, src ucm.Buffer) int {
 // store fills dst from the start of src.
 func (r *runner) store(dst ucm.Buffer, src []byte) { r.copy(dst, ucm.Bytes(src[:dst.Len()])) }
 
+// take is store from cells that this rank is the next to write.
+func (r *runner) take(dst ucm.Buffer, cells []byte) {
+	if host := dst.Bytes(); host != nil && r.ok() {
+		farcopy.Take(host, cells)
+	} else {
+		r.store(dst, cells)
+	}
+}
+
 // source returns the content of b, until its next use.
 func (r *runner) source(b ucm.Buffer) []byte {
 	if host := b.Bytes(); host != nil {

@@ -105,7 +105,7 @@ func (b *bench) reduce(job kernels.Job, n int, skews []int, fill func(input int,
 		fill(i, inputs[i])
 	}
 	task.Rows = append(task.Rows, task.Rows[task.Inputs])
-	job.Canonical, job.Mirror = true, b.take(task, skews[task.Inputs], n)
+	job.Canonical, job.Mirrors = true, [][]byte{b.take(task, skews[task.Inputs], n)}
 	what := fmt.Sprintf("type %d, op %d, divisor %d, scales %x, %d bytes, skews %v", job.Type, job.Op, job.Divisor, job.Scales, n, skews)
 	b.check(task, func() { kernels.Reduce(inputs[len(inputs)-1], inputs, job) }, what)
 }

@@ -5,6 +5,7 @@ package farcopy
 import (
 	"golang.org/x/sys/cpu"
 
+	"github.com/weft/weft/internal/order"
 	"github.com/weft/weft/internal/shmem"
 )
 
@@ -17,15 +18,22 @@ const (
 
 // copyMost returns how much it has copied. It touches no line beyond the slices, where
 // another core may be at work.
-func copyMost(dst, src []byte) (done int) {
+func copyMost(dst, src []byte, take bool) (done int) {
 	if len(dst) < 2*ahead || !cpu.X86.HasAVX2 {
 		return 0
+	}
+	if take {
+		order.PrefetchAllForWrite(src[:ahead])
 	}
 	fetchStart(&dst[0], &src[0])
 	done = copy(dst[:-shmem.Addr(dst)%line], src)
 	for left := (len(dst) - done - ahead) &^ (line - 1); left > 0; {
 		n := min(left, step)
-		copyLines(&dst[done], &src[done], n)
+		if take {
+			takeLines(&dst[done], &src[done], n)
+		} else {
+			copyLines(&dst[done], &src[done], n)
+		}
 		done, left = done+n, left-n
 	}
 	return done
@@ -38,3 +46,6 @@ func fetchStart(dst, src *byte)
 
 //go:noescape
 func copyLines(dst, src *byte, n int)
+
+//go:noescape
+func takeLines(dst, src *byte, n int)

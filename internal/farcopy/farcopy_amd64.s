@@ -5,6 +5,25 @@
 
 // The assembler lacks this instruction.
 #define PREFETCHW_AX BYTE $0x0f; BYTE $0x0d; BYTE $0x08
+#define PREFETCHW_AHEAD_OF_SI BYTE $0x0f; BYTE $0x0d; BYTE $0x8e; LONG $const_ahead
+
+#define COPY_LINES(FETCH_SOURCE) \
+	MOVQ    dst+0(FP), AX;               \
+	MOVQ    src+8(FP), SI;               \
+	MOVQ    n+16(FP), CX;                \
+	ADDQ    $const_ahead, AX;            \
+line:                                        \
+	FETCH_SOURCE;                        \
+	PREFETCHW_AX;                        \
+	VMOVDQU (SI), Y0;                    \
+	VMOVDQU 32(SI), Y1;                  \
+	VMOVDQU Y0, -const_ahead(AX);        \
+	VMOVDQU Y1, (32-const_ahead)(AX);    \
+	ADDQ    $const_line, SI;             \
+	ADDQ    $const_line, AX;             \
+	SUBQ    $const_line, CX;             \
+	JNZ     line;                        \
+	VZEROUPPER
 
 // func fetchStart(dst, src *byte)
 TEXT ·fetchStart(SB), NOSPLIT, $0-16
@@ -23,21 +42,10 @@ line:
 
 // func copyLines(dst, src *byte, n int)
 TEXT ·copyLines(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), SI
-	MOVQ n+16(FP), CX
-	ADDQ $const_ahead, AX
+	COPY_LINES(PREFETCHT0 const_ahead(SI))
+	RET
 
-line:
-	PREFETCHT0 const_ahead(SI)
-	PREFETCHW_AX
-	VMOVDQU    (SI), Y0
-	VMOVDQU    32(SI), Y1
-	VMOVDQU    Y0, -const_ahead(AX)
-	VMOVDQU    Y1, (32-const_ahead)(AX)
-	ADDQ       $const_line, SI
-	ADDQ       $const_line, AX
-	SUBQ       $const_line, CX
-	JNZ        line
-	VZEROUPPER
+// func takeLines(dst, src *byte, n int)
+TEXT ·takeLines(SB), NOSPLIT, $0-24
+	COPY_LINES(PREFETCHW_AHEAD_OF_SI)
 	RET

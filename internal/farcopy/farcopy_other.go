@@ -3,4 +3,4 @@
 package farcopy
 
 // The race detector cannot see assembly, and no Arm core has been measured.
-func copyMost(_, _ []byte) int { return 0 }
+func copyMost(_, _ []byte, _ bool) int { return 0 }

@@ -49,5 +49,5 @@ func BenchmarkOptions(b *testing.B) {
 	const size = 64 << 10
 	benchmark(b, "canonical", Job{Type: Float32, Canonical: true}, 2, size)
 	benchmark(b, "scales", Job{Type: Float32, Scales: []Scalar{Float32.One(), Float32.One()}}, 2, size)
-	benchmark(b, "mirror", Job{Type: Float32, Mirror: make([]byte, size)}, 2, size)
+	benchmark(b, "mirror", Job{Type: Float32, Mirrors: [][]byte{make([]byte, size)}}, 2, size)
 }

@@ -17,6 +17,11 @@ TEXT ·foldInt8AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -72,19 +77,23 @@ folded:
 	VMOVUPS Y1, 32(R11)(BX*1)
 	VMOVUPS Y2, 64(R11)(BX*1)
 	VMOVUPS Y3, 96(R11)(BX*1)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*1), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*1)
 	VMOVUPS Y1, 32(R11)(BX*1)
 	VMOVUPS Y2, 64(R11)(BX*1)
 	VMOVUPS Y3, 96(R11)(BX*1)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+128, BX
@@ -92,6 +101,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*1), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTB (R9), Y12
@@ -203,6 +231,11 @@ TEXT ·foldUint8AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -258,19 +291,23 @@ folded:
 	VMOVUPS Y1, 32(R11)(BX*1)
 	VMOVUPS Y2, 64(R11)(BX*1)
 	VMOVUPS Y3, 96(R11)(BX*1)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*1), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*1)
 	VMOVUPS Y1, 32(R11)(BX*1)
 	VMOVUPS Y2, 64(R11)(BX*1)
 	VMOVUPS Y3, 96(R11)(BX*1)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+128, BX
@@ -278,6 +315,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*1), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTB (R9), Y12
@@ -389,6 +445,11 @@ TEXT ·foldInt32AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -444,19 +505,23 @@ folded:
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+32, BX
@@ -464,6 +529,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*4), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTD (R9), Y12
@@ -519,6 +603,11 @@ TEXT ·foldUint32AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -574,19 +663,23 @@ folded:
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+32, BX
@@ -594,6 +687,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*4), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTD (R9), Y12
@@ -649,6 +761,11 @@ TEXT ·foldInt64AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -704,19 +821,23 @@ folded:
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
 	VMOVUPS Y3, 96(R11)(BX*8)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*8), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
 	VMOVUPS Y3, 96(R11)(BX*8)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+16, BX
@@ -724,6 +845,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*8), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTQ (R9), Y12
@@ -843,6 +983,11 @@ TEXT ·foldUint64AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -898,19 +1043,23 @@ folded:
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
 	VMOVUPS Y3, 96(R11)(BX*8)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*8), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
 	VMOVUPS Y3, 96(R11)(BX*8)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+16, BX
@@ -918,6 +1067,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*8), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTQ (R9), Y12
@@ -1053,6 +1221,11 @@ TEXT ·foldFloat32AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -1118,19 +1291,23 @@ canonicalDone:
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+32, BX
@@ -1138,6 +1315,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*4), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTD (R9), Y12
@@ -1237,6 +1433,11 @@ TEXT ·foldFloat64AVX2(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -1302,19 +1503,23 @@ canonicalDone:
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
 	VMOVUPS Y3, 96(R11)(BX*8)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*8), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*8)
 	VMOVUPS Y1, 32(R11)(BX*8)
 	VMOVUPS Y2, 64(R11)(BX*8)
 	VMOVUPS Y3, 96(R11)(BX*8)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+16, BX
@@ -1322,6 +1527,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*8), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTQ (R9), Y12
@@ -1422,6 +1646,11 @@ TEXT ·foldFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -1508,17 +1737,23 @@ canonicalDone:
 	VMOVUPS   X1, 16(R11)(BX*2)
 	VMOVUPS   X2, 32(R11)(BX*2)
 	VMOVUPS   X3, 48(R11)(BX*2)
-	MOVQ      task_mirror+0(AX), R11
-	CMPQ      R11, $+0
+	MOVQ      task_mirrorCount+0(AX), R12
+	CMPQ      R12, $+0
 	JEQ       written
-	LEAQ      (R11)(BX*2), R12
-	ADDQ      task_ahead+0(AX), R12
-	BYTE      $0x41
-	QUAD      $0x00000000248c0d0f
-	VMOVUPS   X0, (R11)(BX*2)
-	VMOVUPS   X1, 16(R11)(BX*2)
-	VMOVUPS   X2, 32(R11)(BX*2)
-	VMOVUPS   X3, 48(R11)(BX*2)
+	MOVQ      task_mirrors+0(AX), DI
+	MOVQ      DI, R9
+	IMUL3Q    $0x18, R12, R12
+	ADDQ      R12, R9
+
+mirror:
+	MOVQ    (DI), R11
+	VMOVUPS X0, (R11)(BX*2)
+	VMOVUPS X1, 16(R11)(BX*2)
+	VMOVUPS X2, 32(R11)(BX*2)
+	VMOVUPS X3, 48(R11)(BX*2)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+32, BX
@@ -1526,6 +1761,23 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*2), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 firstPartial:
 	VMOVUPS (R11)(BX*4), Y0
@@ -1637,19 +1889,23 @@ partialDst:
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirrorPartial:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirrorPartial
 	JMP     written
 
 // func foldBFloat16AVX2(t *struct{})
@@ -1667,6 +1923,11 @@ TEXT ·foldBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -1788,17 +2049,23 @@ canonicalDone:
 	VMOVUPS      X1, 16(R11)(BX*2)
 	VMOVUPS      X2, 32(R11)(BX*2)
 	VMOVUPS      X3, 48(R11)(BX*2)
-	MOVQ         task_mirror+0(AX), R11
-	CMPQ         R11, $+0
+	MOVQ         task_mirrorCount+0(AX), R12
+	CMPQ         R12, $+0
 	JEQ          written
-	LEAQ         (R11)(BX*2), R12
-	ADDQ         task_ahead+0(AX), R12
-	BYTE         $0x41
-	QUAD         $0x00000000248c0d0f
-	VMOVUPS      X0, (R11)(BX*2)
-	VMOVUPS      X1, 16(R11)(BX*2)
-	VMOVUPS      X2, 32(R11)(BX*2)
-	VMOVUPS      X3, 48(R11)(BX*2)
+	MOVQ         task_mirrors+0(AX), DI
+	MOVQ         DI, R9
+	IMUL3Q       $0x18, R12, R12
+	ADDQ         R12, R9
+
+mirror:
+	MOVQ    (DI), R11
+	VMOVUPS X0, (R11)(BX*2)
+	VMOVUPS X1, 16(R11)(BX*2)
+	VMOVUPS X2, 32(R11)(BX*2)
+	VMOVUPS X3, 48(R11)(BX*2)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+32, BX
@@ -1806,6 +2073,23 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*2), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 firstPartial:
 	VMOVUPS (R11)(BX*4), Y0
@@ -1917,19 +2201,23 @@ partialDst:
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirrorPartial:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirrorPartial
 	JMP     written
 
 // func foldFloat8E4M3AVX2(t *struct{})
@@ -1947,6 +2235,11 @@ TEXT ·foldFloat8E4M3AVX2(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ         DX, DI
 	MOVQ         task_scales+0(AX), R9
 	CMPQ         R9, $+0
@@ -2184,17 +2477,23 @@ canonicalDone:
 	VMOVQ        X1, 8(R11)(BX*1)
 	VMOVQ        X2, 16(R11)(BX*1)
 	VMOVQ        X3, 24(R11)(BX*1)
-	MOVQ         task_mirror+0(AX), R11
-	CMPQ         R11, $+0
+	MOVQ         task_mirrorCount+0(AX), R12
+	CMPQ         R12, $+0
 	JEQ          written
-	LEAQ         (R11)(BX*1), R12
-	ADDQ         task_ahead+0(AX), R12
-	BYTE         $0x41
-	QUAD         $0x00000000248c0d0f
-	VMOVQ        X0, (R11)(BX*1)
-	VMOVQ        X1, 8(R11)(BX*1)
-	VMOVQ        X2, 16(R11)(BX*1)
-	VMOVQ        X3, 24(R11)(BX*1)
+	MOVQ         task_mirrors+0(AX), DI
+	MOVQ         DI, R9
+	IMUL3Q       $0x18, R12, R12
+	ADDQ         R12, R9
+
+mirror:
+	MOVQ  (DI), R11
+	VMOVQ X0, (R11)(BX*1)
+	VMOVQ X1, 8(R11)(BX*1)
+	VMOVQ X2, 16(R11)(BX*1)
+	VMOVQ X3, 24(R11)(BX*1)
+	ADDQ  $+24, DI
+	CMPQ  DI, R9
+	JNE   mirror
 
 written:
 	ADDQ $+32, BX
@@ -2202,6 +2501,23 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*1), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 firstPartial:
 	VMOVUPS (R11)(BX*4), Y0
@@ -2313,19 +2629,23 @@ partialDst:
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirrorPartial:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirrorPartial
 	JMP     written
 
 // func foldFloat8E5M2AVX2(t *struct{})
@@ -2343,6 +2663,11 @@ TEXT ·foldFloat8E5M2AVX2(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -2533,17 +2858,23 @@ canonicalDone:
 	VMOVQ        X1, 8(R11)(BX*1)
 	VMOVQ        X2, 16(R11)(BX*1)
 	VMOVQ        X3, 24(R11)(BX*1)
-	MOVQ         task_mirror+0(AX), R11
-	CMPQ         R11, $+0
+	MOVQ         task_mirrorCount+0(AX), R12
+	CMPQ         R12, $+0
 	JEQ          written
-	LEAQ         (R11)(BX*1), R12
-	ADDQ         task_ahead+0(AX), R12
-	BYTE         $0x41
-	QUAD         $0x00000000248c0d0f
-	VMOVQ        X0, (R11)(BX*1)
-	VMOVQ        X1, 8(R11)(BX*1)
-	VMOVQ        X2, 16(R11)(BX*1)
-	VMOVQ        X3, 24(R11)(BX*1)
+	MOVQ         task_mirrors+0(AX), DI
+	MOVQ         DI, R9
+	IMUL3Q       $0x18, R12, R12
+	ADDQ         R12, R9
+
+mirror:
+	MOVQ  (DI), R11
+	VMOVQ X0, (R11)(BX*1)
+	VMOVQ X1, 8(R11)(BX*1)
+	VMOVQ X2, 16(R11)(BX*1)
+	VMOVQ X3, 24(R11)(BX*1)
+	ADDQ  $+24, DI
+	CMPQ  DI, R9
+	JNE   mirror
 
 written:
 	ADDQ $+32, BX
@@ -2551,6 +2882,23 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*1), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 firstPartial:
 	VMOVUPS (R11)(BX*4), Y0
@@ -2662,19 +3010,23 @@ partialDst:
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirrorPartial:
+	MOVQ    (DI), R11
 	VMOVUPS Y0, (R11)(BX*4)
 	VMOVUPS Y1, 32(R11)(BX*4)
 	VMOVUPS Y2, 64(R11)(BX*4)
 	VMOVUPS Y3, 96(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirrorPartial
 	JMP     written
 
 DATA constants<>+0(SB)/8, $0x000000007fc00000

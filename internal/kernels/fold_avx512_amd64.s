@@ -17,6 +17,11 @@ TEXT ·foldInt8AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -80,23 +85,23 @@ folded:
 	VMOVUPS Z1, 64(R11)(BX*1)
 	VMOVUPS Z2, 128(R11)(BX*1)
 	VMOVUPS Z3, 192(R11)(BX*1)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*1), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*1)
 	VMOVUPS Z1, 64(R11)(BX*1)
 	VMOVUPS Z2, 128(R11)(BX*1)
 	VMOVUPS Z3, 192(R11)(BX*1)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+256, BX
@@ -104,6 +109,29 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*1), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	BYTE $0x41
+	QUAD $0x00000080248c0d0f
+	BYTE $0x41
+	QUAD $0x000000c0248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTB (R9), Z12
@@ -215,6 +243,11 @@ TEXT ·foldUint8AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -278,23 +311,23 @@ folded:
 	VMOVUPS Z1, 64(R11)(BX*1)
 	VMOVUPS Z2, 128(R11)(BX*1)
 	VMOVUPS Z3, 192(R11)(BX*1)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*1), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*1)
 	VMOVUPS Z1, 64(R11)(BX*1)
 	VMOVUPS Z2, 128(R11)(BX*1)
 	VMOVUPS Z3, 192(R11)(BX*1)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+256, BX
@@ -302,6 +335,29 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*1), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	BYTE $0x41
+	QUAD $0x00000080248c0d0f
+	BYTE $0x41
+	QUAD $0x000000c0248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTB (R9), Z12
@@ -413,6 +469,11 @@ TEXT ·foldInt32AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -476,23 +537,23 @@ folded:
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+64, BX
@@ -500,6 +561,29 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*4), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	BYTE $0x41
+	QUAD $0x00000080248c0d0f
+	BYTE $0x41
+	QUAD $0x000000c0248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTD (R9), Z12
@@ -555,6 +639,11 @@ TEXT ·foldUint32AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -618,23 +707,23 @@ folded:
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+64, BX
@@ -642,6 +731,29 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*4), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	BYTE $0x41
+	QUAD $0x00000080248c0d0f
+	BYTE $0x41
+	QUAD $0x000000c0248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTD (R9), Z12
@@ -697,6 +809,11 @@ TEXT ·foldInt64AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -760,23 +877,23 @@ folded:
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
 	VMOVUPS Z3, 192(R11)(BX*8)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*8), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
 	VMOVUPS Z3, 192(R11)(BX*8)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+32, BX
@@ -784,6 +901,29 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*8), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	BYTE $0x41
+	QUAD $0x00000080248c0d0f
+	BYTE $0x41
+	QUAD $0x000000c0248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTQ (R9), Z12
@@ -839,6 +979,11 @@ TEXT ·foldUint64AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -902,23 +1047,23 @@ folded:
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
 	VMOVUPS Z3, 192(R11)(BX*8)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*8), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
 	VMOVUPS Z3, 192(R11)(BX*8)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+32, BX
@@ -926,6 +1071,29 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*8), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	BYTE $0x41
+	QUAD $0x00000080248c0d0f
+	BYTE $0x41
+	QUAD $0x000000c0248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTQ (R9), Z12
@@ -981,6 +1149,11 @@ TEXT ·foldFloat32AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -1054,23 +1227,23 @@ canonicalDone:
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+64, BX
@@ -1078,6 +1251,29 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*4), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	BYTE $0x41
+	QUAD $0x00000080248c0d0f
+	BYTE $0x41
+	QUAD $0x000000c0248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTD (R9), Z12
@@ -1177,6 +1373,11 @@ TEXT ·foldFloat64AVX512(SB), NOSPLIT, $0-8
 	ADDQ   R12, SI
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -1250,23 +1451,23 @@ canonicalDone:
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
 	VMOVUPS Z3, 192(R11)(BX*8)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*8), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirror:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*8)
 	VMOVUPS Z1, 64(R11)(BX*8)
 	VMOVUPS Z2, 128(R11)(BX*8)
 	VMOVUPS Z3, 192(R11)(BX*8)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+32, BX
@@ -1274,6 +1475,29 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*8), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	BYTE $0x41
+	QUAD $0x00000080248c0d0f
+	BYTE $0x41
+	QUAD $0x000000c0248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 scale:
 	VPBROADCASTQ (R9), Z12
@@ -1374,6 +1598,11 @@ TEXT ·foldFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -1464,19 +1693,23 @@ canonicalDone:
 	VMOVUPS   Y1, 32(R11)(BX*2)
 	VMOVUPS   Y2, 64(R11)(BX*2)
 	VMOVUPS   Y3, 96(R11)(BX*2)
-	MOVQ      task_mirror+0(AX), R11
-	CMPQ      R11, $+0
+	MOVQ      task_mirrorCount+0(AX), R12
+	CMPQ      R12, $+0
 	JEQ       written
-	LEAQ      (R11)(BX*2), R12
-	ADDQ      task_ahead+0(AX), R12
-	BYTE      $0x41
-	QUAD      $0x00000000248c0d0f
-	BYTE      $0x41
-	QUAD      $0x00000040248c0d0f
-	VMOVUPS   Y0, (R11)(BX*2)
-	VMOVUPS   Y1, 32(R11)(BX*2)
-	VMOVUPS   Y2, 64(R11)(BX*2)
-	VMOVUPS   Y3, 96(R11)(BX*2)
+	MOVQ      task_mirrors+0(AX), DI
+	MOVQ      DI, R9
+	IMUL3Q    $0x18, R12, R12
+	ADDQ      R12, R9
+
+mirror:
+	MOVQ    (DI), R11
+	VMOVUPS Y0, (R11)(BX*2)
+	VMOVUPS Y1, 32(R11)(BX*2)
+	VMOVUPS Y2, 64(R11)(BX*2)
+	VMOVUPS Y3, 96(R11)(BX*2)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+64, BX
@@ -1484,6 +1717,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*2), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 firstPartial:
 	VMOVUPS (R11)(BX*4), Z0
@@ -1599,23 +1851,23 @@ partialDst:
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirrorPartial:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirrorPartial
 	JMP     written
 
 // func foldBFloat16AVX512(t *struct{})
@@ -1633,6 +1885,11 @@ TEXT ·foldBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -1754,19 +2011,23 @@ canonicalDone:
 	VMOVUPS      Y1, 32(R11)(BX*2)
 	VMOVUPS      Y2, 64(R11)(BX*2)
 	VMOVUPS      Y3, 96(R11)(BX*2)
-	MOVQ         task_mirror+0(AX), R11
-	CMPQ         R11, $+0
+	MOVQ         task_mirrorCount+0(AX), R12
+	CMPQ         R12, $+0
 	JEQ          written
-	LEAQ         (R11)(BX*2), R12
-	ADDQ         task_ahead+0(AX), R12
-	BYTE         $0x41
-	QUAD         $0x00000000248c0d0f
-	BYTE         $0x41
-	QUAD         $0x00000040248c0d0f
-	VMOVUPS      Y0, (R11)(BX*2)
-	VMOVUPS      Y1, 32(R11)(BX*2)
-	VMOVUPS      Y2, 64(R11)(BX*2)
-	VMOVUPS      Y3, 96(R11)(BX*2)
+	MOVQ         task_mirrors+0(AX), DI
+	MOVQ         DI, R9
+	IMUL3Q       $0x18, R12, R12
+	ADDQ         R12, R9
+
+mirror:
+	MOVQ    (DI), R11
+	VMOVUPS Y0, (R11)(BX*2)
+	VMOVUPS Y1, 32(R11)(BX*2)
+	VMOVUPS Y2, 64(R11)(BX*2)
+	VMOVUPS Y3, 96(R11)(BX*2)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+64, BX
@@ -1774,6 +2035,25 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*2), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	BYTE $0x41
+	QUAD $0x00000040248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 firstPartial:
 	VMOVUPS (R11)(BX*4), Z0
@@ -1889,23 +2169,23 @@ partialDst:
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirrorPartial:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirrorPartial
 	JMP     written
 
 // func foldFloat8E4M3AVX512(t *struct{})
@@ -1923,6 +2203,11 @@ TEXT ·foldFloat8E4M3AVX512(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ         DX, DI
 	MOVQ         task_scales+0(AX), R9
 	CMPQ         R9, $+0
@@ -2152,17 +2437,23 @@ canonicalDone:
 	VMOVUPS      X1, 16(R11)(BX*1)
 	VMOVUPS      X2, 32(R11)(BX*1)
 	VMOVUPS      X3, 48(R11)(BX*1)
-	MOVQ         task_mirror+0(AX), R11
-	CMPQ         R11, $+0
+	MOVQ         task_mirrorCount+0(AX), R12
+	CMPQ         R12, $+0
 	JEQ          written
-	LEAQ         (R11)(BX*1), R12
-	ADDQ         task_ahead+0(AX), R12
-	BYTE         $0x41
-	QUAD         $0x00000000248c0d0f
-	VMOVUPS      X0, (R11)(BX*1)
-	VMOVUPS      X1, 16(R11)(BX*1)
-	VMOVUPS      X2, 32(R11)(BX*1)
-	VMOVUPS      X3, 48(R11)(BX*1)
+	MOVQ         task_mirrors+0(AX), DI
+	MOVQ         DI, R9
+	IMUL3Q       $0x18, R12, R12
+	ADDQ         R12, R9
+
+mirror:
+	MOVQ    (DI), R11
+	VMOVUPS X0, (R11)(BX*1)
+	VMOVUPS X1, 16(R11)(BX*1)
+	VMOVUPS X2, 32(R11)(BX*1)
+	VMOVUPS X3, 48(R11)(BX*1)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+64, BX
@@ -2170,6 +2461,23 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*1), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 firstPartial:
 	VMOVUPS (R11)(BX*4), Z0
@@ -2285,23 +2593,23 @@ partialDst:
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirrorPartial:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirrorPartial
 	JMP     written
 
 // func foldFloat8E5M2AVX512(t *struct{})
@@ -2319,6 +2627,11 @@ TEXT ·foldFloat8E5M2AVX512(SB), NOSPLIT, $0-8
 	MOVQ   task_plainLen+0(AX), R8
 
 tile:
+	MOVQ task_mirrorCount+0(AX), R12
+	CMPQ R12, $+0
+	JNE  mirrorCount
+
+mirrorCountDone:
 	MOVQ       DX, DI
 	MOVQ       task_scales+0(AX), R9
 	CMPQ       R9, $+0
@@ -2501,17 +2814,23 @@ canonicalDone:
 	VMOVUPS      X1, 16(R11)(BX*1)
 	VMOVUPS      X2, 32(R11)(BX*1)
 	VMOVUPS      X3, 48(R11)(BX*1)
-	MOVQ         task_mirror+0(AX), R11
-	CMPQ         R11, $+0
+	MOVQ         task_mirrorCount+0(AX), R12
+	CMPQ         R12, $+0
 	JEQ          written
-	LEAQ         (R11)(BX*1), R12
-	ADDQ         task_ahead+0(AX), R12
-	BYTE         $0x41
-	QUAD         $0x00000000248c0d0f
-	VMOVUPS      X0, (R11)(BX*1)
-	VMOVUPS      X1, 16(R11)(BX*1)
-	VMOVUPS      X2, 32(R11)(BX*1)
-	VMOVUPS      X3, 48(R11)(BX*1)
+	MOVQ         task_mirrors+0(AX), DI
+	MOVQ         DI, R9
+	IMUL3Q       $0x18, R12, R12
+	ADDQ         R12, R9
+
+mirror:
+	MOVQ    (DI), R11
+	VMOVUPS X0, (R11)(BX*1)
+	VMOVUPS X1, 16(R11)(BX*1)
+	VMOVUPS X2, 32(R11)(BX*1)
+	VMOVUPS X3, 48(R11)(BX*1)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirror
 
 written:
 	ADDQ $+64, BX
@@ -2519,6 +2838,23 @@ written:
 	JNE  tile
 	VZEROUPPER
 	RET
+
+mirrorCount:
+	MOVQ   task_mirrors+0(AX), DI
+	MOVQ   DI, R9
+	IMUL3Q $0x18, R12, R12
+	ADDQ   R12, R9
+
+take:
+	MOVQ (DI), R11
+	LEAQ (R11)(BX*1), R12
+	ADDQ task_ahead+0(AX), R12
+	BYTE $0x41
+	QUAD $0x00000000248c0d0f
+	ADDQ $+24, DI
+	CMPQ DI, R9
+	JNE  take
+	JMP  mirrorCountDone
 
 firstPartial:
 	VMOVUPS (R11)(BX*4), Z0
@@ -2634,23 +2970,23 @@ partialDst:
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
-	MOVQ    task_mirror+0(AX), R11
-	CMPQ    R11, $+0
+	MOVQ    task_mirrorCount+0(AX), R12
+	CMPQ    R12, $+0
 	JEQ     written
-	LEAQ    (R11)(BX*4), R12
-	ADDQ    task_ahead+0(AX), R12
-	BYTE    $0x41
-	QUAD    $0x00000000248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000040248c0d0f
-	BYTE    $0x41
-	QUAD    $0x00000080248c0d0f
-	BYTE    $0x41
-	QUAD    $0x000000c0248c0d0f
+	MOVQ    task_mirrors+0(AX), DI
+	MOVQ    DI, R9
+	IMUL3Q  $0x18, R12, R12
+	ADDQ    R12, R9
+
+mirrorPartial:
+	MOVQ    (DI), R11
 	VMOVUPS Z0, (R11)(BX*4)
 	VMOVUPS Z1, 64(R11)(BX*4)
 	VMOVUPS Z2, 128(R11)(BX*4)
 	VMOVUPS Z3, 192(R11)(BX*4)
+	ADDQ    $+24, DI
+	CMPQ    DI, R9
+	JNE     mirrorPartial
 	JMP     written
 
 DATA constants<>+0(SB)/8, $0x000000007fc00000

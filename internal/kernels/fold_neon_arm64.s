@@ -16,6 +16,10 @@ TEXT ·foldInt8NEON(SB), NOSPLIT, $0-8
 	ADD R10<<3, R4
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -48,16 +52,39 @@ folded:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<0, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<0, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $64, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 scale:
 	MOVD 0(R7), R10
@@ -113,6 +140,10 @@ TEXT ·foldUint8NEON(SB), NOSPLIT, $0-8
 	ADD R10<<3, R4
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -145,16 +176,39 @@ folded:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<0, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<0, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $64, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 scale:
 	MOVD 0(R7), R10
@@ -210,6 +264,10 @@ TEXT ·foldInt32NEON(SB), NOSPLIT, $0-8
 	ADD R10<<3, R4
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -242,16 +300,39 @@ folded:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $16, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 scale:
 	MOVD 0(R7), R10
@@ -307,6 +388,10 @@ TEXT ·foldUint32NEON(SB), NOSPLIT, $0-8
 	ADD R10<<3, R4
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -339,16 +424,39 @@ folded:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $16, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 scale:
 	MOVD 0(R7), R10
@@ -404,6 +512,10 @@ TEXT ·foldInt64NEON(SB), NOSPLIT, $0-8
 	ADD R10<<3, R4
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -436,16 +548,39 @@ folded:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<3, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<3, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $8, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 scale:
 	MOVD 0(R7), R10
@@ -557,6 +692,10 @@ TEXT ·foldUint64NEON(SB), NOSPLIT, $0-8
 	ADD R10<<3, R4
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -589,16 +728,39 @@ folded:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<3, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<3, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $8, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 scale:
 	MOVD 0(R7), R10
@@ -710,6 +872,10 @@ TEXT ·foldFloat32NEON(SB), NOSPLIT, $0-8
 	ADD R10<<3, R4
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -750,16 +916,39 @@ canonicalDone:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $16, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 scale:
 	MOVD 0(R7), R10
@@ -837,6 +1026,10 @@ TEXT ·foldFloat64NEON(SB), NOSPLIT, $0-8
 	ADD R10<<3, R4
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -877,16 +1070,39 @@ canonicalDone:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<3, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<3, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $8, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 scale:
 	MOVD 0(R7), R10
@@ -965,6 +1181,10 @@ TEXT ·foldFloat16NEON(SB), NOSPLIT, $0-8
 	MOVD task_plainLen+0(R0), R6
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -1029,16 +1249,39 @@ canonicalDone:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<1, R9
 	VST1 [V0.B8, V1.B8, V2.B8, V3.B8], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<1, R9
 	VST1 [V0.B8, V1.B8, V2.B8, V3.B8], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $16, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 firstPartial:
 	ADD R1<<2, R9
@@ -1117,10 +1360,20 @@ partialDst:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirrorPartial:
+	MOVD 0(R5), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirrorPartial
 	B written
 
 // func foldBFloat16NEON(t *task)
@@ -1137,6 +1390,10 @@ TEXT ·foldBFloat16NEON(SB), NOSPLIT, $0-8
 	MOVD task_plainLen+0(R0), R6
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -1243,16 +1500,39 @@ canonicalDone:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<1, R9
 	VST1 [V0.B8, V1.B8, V2.B8, V3.B8], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<1, R9
 	VST1 [V0.B8, V1.B8, V2.B8, V3.B8], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $16, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 firstPartial:
 	ADD R1<<2, R9
@@ -1331,10 +1611,20 @@ partialDst:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirrorPartial:
+	MOVD 0(R5), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirrorPartial
 	B written
 
 // func foldFloat8E4M3NEON(t *task)
@@ -1351,6 +1641,10 @@ TEXT ·foldFloat8E4M3NEON(SB), NOSPLIT, $0-8
 	MOVD task_plainLen+0(R0), R6
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -1594,19 +1888,42 @@ canonicalDone:
 	FMOVS F1, 4(R9)
 	FMOVS F2, 8(R9)
 	FMOVS F3, 12(R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<0, R9
 	FMOVS F0, 0(R9)
 	FMOVS F1, 4(R9)
 	FMOVS F2, 8(R9)
 	FMOVS F3, 12(R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $16, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 firstPartial:
 	ADD R1<<2, R9
@@ -1685,10 +2002,20 @@ partialDst:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirrorPartial:
+	MOVD 0(R5), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirrorPartial
 	B written
 
 // func foldFloat8E5M2NEON(t *task)
@@ -1705,6 +2032,10 @@ TEXT ·foldFloat8E5M2NEON(SB), NOSPLIT, $0-8
 	MOVD task_plainLen+0(R0), R6
 
 tile:
+	MOVD task_mirrorCount+0(R0), R10
+	CBNZ R10, mirrorCount
+
+mirrorCountDone:
 	MOVD R3, R5
 	MOVD task_scales+0(R0), R7
 	CBNZ R7, next
@@ -1894,19 +2225,42 @@ canonicalDone:
 	FMOVS F1, 4(R9)
 	FMOVS F2, 8(R9)
 	FMOVS F3, 12(R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirror:
+	MOVD 0(R5), R9
 	ADD R1<<0, R9
 	FMOVS F0, 0(R9)
 	FMOVS F1, 4(R9)
 	FMOVS F2, 8(R9)
 	FMOVS F3, 12(R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirror
 
 written:
 	ADD $16, R1
 	CMP R2, R1
 	BNE tile
 	RET
+
+mirrorCount:
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+take:
+	MOVD 0(R5), R9
+	ADD $24, R5
+	CMP R7, R5
+	BNE take
+	B mirrorCountDone
 
 firstPartial:
 	ADD R1<<2, R9
@@ -1985,8 +2339,18 @@ partialDst:
 	MOVD task_dst+0(R0), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
-	MOVD task_mirror+0(R0), R9
-	CBZ R9, written
+	MOVD task_mirrorCount+0(R0), R10
+	CBZ R10, written
+	MOVD task_mirrors+0(R0), R5
+	MOVD R5, R7
+	ADD R10<<4, R7
+	ADD R10<<3, R7
+
+mirrorPartial:
+	MOVD 0(R5), R9
 	ADD R1<<2, R9
 	VST1 [V0.B16, V1.B16, V2.B16, V3.B16], (R9)
+	ADD $24, R5
+	CMP R7, R5
+	BNE mirrorPartial
 	B written

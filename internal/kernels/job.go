@@ -114,8 +114,8 @@ type Job struct {
 	// PartialDst leaves the result a partial one, not rounded to a narrow type.
 	PartialDst bool
 
-	// Mirror is a second destination, which gets the same bytes.
-	Mirror []byte
+	// Mirrors are further destinations, which get the same bytes.
+	Mirrors [][]byte
 }
 
 func (j *Job) partial(input int) bool { return len(j.PartialInputs) > 0 && j.PartialInputs[input] }
@@ -132,8 +132,11 @@ func (j *Job) count(dst []byte, inputs [][]byte) int {
 		panic(fmt.Sprintf("kernels: %d partial flags for %d inputs", len(j.PartialInputs), len(inputs)))
 	case len(j.Scales) > 0 && len(j.Scales) != len(inputs):
 		panic(fmt.Sprintf("kernels: %d scales for %d inputs", len(j.Scales), len(inputs)))
-	case len(j.Mirror) > 0 && len(j.Mirror) != len(dst):
-		panic(fmt.Sprintf("kernels: a mirror of %d bytes for a destination of %d", len(j.Mirror), len(dst)))
+	}
+	for _, mirror := range j.Mirrors {
+		if len(mirror) != len(dst) {
+			panic(fmt.Sprintf("kernels: a mirror of %d bytes for a destination of %d", len(mirror), len(dst)))
+		}
 	}
 	width := j.Type.width(j.PartialDst)
 	n := len(dst) / width

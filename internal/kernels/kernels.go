@@ -11,7 +11,7 @@ package kernels
 // each once. It does not allocate.
 //
 // All buffers hold the same number of elements, at any alignment; it panics if
-// they do not. dst and job.Mirror may each be one of the inputs, and otherwise
+// they do not. dst and job.Mirrors may each be one of the inputs, and otherwise
 // overlap nothing.
 func Reduce(dst []byte, inputs [][]byte, job Job) { reduce(chosen, dst, inputs, &job) }
 

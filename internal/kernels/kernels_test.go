@@ -79,11 +79,11 @@ func check(t failer, sets []instructionSet, n int, inputs [][]byte, job Job, mir
 	want := reference(n, inputs, job)
 	got := make([]byte, len(want))
 	if mirror {
-		job.Mirror = make([]byte, len(want))
+		job.Mirrors = [][]byte{make([]byte, len(want)), make([]byte, len(want))}
 	}
 	reduce(sets, got, inputs, &job)
 	requireSame(t, job, want, got)
-	if mirror && !bytes.Equal(got, job.Mirror) {
+	if mirror && (!bytes.Equal(got, job.Mirrors[0]) || !bytes.Equal(got, job.Mirrors[1])) {
 		t.Fatalf("%s: the mirror differs", typeNames[job.Type])
 	}
 }
@@ -130,9 +130,9 @@ func TestAnyJobAnywhere(t *testing.T) {
 			return own
 		}
 		written := []int{destination("dst", count)}
-		if rapid.Bool().Draw(t, "has mirror") {
-			written = append(written, destination("mirror", count+1))
-			job.Mirror = buffers[written[1]]
+		for range rapid.IntRange(0, 3).Draw(t, "mirrors") {
+			mirror := destination("mirror", count+1)
+			written, job.Mirrors = append(written, mirror), append(job.Mirrors, buffers[mirror])
 		}
 
 		reduce(sets, buffers[written[0]], buffers[:count], &job)
@@ -233,7 +233,7 @@ func TestNothingIsAllocated(t *testing.T) {
 			var a, b, mirror [1000]byte
 			Reduce(a[:], [][]byte{a[:], b[:]}, Job{
 				Type: typ, PartialInputs: []bool{false, false}, Scales: []Scalar{typ.One(), typ.Scalar(b[:])},
-				Divisor: 2, Canonical: true, Mirror: mirror[:],
+				Divisor: 2, Canonical: true, Mirrors: [][]byte{mirror[:]},
 			})
 		}), typeNames[typ])
 	}
@@ -253,7 +253,7 @@ func TestBadJobsPanicBeforeWriting(t *testing.T) {
 		"no job has type 0, op 0 and divisor -1":         {512, two, Job{Divisor: -1}},
 		"1 partial flags for 2 inputs":                   {512, two, Job{PartialInputs: []bool{true}}},
 		"1 scales for 2 inputs":                          {512, two, Job{Scales: []Scalar{1}}},
-		"a mirror of 511 bytes for a destination of 512": {512, two, Job{Mirror: ones(511)}},
+		"a mirror of 511 bytes for a destination of 512": {512, two, Job{Mirrors: [][]byte{ones(512), ones(511)}}},
 		"a destination of 513 bytes for elements of 4":   {513, two, Job{Type: Int32}},
 		"input 1 has 511 bytes, not 512":                 {512, [][]byte{ones(512), ones(511)}, Job{}},
 		"input 1 has 512 bytes, not 1024":                {512, two, Job{Type: Float16, PartialInputs: []bool{false, true}}},

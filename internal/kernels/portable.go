@@ -81,8 +81,8 @@ func fold[T number](dst []byte, inputs [][]byte, job *Job, start, end int) {
 			round(out, view[float32](result), job.Type)
 		}
 		copy(dst[start*width:], out)
-		if len(job.Mirror) > 0 {
-			copy(job.Mirror[start*width:], out)
+		for _, mirror := range job.Mirrors {
+			copy(mirror[start*width:], out)
 		}
 	}
 }

@@ -154,7 +154,7 @@ func requireSame(t failer, job Job, want, got []byte) {
 		if w == g || !job.Canonical && !out.integer() && math.IsNaN(decode(out, w)) && math.IsNaN(decode(out, g)) {
 			continue
 		}
-		job.Mirror = nil
+		job.Mirrors = nil
 		t.Fatalf("%s %s: element %d of %d is %#x, not %#x, in %+v",
 			typeNames[job.Type], opNames[job.Op], i, len(want)/out.Size(), g, w, job)
 	}

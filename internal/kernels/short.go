@@ -5,7 +5,7 @@ const shortBytes = 64
 
 // sumShort does a short job, if that is a plain sum of wide elements.
 func sumShort(dst []byte, inputs [][]byte, job *Job) bool {
-	if len(dst) > shortBytes || job.Op != Sum || job.Divisor > 1 || len(job.Scales)+len(job.Mirror) > 0 {
+	if len(dst) > shortBytes || job.Op != Sum || job.Divisor > 1 || len(job.Scales)+len(job.Mirrors) > 0 {
 		return false
 	}
 	switch job.Type {

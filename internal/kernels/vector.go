@@ -17,7 +17,9 @@ const aheadBytes = 1 << 10
 // task is a kernel's argument. The assembly reads each field as a word.
 type task struct {
 	start, end  int // elements; at least one tile, and whole ones
-	dst, mirror *byte
+	dst         *byte
+	mirrors     *[]byte
+	mirrorCount int
 	inputs      *[]byte
 	inputCount  int
 	plainLen    int // an input of any other length is a partial result
@@ -43,8 +45,8 @@ func (s *instructionSet) reduce(dst []byte, inputs [][]byte, job *Job, start, n 
 	if job.Divisor > 1 && !divideAfter {
 		t.divisor = job.Type.whole(job.Divisor)
 	}
-	if len(job.Mirror) > 0 && !divideAfter {
-		t.mirror = &job.Mirror[0]
+	if len(job.Mirrors) > 0 && !divideAfter {
+		t.mirrors, t.mirrorCount = &job.Mirrors[0], len(job.Mirrors)
 	}
 
 	size := job.Type.PartialSize()
@@ -59,8 +61,8 @@ func (s *instructionSet) reduce(dst []byte, inputs [][]byte, job *Job, start, n 
 		if divideAfter {
 			sums := dst[t.start*size : t.end*size]
 			divide(sums, job.Type, job.Divisor)
-			if len(job.Mirror) > 0 {
-				copy(job.Mirror[t.start*size:], sums)
+			for _, mirror := range job.Mirrors {
+				copy(mirror[t.start*size:], sums)
 			}
 		}
 	}

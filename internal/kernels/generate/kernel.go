@@ -56,6 +56,8 @@ func writeKernel(m machine, function string, typ elementType) {
 	}
 
 	k.label("tile")
+	// A mirror may be an input, whose lines are then taken from their core in one trip.
+	k.option("mirrorCount", func() { k.eachMirror("take", func() { k.prefetch(k.size, k.lane, true) }) })
 	k.foldInputs()
 	if k.lane.kind == float {
 		k.finishFloats()
@@ -156,18 +158,30 @@ func (k *kernel) writeResult() {
 	if k.narrow() {
 		k.loadWord(rTemp, taskField("partialDst"))
 		k.branchValue(rTemp, unequal, 0, "partialDst")
-		k.detour("partialDst", "written", func() { k.storeBoth(k.lane.size) })
+		k.detour("partialDst", "written", func() { k.storeAll("mirrorPartial", k.lane.size) })
 		k.round(k.machine)
 	}
-	k.storeBoth(k.size)
+	k.storeAll("mirror", k.size)
 }
 
-func (k *kernel) storeBoth(size int) {
+func (k *kernel) storeAll(label string, size int) {
 	k.loadWord(rData, taskField("dst"))
 	k.prefetch(size, k.lane, true)
 	k.store(result, size, k.lane)
-	k.loadWord(rData, taskField("mirror"))
-	k.branchValue(rData, equal, 0, "written")
-	k.prefetch(size, k.lane, true)
-	k.store(result, size, k.lane)
+	k.loadWord(rTemp, taskField("mirrorCount"))
+	k.branchValue(rTemp, equal, 0, "written")
+	k.eachMirror(label, func() { k.store(result, size, k.lane) })
+}
+
+// eachMirror runs body with rData at each of the rTemp mirrors. It changes rInput and rScale.
+func (k *kernel) eachMirror(label string, body func()) {
+	const rMirror, rMirrorsEnd = rInput, rScale
+	k.loadWord(rMirror, taskField("mirrors"))
+	k.move(rMirrorsEnd, rMirror)
+	k.skipSlices(rMirrorsEnd, rTemp)
+	k.label(label)
+	k.loadWord(rData, field{base: rMirror})
+	body()
+	k.advance(rMirror, sliceSize)
+	k.branch(rMirror, unequal, rMirrorsEnd, label)
 }
