@@ -54,6 +54,25 @@ func ExampleJoin() {
 	// rank 1 of 2
 }
 
+// With an ID, which rank 0 hands to the others by any means, ranks need no launcher.
+func ExampleNewID() {
+	id, err := coll.NewID()
+	exitOn(err)
+	var ranks sync.WaitGroup
+	for rank := range 2 {
+		ranks.Go(func() {
+			comm, err := coll.Join(context.Background(), coll.WithID(id), coll.WithRank(rank, 2))
+			exitOn(err)
+			defer comm.Close()
+			fmt.Println("rank", comm.Rank(), "of", comm.Size())
+		})
+	}
+	ranks.Wait()
+	// Unordered output:
+	// rank 0 of 2
+	// rank 1 of 2
+}
+
 func ExampleComm_AllReduce() {
 	onRanks(3, func(ctx context.Context, comm *coll.Comm) {
 		values := []float32{1, float32(comm.Rank())}
@@ -64,6 +83,39 @@ func ExampleComm_AllReduce() {
 	// [3 3]
 	// [3 3]
 	// [3 3]
+}
+
+func ExampleComm_Reduce() {
+	onRanks(3, func(ctx context.Context, comm *coll.Comm) {
+		own, largest := []int32{int32(10 * comm.Rank())}, make([]int32, 1)
+		exitOn(comm.Reduce(ctx, ucm.Slice(own), ucm.Slice(largest), coll.Int32, coll.Max, 0))
+		if comm.Rank() == 0 {
+			fmt.Println(largest)
+		}
+	})
+	// Output: [20]
+}
+
+func ExampleComm_Gather() {
+	onRanks(3, func(ctx context.Context, comm *coll.Comm) {
+		all := make([]byte, comm.Size())
+		exitOn(comm.Gather(ctx, ucm.Bytes([]byte{'a' + byte(comm.Rank())}), ucm.Bytes(all), 0))
+		if comm.Rank() == 0 {
+			fmt.Println(string(all))
+		}
+	})
+	// Output: abc
+}
+
+func ExampleComm_Scatter() {
+	onRanks(2, func(ctx context.Context, comm *coll.Comm) {
+		part := make([]byte, 3)
+		exitOn(comm.Scatter(ctx, ucm.Bytes([]byte("onetwo")), ucm.Bytes(part), 0))
+		fmt.Println(comm.Rank(), string(part))
+	})
+	// Unordered output:
+	// 0 one
+	// 1 two
 }
 
 func ExampleComm_Broadcast() {
@@ -177,6 +229,26 @@ func ExampleComm_Shrink() {
 	// Unordered output:
 	// without [1] rank 0 is 0 of 2
 	// without [1] rank 2 is 1 of 2
+}
+
+func ExampleComm_Grow() {
+	ctx, job := context.Background(), coll.WithJob(fmt.Sprint("growing-", os.Getpid()))
+	comm, err := coll.Join(ctx, job, coll.WithRank(0, 1))
+	exitOn(err)
+	defer comm.Close()
+
+	var newcomer sync.WaitGroup
+	newcomer.Go(func() {
+		joined, err := coll.Join(ctx, job, coll.WithRank(1, 2))
+		exitOn(err)
+		exitOn(joined.Close())
+	})
+	grown, err := comm.Grow(ctx, 1)
+	exitOn(err)
+	defer grown.Close()
+	newcomer.Wait()
+	fmt.Println(comm.Size(), "has become", grown.Size())
+	// Output: 1 has become 2
 }
 
 // Ranks that make different calls get an error, and no wrong data.

@@ -105,7 +105,7 @@ func (r Request) stop(cause error) {
 }
 
 // WaitAll waits for a group of posted calls, and returns the first of their errors.
-// Sends and receives never wait for one another, so a group may post them in any order.
+// Sends and receives may be posted in any order. Those on GPU streams belong in a [Group].
 func WaitAll(ctx context.Context, requests ...Request) error {
 	var (
 		first error
