@@ -33,8 +33,8 @@ func (d *driver) Query(addr uintptr) (accel.Allocation, error) {
 	return a, nil
 }
 
-// largePage is the GPU's. A peer maps an allocation in such pages only if it is of whole
-// ones, and kernels that touch gigabytes in smaller pages run at half the speed.
+// largePage is the GPU's. On a peer's mapping of an allocation of an odd size, kernels
+// that touch gigabytes run at half the speed, as they would with small pages.
 const largePage = 2 << 20
 
 func (d *driver) Alloc(device int, kind accel.Kind, n int) (uintptr, error) {
