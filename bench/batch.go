@@ -13,14 +13,15 @@ import (
 // GPU go together, since to open the GPU takes far longer than a row does.
 func batches(rows []row) iter.Seq[[]row] {
 	return func(yield func([]row) bool) {
-		for n := 0; len(rows) > 0; rows = rows[n:] {
-			first := rows[0]
-			for n = 1; first.series != "" && first.path.memory != "host" && n < len(rows) && rows[n].series == first.series; {
+		for len(rows) > 0 {
+			first, n := rows[0], 1
+			for first.series != "" && first.path.memory != "host" && n < len(rows) && rows[n].series == first.series {
 				n++
 			}
 			if !yield(rows[:n]) {
 				return
 			}
+			rows = rows[n:]
 		}
 	}
 }

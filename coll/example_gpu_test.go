@@ -28,7 +28,7 @@ func ExampleGroup() {
 	for rank, comm := range comms {
 		memory, err := ucm.Alloc(memtype.CUDA, 8)
 		exitOn(err)
-		defer memory.Free()
+		defer func() { exitOn(memory.Free()) }()
 		defer comm.Close()
 		values = memory.Buffer()
 		exitOn(ucm.Copy(values, ucm.Slice([]float32{1, float32(rank)})))
