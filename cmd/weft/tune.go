@@ -36,7 +36,7 @@ save the times in FILE. It takes a few minutes, and needs two idle cores.`,
 	flags := cmd.Flags()
 	flags.StringVarP(&f.plan.CPUs, "cpus", "c", "", "the two CPUs to run on, such as 0,1")
 	flags.StringVarP(&f.sizes, "size", "s", "2K..64M", "message size or sweep, as in perftest")
-	flags.IntVar(&f.plan.Rounds, "rounds", 3, "times to measure everything; the best counts")
+	flags.IntVar(&f.plan.Rounds, "rounds", 3, "times to measure everything; their geometric mean counts")
 	flags.DurationVar(&f.plan.Time, "time", 30*time.Millisecond, "how long each measurement takes")
 	return cmd
 }

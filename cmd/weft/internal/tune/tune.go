@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
@@ -42,8 +43,7 @@ var memories = []struct {
 	{"weft", ucm.Class{Type: memtype.Host, Shared: true}},
 }
 
-// Run returns the time of each protocol at each size that it can carry. The best
-// round counts, since a disturbance only adds time.
+// Run returns the time of each protocol at each size that it can carry.
 func (p Plan) Run(ctx context.Context) (profile.Profile, error) {
 	trials, err := p.trials()
 	if err != nil {
@@ -71,7 +71,7 @@ func (p Plan) Run(ctx context.Context) (profile.Profile, error) {
 	if spread := typicalSpread(times); spread > steadySpread {
 		fmt.Fprintf(p.Log, "warning: rounds typically differed by %.1f times, so the profile may choose badly; tune on an idle machine, or with more --rounds\n", spread)
 	}
-	return fastest(times), nil
+	return averaged(times), nil
 }
 
 const steadySpread = 1.5
@@ -86,9 +86,14 @@ func typicalSpread(times map[profile.Measurement][]float64) float64 {
 	return spreads[len(spreads)/2]
 }
 
-func fastest(times map[profile.Measurement][]float64) (p profile.Profile) {
+// averaged takes the geometric mean of the rounds. The best would favour a protocol that is
+// fast only while a hypervisor keeps the two cores on one cache.
+func averaged(times map[profile.Measurement][]float64) (p profile.Profile) {
 	for m, all := range times {
-		m.Microseconds = slices.Min(all)
+		m.Microseconds = 1
+		for _, took := range all {
+			m.Microseconds *= math.Pow(took, 1/float64(len(all)))
+		}
 		p = append(p, m)
 	}
 	slices.SortFunc(p, func(a, b profile.Measurement) int {
