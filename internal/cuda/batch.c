@@ -5,23 +5,25 @@
 
 enum {
 	THREADS = 256,
-	BLOCK_BYTES = 16 * THREADS, // what a block copies in one step
-	MAX_BLOCKS = 256,           // for one copy
-	LONGEST = 1 << 20,          // the driver's own copy is as good for more
+	BLOCK_BYTES = 16 * THREADS,   // what a block copies in one step
+	MAX_BLOCKS = 256,             // for one copy
+	LONGEST_TINY = 4 * WEFT_WARP, // what a warp copies in a few steps, however it is aligned
+	LONGEST = 1 << 20,            // the driver's own copy is as good for more
 };
 
-static weft_result load_kernels(weft_library library, const char *ptx, CUfunction *few, CUfunction *many) {
+static weft_result load_kernels(weft_library library, const char *ptx, CUfunction *few, CUfunction *tiny, CUfunction *many) {
 	CUmodule module;
 	TRY(CALL(library, cuModuleLoadData, &module, ptx));
 	TRY(CALL(library, cuModuleGetFunction, few, module, "weft_copy_few"));
+	TRY(CALL(library, cuModuleGetFunction, tiny, module, "weft_copy_tiny"));
 	return CALL(library, cuModuleGetFunction, many, module, "weft_copy_many");
 }
 
 weft_kernels weft_cuda_load_kernels(weft_context context, int device, const char *ptx) {
-	CUfunction few = NULL, many = NULL;
-	if (IN(context, load_kernels(context.library, ptx, &few, &many)).code != CUDA_SUCCESS)
-		few = many = NULL;
-	return (weft_kernels){.few = (uintptr_t)few, .many = (uintptr_t)many, .device = device};
+	CUfunction few = NULL, tiny = NULL, many = NULL;
+	if (IN(context, load_kernels(context.library, ptx, &few, &tiny, &many)).code != CUDA_SUCCESS)
+		few = tiny = many = NULL;
+	return (weft_kernels){.few = (uintptr_t)few, .tiny = (uintptr_t)tiny, .many = (uintptr_t)many, .device = device};
 }
 
 struct range {
@@ -63,10 +65,14 @@ static weft_result launch(weft_library library, CUstream stream, weft_kernels ke
 	unsigned count = l->count, blocks = (l->longest + BLOCK_BYTES - 1) / BLOCK_BYTES;
 	if (count == 0)
 		return (weft_result){0};
+	bool tiny = 1 < count && count <= WEFT_TINY_COPIES && l->longest <= LONGEST_TINY;
 	l->count = l->longest = 0;
-	CUfunction kernel = (CUfunction)(count <= WEFT_FEW_COPIES ? kernels.few : kernels.many);
+	CUfunction kernel = (CUfunction)(tiny ? kernels.tiny : count <= WEFT_FEW_COPIES ? kernels.few : kernels.many);
 	void *parameters[] = {l->copies, &signal};
-	TRY(CALL(library, cuLaunchKernel, kernel, blocks < MAX_BLOCKS ? blocks : MAX_BLOCKS, count, 1, THREADS, 1, 1, 0, stream, parameters, NULL));
+	if (tiny)
+		TRY(CALL(library, cuLaunchKernel, kernel, 1, 1, 1, WEFT_WARP, count, 1, 0, stream, parameters, NULL));
+	else
+		TRY(CALL(library, cuLaunchKernel, kernel, blocks < MAX_BLOCKS ? blocks : MAX_BLOCKS, count, 1, THREADS, 1, 1, 0, stream, parameters, NULL));
 	return (weft_result){.value = signal.word != 0};
 }
 

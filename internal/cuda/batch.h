@@ -16,7 +16,10 @@ typedef struct {
 
 enum { WEFT_SIGNAL_SLOTS = 256 };
 
-// A launch costs more with every byte of its parameters, so there are two kernels.
-enum { WEFT_FEW_COPIES = 8, WEFT_MANY_COPIES = 128 };
+// A launch costs more with every byte of its parameters, so there are several kernels.
+enum { WEFT_FEW_COPIES = 8, WEFT_TINY_COPIES = 32, WEFT_MANY_COPIES = 128 };
+
+// Tiny copies take a warp each. They are then one block, which need wait for no other.
+enum { WEFT_WARP = 32 };
 
 #endif

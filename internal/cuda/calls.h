@@ -57,7 +57,7 @@ typedef struct {
 
 // weft_kernels are the copying kernels of one device's primary context.
 typedef struct {
-	uintptr_t few, many; // 0 if they did not load
+	uintptr_t few, tiny, many; // 0 if they did not load
 	int device;
 } weft_kernels;
 

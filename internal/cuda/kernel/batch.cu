@@ -1,4 +1,4 @@
-// Many copies in one launch. Row y of the grid does copy y.
+// Many copies in one launch. Row y of the grid, or for tiny ones of the block, does copy y.
 #include "../batch.h"
 
 // copy_as needs addresses that are equally far from a multiple of the word's size.
@@ -31,7 +31,7 @@ static __device__ unsigned arrivals[WEFT_SIGNAL_SLOTS];
 // the last puts every block's copy before the word, for other devices too.
 static __device__ void signal(weft_signal s) {
 	__syncthreads();
-	if (threadIdx.x != 0 || !s.word)
+	if (threadIdx.x != 0 || threadIdx.y != 0 || !s.word)
 		return;
 	if (unsigned others = gridDim.x * gridDim.y - 1) {
 		__threadfence();
@@ -48,6 +48,11 @@ template <int capacity> struct batch {
 
 extern "C" __global__ void weft_copy_few(const batch<WEFT_FEW_COPIES> b, weft_signal s) {
 	copy(b.copies[blockIdx.y]);
+	signal(s);
+}
+
+extern "C" __global__ void __launch_bounds__(WEFT_WARP * WEFT_TINY_COPIES) weft_copy_tiny(const batch<WEFT_TINY_COPIES> b, weft_signal s) {
+	copy(b.copies[threadIdx.y]);
 	signal(s);
 }
 

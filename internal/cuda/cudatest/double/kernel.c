@@ -30,7 +30,10 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
 	ENTER_CONTEXT();
 	REQUIRE(module->context == current_context(), CUDA_ERROR_INVALID_HANDLE);
-	unsigned capacity = !strcmp(name, "weft_copy_few") ? WEFT_FEW_COPIES : !strcmp(name, "weft_copy_many") ? WEFT_MANY_COPIES : 0;
+	unsigned capacity = !strcmp(name, "weft_copy_few")    ? WEFT_FEW_COPIES
+	                    : !strcmp(name, "weft_copy_tiny") ? WEFT_TINY_COPIES
+	                    : !strcmp(name, "weft_copy_many") ? WEFT_MANY_COPIES
+	                                                      : 0;
 	int collective = collective_kernel(name);
 	REQUIRE((capacity || collective >= 0) && strstr(module->ptx, name), CUDA_ERROR_NOT_FOUND);
 	REQUIRE(*function = malloc(sizeof **function), CUDA_ERROR_OUT_OF_MEMORY);
@@ -55,12 +58,15 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
 	ENTER_CONTEXT();
 	REQUIRE(function && function->context == current_context(), CUDA_ERROR_INVALID_HANDLE);
 	REQUIRE(gridX > 0 && gridY > 0 && gridZ == 1, CUDA_ERROR_INVALID_VALUE);
-	REQUIRE(blockX >= 16 && blockX <= 1024 && blockY == 1 && blockZ == 1 && !sharedBytes && !extra, CUDA_ERROR_INVALID_VALUE);
+	bool rows_of_block = function->capacity == WEFT_TINY_COPIES;
+	unsigned rows = rows_of_block ? blockY : gridY;
+	REQUIRE(blockY > 0 && (rows_of_block ? gridY : blockY) == 1, CUDA_ERROR_INVALID_VALUE);
+	REQUIRE(blockX >= 16 && blockX * blockY <= 1024 && blockZ == 1 && !sharedBytes && !extra, CUDA_ERROR_INVALID_VALUE);
 	if (function->collective >= 0)
 		return blockX == WEFT_THREADS ? queue_collective(stream, function->collective, gridX, gridY, parameters[0]) : CUDA_ERROR_INVALID_VALUE;
-	REQUIRE(gridY <= function->capacity, CUDA_ERROR_INVALID_VALUE);
+	REQUIRE(rows <= function->capacity, CUDA_ERROR_INVALID_VALUE);
 	const weft_copy *copies = parameters[0];
-	for (const weft_copy *c = copies + gridY; c-- > copies;) { // backwards, since blocks run in any order
+	for (const weft_copy *c = copies + rows; c-- > copies;) { // backwards, since blocks run in any order
 		REQUIRE(kernel_reaches(c->dst, c->n) && kernel_reaches(c->src, c->n), CUDA_ERROR_ILLEGAL_ADDRESS);
 		CUresult code = queue_copy(stream, c->dst, c->src, c->n);
 		REQUIRE(code == CUDA_SUCCESS, code);
