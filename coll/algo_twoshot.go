@@ -20,16 +20,18 @@ var twoShot = algorithm{
 			return never
 		}
 		written := w.block
-		if p.returnsResults(w.kind) { // into its own cache
+		if p.returnsResults(w.kind, w.block) { // into its own cache
 			written /= 2
 		}
 		return p.boardLink().price(max(ceilDiv(w.block, p.Note), 1), written+2*w.block*(w.ranks-1)/w.ranks)
 	},
 }
 
-// returnsResults is false on a crowded host, where the writes cost more than the crossings.
-func (p *plan) returnsResults(kind collective) bool {
-	return kind == allReduce && p.revision >= returningRevision && !p.crowded
+// returnsResults is false for short shares and on a crowded host, where the writes cost more
+// than the crossings.
+func (p *plan) returnsResults(kind collective, block int) bool {
+	const shortestShare = 4 << 10
+	return kind == allReduce && block >= p.ranks*shortestShare && p.revision >= returningRevision && !p.crowded
 }
 
 func (r *runner) twoShot(k *call) {
@@ -40,7 +42,7 @@ func (r *runner) twoShot(k *call) {
 	share := func(b ucm.Buffer, round, rank int) ucm.Buffer { return piece(b, (round*size+rank)*cell, cell) }
 
 	cellOf := func(rank int) int { return x.margin(k) + rank*cell }
-	rounds, returns := ceilDiv(k.longest, size*cell), r.c.plan.returnsResults(k.kind)
+	rounds, returns := ceilDiv(k.longest, size*cell), r.c.plan.returnsResults(k.kind, k.longest)
 	for round := 0; round <= rounds; round++ {
 		for i := 1; i < size; i++ {
 			to := x.wrap(me + i)

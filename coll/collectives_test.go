@@ -53,7 +53,7 @@ func TestTwoShotWithAndWithoutReturningResults(t *testing.T) {
 	for _, c := range []struct {
 		size, count int
 		sizes       JoinOption
-	}{{3, 29, tinySizes}, {5, 131, tinySizes}, {3, 150_001, func(*joinConfig) {}}} {
+	}{{3, 12_301, tinySizes}, {5, 20_483, func(*joinConfig) {}}, {3, 150_001, func(*joinConfig) {}}} {
 		ctx, g := testContext(t), joinGroup(t, c.size, c.sizes)
 		g.force(&twoShot)
 		for turn := range 8 {

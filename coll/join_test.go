@@ -234,7 +234,7 @@ func TestRanksFollowTheOldestRevisionOfTheBoard(t *testing.T) {
 		})
 		for _, c := range g {
 			assert.Equal(t, want.margin, c.runner.all.margin(&call{longest: 1 << 20}))
-			assert.Equal(t, oldest >= returningRevision, c.plan.returnsResults(allReduce))
+			assert.Equal(t, oldest >= returningRevision, c.plan.returnsResults(allReduce, 1<<20))
 		}
 		assert.Equal(t, want.algorithm, trial{kind: allReduce, dtype: Float32, count: 1 << 14}.run(ctx, t, g))
 	}
