@@ -6,9 +6,9 @@
 enum {
 	THREADS = 256,
 	BLOCK_BYTES = 16 * THREADS,   // what a block copies in one step
-	MAX_BLOCKS = 256,             // for one copy
+	MAX_BLOCKS = 1024,            // for one copy
 	LONGEST_TINY = 4 * WEFT_WARP, // what a warp copies in a few steps, however it is aligned
-	LONGEST = 1 << 20,            // the driver's own copy is as good for more
+	LONGEST = 8 << 20,            // the driver's own copy is as good for more
 };
 
 static weft_result load_kernels(weft_library library, const char *ptx, CUfunction *few, CUfunction *tiny, CUfunction *many) {

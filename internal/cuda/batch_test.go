@@ -19,7 +19,7 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-const batchSpace = 8 << 20
+const batchSpace = 32 << 20
 
 // checkBatches copies pieces of every alignment between two ranges of batchSpace bytes.
 func checkBatches(t *testing.T, dst, src uintptr) {
@@ -27,7 +27,7 @@ func checkBatches(t *testing.T, dst, src uintptr) {
 	content, want := gputest.Noise(1, batchSpace), gputest.Noise(2, batchSpace)
 	require.NoError(t, ucm.Copy(ucm.Pointer(src, batchSpace), ucm.Bytes(content)))
 	require.NoError(t, ucm.Copy(ucm.Pointer(dst, batchSpace), ucm.Bytes(want)))
-	for _, shape := range []struct{ count, longest int }{{0, 1}, {1, 9}, {8, 900_000}, {9, 40}, {32, 128}, {33, 128}, {20, 300}, {128, 60_000}, {129, 5000}, {1000, 70}, {2, 3 << 20}} {
+	for _, shape := range []struct{ count, longest int }{{0, 1}, {1, 9}, {8, 900_000}, {9, 40}, {32, 128}, {33, 128}, {20, 300}, {128, 60_000}, {129, 5000}, {1000, 70}, {3, 8 << 20}, {2, 15 << 20}} {
 		var copies []accel.Copy
 		for to := 0; len(copies) < shape.count; {
 			to += random.IntN(17)

@@ -24,7 +24,7 @@ const (
 const (
 	anyDevice = -1
 	// maxBatched is the longest copy that a kernel does as fast as a copy engine.
-	maxBatched = 1 << 20
+	maxBatched = 8 << 20
 )
 
 // work is a copy between two buffers, cut into contiguous ones.

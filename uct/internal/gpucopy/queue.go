@@ -12,8 +12,8 @@ import (
 const (
 	// fullBatch is the number of copies that are worth a launch even behind another.
 	fullBatch = 64
-	// lull ends a burst of copies. It is a fifth of what a launch costs.
-	lull = 1200 * time.Nanosecond
+	// lull ends a burst of copies. It is a little more than a sender takes for one.
+	lull = 700 * time.Nanosecond
 )
 
 var epoch = time.Now()
