@@ -144,6 +144,27 @@ func TestMessagesOfMixedSizesMatchInOrder(t *testing.T) {
 	})
 }
 
+func TestBothSidesShareAWindowOfShortMessages(t *testing.T) {
+	const window, size = 24, 70_001
+	p := newPair(t, "sm", ucp.WithProtocols("rndv_split"))
+	var (
+		requests []ucp.Request
+		buffers  [window][size]byte
+		route    ucp.Route
+	)
+	for i := range buffers {
+		requests = append(requests, p.a.PostSend(1, ucm.Bytes(noise(i, size))))
+	}
+	for i := range buffers {
+		requests = append(requests, p.b.PostRecv(1, ucp.Exact, ucm.Bytes(buffers[i][:]), ucp.ReportRoute(&route)))
+	}
+	require.NoError(t, ucp.WaitAll(testContext(t), requests...))
+	require.Equal(t, "rndv_split", route.Protocol)
+	for i := range buffers {
+		requireSame(t, noise(i, size), buffers[i][:])
+	}
+}
+
 func TestTruncationConsumesTheMessage(t *testing.T) {
 	onEachPath(t, func(t *testing.T, p pair) {
 		for _, size := range []int{small, medium, large} {
