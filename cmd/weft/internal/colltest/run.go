@@ -150,7 +150,7 @@ func (r *runner) measureWith(ctx context.Context, a *arguments) (outcome, error)
 
 // time returns this rank's mean microseconds for a call.
 func (r *runner) time(ctx context.Context, a *arguments) (float64, error) {
-	if _, err := r.poseTogether(ctx, a); err != nil {
+	if _, err := r.pose(a); err != nil {
 		return 0, err
 	}
 	if err := r.repeat(ctx, a, r.Warmup); err != nil {
@@ -162,15 +162,6 @@ func (r *runner) time(ctx context.Context, a *arguments) (float64, error) {
 	start := time.Now()
 	err := r.repeat(ctx, a, r.Iterations)
 	return time.Since(start).Seconds() * 1e6 / float64(r.Iterations), err
-}
-
-// poseTogether keeps the ranks in step, since a call that one is late for may be staged.
-func (r *runner) poseTogether(ctx context.Context, a *arguments) ([]pattern, error) {
-	answers, err := r.pose(a)
-	if err == nil {
-		err = r.comm.Barrier(ctx)
-	}
-	return answers, err
 }
 
 // repeat returns when n calls have ended.
@@ -191,16 +182,23 @@ func (r *runner) queue(ctx context.Context, a *arguments, n int) error {
 	stream, streamed := r.memory.stream.(accel.Lender).Handle(), *a
 	streamed.opts = append(slices.Clip(a.opts), coll.OnStream(stream))
 	defer context.AfterFunc(ctx, func() { _ = r.comm.Abort() })() // a Post form waits for peers, and takes no context
-	var requests []coll.Request
+	var (
+		requests []coll.Request
+		g        coll.Group
+	)
 	for i := range n {
-		if r.shifts {
-			var g coll.Group
+		switch {
+		case r.shifts:
 			requests = append(requests, postShift(r.comm, a, g.OnStream(stream))...)
-			if err := g.Start(ctx); err != nil {
-				return err
-			}
-		} else {
+		case i == 0: // a rank may still be filling its buffers, and outside a group the call would then be staged
+			first := *a
+			first.opts = append(slices.Clip(a.opts), g.OnStream(stream))
+			requests = append(requests, r.post(r.comm, &first))
+		default:
 			requests = append(requests[:0], r.post(r.comm, &streamed)) // it fails if an earlier one does
+		}
+		if err := g.Start(ctx); err != nil {
+			return err
 		}
 		if r.Waiting == WaitForEach || i == n-1 {
 			if err := errors.Join(coll.WaitAll(ctx, requests...), r.memory.stream.Synchronize()); err != nil {
@@ -214,7 +212,7 @@ func (r *runner) queue(ctx context.Context, a *arguments, n int) error {
 
 // check returns the number of elements that one call got wrong on this rank.
 func (r *runner) check(ctx context.Context, a *arguments) (wrong int, err error) {
-	answers, err := r.poseTogether(ctx, a)
+	answers, err := r.pose(a)
 	if err == nil {
 		err = r.repeat(ctx, a, 1)
 	}
