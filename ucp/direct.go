@@ -87,14 +87,6 @@ func (d *direct) stillLent(l *lane) bool {
 	return d.held.Valid()
 }
 
-// worthReading is stillLent for before a read.
-func (d *direct) worthReading(l *lane) bool {
-	if l.guarded() {
-		return d.stillLent(l)
-	}
-	return d.held.WorthReading()
-}
-
 // takeNext is for a side that copies every chunk.
 func (d *direct) takeNext() (chunk int, ok bool) {
 	if d.next == d.chunks() {

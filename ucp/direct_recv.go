@@ -56,7 +56,7 @@ func (d *direct) borrowSource(m *inbound) bool {
 	if !l.guarded() {
 		d.held = d.e.claims.Hold(m.offer.ticket)
 	}
-	if !d.worthReading(l) {
+	if !d.stillLent(l) {
 		return false
 	}
 	err := d.borrow(l, key, d.plan.protocol)
@@ -79,7 +79,7 @@ func (d *direct) orderPush(m *inbound) bool {
 
 func (d *direct) nextToPull() (chunk int, ok bool) {
 	switch {
-	case d.plan.pull == nil || d.failed != nil || !d.worthReading(d.plan.pull):
+	case d.plan.pull == nil || d.failed != nil || !d.stillLent(d.plan.pull):
 		return 0, false
 	case d.claim.Open():
 		return d.claim.Take()

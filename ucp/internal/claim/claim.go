@@ -178,9 +178,6 @@ func (c Held) valid(word uint64) bool {
 // It is a read-modify-write, so that those reads cannot be reordered after it.
 func (c Held) Valid() bool { return c.valid(c.word.Add(0)) }
 
-// WorthReading is a cheaper Valid for before a read, which Valid must follow.
-func (c Held) WorthReading() bool { return c.valid(c.word.Load()) }
-
 // Enter takes the last chunk that is left, for writing. Leave must follow.
 func (c Held) Enter() (chunk int, ok bool) {
 	for {
