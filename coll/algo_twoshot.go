@@ -52,11 +52,12 @@ func (r *runner) twoShot(k *call) {
 			return
 		}
 		own := share(k.send.whole, round, me)
-		if r.mirrors = r.mirrors[:0]; !returns {
+		if r.mirrors = r.mirrors[:0]; returns {
+			for i := 1; i < size; i++ {
+				r.mirrors = append(r.mirrors, x.payload(x.wrap(me + i))[cellOf(me):][:own.Len()])
+			}
+		} else {
 			r.mirrors = append(r.mirrors, x.outbox()[cellOf(me):][:own.Len()])
-		}
-		for i := 1; i < size && returns; i++ {
-			r.mirrors = append(r.mirrors, x.payload(x.wrap(me + i))[cellOf(me):][:own.Len()])
 		}
 		r.reduceNotes(x, k, cellOf(me), own, share(k.recv.whole, round, me), r.mirrors)
 		for i := 1; i < size && round > 0; i++ {
