@@ -133,6 +133,7 @@ func TestBadArguments(t *testing.T) {
 		"has 8 bytes in send, but 16 in recv": func(c *Comm) error { return c.AllGather(ctx, b.Sub(0, 8), b.Sub(32, 32)) },
 		"there are 0 blocks for 2 ranks":      func(c *Comm) error { return c.AllGatherV(ctx, b, nil) },
 		"goes only with the reduction Sum":    func(c *Comm) error { return c.AllReduce(ctx, b, b, Int8, Max, Premultiply(2)) },
+		"the factor: invalid buffer":          func(c *Comm) error { return c.AllReduce(ctx, b, b, Int8, Sum, PremultiplyAt(0)) },
 		"by 0.5, which is not an integer":     func(c *Comm) error { return c.AllReduce(ctx, b, b, Int8, Sum, Premultiply(0.5)) },
 		"a Comm of size 2 has no such rank":   func(c *Comm) error { return c.Send(ctx, b, -1) },
 	} {

@@ -177,18 +177,24 @@ func (r *runner) drive(g *gpu, k *call, x *errand, goesOn bool, why error) error
 // offer is a step in which each rank shows
 //
 //	whether it takes part, its ticket, and then for send and for recv: whether it is
-//	a list, and each buffer's address, length, and key for each driver
+//	a list, and each buffer's address, length, and key for each driver; and then a factor's
 func (r *runner) offer(g *gpu, k *call, x *errand, why error) error {
 	box := r.all.outbox()[:0:r.all.capacity]
 	out := wire.Writer(box).Bool(true).Uint64(uint64(g.collectives.ready.value))
+	add := func(b ucm.Buffer) {
+		out = out.Uint64(uint64(b.Pointer())).Int(b.Len())
+		for i := 0; i < len(x.drivers) && why == nil; i++ {
+			out, why = x.lend(out, b, x.drivers[i].member)
+		}
+	}
 	for _, side := range [...]*blocks{&k.send, &k.recv} {
 		out = out.Bool(side.list != nil)
 		for b := range side.all {
-			out = out.Uint64(uint64(b.Pointer())).Int(b.Len())
-			for i := 0; i < len(x.drivers) && why == nil; i++ {
-				out, why = x.lend(out, b, x.drivers[i].member)
-			}
+			add(b)
 		}
+	}
+	if r.c.plan.offersFactors(k) {
+		add(k.factorBuffer)
 	}
 	if why == nil && len(out) > cap(box) {
 		why = errors.New("the buffers' keys do not fit in a note")
@@ -219,7 +225,7 @@ func (r *runner) mapOffers(g *gpu, k *call, x *errand) (err error) {
 	r.gpuWork.parties = parties
 	for rank, m := range x.peers {
 		if rank == r.c.rank {
-			parties[rank] = party{k.send, k.recv}
+			parties[rank] = party{k.send, k.recv, k.factorBuffer}
 			continue
 		}
 		in := wire.NewReader(r.all.payload(rank))
@@ -244,7 +250,9 @@ func (r *runner) mapOffers(g *gpu, k *call, x *errand) (err error) {
 			}
 			return b
 		}
-		parties[rank] = party{side(t.deals), side(t.collects)}
+		if parties[rank] = (party{send: side(t.deals), recv: side(t.collects)}); r.c.plan.offersFactors(k) {
+			parties[rank].factor = next()
+		}
 		err = errors.Join(err, in.Err())
 	}
 	return err

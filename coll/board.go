@@ -53,7 +53,9 @@ const (
 	alignedRevision
 	// returningRevision has two-shot return results in the cells of their inputs.
 	returningRevision
-	latestRevision = returningRevision
+	// factorRevision lets an offer to a GPU's driver end with the buffer of a factor.
+	factorRevision
+	latestRevision = factorRevision
 
 	revisionAt = 8
 	autoAt     = 12 // the word is 1 if the rank has autoDriver

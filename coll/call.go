@@ -13,8 +13,9 @@ import (
 // call holds the arguments of a collective on this rank.
 type call struct {
 	signature
-	send, recv blocks
-	factor     factor
+	send, recv   blocks
+	factor       factor
+	factorBuffer ucm.Buffer // of one that is stored, once the call is checked
 	ordering
 	// body is what a call that manages the Comm does after its agreement.
 	body func(*runner)
@@ -95,6 +96,12 @@ func (k *call) check(rank, size int) error {
 	}
 	if k.op == Avg {
 		k.divisor = size
+	}
+	if k.factor.stored && k.factorBuffer.Len() == 0 {
+		var err error
+		if k.factorBuffer, err = ucm.Pointer(k.factor.addr, k.dtype.Size()).Resolve(); err != nil {
+			return fmt.Errorf("the factor: %w", err)
+		}
 	}
 	input, output := k.hasInput(rank), k.hasOutput(rank)
 	if !input {

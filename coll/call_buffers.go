@@ -20,7 +20,7 @@ func (b *blocks) all(yield func(ucm.Buffer) bool) {
 	}
 }
 
-// buffers yields those of send and recv.
+// buffers yields those of send and recv, and a factor's.
 func (k *call) buffers(yield func(ucm.Buffer) bool) {
 	for _, side := range [...]*blocks{&k.send, &k.recv} {
 		for b := range side.all {
@@ -28,6 +28,9 @@ func (k *call) buffers(yield func(ucm.Buffer) bool) {
 				return
 			}
 		}
+	}
+	if k.factorBuffer.Len() > 0 {
+		yield(k.factorBuffer)
 	}
 }
 

@@ -1,12 +1,5 @@
 package coll
 
-import (
-	"fmt"
-	"math"
-
-	"github.com/weft/weft/internal/kernels"
-)
-
 // CallOption changes one call. It is a value, and does not allocate.
 type CallOption struct {
 	manner    manner
@@ -38,26 +31,14 @@ func Premultiply[T int | int64 | uint64 | float32 | float64](x T) CallOption {
 	return CallOption{manner: premultiplied, factor: f}
 }
 
+// PremultiplyAt is [Premultiply] by the element of the call's type at addr, in memory that Go
+// does not own. The call reads it as it does its input, so with OnStream a kernel may write it.
+func PremultiplyAt(addr uintptr) CallOption {
+	return CallOption{manner: premultiplied, factor: factor{stored: true, addr: addr}}
+}
+
 // ReportAlgorithm has a collective store the name of its algorithm in *name as it ends.
 func ReportAlgorithm(name *string) CallOption { return CallOption{algorithm: name} }
-
-// factor is a number in the forms that floats and integers need.
-type factor struct {
-	real float64
-	bits uint64
-}
-
-func (f factor) scalar(t DType) (kernels.Scalar, error) {
-	switch {
-	case t == Float64:
-		return kernels.Scalar(math.Float64bits(f.real)), nil
-	case t > Uint64:
-		return kernels.Scalar(math.Float32bits(float32(f.real))), nil
-	case f.real != math.Trunc(f.real) || f.real < math.MinInt64 || f.real > math.MaxUint64:
-		return 0, fmt.Errorf("cannot premultiply %s elements by %g, which is not an integer", t, f.real)
-	}
-	return kernels.Scalar(f.bits), nil
-}
 
 func (k *call) apply(opts []CallOption) {
 	for i := range opts {

@@ -84,6 +84,7 @@ func (v *conveyor) close(busy busyBuffers) error {
 type ride struct {
 	*conveyor
 	cut
+	factor           ucm.Buffer // empty unless the call has one that is stored
 	stream           uintptr
 	first            uint32 // the rounds before its own
 	rounds           int    // in which this rank has pieces, or else 1
@@ -120,10 +121,10 @@ func (c *Comm) newRide(k *call) *ride {
 		}
 		return nil
 	}
-	k.send, k.recv = checked.send, checked.recv // with their types, for which the host would have to ask the driver
+	k.send, k.recv, k.factorBuffer = checked.send, checked.recv, checked.factorBuffer // with their types, for which the host would have to ask the driver
 	// The runner resolves k's lists again, while the ride is being queued.
 	checked.send.list, checked.recv.list = slices.Clone(checked.send.list), slices.Clone(checked.recv.list)
-	d := &ride{conveyor: v, cut: c.newCut(&checked), stream: k.stream, queued: make(chan struct{})}
+	d := &ride{conveyor: v, cut: c.newCut(&checked), factor: checked.factorBuffer, stream: k.stream, queued: make(chan struct{})}
 	d.rounds = d.ownRounds()
 	return d
 }
@@ -141,6 +142,9 @@ func (d *ride) after(rounds int, f flag) flag {
 }
 
 func (d *ride) stage(round int) stage { return d.stages[(d.first+uint32(round))%2] }
+
+// stagedFactor lies after the three words, and is filled with the ride's first round.
+func (d *ride) stagedFactor() ucm.Buffer { return d.memory.Buffer().Sub(3*cacheLine, d.factor.Len()) }
 
 // queue runs beside the host's part, since a stream's queue may fill up.
 func (d *ride) queue() {
@@ -164,6 +168,9 @@ func (d *ride) queue() {
 	}
 	if v := d.conveyor; (d.stream != v.stream || d.stream == perThreadStream) && !v.end.isUp() {
 		order(d.Await, v.end)
+	}
+	if d.factor.Len() > 0 {
+		move(d.stagedFactor(), d.factor)
 	}
 	for round := range d.rounds + 1 {
 		if round < d.rounds {

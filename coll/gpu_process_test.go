@@ -175,6 +175,26 @@ func TestPostingNeverWaitsForAStream(t *testing.T) {
 	}, "", allDrive, noneDrives)
 }
 
+func TestAFactorIsReadWhenTheStreamGetsThere(t *testing.T) {
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, apart := warmedUp(ctx, t, c), allocate(t, memtype.CUDA, 1)
+		for _, factor := range []ucm.Buffer{apart, a.out.Sub(streamBytes/2, 1)} {
+			var requests []Request
+			resume := a.stall(t)
+			a.produce(2)
+			for _, value := range []int{5, 3 + c.Rank()} {
+				a.Fill(factor.Pointer(), byte(value), 1)
+				requests = append(requests, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), PremultiplyAt(factor.Pointer())))
+			}
+			a.consume()
+			assert.False(t, requests[0].Test())
+			resume()
+			a.requireSeen(t, 2*3+2*4)
+			assert.NoError(t, WaitAll(ctx, requests...))
+		}
+	}, "", allDrive, noneDrives)
+}
+
 func TestCallsOnSeveralStreamsKeepTheirOrder(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
 		slow, fast := warmedUp(ctx, t, c), newApplication(t)

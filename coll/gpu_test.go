@@ -3,6 +3,7 @@
 package coll
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"testing"
@@ -138,6 +139,20 @@ func TestWhatKernelsCannotTakeIsStaged(t *testing.T) {
 		assert.NotEqual(t, gpuAlgorithm, trial{kind: allReduce, count: 9, memory: onGPU, stream: stream}.run(ctx, t, g))
 		assert.Nil(t, g[0].gpu.Load())
 	}
+}
+
+func TestAStoredFactorIsStagedBesideAnOlderRank(t *testing.T) {
+	gputest.Require(t)
+	ctx, job, g := testContext(t), rand.Text(), make(group, 2)
+	inParallel(len(g), func(rank int) error {
+		build := func(c *joinConfig) { c.revision = []revision{returningRevision, latestRevision}[rank] }
+		g[rank] = joinRanks(t, job, len(g), []int{rank}, withTransports("all"), build)[0]
+		return nil
+	})
+	tr := trial{kind: allReduce, dtype: Uint8, count: 9, memory: onGPUs(t, 2, firstGPU), stream: newStreams(t, 2)}
+	assert.Equal(t, gpuAlgorithm, tr.run(ctx, t, g))
+	tr.premultiplied = true
+	assert.NotEqual(t, gpuAlgorithm, tr.run(ctx, t, g))
 }
 
 func TestRanksThatDisagreeOnAGPU(t *testing.T) {

@@ -150,11 +150,7 @@ func (r *runner) negotiate(k *call) bool {
 		r.agreeOnLengths(k)
 	}
 	if k.has(premultiplied) {
-		own, err := k.factor.scalar(k.dtype)
-		r.fail(err)
-		for _, words := range r.tellAll(int(own)) {
-			k.scales = append(k.scales, kernels.Scalar(words[0]))
-		}
+		r.agreeOnScales(k)
 	}
 	return k.has(windowed) && r.inWindows(k) || !r.ok()
 }

@@ -17,7 +17,10 @@ type gpuWork struct {
 }
 
 // party is a rank's buffers, at the addresses that a driver has for them.
-type party struct{ send, recv blocks }
+type party struct {
+	send, recv blocks
+	factor     ucm.Buffer // empty unless the kernels read it
+}
 
 // column fills list with a buffer of each party.
 func (w *gpuWork) column(list *[]ucm.Buffer, of func(*party) ucm.Buffer) []ucm.Buffer {
@@ -39,6 +42,11 @@ func (r *runner) tasks(k *call) []accel.Task {
 	if t.reduces {
 		w.job = k.job()
 		task.Job, task.Inputs = &w.job, len(parties)
+		for rank := range w.job.Scales {
+			if f := parties[rank].factor; f.Len() > 0 {
+				w.job.Scales[rank], task.Indirect = kernels.Scalar(f.Pointer()), task.Indirect|1<<rank
+			}
+		}
 	}
 	if !t.deals && !t.toRoot {
 		task.Outputs = len(parties)

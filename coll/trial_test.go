@@ -142,14 +142,36 @@ func (tr trial) buffers(t *testing.T, rank int, input, output [][]byte) (send, r
 	return send, send
 }
 
+// factorOption has some ranks store their factor, at that offset of their input's memory.
+func (tr trial) factorOption(t *testing.T, rank, factor, offset int) CallOption {
+	const exactRanks = 4 // their factors fit every type
+	if !tr.premultiplied || tr.memory == nil || rank >= exactRanks || (rank+int(tr.dtype))%2 != 0 {
+		return Premultiply(factor)
+	}
+	bits := uint64(factor)
+	if isFloat(tr.dtype) {
+		bits = encodeFloat(tr.dtype, float64(factor))
+	}
+	element := ucm.Bytes(appendElement(nil, tr.dtype, bits))
+	memory := tr.memory(t, rank, false, offset+element.Len())
+	if !memory.Contiguous() {
+		return Premultiply(factor)
+	}
+	stored := memory.Sub(offset, element.Len())
+	require.NoError(t, ucm.Copy(stored, element))
+	return PremultiplyAt(stored.Pointer())
+}
+
 // run returns the name of the algorithm that was used. Other processes may have the rest of the ranks.
 func (tr trial) run(ctx context.Context, t *testing.T, g group) string {
 	t.Helper()
 	size, first := g[0].Size(), g[0].Rank()
 	inputs, outputs, factors := tr.problem(size)
 	send, recv, used := make([]fenced, size), make([]fenced, size), make([]string, size)
+	scaling := make([]CallOption, size)
 	for rank := first; rank < first+len(g); rank++ {
 		send[rank], recv[rank] = tr.buffers(t, rank, inputs[rank], outputs[rank])
+		scaling[rank] = tr.factorOption(t, rank, factors[rank], send[rank].whole.Len())
 	}
 	err := errors.Join(g.each(func(c *Comm) error {
 		opts := []CallOption{ReportAlgorithm(&used[c.Rank()])}
@@ -157,7 +179,7 @@ func (tr trial) run(ctx context.Context, t *testing.T, g group) string {
 			opts = append(opts, Reproducible())
 		}
 		if tr.premultiplied {
-			opts = append(opts, Premultiply(factors[c.Rank()]))
+			opts = append(opts, scaling[c.Rank()])
 		}
 		if tr.stream != nil {
 			opts = append(opts, OnStream(tr.stream(c.Rank())))

@@ -33,7 +33,8 @@ typedef struct {
 	unsigned long long gate, tally;
 	unsigned number, inputs, outputs;
 	unsigned op, is_signed, divisor;
-	unsigned scales; // 0, or one for each input: the words that come before the rows
+	unsigned scales;   // 0, or one for each input: the words that come before the rows
+	unsigned indirect; // bit i says that scale i is the address of an element
 	unsigned long long words[WEFT_LAUNCH_WORDS];
 } weft_launch;
 

@@ -184,7 +184,7 @@ var kernelOf = [...]int{
 func (e *engine) Launch(stream uintptr, g *accel.Gate, t *accel.Task) error {
 	l := C.weft_launch{
 		gate: C.ulonglong(g.Words), tally: C.ulonglong(e.tallies) + C.ulonglong(g.Slot*C.sizeof_weft_tally),
-		inputs: C.unsigned(t.Inputs), outputs: C.unsigned(t.Outputs),
+		inputs: C.unsigned(t.Inputs), outputs: C.unsigned(t.Outputs), indirect: C.unsigned(t.Indirect),
 	}
 	kernel, words := C.WEFT_move, unsafe.Slice((*uint64)(unsafe.Pointer(&l.words)), len(l.words))
 	if job := t.Job; job != nil {

@@ -177,15 +177,19 @@ SCENARIO(calls_never_wait_for_the_gpu, 2) {
 	lane l = open_lane(0);
 	ncclComm_t comm = join();
 	static bool released;
+	ncclRedOp_t scaled;
+	OK(ncclRedOpCreatePreMulSum(&scaled, l.recv, ncclInt32, ncclScalarDevice, comm));
 	put(&l, 1);
 	CU(cuLaunchHostFunc(l.stream, wait_for_flag, &released));
+	OK(add_up(&l, comm));
+	OK(ncclAllReduce(l.recv, l.send, 1, ncclInt32, scaled, comm, l.stream));
 	OK(add_up(&l, comm));
 	for (int i = 0; i < 4; i++)
 		OK(ncclAllReduce(l.recv, l.recv, 1, ncclInt32, ncclSum, comm, l.stream));
 	meet();
 	__atomic_store_n(&released, true, __ATOMIC_RELEASE);
 	OK(ncclCommDestroy(comm)); // this one does
-	REQUIRE(get(&l) == 32);
+	REQUIRE(get(&l) == 256);
 }
 
 SCENARIO(a_group_spans_communicators_in_any_order, 2) {

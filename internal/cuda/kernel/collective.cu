@@ -216,12 +216,21 @@ FUNCTION u64 element(int kernel, const vector *v, u32 e) {
 	return size >= 4 ? get(kernel, v->word, e) : widen(kernel, v->word[at / 4] >> (at % 4 * 8) & (size == 1 ? 0xff : 0xffff));
 }
 
+FUNCTION u64 scale(int kernel, const weft_launch *l, u32 i) {
+	if (!(l->indirect >> i & 1))
+		return l->words[i];
+	vector v = load(l->words[i], element_size(kernel));
+	return element(kernel, &v, 0);
+}
+
 // fold takes in the i'th input.
 FUNCTION void fold(int kernel, const weft_launch *l, u32 *sums, vector input, u32 i) {
 	partials x;
 	EACH_ELEMENT(kernel, e) put(kernel, x.word, e, element(kernel, &input, e));
-	if (l->scales)
-		EACH_ELEMENT(kernel, e) put(kernel, x.word, e, multiply(kernel, get(kernel, x.word, e), l->words[i]));
+	if (l->scales) {
+		u64 by = scale(kernel, l, i);
+		EACH_ELEMENT(kernel, e) put(kernel, x.word, e, multiply(kernel, get(kernel, x.word, e), by));
+	}
 	if (i == 0) {
 		EACH_ELEMENT(kernel, e) put(kernel, sums, e, get(kernel, x.word, e));
 	} else if (l->op == WEFT_SUM) {

@@ -131,7 +131,7 @@ func run(ctx context.Context, jobs []job) (err error) {
 
 func runTransfers(ctx context.Context, jobs []job) error {
 	for _, j := range jobs {
-		if err := j.transfer.prepare(ctx, j.comm); err != nil {
+		if err := j.transfer.prepare(j.comm); err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,6 @@ import (
 // driver is what the CUDA binding does for the streams of a program.
 type driver interface {
 	accel.Computer
-	accel.Orderer
 	Capturing(device int, stream uintptr) (bool, error)
 	CopyOn(device int, stream, dst, src uintptr, n int) error
 }

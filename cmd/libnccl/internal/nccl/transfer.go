@@ -1,7 +1,6 @@
 package nccl
 
 import (
-	"context"
 	"math"
 
 	"github.com/weft/weft/coll"
@@ -91,7 +90,6 @@ type transfer struct {
 	stream     uintptr
 	dtype      coll.DType
 	op         coll.Op
-	sum        *sum // if it is pre-multiplied
 	peer       int
 	local      bool // it only copies send to recv
 	options    []coll.CallOption
@@ -117,7 +115,7 @@ func (c *Comm) Post(g *Group, k Call) error {
 		return err
 	}
 	if k.Kind.reduces {
-		if t.op, t.sum, err = c.reduction(k.Op, t.dtype); err != nil {
+		if t.op, t.options, err = c.reduction(k.Op, t.dtype); err != nil {
 			return err
 		}
 	}
@@ -135,7 +133,7 @@ func (c *Comm) Post(g *Group, k Call) error {
 	} else if capturing {
 		return errCapturing
 	}
-	t.local = c.Size == 1 && k.Kind != Send && k.Kind != Recv && t.sum == nil
+	t.local = c.Size == 1 && k.Kind != Send && k.Kind != Recv && t.options == nil
 	return g.submit(job{comm: c, transfer: t, waits: k.Stream == perThreadStream})
 }
 
@@ -158,12 +156,7 @@ func (c *Comm) buffer(role string, addr uintptr, e extent, k Call, t coll.DType)
 }
 
 // prepare does what has to come before the call on its stream.
-func (t *transfer) prepare(ctx context.Context, c *Comm) error {
-	if t.sum != nil {
-		factor, err := t.sum.factor(ctx, c.Device, t.stream)
-		t.options = []coll.CallOption{factor}
-		return err
-	}
+func (t *transfer) prepare(c *Comm) error {
 	// coll broadcasts in place.
 	if (t.local || t.kind == Broadcast && c.Rank == t.peer) && t.send.Pointer() != t.recv.Pointer() {
 		return CUDAFailure(gpu().CopyOn(c.Device, t.stream, t.recv.Pointer(), t.send.Pointer(), t.send.Len()))

@@ -62,6 +62,9 @@ CUresult queue_collective(CUstream stream, int kernel, unsigned columns, unsigne
 	unsigned width = 1 + l->inputs + l->outputs;
 	REQUIRE(l->scales + rows * width <= WEFT_LAUNCH_WORDS, CUDA_ERROR_ILLEGAL_ADDRESS);
 	REQUIRE(translate(&l->tally, sizeof(weft_tally)) && (l->gate = (uintptr_t)locate_mapped(l->gate, sizeof(weft_gate))), CUDA_ERROR_ILLEGAL_ADDRESS);
+	for (unsigned i = 0; i < l->scales; i++)
+		if (l->indirect >> i & 1 && !translate(&l->words[i], element_size(kernel)))
+			return queue_kernel(stream, fault, current_context());
 	for (u64 *row = l->words + l->scales; rows-- > 0; row += width)
 		for (unsigned i = 1; i < width && row[0] > 0; i++)
 			if ((i <= l->inputs || row[i]) && !translate(&row[i], row[0]))

@@ -1,0 +1,73 @@
+package coll
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/ucm"
+)
+
+// factor is what a rank multiplies its elements by: a number, in the forms that floats
+// and integers need, or else one that is stored at an address.
+type factor struct {
+	real   float64
+	bits   uint64
+	stored bool
+	addr   uintptr
+}
+
+func (f *factor) scalar(t DType) (kernels.Scalar, error) {
+	switch {
+	case t == Float64:
+		return kernels.Scalar(math.Float64bits(f.real)), nil
+	case t > Uint64:
+		return kernels.Scalar(math.Float32bits(float32(f.real))), nil
+	case f.real != math.Trunc(f.real) || f.real < math.MinInt64 || f.real > math.MaxUint64:
+		return 0, fmt.Errorf("cannot premultiply %s elements by %g, which is not an integer", t, f.real)
+	}
+	return kernels.Scalar(f.bits), nil
+}
+
+// agreeOnScales is a step in which each rank tells its factor.
+func (r *runner) agreeOnScales(k *call) {
+	for _, words := range r.tellAll(int(r.ownScale(k))) {
+		k.scales = append(k.scales, kernels.Scalar(words[0]))
+	}
+}
+
+func (r *runner) ownScale(k *call) kernels.Scalar {
+	from := k.factorBuffer
+	switch d := k.ride(); {
+	case !k.factor.stored:
+		own, err := k.factor.scalar(k.dtype)
+		r.fail(err)
+		return own
+	case k.has(offered): // the kernels read it
+		return 0
+	case d != nil:
+		r.awaitRide(d, d.after(1, d.filled))
+		from = d.stagedFactor()
+	}
+	element := make([]byte, from.Len())
+	r.copy(ucm.Bytes(element), from)
+	return kernels.Type(k.dtype).Scalar(element)
+}
+
+// offersFactors reports whether the call's offers end with a buffer, which is empty for a number.
+func (p *plan) offersFactors(k *call) bool {
+	return k.has(premultiplied) && (p.ranks == 1 || p.revision >= factorRevision)
+}
+
+// checkFactorForKernels says why they cannot read the call's factor, if it is stored.
+func (p *plan) checkFactorForKernels(k *call) error {
+	switch {
+	case !k.factor.stored:
+	case !p.offersFactors(k):
+		return errors.New("a rank's release of Weft has no kernels that read a factor")
+	case overlap(k.factorBuffer, k.recv.whole):
+		return errors.New("the factor lies within recv")
+	}
+	return nil
+}
