@@ -100,18 +100,26 @@ func (d *direct) takeNext() (chunk int, ok bool) {
 func (d *direct) copy(chunk int, toUs bool) (uct.Pending, error) {
 	off := chunk * d.chunk
 	n := min(d.chunk, d.length-off)
-	switch ours, mapped := d.buffer.Sub(off, n), d.mapped.Len() > 0; {
+	ours := d.buffer.Sub(off, n)
+	switch mapped := d.mapped.Len() > 0; {
 	case n <= 0:
 		return nil, uct.ErrRange
 	case mapped && toUs:
 		return d.e.w.startCopy(d.gpu.Ordinal, ours, d.mapped.Sub(off, n))
 	case mapped:
 		return d.e.w.startCopy(d.gpu.Ordinal, d.mapped.Sub(off, n), ours)
-	case toUs:
-		return d.remote.Get(off, ours)
-	default:
-		return d.remote.Put(off, ours)
 	}
+	switch later, able := d.remote.(uct.Deferrer); {
+	case !able || !d.sharesTurn(n):
+	case toUs:
+		return later.DeferGet(off, ours)
+	default:
+		return later.DeferPut(off, ours)
+	}
+	if toUs {
+		return d.remote.Get(off, ours)
+	}
+	return d.remote.Put(off, ours)
 }
 
 func (d *direct) startChunk() bool {

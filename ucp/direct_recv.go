@@ -14,7 +14,7 @@ type directProtocol struct{}
 func (directProtocol) accept(m *inbound, p *plan) bool {
 	e, r := m.e, m.receive
 	d := e.newDirect(r)
-	d.plan, d.length, d.chunk = p, r.length, chunkSize(r.length, p, m.offer.class.Type, r.buffer.Type(), e.receiving > 2)
+	d.plan, d.length, d.chunk = p, r.length, chunkSize(r.length, p, m.offer.class.Type, r.buffer.Type())
 	switch {
 	case p.pull != nil && !d.borrowSource(m):
 		m.offer.noPull |= p.pull.bit()
@@ -30,13 +30,10 @@ func (directProtocol) accept(m *inbound, p *plan) bool {
 	return false
 }
 
-// chunkSize halves a short message that both sides copy. Among others that are under way, each
-// side rather takes whole ones where a chunk costs a system call.
-func chunkSize(length int, p *plan, send, recv memtype.Type, amongOthers bool) int {
+func chunkSize(length int, p *plan, send, recv memtype.Type) int {
 	const pageSize = 4 << 10
 	size := min(p.chunk(send, recv), length)
-	whole := amongOthers && size == length && p.protocol == protoRndvSplit
-	if p.pull != nil && p.push != nil && !whole {
+	if p.pull != nil && p.push != nil {
 		chunks := 2 * divideUp(length, 2*size) // an even number, so that each side can do half
 		size = divideUp(length, chunks*pageSize) * pageSize
 	}

@@ -78,12 +78,38 @@ func (j *job) drain() {
 	}
 }
 
+// sharedTurn is the short chunks that one call of copyChunk has deferred. None outlasts that
+// call, since the peer cannot take over a chunk that has begun.
+type sharedTurn struct {
+	jobs  []*job
+	bytes int
+}
+
+// sharesTurn reports whether a chunk of n bytes is to be deferred.
+func (j *job) sharesTurn(n int) bool {
+	t := &j.e.w.sharing
+	if 2*n > hostChunk || len(t.jobs) == 0 && j.queued.Next() == nil {
+		return false
+	}
+	t.jobs, t.bytes = append(t.jobs, j), t.bytes+n
+	return true
+}
+
+func (t *sharedTurn) end() {
+	for _, j := range t.jobs {
+		j.idle()
+	}
+	clear(t.jobs)
+	t.jobs, t.bytes = t.jobs[:0], 0
+}
+
 // copyChunk advances the jobs in the order they began, until one has had the CPU
 // copy a chunk. It reports whether any moved.
 func (w *Worker) copyChunk() (moved bool) {
 	const lookAhead = 128
 	defer w.uncork()
-	for j, seen := w.copying.Front(), 0; j != nil && seen < lookAhead; seen++ {
+	defer w.sharing.end()
+	for j, seen := w.copying.Front(), 0; j != nil && seen < lookAhead && w.sharing.bytes < hostChunk; seen++ {
 		next := j.queued.Next()
 		if j.pending != nil {
 			w.corked = true

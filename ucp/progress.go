@@ -22,6 +22,7 @@ type engine struct {
 	poller  *poller.Poller
 	active  []*Endpoint
 	copying list.Queue[job]
+	sharing sharedTurn
 
 	corked    bool // a whole batch of copies may be ending, and one flush serves all their frames
 	unflushed []*Endpoint

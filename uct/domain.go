@@ -75,6 +75,14 @@ type Batcher interface {
 	PutExtents(to []Extent, src ucm.Buffer) (Pending, error)
 }
 
+// Deferrer is a Remote whose copies are cheaper together with those of its Conn's other
+// Remotes. Its calls are Get and Put, but the copy may wait until Done is called on it or
+// on one of those, and that call ends it. A Remote has one such copy at a time.
+type Deferrer interface {
+	DeferGet(off int, dst ucm.Buffer) (Pending, error)
+	DeferPut(off int, src ucm.Buffer) (Pending, error)
+}
+
 // CheckRange returns ErrRange unless n bytes at offset off lie within size.
 func CheckRange(off, n, size int) error {
 	if off < 0 || n < 0 || off > size-n {

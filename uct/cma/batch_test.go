@@ -19,7 +19,7 @@ import (
 func ownMemory(t *testing.T, memory []byte) *remote {
 	guard, err := guardPage()
 	require.NoError(t, err)
-	r := &remote{&conn{pid: os.Getpid(), guard: shmem.Addr(guard)}, ucm.Bytes(memory).Pointer(), len(memory)}
+	r := &remote{conn: newConn(os.Getpid(), shmem.Addr(guard)), addr: ucm.Bytes(memory).Pointer(), n: len(memory)}
 	t.Cleanup(func() { runtime.KeepAlive(memory) })
 	if _, err := r.Get(0, ucm.Bytes(make([]byte, 1))); err != nil {
 		t.Skip(err)

@@ -82,7 +82,7 @@ func (i iface) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
 		return nil, err
 	}
 	r := wire.NewReader(theirs.Data)
-	c, nonce := &conn{pid: peer.PID, guard: uintptr(r.Uint64())}, r.Fixed(nonceSize)
+	c, nonce := newConn(peer.PID, uintptr(r.Uint64())), r.Fixed(nonceSize)
 	switch {
 	case r.Err() != nil:
 		return nil, r.Err()

@@ -24,8 +24,16 @@ type conn struct {
 	pid   int
 	guard uintptr
 
+	gets, puts deferredQueue
+
 	spareRegistrations spare.List[registration]
 	spareRemotes       spare.List[remote]
+}
+
+func newConn(pid int, guard uintptr) *conn {
+	c := &conn{pid: pid, guard: guard}
+	c.gets, c.puts = deferredQueue{conn: c, direction: sys.FromProcess}, deferredQueue{conn: c, direction: sys.ToProcess}
+	return c
 }
 
 func (c *conn) Close() error { return nil }
@@ -89,7 +97,7 @@ func (r *registration) Close() error {
 
 func (c *conn) Attach(key []byte) (uct.Remote, error) {
 	in, r := wire.NewReader(key), c.spareRemotes.Get()
-	*r = remote{c, uintptr(in.Uint64()), in.Int()}
+	*r = remote{conn: c, addr: uintptr(in.Uint64()), n: in.Int()}
 	if err := in.Err(); err != nil {
 		return nil, err
 	}
@@ -100,6 +108,8 @@ type remote struct {
 	conn *conn // nil once it is closed
 	addr uintptr
 	n    int
+
+	deferred deferredCopy
 }
 
 func (r *remote) Len() int { return r.n }

@@ -3,6 +3,7 @@ package ucttest
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
@@ -113,6 +114,37 @@ func checkBatcher(p *pair, class ucm.Class) {
 	}
 	target.verify("refused batches")
 	local.verify("refused batches")
+}
+
+// checkDeferrer has copies of both directions wait together, and ends the youngest first.
+func checkDeferrer(p *pair, class ucm.Class) {
+	var checks []func()
+	for i, n := range []int{1, 70_001, 4096, 0, regionSize, 9, 33, regionSize / 2} {
+		target, local := newRegion(p.t, class, oddMargin, n+5, i), newRegion(p.t, heap, oddMargin, n, 20+i)
+		deferrer, ok := p.share(p.a, p.b, target.Buffer).(uct.Deferrer)
+		if !ok {
+			p.t.Skip("the Remote is no Deferrer")
+		}
+		start, there, here := deferrer.DeferGet, []uct.Extent{{Offset: 5, Len: n}}, []uct.Extent{{Len: n}}
+		if i%3 == 1 {
+			start = deferrer.DeferPut
+			target.scatter(there, local.gather(here))
+		} else {
+			local.scatter(here, target.gather(there))
+		}
+		pending, err := start(6, local.Buffer)
+		p.expectError("a deferred copy past the end", finish(p.t, pending, err), uct.ErrRange)
+		pending, err = start(5, local.Buffer)
+		checks = append(checks, func() {
+			what := fmt.Sprintf("deferred copy %d, of %d bytes", i, n)
+			must(p.t, what, finish(p.t, pending, err))
+			target.verify(what)
+			local.verify(what)
+		})
+	}
+	for _, check := range slices.Backward(checks) {
+		check()
+	}
 }
 
 // checkScatteredCopies copies between vectors whose seams differ, so that every

@@ -54,6 +54,7 @@ var checks = []struct {
 	{"Ranges", uct.Get | uct.Put, onEachMemory(checkRanges)},
 	{"ScatteredAccess", uct.Get | uct.Put, onEachMemory(checkScatteredAccess)},
 	{"Batcher", uct.Get | uct.Put, onEachMemory(checkBatcher)},
+	{"Deferrer", uct.Get | uct.Put, onEachMemory(checkDeferrer)},
 	{"ScatteredRegistration", remoteAccess, onEachMemory(checkScatteredRegistration)},
 	{"UnclaimedAbilities", remoteAccess, onEachMemory(checkUnclaimedAbilities)},
 	{"GarbageKeys", remoteAccess, onEachMemory(checkGarbageKeys)},
