@@ -23,7 +23,7 @@ func copyMost(dst, src []byte, take bool) (done int) {
 		return 0
 	}
 	if take {
-		order.PrefetchAllForWrite(src[:ahead])
+		order.PrefetchEveryForWrite(src[:ahead], 64)
 	}
 	fetchStart(&dst[0], &src[0])
 	done = copy(dst[:-shmem.Addr(dst)%line], src)

@@ -7,7 +7,12 @@ import "sync/atomic"
 //go:noescape
 func PrefetchForWrite(word *atomic.Uint64)
 
-// PrefetchAllForWrite is PrefetchForWrite for each line of b, which starts at one.
+// PrefetchEvery starts reading the line of b's first byte, and of every stride'th after it.
 //
 //go:noescape
-func PrefetchAllForWrite(b []byte)
+func PrefetchEvery(b []byte, stride int)
+
+// PrefetchEveryForWrite is PrefetchEvery with the effect of PrefetchForWrite.
+//
+//go:noescape
+func PrefetchEveryForWrite(b []byte, stride int)

@@ -6,18 +6,30 @@ TEXT ·PrefetchForWrite(SB), NOSPLIT, $0-8
 	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX), which the assembler lacks
 	RET
 
-// func PrefetchAllForWrite(b []byte)
-TEXT ·PrefetchAllForWrite(SB), NOSPLIT, $0-24
+// func PrefetchEvery(b []byte, stride int)
+TEXT ·PrefetchEvery(SB), NOSPLIT, $0-32
 	MOVQ b_base+0(FP), AX
 	MOVQ b_len+8(FP), BX
+	MOVQ stride+24(FP), CX
 	ADDQ AX, BX
-	JMP  more
+
+line:
+	PREFETCHT0 (AX)
+	ADDQ       CX, AX
+	CMPQ       AX, BX
+	JB         line
+	RET
+
+// func PrefetchEveryForWrite(b []byte, stride int)
+TEXT ·PrefetchEveryForWrite(SB), NOSPLIT, $0-32
+	MOVQ b_base+0(FP), AX
+	MOVQ b_len+8(FP), BX
+	MOVQ stride+24(FP), CX
+	ADDQ AX, BX
 
 line:
 	BYTE $0x0f; BYTE $0x0d; BYTE $0x08
-	ADDQ $64, AX
-
-more:
+	ADDQ CX, AX
 	CMPQ AX, BX
 	JB   line
 	RET

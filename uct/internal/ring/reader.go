@@ -25,7 +25,7 @@ type Reader struct {
 	layout
 	tail      position
 	published position
-	streak    uint32 // polls in a row that found a message
+	idleAt    uint32 // tail.slots at the last poll that found nothing
 	armed     bool
 	end       error // what Poll returns once the ring is empty
 
@@ -41,9 +41,10 @@ func NewReader(mem []byte, wakeWriter func()) Reader {
 // RepliesGoTo names the ring of the other direction.
 func (r *Reader) RepliesGoTo(w *Writer) { r.replies = w }
 
-func (r *Reader) peek() (word uint64, ready bool) {
-	word = shmem.Word64(r.slot(r.tail.slots)[:]).Load()
-	return word, uint32(word>>markShift) == (r.tail.slots+1)&markMask
+// peek returns the first word of message n's slot, and whether it is that message's.
+func (r *Reader) peek(n uint32) (word uint64, ready bool) {
+	word = shmem.Word64(r.slot(n)[:]).Load()
+	return word, uint32(word>>markShift) == (n+1)&markMask
 }
 
 // Poll hands the next message to to, and reports whether there was one.
@@ -52,15 +53,14 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 		r.armed = false
 		r.asleep.Store(0)
 	}
-	word, ready := r.peek()
+	word, ready := r.peek(r.tail.slots)
 	if !ready {
-		r.streak = 0
+		if r.idleAt = r.tail.slots; r.replies != nil && r.replies.hasIdleClaim() {
+			r.replies.claimWhileIdle()
+		}
 		return false, r.end
 	}
-	slot, n := r.slot(r.tail.slots), int(word&(1<<lengthBits-1))
-	if r.streak++; r.streak%slotsAhead == 0 {
-		r.fetchAhead(slotBytes(n))
-	}
+	slot, n := r.slot(r.tail.slots), int(word&lengthMask)
 	var payload []byte
 	switch {
 	case n <= MaxInline:
@@ -79,25 +79,29 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 		Arg:   binary.LittleEndian.Uint64(slot[16:]),
 	}, payload)
 
-	if r.streak == 1 && r.replies != nil {
+	if r.tail.slots == r.idleAt && r.replies != nil {
 		// A lone message is often answered, and the lines can come while the answer is made.
-		order.PrefetchAllForWrite(r.replies.slot(r.replies.head.slots)[:slotBytes(n)])
+		order.PrefetchEveryForWrite(r.replies.slot(r.replies.head.slots)[:slotBytes(n)], cacheLine)
 	}
-	r.tail.slots++
-	if r.tail.slots-r.published.slots >= publishSlots || r.tail.bulk-r.published.bulk >= publishBulk {
+	if r.tail.slots++; r.tail.slots%readGroup == 0 {
+		r.endGroup(n)
+	}
+	if n > MaxInline && r.tail.bulk-r.published.bulk >= publishBulk {
 		r.publish()
 	}
 	return true, nil
 }
 
-// fetchAhead is for a reader that is behind. It misses the next slots' cache lines
-// all at once, and not one in each message.
-func (r *Reader) fetchAhead(filled int) {
-	for i := range uint32(slotsAhead) {
-		slot := r.slot(r.tail.slots + 1 + i)
-		if shmem.Word64(slot[:]).Load(); filled > cacheLine {
-			shmem.Word64(slot[cacheLine:]).Load()
-		}
+// endGroup follows every readGroup'th message, which had n bytes.
+func (r *Reader) endGroup(n int) {
+	switch unpublished := r.tail.slots - r.published.slots; {
+	case unpublished >= publishSlots:
+		r.publish()
+	case unpublished >= publishSlots-readGroup:
+		order.PrefetchForWrite(r.consumed)
+	}
+	if r.tail.slots-r.idleAt >= readGroup {
+		r.fetchSlots(n)
 	}
 }
 
@@ -116,7 +120,7 @@ func (r *Reader) Arm() bool {
 	}
 	r.armed = true
 	r.asleep.Store(1)
-	_, ready := r.peek()
+	_, ready := r.peek(r.tail.slots)
 	return !ready && r.end == nil
 }
 

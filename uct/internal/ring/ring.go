@@ -43,9 +43,8 @@ const (
 	bulkOffset  = 64 << 10 // a page boundary for every page size
 	bulkSize    = 512 << 10
 	cacheLine   = 64
-	slotsAhead  = 8
 
-	lengthBits = 24
+	lengthMask = 1<<24 - 1
 	flagsShift = 24
 	kindShift  = 32
 	markShift  = 40
@@ -55,17 +54,19 @@ const (
 type layout struct {
 	asleep, starved *atomic.Uint32
 	consumed        *atomic.Uint64
+	consumedLine    []byte
 	slots           *[slotCount * slotSize]byte
 	bulk            *[bulkSize]byte
 }
 
 func newLayout(mem []byte) layout {
 	return layout{
-		asleep:   shmem.Word32(mem),
-		starved:  shmem.Word32(mem[128:]),
-		consumed: shmem.Word64(mem[256:]),
-		slots:    (*[slotCount * slotSize]byte)(mem[slotsOffset:]),
-		bulk:     (*[bulkSize]byte)(mem[bulkOffset:]),
+		asleep:       shmem.Word32(mem),
+		starved:      shmem.Word32(mem[128:]),
+		consumed:     shmem.Word64(mem[256:]),
+		consumedLine: mem[256:][:cacheLine],
+		slots:        (*[slotCount * slotSize]byte)(mem[slotsOffset:]),
+		bulk:         (*[bulkSize]byte)(mem[bulkOffset:]),
 	}
 }
 

@@ -18,6 +18,7 @@ type Writer struct {
 	reserved    int
 	reservedEnd uint32 // head.bulk after the reserved payload
 
+	idle      idleClaim
 	fence     order.Fence
 	refused   bool
 	refusedAt position
@@ -32,8 +33,11 @@ func (w *Writer) Send(h uct.Header, payload []byte) bool {
 		return false
 	}
 	slot := w.slot(w.head.slots)
+	word := w.describe(slot, h, len(payload))
 	copy(slot[slotHeader:][:len(payload)], payload)
-	w.publish(slot, h, len(payload))
+	if order.Release64(shmem.Word64(slot[:]), word); w.head.slots%writeGroup == 0 {
+		w.claimSlots(int(word & lengthMask))
+	}
 	return true
 }
 
@@ -69,47 +73,21 @@ func (w *Writer) fitsNow(bulkEnd uint32) bool {
 // Commit publishes the reserved payload.
 func (w *Writer) Commit(h uct.Header) {
 	w.head.bulk = w.reservedEnd
-	w.publish(w.slot(w.head.slots), h, w.reserved)
+	slot := w.slot(w.head.slots)
+	if order.Release64(shmem.Word64(slot[:]), w.describe(slot, h, w.reserved)); w.head.slots%writeGroup == 0 {
+		w.claimSlots(w.reserved)
+	}
 	if w.reserved > MaxInline && w.reserved <= longestClaimed {
 		w.claimBulk(w.reserved)
 	}
 }
 
-// longestClaimed is the payload beyond which a copy keeps enough misses under way itself.
-const longestClaimed = 4 << 10
-
-// claimBulk starts taking the cache lines that another payload of n bytes would fill.
-func (w *Writer) claimBulk(n int) {
-	if offset, end := placeBulk(w.head.bulk, n); end-w.tail.bulk <= bulkSize {
-		order.PrefetchAllForWrite(w.bulk[offset:][:n])
-	}
-}
-
-func (w *Writer) publish(slot *[slotSize]byte, h uct.Header, n int) {
+// describe takes the next slot, and returns the first word, whose store publishes it.
+func (w *Writer) describe(slot *[slotSize]byte, h uct.Header, n int) uint64 {
 	w.head.slots++
 	binary.LittleEndian.PutUint64(slot[8:], h.Key)
 	binary.LittleEndian.PutUint64(slot[16:], h.Arg)
-	order.Release64(shmem.Word64(slot[:]),
-		uint64(w.head.slots)<<markShift|uint64(h.Kind)<<kindShift|uint64(h.Flags)<<flagsShift|uint64(n))
-	if w.head.slots%slotsAhead == 0 {
-		w.claimAhead(slotBytes(n))
-	}
-}
-
-// claimAhead takes the cache lines of some free slots for writing. The fence that
-// follows then waits for all of them at once, and not for one in each message.
-func (w *Writer) claimAhead(filled int) {
-	if w.head.slots+2*slotsAhead-w.tail.slots > slotCount {
-		if w.tail = unpack(w.consumed.Load()); w.head.slots+2*slotsAhead-w.tail.slots > slotCount {
-			return
-		}
-	}
-	for i := range uint32(slotsAhead) {
-		slot := w.slot(w.head.slots + slotsAhead + i)
-		if slot[8] = 0; filled > cacheLine {
-			slot[cacheLine] = 0
-		}
-	}
+	return uint64(w.head.slots)<<markShift | uint64(h.Kind)<<kindShift | uint64(h.Flags)<<flagsShift | uint64(n)
 }
 
 // ReaderWantsDoorbell reports true once for each time that the reader armed.
