@@ -47,7 +47,9 @@ func (e *Endpoint) PostSendActive(id HandlerID, header []byte, payload ucm.Buffe
 	}
 	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.goesWhole(data, joinedSize(header, data)) &&
 		e.sendWhole(spaceActive, keyOf(Tag(id), header), e.join(header, data)) {
-		return w.endedRequest(Status{Tag: Tag(id), Len: payload.Len(), From: e})
+		r := w.spareRequest()
+		r.endBare(e, Tag(id), payload.Len())
+		return r.handle()
 	}
 	return posted(e.postSend(e.newActive(id, header, payload, opts, err)))
 }

@@ -65,12 +65,15 @@ func (g *engine) holdLease() {
 // with some progress, and it leaves transfers under way to the goroutine, so that
 // a stream of such calls cannot starve the worker.
 func (w *Worker) renewLease() {
-	if !w.leased.Load() && w.sleepers == 0 && !w.polling && !w.asleep && !w.closed {
+	if !w.leased.Load() {
 		w.earnLease()
 	}
 }
 
 func (w *Worker) earnLease() {
+	if w.sleepers > 0 || w.polling || w.asleep || w.closed {
+		return
+	}
 	w.chores(now())
 	const frames = 64
 	for i := 0; i < frames && w.copying.Empty() && w.progress(); i++ {

@@ -37,12 +37,10 @@ func (e *Endpoint) postOnCostlyLane(r *request, err error) Request {
 		e.burstAt = now()
 		return h
 	}
-	r.status = Status{Tag: r.tag, Len: r.buffer.Len(), From: e}
 	host := r.buffer.Bytes()
 	r.plain = r.space == spaceTags && r.CallOption == CallOption{} && len(host) <= e.shortUpTo && e.goesWhole(host, len(host))
-	backlog.Push(&r.link, r)
-	e.backedUp, e.burstAt = true, t
-	if e.activate(); e.burstLength%sendsPerFlush == 0 {
+	e.holdBack(r)
+	if e.burstAt = t; e.burstLength%sendsPerFlush == 0 {
 		if e.channels[r.space].credit.bytes < e.peerRoom.bytes/2 {
 			e.collectCredit()
 		}
@@ -52,6 +50,14 @@ func (e *Endpoint) postOnCostlyLane(r *request, err error) Request {
 	}
 	e.w.renewLease()
 	return r.handle()
+}
+
+// holdBack leaves a send in the backlog, for the next pump.
+func (e *Endpoint) holdBack(r *request) {
+	r.status = Status{Tag: r.tag, Len: r.buffer.Len(), From: e}
+	e.channels[r.space].backlog.Push(&r.link, r)
+	e.backedUp = true
+	e.activate()
 }
 
 // startWaiting is start for the front of a backlog. If nobody watches a plain send, and
@@ -67,7 +73,7 @@ func (e *Endpoint) startWaiting(r *request) bool {
 	e.spend(c, len(payload))
 	e.wholeCount(opSend, protoEagerShort).add(1, uint64(len(payload)))
 	r.link.Remove()
-	r.op, r.plain, r.e, r.tag, r.buffer, r.tracedAt = 0, false, nil, 0, ucm.Buffer{}, 0
-	r.stage, r.bare = stageDone, true
+	r.buffer, r.status, r.tracedAt = ucm.Buffer{}, Status{}, 0
+	r.endBare(e, r.tag, len(payload))
 	return true
 }

@@ -14,10 +14,15 @@ import (
 // other kinds need none, so the receiver can always drain its transport.
 type credit struct{ messages, bytes int }
 
+func (c *credit) add(bytes int) {
+	c.messages++
+	c.bytes += bytes
+}
+
 // chargeFor returns the bytes that keeping a payload takes.
 func chargeFor(payload int) int {
-	if payload == 0 {
-		return 0
+	if payload <= 1 {
+		return payload
 	}
 	return bufpool.Capacity(payload)
 }
@@ -25,8 +30,13 @@ func chargeFor(payload int) int {
 // ledger is the receiver's account of the credit that it granted.
 type ledger struct {
 	granted credit
-	spent   credit // as far as the sender can know
-	owed    credit // the part of spent that is matched
+	held    credit // by messages that are not matched
+	owed    credit // for those that are, until the sender is told
+}
+
+// left returns what the sender may still spend.
+func (l *ledger) left() credit {
+	return credit{l.granted.messages - l.held.messages - l.owed.messages, l.granted.bytes - l.held.bytes - l.owed.bytes}
 }
 
 // spend accounts for a message whose first frame has gone out.
@@ -39,14 +49,14 @@ func (e *Endpoint) spend(c *channel, payload int) {
 // admit charges the peer for a new message, and reports whether it had the credit.
 func (e *Endpoint) admit(s space, bytes int) bool {
 	l := &e.channels[s].ledger
-	l.spent.messages++
-	l.spent.bytes += bytes
-	if l.spent.messages > l.granted.messages || l.spent.bytes > l.granted.bytes {
+	l.held.add(bytes)
+	left := l.left()
+	if left.messages < 0 || left.bytes < 0 {
 		e.violate("it sent more than its credit")
 		return false
 	}
 	e.arrived++
-	if l.spent.messages == l.granted.messages {
+	if left.messages == 0 {
 		e.repayIfDue(s)
 	}
 	return true
@@ -55,17 +65,22 @@ func (e *Endpoint) admit(s space, bytes int) bool {
 // repay frees the credit of a message that has been matched.
 func (e *Endpoint) repay(s space, bytes int) {
 	l := &e.channels[s].ledger
-	l.owed.messages++
-	l.owed.bytes += bytes
-	if l.due() {
+	l.held = credit{l.held.messages - 1, l.held.bytes - bytes}
+	if l.owe(bytes) {
 		e.repayIfDue(s)
 	}
+}
+
+// owe adds a matched message to the debt, and reports whether that is due.
+func (l *ledger) owe(bytes int) bool {
+	l.owed.add(bytes)
+	return l.due()
 }
 
 // due has credit go back in large steps, or at once to a sender that has none.
 func (l *ledger) due() bool {
 	return 4*l.owed.messages > l.granted.messages || 4*l.owed.bytes > l.granted.bytes ||
-		l.spent.messages == l.granted.messages && l.owed.messages > 0
+		l.held.messages+l.owed.messages == l.granted.messages && l.owed.messages > 0
 }
 
 func (e *Endpoint) repayIfDue(s space) {
@@ -75,7 +90,7 @@ func (e *Endpoint) repayIfDue(s space) {
 		return
 	}
 	owed := l.owed
-	l.spent, l.owed = credit{l.spent.messages - owed.messages, l.spent.bytes - owed.bytes}, credit{}
+	l.owed = credit{}
 	e.sendControl(uct.Header{Kind: frameCredit, Flags: flagsOf(s, 0), Key: uint64(owed.messages), Arg: uint64(owed.bytes)}, nil)
 }
 

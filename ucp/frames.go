@@ -100,10 +100,20 @@ type frameReceiver Endpoint
 func (f *frameReceiver) Receive(h uct.Header, payload []byte) {
 	e := (*Endpoint)(f)
 	raceSync()
-	switch s, simple := spaceOf(h), asksNothing(h); {
-	case simple && e.awaited.buffer != nil && e.takeAwaited(s, protocolOf(h), h.Key, payload):
+	switch {
+	case h.Kind != frameWhole || h.Arg != 0 || !protocolOf(h).isWhole():
+		e.receive(h, payload)
+	case e.awaited.buffer != nil:
+		e.receiveAwaited(h, payload)
+	default:
+		e.receivePosted(h, payload)
+	}
+}
+
+// receive is the general path, for any frame.
+func (e *Endpoint) receive(h uct.Header, payload []byte) {
+	switch s := spaceOf(h); {
 	case e.state == stateLeaving && h.Kind != frameGoodbye:
-	case simple && s == spaceTags && e.takePosted(protocolOf(h), Tag(h.Key), payload):
 	case s >= spaceCount:
 		e.violate("unknown space %d", s)
 	case h.Kind == frameWhole:

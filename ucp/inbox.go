@@ -156,13 +156,16 @@ func (w *Worker) post(r *request) {
 	case e != nil && e.recvErr != nil:
 		r.complete(e.recvErr)
 	default:
-		w.lastPost++
-		r.postedAt = w.lastPost
-		q.posted.add(r)
-		if e != nil {
+		if w.enqueue(&q.posted, r); e != nil {
 			e.activate()
 		}
 	}
+}
+
+func (w *Worker) enqueue(q *postedQueue, r *request) {
+	w.lastPost++
+	r.postedAt = w.lastPost
+	q.add(r)
 }
 
 func (m *inbound) drop() {

@@ -47,40 +47,48 @@ const (
 type request struct {
 	w          *Worker
 	generation uint64
-	wake       chan struct{} // holds a token once the sleeper should look again
+	outline
+	wake chan struct{} // holds a token once the sleeper should look again
 	requestState
 	access accessState // apart, so that a message does not pay for clearing it
 }
 
-type requestState struct {
+// outline is all that a small message uses of its request. Each use starts by writing it.
+type outline struct {
 	op    operation
 	stage stage
 	space space
-	plain bool // a receive that takePosted may end, or a send that startWaiting may
-	bare  bool // it has succeeded, and of all this holds only its stage and status
+	plain bool // a receive that receivePosted may end, or a send that startWaiting may
+	bare  bool // it has succeeded with the status of tag, length and e, and its state is blank
+
+	e         *Endpoint // of a receive from any peer, nil until it is matched
+	tag, mask Tag
+	length    int // how much is to move
+	postedAt  uint64
+	buffer    ucm.Buffer
+	link      list.Link[request] // in the one queue that it waits in
+}
+
+// requestState is blank while the request is free.
+type requestState struct {
 	CallOption
-	e             *Endpoint // of a receive from any peer, nil until it is matched
-	tag, mask     Tag
 	header        []byte // of an active message
 	notifies      bool   // a put has turned into this send
 	guard         uint64 // of a notification: the attachment whose puts must have landed
 	guardedWrites uint64 // and how many writes that had sent by then
-	buffer        ucm.Buffer
-	link          list.Link[request] // in the one queue that it waits in
-	postedAt      uint64
 
-	id             uint64 // the number of a send's message
-	offset, length int    // how much has been streamed, and how much is to move
-	dropping       bool   // a receive that wants none of the payload
-	offered        bool   // a send waits for the answer to its offer
-	travel         travel
-	message        *inbound // that a receive has matched
-	probed         *Message // where a probe puts it
-	direct         *direct
-	staged         *staged
-	relay          *relay
-	awaitsStream   bool         // the GPU has yet to run what was queued before it
-	releaseStream  func() error // lets it run what was queued after
+	id            uint64 // the number of a send's message
+	offset        int    // how much has been streamed
+	dropping      bool   // a receive that wants none of the payload
+	offered       bool   // a send waits for the answer to its offer
+	travel        travel
+	message       *inbound // that a receive has matched
+	probed        *Message // where a probe puts it
+	direct        *direct
+	staged        *staged
+	relay         *relay
+	awaitsStream  bool         // the GPU has yet to run what was queued before it
+	releaseStream func() error // lets it run what was queued after
 
 	status   Status
 	err      error
@@ -98,7 +106,7 @@ type requestState struct {
 
 const maxFreeListed = 1024
 
-func (w *Worker) blankRequest() *request {
+func (w *Worker) spareRequest() *request {
 	n := len(w.freeRequests)
 	if n == 0 {
 		return &request{w: w, wake: make(chan struct{}, 1)}
@@ -108,16 +116,14 @@ func (w *Worker) blankRequest() *request {
 	return r
 }
 
-// endedRequest returns a handle on an operation that has succeeded already.
-func (w *Worker) endedRequest(status Status) Request {
-	r := w.blankRequest()
-	r.stage, r.bare, r.status = stageDone, true, status
-	return r.handle()
+// endBare gives a request that has used only its outline its result.
+func (r *request) endBare(e *Endpoint, t Tag, n int) {
+	r.stage, r.plain, r.bare, r.e, r.tag, r.length = stageDone, false, true, e, t, n
 }
 
 func (w *Worker) newRequest(op operation, e *Endpoint, t Tag, b ucm.Buffer, opts []CallOption) *request {
-	r := w.blankRequest()
-	r.op, r.e, r.tag, r.buffer = op, e, t, b
+	r := w.spareRequest()
+	r.outline = outline{op: op, e: e, tag: t, buffer: b}
 	if recording.Load() != nil {
 		r.tracedAt = now()
 	}
@@ -137,9 +143,9 @@ func (r *request) handle() Request { return Request{r, r.generation} }
 
 // freeBare is free for a bare request, and returns its status.
 func (r *request) freeBare() Status {
-	status := r.status
+	status := Status{r.tag, r.length, r.e}
 	r.generation++
-	r.stage, r.bare, r.status = stageQueued, false, Status{}
+	r.e = nil
 	r.recycle()
 	return status
 }
@@ -151,7 +157,7 @@ func (r *request) free() {
 	if r.op >= opAnswer {
 		r.access = accessState{}
 	}
-	r.requestState = requestState{}
+	r.e, r.requestState = nil, requestState{}
 	if reusable {
 		r.recycle()
 	}

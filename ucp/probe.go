@@ -110,7 +110,7 @@ func (m *Message) drop() {
 // It is for replies that nobody waits for any more.
 func (e *Endpoint) Discard(t, mask Tag) (stop func()) {
 	w := e.w
-	filter := &request{requestState: requestState{tag: t, mask: mask}}
+	filter := &request{outline: outline{tag: t, mask: mask}}
 	w.lock()
 	defer w.unlock()
 	e.discards.add(filter)

@@ -109,7 +109,7 @@ func (c *counters) listTraffic() (list []Traffic) {
 func (e *Endpoint) unmatched() (held credit) {
 	for s := range e.channels {
 		l := &e.channels[s].ledger
-		held = credit{held.messages + l.spent.messages - l.owed.messages, held.bytes + l.spent.bytes - l.owed.bytes}
+		held = credit{held.messages + l.held.messages, held.bytes + l.held.bytes}
 	}
 	return held
 }

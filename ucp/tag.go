@@ -42,16 +42,26 @@ func (e *Endpoint) Send(ctx context.Context, t Tag, b ucm.Buffer, opts ...CallOp
 // PostSend starts a Send. b belongs to the request until that has ended.
 func (e *Endpoint) PostSend(t Tag, b ucm.Buffer, opts ...CallOption) Request {
 	w := e.w
+	if host := b.Bytes(); len(opts) == 0 && !e.costlyCalls && e.goesWhole(host, len(host)) {
+		w.lock()
+		if !e.sendWhole(spaceTags, uint64(t), host) {
+			h := e.postHeldUp(t, host)
+			w.unlock()
+			return h
+		}
+		r := w.spareRequest()
+		r.endBare(e, t, len(host))
+		h := r.handle()
+		w.unlock()
+		return h
+	}
 	b, err := w.resolve(b)
 	w.lock()
 	var h Request
-	switch host := b.Bytes(); {
-	case e.costlyCalls:
-		h = posted(e.postOnCostlyLane(w.newRequest(opSend, e, t, b, opts), err))
-	case len(opts) == 0 && e.goesWhole(host, len(host)) && e.sendWhole(spaceTags, uint64(t), host):
-		h = w.endedRequest(Status{Tag: t, Len: b.Len(), From: e})
-	default:
-		h = posted(e.postSend(w.newRequest(opSend, e, t, b, opts), err))
+	if r := w.newRequest(opSend, e, t, b, opts); e.costlyCalls {
+		h = posted(e.postOnCostlyLane(r, err))
+	} else {
+		h = posted(e.postSend(r, err))
 	}
 	w.unlock()
 	return h
@@ -122,7 +132,17 @@ func (w *Worker) recv(ctx context.Context, e *Endpoint, t, mask Tag, b ucm.Buffe
 func (w *Worker) postRecv(e *Endpoint, t, mask Tag, b ucm.Buffer, opts []CallOption) Request {
 	if len(opts) == 0 && b.Bytes() != nil && recording.Load() == nil {
 		w.lock()
-		h := w.postPlain(e, t, mask, b)
+		r := w.spareRequest()
+		r.op, r.stage, r.space, r.plain, r.bare = opRecv, stageQueued, spaceTags, true, false
+		r.e, r.tag, r.mask, r.buffer = e, t, mask, b
+		h := r.handle()
+		if e != nil && e.awaitsAnything() {
+			w.enqueue(&e.channels[spaceTags].posted, r)
+			e.lively = true
+		} else {
+			w.post(r)
+		}
+		w.renewLease()
 		w.unlock()
 		return h
 	}

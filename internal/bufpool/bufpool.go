@@ -12,7 +12,7 @@ type Buffer struct{ B []byte }
 
 var pools [64]sync.Pool
 
-func class(n int) int { return bits.Len(uint(max(n, 1) - 1)) }
+func class(n int) int { return bits.Len(uint(max(n, 1)-1)) % len(pools) }
 
 // Capacity returns how much memory Get(n) takes.
 func Capacity(n int) int { return 1 << class(n) }

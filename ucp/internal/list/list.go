@@ -33,15 +33,16 @@ func (l *Link[T]) Remove() {
 	if q == nil {
 		return
 	}
-	if l.prev == nil {
-		q.head = l.next
+	prev, next := l.prev, l.next
+	if prev == nil {
+		q.head = next
 	} else {
-		l.prev.next = l.next
+		prev.next = next
 	}
-	if l.next == nil {
-		q.tail = l.prev
+	if next == nil {
+		q.tail = prev
 	} else {
-		l.next.prev = l.prev
+		next.prev = prev
 	}
 	if l.table != nil {
 		l.table.count--
@@ -57,13 +58,12 @@ func (q *Queue[T]) Empty() bool { return q.head == nil }
 
 // Push adds item at the back, by its link l.
 func (q *Queue[T]) Push(l *Link[T], item *T) {
-	l.prev, l.next, l.queue, l.item = q.tail, nil, q, item
-	if q.tail == nil {
+	last := q.tail
+	if l.prev, l.next, l.queue, l.item, q.tail = last, nil, q, item, l; last == nil {
 		q.head = l
 	} else {
-		q.tail.next = l
+		last.next = l
 	}
-	q.tail = l
 }
 
 // Front returns the oldest item, or nil.
