@@ -1,6 +1,7 @@
 package perftest
 
 import (
+	ordering "github.com/weft/weft/internal/order"
 	"github.com/weft/weft/ucm"
 )
 
@@ -20,7 +21,7 @@ const rallyStep = byte(counterStep & 0xff)
 // These keep a loop that polls from giving way within a few microseconds.
 const (
 	pollsBeforeGivingWay = 512 // of a transport or a worker
-	peeksBeforeGivingWay = 8192
+	peeksBeforeGivingWay = 512
 )
 
 func (r *rally) run(n int) error {
@@ -84,6 +85,7 @@ func spinFor(p *byte, want byte) bool {
 		if peek(p) == want {
 			return true
 		}
+		ordering.Relax()
 	}
 	return false
 }

@@ -35,10 +35,7 @@ func (t *tagger) optionsFor(i, n int) []ucp.CallOption {
 	return t.options
 }
 
-func (t *tagger) postRecv(b ucm.Buffer) (request ucp.Request, err error) {
-	if !t.spec.Unexpected {
-		return t.ep.PostRecv(t.recvTag, t.mask, b), nil
-	}
+func (t *tagger) probeAndPost(b ucm.Buffer) (request ucp.Request, err error) {
 	message, err := t.ep.Probe(t.ctx, t.recvTag, t.mask)
 	if err != nil {
 		return request, err
@@ -120,9 +117,10 @@ func tagBandwidth(options ...ucp.CallOption) setUp {
 
 // pour sends n messages. Step i ends message i-len(window) and posts message i in its slot.
 func (t *tagger) pour(out *outbox, window []ucp.Request, n int) error {
+	ctx, ep := t.ctx, t.ep
 	for i, slot := 0, 0; i < n+len(window); i, slot = i+1, nextSlot(slot, len(window)) {
 		if i >= len(window) {
-			if _, err := window[slot].Wait(t.ctx); err != nil {
+			if _, err := window[slot].Wait(ctx); err != nil {
 				return err
 			}
 			if slot == 0 { // a clock read costs as much as a small message
@@ -133,7 +131,7 @@ func (t *tagger) pour(out *outbox, window []ucp.Request, n int) error {
 			if err := out.write(slot); err != nil {
 				return err
 			}
-			window[slot] = t.ep.PostSend(t.sendTag, out.slots[slot], t.optionsFor(i, n)...)
+			window[slot] = ep.PostSend(t.sendTag, out.slots[slot], t.optionsFor(i, n)...)
 		}
 	}
 	return nil
@@ -141,9 +139,10 @@ func (t *tagger) pour(out *outbox, window []ucp.Request, n int) error {
 
 // drain receives n messages, in the same steps as pour.
 func (t *tagger) drain(in *inbox, window []ucp.Request, n int) (err error) {
+	ctx, ep, probes := t.ctx, t.ep, t.spec.Unexpected
 	for i, slot := 0, 0; i < n+len(window); i, slot = i+1, nextSlot(slot, len(window)) {
 		if i >= len(window) {
-			status, err := window[slot].Wait(t.ctx)
+			status, err := window[slot].Wait(ctx)
 			if err != nil {
 				return err
 			}
@@ -151,8 +150,12 @@ func (t *tagger) drain(in *inbox, window []ucp.Request, n int) (err error) {
 				return err
 			}
 		}
-		if i < n {
-			if window[slot], err = t.postRecv(in.slots[slot]); err != nil {
+		switch {
+		case i >= n:
+		case !probes:
+			window[slot] = ep.PostRecv(t.recvTag, t.mask, in.slots[slot])
+		default:
+			if window[slot], err = t.probeAndPost(in.slots[slot]); err != nil {
 				return err
 			}
 		}
