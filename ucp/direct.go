@@ -73,7 +73,9 @@ func (d *direct) appendLoan(w wire.Writer) wire.Writer {
 
 // borrow attaches d.length bytes of the peer's buffer.
 func (d *direct) borrow(l *lane, key []byte, id protocolID) error {
-	if err := d.open(l, key, d.length); err != nil || id != protoRndvMapped {
+	err := d.open(l, key, d.length)
+	_, defers := d.remote.(uct.Deferrer)
+	if d.short = defers && id != protoRndvMapped && 2*d.chunk <= hostChunk; err != nil || id != protoRndvMapped {
 		return err
 	}
 	return d.mapIn(d.gpu.Ordinal)
@@ -100,26 +102,22 @@ func (d *direct) takeNext() (chunk int, ok bool) {
 func (d *direct) copy(chunk int, toUs bool) (uct.Pending, error) {
 	off := chunk * d.chunk
 	n := min(d.chunk, d.length-off)
-	ours := d.buffer.Sub(off, n)
-	switch mapped := d.mapped.Len() > 0; {
+	switch ours, mapped := d.buffer.Sub(off, n), d.mapped.Len() > 0; {
 	case n <= 0:
 		return nil, uct.ErrRange
 	case mapped && toUs:
 		return d.e.w.startCopy(d.gpu.Ordinal, ours, d.mapped.Sub(off, n))
 	case mapped:
 		return d.e.w.startCopy(d.gpu.Ordinal, d.mapped.Sub(off, n), ours)
-	}
-	switch later, able := d.remote.(uct.Deferrer); {
-	case !able || !d.sharesTurn(n):
+	case toUs && d.sharesTurn(n):
+		return d.remote.(uct.Deferrer).DeferGet(off, ours)
 	case toUs:
-		return later.DeferGet(off, ours)
-	default:
-		return later.DeferPut(off, ours)
-	}
-	if toUs {
 		return d.remote.Get(off, ours)
+	case d.sharesTurn(n):
+		return d.remote.(uct.Deferrer).DeferPut(off, ours)
+	default:
+		return d.remote.Put(off, ours)
 	}
-	return d.remote.Put(off, ours)
 }
 
 func (d *direct) startChunk() bool {

@@ -34,6 +34,7 @@ type job struct {
 	e       *Endpoint      // nil for the wait on a GPU stream
 	queued  list.Link[job] // in the worker's copying queue
 	pending uct.Pending    // the chunk that a GPU or a NIC is copying
+	short   bool           // its chunks can share a turn
 	owner   interface {
 		// startChunk calls started, or leaves the queue and reports false.
 		startChunk() bool
@@ -88,7 +89,7 @@ type sharedTurn struct {
 // sharesTurn reports whether a chunk of n bytes is to be deferred.
 func (j *job) sharesTurn(n int) bool {
 	t := &j.e.w.sharing
-	if 2*n > hostChunk || len(t.jobs) == 0 && j.queued.Next() == nil {
+	if !j.short || len(t.jobs) == 0 && j.queued.Next() == nil {
 		return false
 	}
 	t.jobs, t.bytes = append(t.jobs, j), t.bytes+n
@@ -104,17 +105,20 @@ func (t *sharedTurn) end() {
 }
 
 // copyChunk advances the jobs in the order they began, until one has had the CPU
-// copy a chunk. It reports whether any moved.
+// copy a chunk, or short ones add up to that. It reports whether any moved.
 func (w *Worker) copyChunk() (moved bool) {
 	const lookAhead = 128
 	defer w.uncork()
 	defer w.sharing.end()
 	for j, seen := w.copying.Front(), 0; j != nil && seen < lookAhead && w.sharing.bytes < hostChunk; seen++ {
 		next := j.queued.Next()
-		if j.pending != nil {
+		switch {
+		case j.pending != nil:
 			w.corked = true
-		} else if w.corked {
-			w.uncork() // its chunk may take long
+		case len(w.sharing.jobs) > 0 && !j.short: // its chunk may take long
+			return moved
+		case w.corked:
+			w.uncork()
 		}
 		if j.idle() {
 			if moved = true; j.e != nil {

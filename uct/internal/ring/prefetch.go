@@ -21,8 +21,8 @@ func strideFor(n int) int {
 	return slotSize
 }
 
-// fetchSlots asks for the group after the next, but only if the writer has got that far:
-// to take a line from under it would cost it a crossing for that message.
+// fetchSlots asks for the group after the next, once the writer has filled the next. A reader
+// that is nearer would take every line from under the writer, at a crossing each.
 func (r *Reader) fetchSlots(n int) {
 	if _, ready := r.peek(r.tail.slots + readGroup - 1); ready {
 		order.PrefetchEvery(r.group(r.tail.slots+readGroup, readGroup), strideFor(n))
