@@ -20,7 +20,7 @@ func (b *blocks) all(yield func(ucm.Buffer) bool) {
 	}
 }
 
-// buffers yields those of send and recv, and a factor's.
+// buffers yields those of send and recv, and that of a factor on a GPU.
 func (k *call) buffers(yield func(ucm.Buffer) bool) {
 	for _, side := range [...]*blocks{&k.send, &k.recv} {
 		for b := range side.all {
@@ -29,8 +29,8 @@ func (k *call) buffers(yield func(ucm.Buffer) bool) {
 			}
 		}
 	}
-	if k.factorBuffer.Len() > 0 {
-		yield(k.factorBuffer)
+	if f := k.deviceFactor(); f.Len() > 0 {
+		yield(f)
 	}
 }
 

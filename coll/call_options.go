@@ -31,8 +31,8 @@ func Premultiply[T int | int64 | uint64 | float32 | float64](x T) CallOption {
 	return CallOption{manner: premultiplied, factor: f}
 }
 
-// PremultiplyAt is [Premultiply] by the element of the call's type at addr, in memory that Go
-// does not own. The call reads it as it does its input, so with OnStream a kernel may write it.
+// PremultiplyAt is [Premultiply] by the element of the call's type at addr, which is on a GPU or
+// from ucm.Alloc. The call reads it as it does its input, so with OnStream a kernel may write it.
 func PremultiplyAt(addr uintptr) CallOption {
 	return CallOption{manner: premultiplied, factor: factor{stored: true, addr: addr}}
 }

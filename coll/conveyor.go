@@ -84,7 +84,7 @@ func (v *conveyor) close(busy busyBuffers) error {
 type ride struct {
 	*conveyor
 	cut
-	factor           ucm.Buffer // empty unless the call has one that is stored
+	factor           ucm.Buffer // empty unless the call has one on a GPU
 	stream           uintptr
 	first            uint32 // the rounds before its own
 	rounds           int    // in which this rank has pieces, or else 1
@@ -124,7 +124,7 @@ func (c *Comm) newRide(k *call) *ride {
 	k.send, k.recv, k.factorBuffer = checked.send, checked.recv, checked.factorBuffer // with their types, for which the host would have to ask the driver
 	// The runner resolves k's lists again, while the ride is being queued.
 	checked.send.list, checked.recv.list = slices.Clone(checked.send.list), slices.Clone(checked.recv.list)
-	d := &ride{conveyor: v, cut: c.newCut(&checked), factor: checked.factorBuffer, stream: k.stream, queued: make(chan struct{})}
+	d := &ride{conveyor: v, cut: c.newCut(&checked), factor: checked.deviceFactor(), stream: k.stream, queued: make(chan struct{})}
 	d.rounds = d.ownRounds()
 	return d
 }

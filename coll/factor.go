@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft/weft/internal/kernels"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
 )
 
 // factor is what a rank multiplies its elements by: a number, in the forms that floats
@@ -30,6 +31,14 @@ func (f *factor) scalar(t DType) (kernels.Scalar, error) {
 	return kernels.Scalar(f.bits), nil
 }
 
+// deviceFactor is empty unless the call has a factor that the host cannot simply read.
+func (k *call) deviceFactor() ucm.Buffer {
+	if k.factorBuffer.Type() == memtype.Host {
+		return none
+	}
+	return k.factorBuffer
+}
+
 // agreeOnScales is a step in which each rank tells its factor.
 func (r *runner) agreeOnScales(k *call) {
 	for _, words := range r.tellAll(int(r.ownScale(k))) {
@@ -47,8 +56,9 @@ func (r *runner) ownScale(k *call) kernels.Scalar {
 	case k.has(offered): // the kernels read it
 		return 0
 	case d != nil:
-		r.awaitRide(d, d.after(1, d.filled))
-		from = d.stagedFactor()
+		if r.awaitRide(d, d.after(1, d.filled)); d.factor.Len() > 0 { // the stream waits there for this call
+			from = d.stagedFactor()
+		}
 	}
 	element := make([]byte, from.Len())
 	r.copy(ucm.Bytes(element), from)
@@ -64,6 +74,8 @@ func (p *plan) offersFactors(k *call) bool {
 func (p *plan) checkFactorForKernels(k *call) error {
 	switch {
 	case !k.factor.stored:
+	case k.factorBuffer.Type() != memtype.CUDA:
+		return fmt.Errorf("the factor is in %s memory", k.factorBuffer.Type())
 	case !p.offersFactors(k):
 		return errors.New("a rank's release of Weft has no kernels that read a factor")
 	case overlap(k.factorBuffer, k.recv.whole):

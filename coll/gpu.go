@@ -36,7 +36,7 @@ var errBehindStaged = errors.New("an earlier call that is staged has yet to end"
 
 // gpuFor returns the GPU if it is open, and why kernels cannot serve the call, if so.
 func (c *Comm) gpuFor(k *call) (*gpu, error) {
-	if err := cmp.Or(k.oddBuffer(memtype.CUDA), c.plan.checkFactorForKernels(k)); err != nil {
+	if err := cmp.Or(c.plan.checkFactorForKernels(k), k.oddBuffer(memtype.CUDA)); err != nil {
 		return c.gpu.Load(), err
 	}
 	g, err := c.gpu.get(func() (*gpu, error) { return c.openGPU(k) })

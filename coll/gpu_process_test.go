@@ -195,6 +195,25 @@ func TestAFactorIsReadWhenTheStreamGetsThere(t *testing.T) {
 	}, "", allDrive, noneDrives)
 }
 
+func TestAFactorInHostMemoryDoesNotHoldTheStream(t *testing.T) {
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, factor := warmedUp(ctx, t, c), allocate(t, memtype.Host, 1)
+		post := func() Request {
+			return c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), PremultiplyAt(factor.Pointer()))
+		}
+		require.NoError(t, post().Wait(ctx)) // pins the conveyor's memory, which a stalled stream would prevent
+		resume := a.stall(t)
+		request := post()
+		a.consume()
+		assert.Equal(t, uint32(2), c.conveyor.Load().issued)
+		factor.Bytes()[0] = byte(3 + c.Rank())
+		resume()
+		cudatest.Primary(t).AllocAndFree()
+		a.requireSeen(t, 3+4)
+		assert.NoError(t, request.Wait(ctx))
+	}, "")
+}
+
 func TestCallsOnSeveralStreamsKeepTheirOrder(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
 		slow, fast := warmedUp(ctx, t, c), newApplication(t)
