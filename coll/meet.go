@@ -11,7 +11,8 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// joinVersion changes with any message that ranks send each other.
+// joinVersion stays, since ranks that differ in it cannot join. Add fields that older ranks
+// can ignore, or a revision of the board.
 const joinVersion = 2
 
 // claim is what a rank tells rank 0. It sends it again to withdraw it.

@@ -11,15 +11,17 @@ import (
 	"github.com/weft/weft/internal/settings"
 )
 
+// applicant is what a rank tells the others in Split.
+type applicant struct {
+	Color, Key int
+	Card       card
+}
+
 // Split is a collective that makes a Comm of the ranks that pass the same color, in
 // the order of their keys, and of their old ranks where keys are equal. A rank with
 // a negative color gets nil. The new Comm shares nothing with c, so either can run,
 // fail and close without the other.
 func (c *Comm) Split(ctx context.Context, color, key int, opts ...CallOption) (*Comm, error) {
-	type applicant struct {
-		Color, Key int
-		Card       card
-	}
 	own := applicant{Color: color, Key: key}
 	worker, ownCard, problem := c.origin.newWorker()
 	own.Card = ownCard

@@ -1,0 +1,63 @@
+package coll
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/ucp"
+)
+
+// Ranks of released builds rely on everything here.
+
+func TestGoldenHeader(t *testing.T) {
+	var h header
+	h.encode(&signature{count: 0x0102, label: 0x0304, root: 5, kind: reduce, dtype: Float64, op: Max, manner: labelled | reproducible})
+	assert.Equal(t, "0201000000000000"+"0403000000000000"+"05000000"+"02"+"09"+"03"+"09", hex.EncodeToString(h[:]))
+}
+
+func TestGoldenNumbers(t *testing.T) {
+	for i, kind := range []collective{
+		barrier, allReduce, reduce, reduceScatter, allGather, broadcast, allToAll, gather, scatter,
+		joining, splitting, growing, registering, deregistering,
+	} {
+		assert.EqualValues(t, i, kind)
+	}
+	for i, m := range []manner{labelled, varying, premultiplied, reproducible, windowed, offered, piecewise} {
+		assert.EqualValues(t, 1<<i, m)
+	}
+	for i, tag := range []ucp.Tag{tagJoin, tagNotice, tagRelay, tagData, tagEnvelope, tagLetter, tagDecision, tagKnock, tagReply} {
+		assert.EqualValues(t, i, tag)
+	}
+	for i, r := range []revision{firstRevision, alignedRevision, returningRevision, factorRevision} {
+		assert.EqualValues(t, i, r)
+	}
+	assert.Equal(t, []int{8, 12, 1024, 4096}, []int{revisionAt, autoAt, deskAt, notesAt})
+}
+
+func TestGoldenMessages(t *testing.T) {
+	own, blame := card{Address: "a", Host: "h", Process: "p", CPUs: 2}, RankError{Dead: []int{1}, Silent: []int{2}, Absent: []int{3}}
+	found := &verdict{Call: 4, Blame: blame, Finder: 5, Failed: true, Deadline: true, Reason: "r"}
+	const blameJSON = `{"Dead":[1],"Silent":[2],"Absent":[3]}`
+	parts := strings.NewReplacer("CARD", `{"Address":"a","Host":"h","Process":"p","CPUs":2}`, "BLAME", blameJSON,
+		"VERDICT", `{"Call":4,"Blame":`+blameJSON+`,"Finder":5,"Failed":true,"Deadline":true,"Reason":"r"}`)
+	check := func(want string) func([]byte, error) {
+		return func(got []byte, err error) {
+			require.NoError(t, err)
+			assert.JSONEq(t, parts.Replace(want), string(got))
+		}
+	}
+	check(`{"Version":2,"Job":"j","Rank":1,"Size":3,"Terms":{"Algorithm":"ring","Reproducible":true,"GPUDriver":"gpu"},
+		"Card":CARD,"Process":"p","Withdrawn":VERDICT}`)(json.Marshal(claim{
+		Version: joinVersion, Job: "j", Rank: 1, Size: 3, Terms: terms{"ring", true, "gpu"}, Card: own, Process: "p", Withdrawn: found,
+	}))
+	check(`{"Cards":[CARD],"Conflict":"c","Verdict":VERDICT}`)(json.Marshal(outcome{[]card{own}, "c", found}))
+	check(`{"Ranks":[0],"Cards":[CARD],"Missing":BLAME}`)(json.Marshal(decision{[]int{0}, []card{own}, blame}))
+	check(`{"Color":1,"Key":2,"Card":CARD}`)(json.Marshal(applicant{1, 2, own}))
+	check(`{"From":1,"RollCall":true,"Presence":{"Call":2,"Running":true,"Last":"l","Shuns":true},"Verdict":VERDICT,"Application":CARD}`)(
+		json.Marshal(notice{1, true, &presence{2, true, "l", true}, found, &own}))
+}
