@@ -52,7 +52,7 @@ OP is one of: ` + strings.Join(colltest.Names(), ", ") + ".",
 	flags.IntVarP(&f.blocking, "blocking", "z", 0, "on GPU memory, 0 queues all calls on a stream, 1 waits for each, and 2 uses no stream")
 	flags.StringVar(&f.memory, "mem", "host", "memory type: host or cuda")
 	flags.IntVarP(&f.gpus, "ngpus", "g", 1, "GPUs for each rank, which must be 1")
-	flags.BoolVar(&o.JSON, "json", false, "print one line of JSON a size")
+	flags.BoolVar(&o.JSON, "json", false, "print one line of JSON for each row")
 	return cmd
 }
 

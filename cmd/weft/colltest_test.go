@@ -78,6 +78,20 @@ func TestColltestBusBandwidths(t *testing.T) {
 	}
 }
 
+func TestColltestNamesWhatVariesAmongLines(t *testing.T) {
+	stdout := succeed(t, "colltest reduce --ranks 2 -e 64 -d all -o all -r all -n 1 -w 0 --json")
+	type variant struct {
+		Type, Redop string
+		Root        int
+	}
+	seen := map[variant]int{}
+	for _, v := range decodeLines[variant](t, stdout, "op ranks bytes time_us algbw busbw wrong algorithm type redop root") {
+		seen[v]++
+	}
+	assert.Len(t, seen, strings.Count(stdout, "\n"))
+	assert.Contains(t, seen, variant{"half", "max", 1})
+}
+
 func TestColltestRegistersAWindow(t *testing.T) {
 	assert.Contains(t, succeed(t, "colltest all_reduce --ranks 2 -e 1M -R 2 -n 1 -w 0 --json"), `"wrong":0,"algorithm":"window"`)
 }

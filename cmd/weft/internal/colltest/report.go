@@ -28,6 +28,10 @@ type jsonLine struct {
 	BusBW     float64 `json:"busbw"`
 	Wrong     int     `json:"wrong"`
 	Algorithm string  `json:"algorithm"`
+	// These tell apart the lines of one size, if there are several.
+	Type      string `json:"type,omitempty"`
+	Reduction string `json:"redop,omitempty"`
+	Root      *int   `json:"root,omitempty"`
 }
 
 const heading = `# %s: %d ranks, %s memory, %d warm-up and %d timed iterations. GB is 10^9 bytes.
@@ -50,10 +54,7 @@ func (r *report) add(row row) error {
 	r.wrong += row.wrong()
 	r.busTotal += (bus + busInPlace) / 2
 	if r.JSON {
-		return json.NewEncoder(r.out).Encode(jsonLine{
-			Op: r.Collective, Ranks: r.ranks, Bytes: row.bytes, Time: row.outOfPlace.microseconds,
-			AlgBW: algorithm, BusBW: bus, Wrong: row.wrong(), Algorithm: row.outOfPlace.algorithm,
-		})
+		return json.NewEncoder(r.out).Encode(r.line(row, algorithm, bus))
 	}
 	if r.rows == 1 {
 		fmt.Fprintf(r.out, heading, r.Collective, r.ranks, r.Memory, r.Warmup, r.Iterations)
@@ -68,6 +69,23 @@ func (r *report) add(row row) error {
 	_, err := fmt.Fprintf(r.out, "%12d %13d %11s %6s %6d %s %s  %s\n", row.bytes, row.count, row.dtype, reduction, root,
 		r.columns(row.call, row.outOfPlace), r.columns(row.call, row.inPlace), row.outOfPlace.algorithm)
 	return err
+}
+
+func (r *report) line(row row, algorithm, bus float64) jsonLine {
+	line := jsonLine{
+		Op: r.Collective, Ranks: r.ranks, Bytes: row.bytes, Time: row.outOfPlace.microseconds,
+		AlgBW: algorithm, BusBW: bus, Wrong: row.wrong(), Algorithm: row.outOfPlace.algorithm,
+	}
+	if len(r.Types) > 1 {
+		line.Type = row.dtype.String()
+	}
+	if len(r.Ops) > 1 && r.operation.reduces {
+		line.Reduction = row.op.String()
+	}
+	if r.Root < 0 && (r.operation.fromRoot || r.operation.toRoot) {
+		line.Root = &row.root
+	}
+	return line
 }
 
 func (r *report) columns(c call, o outcome) string {
