@@ -121,8 +121,8 @@ func (c *Comm) Err() error {
 }
 
 // Close leaves the group, and ends unfinished calls with [ucp.ErrClosed]. It waits
-// only for what this rank has sent to be delivered, and at most for the linger
-// time. Calls that this rank has finished still succeed on the others.
+// only for what this rank has sent to be delivered, at most for the linger time,
+// and up to a second for the GPU. Calls that this rank has finished still succeed on the others.
 func (c *Comm) Close() error { return c.close() }
 
 // Abort is Close that delivers nothing more. The others find this rank dead, perhaps

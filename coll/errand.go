@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weft/weft/internal/ranklist"
 	"github.com/weft/weft/ucp"
 )
 
@@ -125,7 +126,7 @@ func (x *errand) lateStreams() error {
 	if late == nil || !errors.Is(whyEnded(x.ctx), context.DeadlineExceeded) {
 		return nil
 	}
-	return fmt.Errorf("the GPU stream of rank %s had not reached the call", formatRanks(late))
+	return fmt.Errorf("the GPU stream of rank %s had not reached the call", ranklist.Fold(late))
 }
 
 // lastGasp is how long a kernel may outlast the news that its process is dead.

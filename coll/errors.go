@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/weft/weft/internal/ranklist"
 	"github.com/weft/weft/ucp"
 )
 
@@ -14,7 +15,7 @@ import (
 var ErrMismatch = errors.New("ranks disagree")
 
 var (
-	errClosed          = fmt.Errorf("communicator: %w", ucp.ErrClosed)
+	errClosed          = fmt.Errorf("communicator %w", ucp.ErrClosed)
 	errBlockingInGroup = errors.New("a Group takes only the Post forms of calls")
 	errOverlap         = errors.New("another call is running on this Comm: " +
 		"collectives match in call order, so make them one at a time, post them, or Split a Comm for each goroutine")
@@ -42,7 +43,7 @@ func (e *RankError) Error() string {
 		case 1:
 			parts = append(parts, fmt.Sprintf("rank %d is %s", group.ranks[0], group.state))
 		default:
-			parts = append(parts, fmt.Sprintf("ranks %s are %s", formatRanks(group.ranks), group.state))
+			parts = append(parts, fmt.Sprintf("ranks %s are %s", ranklist.Fold(group.ranks), group.state))
 		}
 	}
 	if len(parts) == 0 {
@@ -51,27 +52,15 @@ func (e *RankError) Error() string {
 	return strings.Join(parts, ", ")
 }
 
-// Is reports a dead rank as [ucp.ErrPeerLost].
-func (e *RankError) Is(target error) bool { return target == ucp.ErrPeerLost && len(e.Dead) > 0 }
+// Is reports a dead rank as [ucp.ErrPeerLost], and makes every RankError match an empty one.
+func (e *RankError) Is(target error) bool {
+	if other, ok := target.(*RankError); ok {
+		return other != nil && other.blamesNobody()
+	}
+	return target == ucp.ErrPeerLost && len(e.Dead) > 0
+}
 
 func (e *RankError) blamesNobody() bool { return len(e.Dead)+len(e.Silent)+len(e.Absent) == 0 }
-
-// formatRanks writes ascending ranks with their runs folded, as in "1,4-7".
-func formatRanks(ranks []int) string {
-	var runs []string
-	for len(ranks) > 0 {
-		n := 1
-		for n < len(ranks) && ranks[n] == ranks[0]+n {
-			n++
-		}
-		run := fmt.Sprint(ranks[0])
-		if n > 1 {
-			run += fmt.Sprint("-", ranks[n-1])
-		}
-		runs, ranks = append(runs, run), ranks[n:]
-	}
-	return strings.Join(runs, ",")
-}
 
 // whyEnded is ctx.Err, but knows of a deadline that was passed on as a cause.
 func whyEnded(ctx context.Context) error {

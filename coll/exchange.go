@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/weft/weft/internal/ranklist"
 	"github.com/weft/weft/ucm"
 )
 
@@ -196,5 +197,5 @@ func (x *exchange) describeCamp(member int) string {
 	if len(camp) == 1 {
 		return fmt.Sprintf("rank %d called %s", camp[0], x.header(member).decode())
 	}
-	return fmt.Sprintf("ranks %s called %s", formatRanks(camp), x.header(member).decode())
+	return fmt.Sprintf("ranks %s called %s", ranklist.Fold(camp), x.header(member).decode())
 }

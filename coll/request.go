@@ -23,7 +23,7 @@ type request struct {
 	gpu      *lazy[gpu] // of a call on a stream
 }
 
-var errRequestClosed = fmt.Errorf("request: %w", ucp.ErrClosed)
+var errRequestClosed = fmt.Errorf("request %w: it has been waited for", ucp.ErrClosed)
 
 func newRequest(cancel context.CancelCauseFunc) *request {
 	return &request{done: make(chan struct{}), cancel: cancel}

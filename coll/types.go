@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/weft/weft/internal/kernels"
 )
 
 // DType is the type of a buffer's elements.
@@ -30,7 +32,6 @@ var (
 		"int8", "uint8", "int32", "uint32", "int64", "uint64",
 		"half", "bfloat16", "float", "double", "f8e4m3", "f8e5m2",
 	}
-	dtypeSizes   = []int{1, 1, 4, 4, 8, 8, 2, 2, 4, 8, 1, 1}
 	dtypeAliases = map[string]DType{"float16": Float16, "float32": Float32, "float64": Float64}
 )
 
@@ -49,7 +50,7 @@ func (t DType) Size() int {
 	if !t.valid() {
 		return 0
 	}
-	return dtypeSizes[t]
+	return kernels.Type(t).Size()
 }
 
 // ParseDType reads what String returns, or float16, float32 or float64, in any

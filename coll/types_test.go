@@ -1,6 +1,7 @@
 package coll
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,4 +48,5 @@ func TestOpNames(t *testing.T) {
 func TestRankErrorText(t *testing.T) {
 	err := &RankError{Dead: []int{2}, Silent: []int{0, 1}, Absent: []int{3, 5, 6, 7, 9}}
 	assert.EqualError(t, err, "rank 2 is dead, ranks 0-1 are silent, ranks 3,5-7,9 are absent")
+	assert.True(t, errors.Is(err, &RankError{}) && !errors.Is(err, &RankError{Dead: []int{1}}))
 }

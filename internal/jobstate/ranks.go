@@ -3,7 +3,8 @@ package jobstate
 import (
 	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/weft/weft/internal/ranklist"
 )
 
 // member is a rank that has answered.
@@ -92,18 +93,8 @@ func (x *explanation) describeComm(members []member) {
 
 // formatRanks takes them in ascending order, and gives "rank 2" or "ranks 0,4-7".
 func formatRanks(ranks []int) string {
-	var text strings.Builder
-	for i, rank := range ranks {
-		follows, leads := i > 0 && ranks[i-1] == rank-1, i+1 < len(ranks) && ranks[i+1] == rank+1
-		switch {
-		case !follows:
-			fmt.Fprint(&text, ",", rank)
-		case !leads:
-			fmt.Fprint(&text, "-", rank)
-		}
-	}
 	if len(ranks) == 1 {
-		return "rank " + text.String()[1:]
+		return "rank " + ranklist.Fold(ranks)
 	}
-	return "ranks " + text.String()[1:]
+	return "ranks " + ranklist.Fold(ranks)
 }

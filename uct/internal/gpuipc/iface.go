@@ -177,7 +177,7 @@ func (i *iface) Close() error {
 		select {
 		case <-done:
 		case <-deadline:
-			i.logger.Warn("the GPU is busy, so a peer's memory stays mapped until it is not")
+			i.logger.Warn("weft: the GPU is busy, so a peer's memory stays mapped until it is not")
 			return nil
 		}
 	}

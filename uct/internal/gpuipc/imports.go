@@ -234,7 +234,7 @@ func (c *imports) unimportFrom(m *mapping) {
 	defer c.leave()
 	for ; m != nil; m = c.finish(m) {
 		if err := m.undo(); err != nil {
-			c.logger.Warn("cannot unmap a peer's GPU memory", "error", err)
+			c.logger.Warn("weft: cannot unmap a peer's GPU memory", "error", err)
 		}
 	}
 }

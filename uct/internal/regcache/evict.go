@@ -164,7 +164,7 @@ func (c *Cache[V]) drop(e *Entry[V]) {
 
 func (c *Cache[V]) report(e *Entry[V], err error) {
 	if err != nil && c.config.Logger != nil {
-		c.config.Logger.Warn("cannot release registered memory", "type", e.Type, "bytes", e.Size, "error", err)
+		c.config.Logger.Warn("weft: cannot release registered memory", "type", e.Type, "bytes", e.Size, "error", err)
 	}
 }
 

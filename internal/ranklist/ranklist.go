@@ -1,0 +1,24 @@
+// Package ranklist words lists of ranks.
+package ranklist
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Fold writes ascending ranks with their runs folded, as in "1,4-7".
+func Fold(ranks []int) string {
+	var runs []string
+	for len(ranks) > 0 {
+		n := 1
+		for n < len(ranks) && ranks[n] == ranks[0]+n {
+			n++
+		}
+		run := fmt.Sprint(ranks[0])
+		if n > 1 {
+			run += fmt.Sprint("-", ranks[n-1])
+		}
+		runs, ranks = append(runs, run), ranks[n:]
+	}
+	return strings.Join(runs, ",")
+}
