@@ -33,7 +33,7 @@ type Allocation struct {
 }
 
 // Alloc returns n bytes of type t that peers on this host can map, which makes
-// them the fastest to transfer. Host memory is zeroed, and holds one file
+// them the fastest to transfer; managed memory alone cannot be mapped. Host memory is zeroed, and holds one file
 // descriptor; other memory starts with any content.
 func Alloc(t memtype.Type, n int, opts ...AllocOption) (*Allocation, error) {
 	var config allocConfig

@@ -24,6 +24,17 @@ func ExampleAlloc() {
 	// Output: weft in shared host memory
 }
 
+// A program with a GPU passes an address from cudaMalloc, and links plugin/cuda.
+func ExamplePointer() {
+	memory, err := ucm.Alloc(memtype.Host, 4096)
+	if err != nil {
+		log.Fatal(err)
+	}
+	buffer, err := ucm.Pointer(memory.Pointer(), 16).Resolve() // every transfer does this itself
+	fmt.Println(buffer.Type(), buffer.Len(), err, memory.Free())
+	// Output: host 16 <nil> <nil>
+}
+
 // A header and a body travel as one message, with no copy to join them.
 func ExampleVector() {
 	message := ucm.Vector(ucm.Bytes([]byte("head:")), ucm.Bytes([]byte("body")))

@@ -112,7 +112,7 @@ func ExampleEndpoint_Recv() {
 	// Output: 0x207 second
 }
 
-// A large send waits for its receive, so two peers that swap buffers post both.
+// A large send waits for its receive, so a goroutine that plays both sides posts them.
 func ExampleEndpoint_PostSend() {
 	ctx := context.Background()
 	client, server, closeBoth := twoParties(ctx)
@@ -199,6 +199,48 @@ func ExampleWorker_Expose() {
 	exitOn(remote.Get(ctx, 0, ucm.Slice(now)))
 	fmt.Println(old, now)
 	// Output: 20 [10 21]
+}
+
+// A grant opens a part of a region to one peer, and can be taken back. Notify tells the owner of a put.
+func ExampleRegion_Grant() {
+	ctx := context.Background()
+	client, server, closeBoth := twoParties(ctx)
+	defer closeBoth()
+
+	pool := []byte("........")
+	region, err := server.worker.Expose(ucm.Bytes(pool), ucp.Read|ucp.Write)
+	exitOn(err)
+	defer region.Close()
+	grant, err := region.Grant(ucm.Bytes(pool[4:]), ucp.Write, server.peer)
+	exitOn(err)
+
+	remote, err := client.peer.Attach(ctx, grant.Key())
+	exitOn(err)
+	defer remote.Close()
+	exitOn(remote.Put(ctx, 0, ucm.Bytes([]byte("weft")), ucp.Notify(9)))
+	exitOn(remote.Flush(ctx)) // a put that failed shows here
+
+	_, err = server.peer.Recv(ctx, 9, ucp.Exact, ucm.Bytes(nil))
+	exitOn(errors.Join(err, grant.Close()))
+	fmt.Printf("%s\n", pool)
+	// Output: ....weft
+}
+
+// After a shutdown the peer receives what was sent, and then io.EOF.
+func ExampleEndpoint_Shutdown() {
+	ctx := context.Background()
+	client, server, closeBoth := twoParties(ctx)
+	defer closeBoth()
+	exitOn(client.peer.Send(ctx, 1, ucm.Bytes([]byte("bye"))))
+	exitOn(client.peer.Shutdown(ctx))
+
+	for range 2 {
+		status, err := server.peer.Recv(ctx, 1, ucp.Exact, ucm.Bytes(make([]byte, 8)))
+		fmt.Println(status.Len, err)
+	}
+	// Output:
+	// 3 <nil>
+	// 0 EOF
 }
 
 func ExampleRequest_Cancel() {

@@ -89,7 +89,7 @@ var workerTable = []Setting{
 		parse: into(parseFilter, func(v *Values) *Filter { return &v.Protocols })},
 	{Name: Profile, Help: "file from `weft tune`, whose times choose protocols on one host",
 		parse: into(parseText, func(v *Values) *string { return &v.Profile })},
-	{Name: Token, Secret: true, Help: "secret that Listen, Dial and Join ask of other hosts and users",
+	{Name: Token, Secret: true, Help: "secret that Listen, Dial and Join ask of peers; needed between hosts or users",
 		parse: into(parseText, func(v *Values) *string { return &v.Token })},
 	{Name: LogLevel, Default: "warn", Help: "debug, info, warn or error",
 		parse: into(parseLevel, func(v *Values) *slog.Level { return &v.LogLevel })},
