@@ -78,6 +78,8 @@ func (p *plan) checkFactorForKernels(k *call) error {
 		return fmt.Errorf("the factor is in %s memory", k.factorBuffer.Type())
 	case !p.offersFactors(k):
 		return errors.New("a rank's release of Weft has no kernels that read a factor")
+	case k.factor.addr%uintptr(k.dtype.Size()) != 0:
+		return errors.New("the factor is not aligned")
 	case overlap(k.factorBuffer, k.recv.whole):
 		return errors.New("the factor lies within recv")
 	}

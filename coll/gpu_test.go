@@ -155,6 +155,15 @@ func TestAStoredFactorIsStagedBesideAnOlderRank(t *testing.T) {
 	assert.NotEqual(t, gpuAlgorithm, tr.run(ctx, t, g))
 }
 
+func TestAFactorThatIsNotAlignedIsStaged(t *testing.T) {
+	gputest.Require(t)
+	b, algorithm := gputest.Alloc(t, memtype.CUDA, []byte{3, 0, 0, 0, 0, 5, 0, 0, 0}), ""
+	c, value := joinGroup(t, 1, withTransports("all"))[0], b.Sub(0, 4)
+	require.NoError(t, c.AllReduce(testContext(t), value, value, Int32, Sum, PremultiplyAt(b.Pointer()+5), ReportAlgorithm(&algorithm)))
+	assert.NotEqual(t, gpuAlgorithm, algorithm)
+	assert.Equal(t, []byte{15, 0, 0, 0}, gputest.Read(t, value))
+}
+
 func TestRanksThatDisagreeOnAGPU(t *testing.T) {
 	gputest.Require(t)
 	b, stream := gputest.Alloc(t, memtype.CUDA, make([]byte, 64)), newStreams(t, 2)

@@ -142,7 +142,7 @@ func (tr trial) buffers(t *testing.T, rank int, input, output [][]byte) (send, r
 	return send, send
 }
 
-// factorOption has some ranks store their factor, at that offset of their input's memory.
+// factorOption has some ranks store their factor, aligned, after that offset of their input's memory.
 func (tr trial) factorOption(t *testing.T, rank, factor, offset int) CallOption {
 	const exactRanks = 4 // their factors fit every type
 	if !tr.premultiplied || tr.memory == nil || rank >= exactRanks || (rank+int(tr.dtype))%2 != 0 {
@@ -153,11 +153,11 @@ func (tr trial) factorOption(t *testing.T, rank, factor, offset int) CallOption 
 		bits = encodeFloat(tr.dtype, float64(factor))
 	}
 	element := ucm.Bytes(appendElement(nil, tr.dtype, bits))
-	memory := tr.memory(t, rank, false, offset+element.Len())
+	memory := tr.memory(t, rank, false, offset+2*element.Len())
 	if !memory.Contiguous() {
 		return Premultiply(factor)
 	}
-	stored := memory.Sub(offset, element.Len())
+	stored := memory.Sub(offset+int(-(memory.Pointer()+uintptr(offset))%uintptr(element.Len())), element.Len())
 	require.NoError(t, ucm.Copy(stored, element))
 	return PremultiplyAt(stored.Pointer())
 }

@@ -89,7 +89,7 @@ type Task struct {
 	// Job is the reduction whose canonical result goes to every output. Without one, a
 	// single input goes to every output, or each of two inputs to its own.
 	Job *kernels.Job
-	// Indirect has bit i set if the job's scale i is the address of an element, which is no output.
+	// Indirect has bit i set if the job's scale i is the address of an element: aligned, and in no output.
 	Indirect        uint32
 	Inputs, Outputs int
 	Rows            []uint64

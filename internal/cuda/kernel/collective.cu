@@ -217,10 +217,18 @@ FUNCTION u64 element(int kernel, const vector *v, u32 e) {
 }
 
 FUNCTION u64 scale(int kernel, const weft_launch *l, u32 i) {
+	u64 word = l->words[i];
 	if (!(l->indirect >> i & 1))
-		return l->words[i];
-	vector v = load(l->words[i], element_size(kernel));
-	return element(kernel, &v, 0);
+		return word;
+	switch (element_size(kernel)) {
+	case 1:
+		return widen(kernel, AT(u8, word));
+	case 2:
+		return widen(kernel, AT(unsigned short, word));
+	case 4:
+		return AT(u32, word);
+	}
+	return AT(u64, word);
 }
 
 // fold takes in the i'th input.
