@@ -188,12 +188,12 @@ func TestProcessesThatDifferChooseAlike(t *testing.T) {
 }
 
 func TestKillsDuringStartUpLeaveNothingBehind(t *testing.T) {
-	dir := t.TempDir()
+	dir, driversCache := t.TempDir(), t.TempDir()
 	for range unlessShort(1, 2, 3, 4) {
 		j := newJob(t, 3)
 		var all []*process
 		for rank := range j.size {
-			p := j.prepare(rank, "tour", "TMPDIR="+dir, "HOME="+dir, "XDG_RUNTIME_DIR="+dir)
+			p := j.prepare(rank, "tour", "TMPDIR="+dir, "HOME="+dir, "XDG_RUNTIME_DIR="+dir, "CUDA_CACHE_PATH="+driversCache)
 			require.NoError(t, p.Start())
 			all = append(all, p)
 		}
