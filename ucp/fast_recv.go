@@ -18,6 +18,7 @@ type awaited struct {
 	buffer    []byte // nil when nothing is awaited
 	rivalled  bool   // other receives are posted
 	protocol  protocolID
+	uncounted bool
 	length    int // of the message that it took, or -1
 }
 
@@ -30,8 +31,8 @@ func (e *Endpoint) receiveAwaited(h uct.Header, payload []byte) {
 		e.receivePosted(h, payload)
 		return
 	}
-	a.key, a.protocol, a.length = h.Key, protocolOf(h), len(payload)
-	e.countWhole(h, len(payload))
+	a.key, a.protocol, a.length, a.uncounted = h.Key, protocolOf(h), len(payload), true
+	e.arrived++
 	if e.channels[a.space].ledger.owe(chargeFor(len(payload))) || recording.Load() != nil {
 		e.reportWhole(h, len(payload))
 	}
@@ -58,21 +59,25 @@ func (e *Endpoint) receivePosted(h uct.Header, payload []byte) {
 	r.buffer = ucm.Buffer{}
 	r.endBare(e, Tag(h.Key), len(payload))
 	e.expectsMore = !own.empty() || !shared.empty()
-	e.countWhole(h, len(payload))
+	e.arrived++
+	e.wholeCount(opRecv, protocolOf(h)).add(1, uint64(len(payload)))
 	if e.channels[spaceTags].ledger.owe(chargeFor(len(payload))) || recording.Load() != nil {
 		e.reportWhole(h, len(payload))
 	}
 	copy(room, payload) // last, so that nothing has to be saved across the call
 }
 
-// countWhole is for a message that is received as it comes. It is kept for no time, so its
-// credit is owed at once.
-func (e *Endpoint) countWhole(h uct.Header, n int) {
-	e.arrived++
-	e.wholeCount(opRecv, protocolOf(h)).add(1, uint64(n))
+// countAwaited counts the last awaited message. That is put off until the next wait, so that
+// it delays no reply, or until the counts are read or the endpoint ends.
+func (e *Endpoint) countAwaited() {
+	if a := &e.awaited; a.uncounted {
+		a.uncounted = false
+		e.wholeCount(opRecv, a.protocol).add(1, uint64(a.length))
+	}
 }
 
-// reportWhole is what few such messages need after that.
+// reportWhole is what few messages need that are received as they come. Such a one is kept
+// for no time, so its credit is owed at once.
 func (e *Endpoint) reportWhole(h uct.Header, n int) {
 	if t := recording.Load(); t != nil {
 		t.addWhole(e, opRecv, protocolOf(h), h.Key, n)
@@ -113,6 +118,7 @@ func (e *Endpoint) recvNext(s space, key, mask uint64, buffer []byte) (uint64, i
 		e.backedUp || e.violation != nil || !e.discards.empty() {
 		return 0, 0, false
 	}
+	e.countAwaited()
 	a.space, a.key, a.mask, a.buffer, a.length = s, key, mask, buffer, -1
 	a.rivalled = !e.channels[s].posted.empty() || !w.anyPeer[s].posted.empty()
 	var (

@@ -230,6 +230,7 @@ func (e *Endpoint) goDown(cause error) {
 	e.state, e.control = stateDown, nil
 	e.w.poller.Forget(e.messenger.FD())
 	e.w.poller.Forget(e.pidfd)
+	e.countAwaited()
 	delete(e.w.endpoints, e)
 	close(e.done)
 	e.w.woke = true

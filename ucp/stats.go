@@ -74,9 +74,9 @@ func ReadStats() Stats {
 	stats := Stats{Workers: len(workers)}
 	for _, w := range workers {
 		w.lock()
-		sum.add(&w.counters)
 		stats.Endpoints += len(w.endpoints)
 		for e := range w.endpoints {
+			e.countAwaited()
 			unmatched := e.unmatched()
 			stats.UnmatchedMessages += unmatched.messages
 			stats.UnmatchedBytes += unmatched.bytes
@@ -84,6 +84,7 @@ func ReadStats() Stats {
 				r.addMappedCounts(&sum)
 			}
 		}
+		sum.add(&w.counters)
 		w.unlock()
 	}
 	stats.Traffic, stats.Fallbacks, stats.PeersLost = sum.listTraffic(), maps.Clone(sum.fallbacks), sum.peersLost

@@ -69,6 +69,22 @@ func TestStatsCountEachTransferOnceAndOutliveWorkers(t *testing.T) {
 	assert.Equal(t, before.PeersLost, after.PeersLost)
 }
 
+func TestStatsHaveTheLastMessageOfABlockingReceive(t *testing.T) {
+	for _, closes := range []bool{false, true} {
+		ctx, before, p := testContext(t), ucp.ReadStats(), newPair(t, "shm")
+		const messages = 100 // enough for the endpoint to be active, so that the fast path takes them
+		for range messages {
+			require.NoError(t, p.a.Send(ctx, 1, ucm.Bytes(make([]byte, 8))))
+			_, err := p.b.Recv(ctx, 1, ucp.Exact, ucm.Bytes(make([]byte, 16)))
+			require.NoError(t, err)
+		}
+		if closes {
+			require.NoError(t, p.workerB.Close())
+		}
+		assert.Equal(t, [2]uint64{messages, 8 * messages}, trafficSince(before)["receive shm eager_short"])
+	}
+}
+
 func TestStatsShowUnmatchedMessagesFallbacksAndLostPeers(t *testing.T) {
 	before := ucp.ReadStats()
 	p := newPair(t, "shm", ucp.WithUnmatchedBytes(4096))
