@@ -38,6 +38,7 @@ func (p PeerInfo) String() string {
 type Endpoint struct {
 	w    *Worker
 	peer PeerInfo
+	tcp  wireup.Addrs // of the connection that wire-up used; they do not change
 
 	messenger uct.Messenger
 	wholeLimits

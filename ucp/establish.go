@@ -90,6 +90,7 @@ func (w *Worker) establish(ctx context.Context, link *wireup.Link, theirs introd
 	trusted := peer.SameUser && theirs.trusts
 	e := w.newEndpoint(PeerInfo{theirs.worker.String(), peer.Distance, peer.SameUser, peer.PID, link.RemoteAddr()}, theirs.room)
 	e.drives = !peer.Dialer
+	e.tcp = link.Addrs()
 
 	candidates := slices.Clone(w.all)
 	slices.SortStableFunc(candidates, func(a, b *transport) int { return slices.Index(order, a.Name) - slices.Index(order, b.Name) })

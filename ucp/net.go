@@ -43,3 +43,27 @@ func (s ownedStream) Close() error {
 	_ = s.e.Close()
 	return err
 }
+
+// workerAddr names one end of a stream whose endpoint was made without TCP. It has
+// the form host:port, as servers that log their clients expect.
+type workerAddr string
+
+func (a workerAddr) Network() string { return "weft" }
+func (a workerAddr) String() string  { return string(a) + ":0" }
+
+// localAddr is our end of the TCP connection that was dialed or accepted, even if the
+// messages have moved to another transport. It needs no lock.
+func (e *Endpoint) localAddr() net.Addr {
+	if e.tcp.Local == nil {
+		return workerAddr(e.w.id.String())
+	}
+	return e.tcp.Local
+}
+
+// remoteAddr is localAddr for the peer's end.
+func (e *Endpoint) remoteAddr() net.Addr {
+	if e.tcp.Remote == nil {
+		return workerAddr(e.peer.Worker)
+	}
+	return e.tcp.Remote
+}

@@ -180,21 +180,8 @@ func (s *stream) Close() error {
 	return nil
 }
 
-// streamAddr names one end of a stream.
-type streamAddr string
-
-func (a streamAddr) Network() string { return "weft" }
-func (a streamAddr) String() string  { return string(a) }
-
-// Both are host:port, as servers that log their clients expect.
-func (s *stream) LocalAddr() net.Addr { return streamAddr(s.e.w.id.String() + ":0") }
-
-func (s *stream) RemoteAddr() net.Addr {
-	if addr := s.e.peer.Addr; addr != "" {
-		return streamAddr(addr)
-	}
-	return streamAddr(s.e.peer.Worker + ":0")
-}
+func (s *stream) LocalAddr() net.Addr  { return s.e.localAddr() }
+func (s *stream) RemoteAddr() net.Addr { return s.e.remoteAddr() }
 
 func (s *stream) SetDeadline(t time.Time) error {
 	return s.setDeadlines(t, &s.readDeadline, &s.writeDeadline)

@@ -56,6 +56,18 @@ func (l *Link) Peer() uct.Peer { return l.peer }
 // RemoteAddr returns the peer's TCP address, if wire-up used one.
 func (l *Link) RemoteAddr() string { return l.remote }
 
+// Addrs are the two ends of a TCP connection.
+type Addrs struct{ Local, Remote *net.TCPAddr }
+
+// Addrs returns the ends of the TCP connection on which wire-up began. Both are
+// nil if it began on a Unix socket.
+func (l *Link) Addrs() Addrs {
+	if l.tcp == nil {
+		return Addrs{}
+	}
+	return Addrs{l.tcp.LocalAddr().(*net.TCPAddr), l.tcp.RemoteAddr().(*net.TCPAddr)}
+}
+
 // Err returns the failure that has made the link useless, if there is one.
 func (l *Link) Err() error { return l.broken }
 
