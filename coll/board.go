@@ -90,7 +90,7 @@ func (r *runner) setUpBoard() {
 	}
 	r.shared.allocation = own
 
-	b := &board{team: r.host, neighbour: r.host.wrap(r.host.me + 1), revision: latestRevision, pace: newPace(r.c)}
+	b := &board{team: r.host, neighbour: r.host.wrap(r.host.me + 1), revision: latestRevision, pace: newPace(r.c, r.host)}
 	for member, memory := range r.shared.memory {
 		if p.gpuDriver == autoDriver && shmem.Word32(memory[autoAt:]).Load() == 0 {
 			p.kernelVeto = fmt.Errorf("rank %d has %s=%s, or an older Weft", r.host.ranks[member], settings.GPUDriver, noDriver)

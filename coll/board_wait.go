@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/racesync"
 	"github.com/weft/weft/internal/sys"
 	"github.com/weft/weft/ucp"
 )
@@ -19,6 +20,7 @@ type pace struct {
 	patience     time.Duration // before it sleeps
 	siblings     bool          // other ranks are goroutines of this process
 	crowded      bool          // another thread ran during the last yield, so spinning only delays it
+	raceClock    racesync.Clock
 	slowYields   int
 	noYieldUntil time.Duration
 	sleepingAt   atomic.Pointer[panel]
@@ -36,21 +38,21 @@ const (
 
 var epoch = time.Now()
 
-func newPace(c *Comm) pace {
+func newPace(c *Comm, host team) pace {
 	siblings := false
 	for _, m := range c.members {
 		siblings = siblings || m.rank != c.rank && m.card.Process == processKey()
 	}
-	return pace{patience: c.origin.spin, siblings: siblings}
+	// Each Comm has workers of its own, so the address of the host's first rank names this board.
+	first := c.members[host.ranks[0]]
+	return pace{patience: c.origin.spin, siblings: siblings, raceClock: racesync.Named(first.card.Address)}
 }
-
-var siblingSteps atomic.Uint64
 
 // syncSiblings shows the race detector, which cannot see shared memory, that a step
 // orders the goroutines that take it.
 func (p *pace) syncSiblings() {
 	if p.siblings {
-		siblingSteps.Add(1)
+		p.raceClock.Sync()
 	}
 }
 

@@ -116,7 +116,7 @@ func (r *Remote) issue(op *request) {
 	if op.awaitsStream {
 		return
 	}
-	raceSync()
+	r.e.raceSync()
 	switch op.op {
 	case opAttach:
 		r.ask(op, uct.Header{Kind: frameAttach}, op.header, 0)

@@ -64,7 +64,7 @@ func (e *Endpoint) holdBack(r *request) {
 // there is room and credit, it ends here as in sendWhole.
 func (e *Endpoint) startWaiting(r *request) bool {
 	c, payload := &e.channels[r.space], r.buffer.Bytes()
-	raceSync()
+	e.raceSync()
 	if !r.plain || c.credit.messages == 0 || c.credit.bytes < chargeFor(len(payload)) || recording.Load() != nil ||
 		!e.messenger.Send(uct.Header{Kind: frameWhole, Flags: flagsOf(spaceTags, protoEagerShort), Key: uint64(r.tag)}, payload) {
 		r.plain = false

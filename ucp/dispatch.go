@@ -13,7 +13,7 @@ type frameReceiver Endpoint
 
 func (f *frameReceiver) Receive(h uct.Header, payload []byte) {
 	e := (*Endpoint)(f)
-	raceSync()
+	e.raceSync()
 	switch {
 	case h.Kind != frameWhole || h.Arg != 0 || !protocolOf(h).isWhole():
 		e.receive(h, payload)

@@ -34,7 +34,7 @@ func (r *Remote) runsEarly(op *request, l *lane) bool {
 	}
 	state.triedEarly = true
 	if r.choosePlan(op); state.plan.protocol == protoRMADirect && state.plan.lane() == l {
-		raceSync()
+		r.e.raceSync()
 		pending, err := w.remote.Put(state.extents[0].Offset, op.buffer)
 		if err == nil && pending == nil {
 			pending = ended{}

@@ -41,7 +41,7 @@ func isShared(data []byte) bool { return ucm.Bytes(data).Class().Shared }
 // sendWhole is a whole send, if nothing makes it wait. It leaves the accounts until
 // the frame is on its way.
 func (e *Endpoint) sendWhole(s space, key uint64, payload []byte) bool {
-	raceSync()
+	e.raceSync()
 	c := &e.channels[s]
 	if !c.backlog.Empty() || !e.maySend(c, len(payload)) {
 		return false

@@ -59,7 +59,7 @@ func (e *Endpoint) sendControl(h uct.Header, payload []byte) {
 	if e.state >= stateLeaving {
 		return
 	}
-	raceSync()
+	e.raceSync()
 	e.activate()
 	if len(e.control) > 0 || !e.put(h, payload) {
 		e.control, e.backedUp = append(e.control, controlFrame{h, slices.Clone(payload)}), true
@@ -125,7 +125,7 @@ func (e *Endpoint) start(r *request) bool {
 		e.noteStall(&e.channels[r.space])
 		return false
 	}
-	raceSync()
+	e.raceSync()
 	size := len(r.header) + r.buffer.Len()
 	if r.notifies { // its put must not wait for a match
 		return eagerShort{}.start(r)

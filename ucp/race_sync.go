@@ -1,13 +1,13 @@
 package ucp
 
-import "sync/atomic"
+import "github.com/weft/weft/internal/racesync"
 
-var raceClock atomic.Uint64
+const raceEnabled = racesync.Enabled
 
-// raceSync shows the race detector that a frame is sent before it is received,
-// which it cannot see through shared memory.
-func raceSync() {
+// raceSync shows the race detector that a frame is sent before it is received, which it
+// cannot see through shared memory. Both ends find their clock by the workers' names.
+func (e *Endpoint) raceSync() {
 	if raceEnabled {
-		raceClock.Add(1)
+		racesync.Between(e.w.id.String(), e.peer.Worker).Sync()
 	}
 }

@@ -86,7 +86,7 @@ func (e *Endpoint) onQuestion(h uct.Header, payload []byte) {
 
 // sendAnswer sends a turn's worth of r, and reports whether any went out.
 func (e *Endpoint) sendAnswer(r *request) (moved bool) {
-	raceSync()
+	e.raceSync()
 	answer := &r.access
 	for start := r.offset; r.offset < r.length && answer.verdict == verdictDone; moved = true {
 		if answer.verdict = answer.attachment.verdict(); answer.verdict != verdictDone {
