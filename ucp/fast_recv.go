@@ -47,7 +47,7 @@ func (e *Endpoint) receivePosted(h uct.Header, payload []byte) {
 	}
 	own, shared := &e.channels[spaceTags].posted, &e.w.anyPeer[spaceTags].posted
 	r := own.listed.Front()
-	if r == nil || !r.matches(Tag(h.Key)) || !own.exact.Empty() || !shared.empty() {
+	if r == nil || !r.matches(Tag(h.Key)) || len(own.tables) > 0 || !shared.empty() {
 		r = e.findReceive(spaceTags, Tag(h.Key))
 	}
 	if r == nil || !r.plain || len(payload) > r.buffer.Len() {

@@ -22,6 +22,7 @@ type inbox struct {
 type inbound struct {
 	e       *Endpoint
 	id      uint64
+	arrival uint64 // orders messages across endpoints
 	space   space
 	tag     Tag
 	header  []byte // of an active message
@@ -119,6 +120,8 @@ func (e *Endpoint) findReceive(s space, t Tag) *request {
 // arrive gives a new message to its receive, or else drops or keeps it.
 func (m *inbound) arrive() {
 	e, s := m.e, m.space
+	e.w.lastArrival++
+	m.arrival = e.w.lastArrival
 	switch r := e.findReceive(s, m.tag); {
 	case r != nil:
 		r.link.Remove()

@@ -84,7 +84,7 @@ func (e *Endpoint) inspect() EndpointState {
 func (q *postedQueue) describe() []Operation {
 	const waitsFor = "a message that matches"
 	var hashed listing
-	for r := range q.exact.All() {
+	for r := range q.hashed() {
 		if !hashed.add(r, waitsFor) {
 			break
 		}

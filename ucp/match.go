@@ -1,45 +1,120 @@
 package ucp
 
-import "github.com/weft/weft/ucp/internal/list"
+import (
+	"iter"
 
-// Each endpoint has a queue of each kind, and the worker has one more for any
-// peer. Messages mostly come in the order of their receives, so an entry is hashed
-// only when a search passes it. No search passes an exact tag twice.
+	"github.com/weft/weft/ucp/internal/list"
+)
+
+// Each endpoint has a posted queue and an unmatched queue, and the worker has one more
+// of each for any peer. Messages mostly come in the order of their receives, so an entry
+// is hashed only when a search passes it. There is one hash table for each mask, whose
+// keys are tag&mask, so later searches do not pass that entry again.
+
+// maxPostedMasks bounds the tables that a message is looked up in. Receives with
+// further masks stay in the list.
+const maxPostedMasks = 64
 
 // postedQueue holds receives that wait for a message.
 type postedQueue struct {
-	exact  list.Table[request]
-	listed list.Queue[request] // masked ones, and exact ones that are younger than all in the table
+	listed list.Queue[request] // each is younger than all in the table of its mask
+	tables []*postedTable      // one may be empty, until the next search
+	spare  []*postedTable
+}
+
+type postedTable struct {
+	mask Tag
+	list.Table[request]
 }
 
 func (q *postedQueue) add(r *request) { q.listed.Push(&r.link, r) }
 
-func (q *postedQueue) empty() bool { return q.listed.Empty() && q.exact.Empty() }
+func (q *postedQueue) empty() bool {
+	for _, table := range q.tables {
+		if !table.Empty() {
+			return false
+		}
+	}
+	return q.listed.Empty()
+}
 
 // find returns the oldest receive that matches t, among q's and best.
 func (q *postedQueue) find(t Tag, best *request) *request {
-	if !q.exact.Empty() {
-		if r := q.exact.Find(uint64(t)); r != nil && (best == nil || r.postedAt < best.postedAt) {
-			best = r
-		}
+	if len(q.tables) > 0 {
+		best = q.findHashed(t, best)
 	}
-	for r := q.listed.Front(); r != nil && (best == nil || r.postedAt < best.postedAt); {
+	for r := q.listed.Front(); r != nil && r.olderThan(best); {
 		if r.matches(t) {
 			return r
 		}
-		passed := r
-		if r = r.link.Next(); passed.mask == Exact {
-			passed.link.Remove()
-			q.exact.Push(&passed.link, uint64(passed.tag), passed)
-		}
+		next := r.link.Next()
+		q.hash(r)
+		r = next
 	}
 	return best
 }
 
-func (r *request) matches(t Tag) bool { return (r.tag^t)&r.mask == 0 }
+// findHashed is find for the tables. It also sets the empty ones aside.
+func (q *postedQueue) findHashed(t Tag, best *request) *request {
+	used := q.tables[:0]
+	for _, table := range q.tables {
+		if table.Empty() {
+			q.spare = append(q.spare, table)
+			continue
+		}
+		used = append(used, table)
+		r := table.Find(uint64(t & table.mask))
+		if r != nil && r.olderThan(best) {
+			best = r
+		}
+	}
+	q.tables = used
+	return best
+}
+
+// hash moves a listed receive to the table of its mask, if there can be one.
+func (q *postedQueue) hash(r *request) {
+	table := q.tableFor(r.mask)
+	if table != nil {
+		r.link.Remove()
+		table.Push(&r.link, uint64(r.tag&r.mask), r)
+	}
+}
+
+func (q *postedQueue) tableFor(mask Tag) *postedTable {
+	for _, table := range q.tables {
+		if table.mask == mask {
+			return table
+		}
+	}
+	if len(q.tables) == maxPostedMasks {
+		return nil
+	}
+	if len(q.spare) == 0 {
+		q.spare = append(q.spare, new(postedTable))
+	}
+	table := q.spare[len(q.spare)-1]
+	q.spare = q.spare[:len(q.spare)-1]
+	table.mask = mask
+	q.tables = append(q.tables, table)
+	return table
+}
+
+// hashed yields the receives in the tables. The loop may remove the one that it has.
+func (q *postedQueue) hashed() iter.Seq[*request] {
+	return func(yield func(*request) bool) {
+		for _, table := range q.tables {
+			for r := range table.All() {
+				if !yield(r) {
+					return
+				}
+			}
+		}
+	}
+}
 
 func (q *postedQueue) fail(err error) {
-	for r := range q.exact.All() {
+	for r := range q.hashed() {
 		r.finish(err)
 	}
 	for r := range q.listed.All() {
@@ -47,48 +122,6 @@ func (q *postedQueue) fail(err error) {
 	}
 }
 
-// unmatchedQueue holds messages that wait for a receive.
-type unmatchedQueue struct {
-	byTag    list.Table[inbound]
-	unhashed list.Queue[inbound] // younger than all in the table
-	all      list.Queue[inbound]
-}
+func (r *request) matches(t Tag) bool { return (r.tag^t)&r.mask == 0 }
 
-// unmatchedLinks puts a message in one unmatchedQueue.
-type unmatchedLinks struct{ byTag, all list.Link[inbound] }
-
-func (l *unmatchedLinks) remove() {
-	l.byTag.Remove()
-	l.all.Remove()
-}
-
-func (q *unmatchedQueue) add(l *unmatchedLinks, m *inbound) {
-	q.unhashed.Push(&l.byTag, m)
-	q.all.Push(&l.all, m)
-}
-
-// find returns the oldest message that matches.
-func (q *unmatchedQueue) find(t, mask Tag) *inbound {
-	if mask == Exact {
-		return q.findExact(t)
-	}
-	for m := range q.all.All() {
-		if (m.tag^t)&mask == 0 {
-			return m
-		}
-	}
-	return nil
-}
-
-func (q *unmatchedQueue) findExact(t Tag) *inbound {
-	if m := q.byTag.Find(uint64(t)); m != nil {
-		return m
-	}
-	for m := q.unhashed.Front(); m != nil; m = q.unhashed.Front() {
-		if m.tag == t {
-			return m
-		}
-		q.unhashed.MoveFront(&q.byTag, uint64(m.tag))
-	}
-	return nil
-}
+func (r *request) olderThan(other *request) bool { return other == nil || r.postedAt < other.postedAt }

@@ -114,16 +114,9 @@ func (e *Endpoint) Discard(t, mask Tag) (stop func()) {
 	w.lock()
 	defer w.unlock()
 	e.discards.add(filter)
-	if unmatched := &e.channels[spaceTags].unmatched; mask == Exact {
-		for m := unmatched.find(t, mask); m != nil; m = unmatched.find(t, mask) {
-			m.drop()
-		}
-	} else {
-		for m := range unmatched.all.All() {
-			if (m.tag^t)&mask == 0 {
-				m.drop()
-			}
-		}
+	unmatched := &e.channels[spaceTags].unmatched
+	for m := unmatched.find(t, mask); m != nil; m = unmatched.find(t, mask) {
+		m.drop()
 	}
 	return sync.OnceFunc(func() {
 		w.lock()

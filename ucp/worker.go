@@ -24,6 +24,7 @@ type Worker struct {
 	engine
 	anyPeer      [spaceCount]queues
 	lastPost     uint64 // orders receives across queues
+	lastArrival  uint64 // and messages
 	freeRequests []*request
 	spareDirects []*direct
 	freeInbound  []*inbound

@@ -19,6 +19,9 @@ type Link[T any] struct {
 // Linked reports whether l is in a Queue or Table.
 func (l *Link[T]) Linked() bool { return l.queue != nil }
 
+// Item returns l's item while l is linked, and else nil.
+func (l *Link[T]) Item() *T { return l.item }
+
 // Next returns the item after l's in its Queue, or nil.
 func (l *Link[T]) Next() *T {
 	if l.next == nil {
@@ -26,6 +29,17 @@ func (l *Link[T]) Next() *T {
 	}
 	return l.next.item
 }
+
+// Prev returns the item before l's in its Queue, or nil.
+func (l *Link[T]) Prev() *T {
+	if l.prev == nil {
+		return nil
+	}
+	return l.prev.item
+}
+
+// In reports whether l is in q.
+func (l *Link[T]) In(q *Queue[T]) bool { return l.queue == q }
 
 // Remove takes l out of its Queue or Table, if it is in one.
 func (l *Link[T]) Remove() {
@@ -66,19 +80,32 @@ func (q *Queue[T]) Push(l *Link[T], item *T) {
 	}
 }
 
+// Insert adds item, by its link l, before the first item for which younger reports true.
+// It takes time in proportion to the items that it passes.
+func (q *Queue[T]) Insert(l *Link[T], item *T, younger func(*T) bool) {
+	next := q.head
+	for next != nil && !younger(next.item) {
+		next = next.next
+	}
+	if next == nil {
+		q.Push(l, item)
+		return
+	}
+	l.prev, l.next, l.queue, l.item = next.prev, next, q, item
+	if next.prev == nil {
+		q.head = l
+	} else {
+		next.prev.next = l
+	}
+	next.prev = l
+}
+
 // Front returns the oldest item, or nil.
 func (q *Queue[T]) Front() *T {
 	if q.head == nil {
 		return nil
 	}
 	return q.head.item
-}
-
-// MoveFront moves the oldest item into t, under key.
-func (q *Queue[T]) MoveFront(t *Table[T], key uint64) {
-	l, item := q.head, q.head.item
-	l.Remove()
-	t.Push(l, key, item)
 }
 
 // All yields the items, oldest first. The loop may remove the item that it has.
@@ -114,14 +141,37 @@ func (t *Table[T]) bucket(key uint64) *Queue[T] {
 // Empty reports whether t has no items.
 func (t *Table[T]) Empty() bool { return t.count == 0 }
 
+// Len returns the number of items.
+func (t *Table[T]) Len() int { return t.count }
+
 // Push adds item under key, by its link l.
 func (t *Table[T]) Push(l *Link[T], key uint64, item *T) {
+	t.admit(l, key).Push(l, item)
+}
+
+// Insert is Push for an item that may be older than others. See Queue.Insert.
+func (t *Table[T]) Insert(l *Link[T], key uint64, item *T, younger func(*T) bool) {
+	t.admit(l, key).Insert(l, item, younger)
+}
+
+// admit counts l as an item of t, and returns the bucket that it must join.
+func (t *Table[T]) admit(l *Link[T], key uint64) *Queue[T] {
 	if t.count >= len(t.buckets) {
 		t.grow()
 	}
-	t.bucket(key).Push(l, item)
 	l.table, l.key = t, key
 	t.count++
+	return t.bucket(key)
+}
+
+// Clear removes every item, and frees the table's memory.
+func (t *Table[T]) Clear() {
+	for i := range t.buckets {
+		for !t.buckets[i].Empty() {
+			t.buckets[i].head.Remove()
+		}
+	}
+	t.buckets = nil
 }
 
 func (t *Table[T]) grow() {
