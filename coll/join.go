@@ -15,8 +15,9 @@ import (
 
 // Join makes a Comm with the other ranks of the job, which may start in any
 // order. Rank and size come from the options, else from WEFT_RANK and WEFT_SIZE,
-// else from mpirun, srun, torchrun or a Kubernetes indexed Job. Ranks on one host need
-// nothing more; across hosts they need WEFT_ROOT and WEFT_TOKEN, or an [ID].
+// else from mpirun, srun, torchrun or a Kubernetes indexed Job. Ranks on one host also
+// need a name for their job, from the launcher or from WEFT_JOB; across hosts they need
+// WEFT_ROOT and WEFT_TOKEN. An [ID] takes the place of these three.
 //
 // If ctx ends first, a [RankError] lists who is missing. Ranks that claim the
 // same number, or differ in size or in a setting that picks algorithms, get
@@ -110,7 +111,7 @@ func newOrigin(config joinConfig) (origin, error) {
 	if err != nil {
 		return origin{}, err
 	}
-	id, err := findIdentity(values, config.local || config.id != nil)
+	id, err := findIdentity(values, config)
 	if err != nil {
 		return origin{}, err
 	}

@@ -1,12 +1,14 @@
 package coll
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -23,22 +25,71 @@ type identity struct {
 // launcher lists the variables that a launcher sets.
 type launcher struct {
 	rank, size string
-	job        []string // together, they tell its jobs apart
-	localSize  string   // the number of ranks on this host
-	hosts      string   // the number of hosts
+	localSize  string // the number of ranks on this host
+	hosts      string // the number of hosts
+	// job returns a name that no other running job has, or "". If all ranks are on one
+	// host, the name may include what differs between hosts.
+	job func(oneHost bool) string
 }
 
 // launchers puts the inner one first where one may start another, as srun may
 // start torchrun.
 var launchers = []launcher{
-	{rank: "RANK", size: "WORLD_SIZE", localSize: "LOCAL_WORLD_SIZE", // torchrun
-		job: []string{"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
-	{rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE", // Open MPI
-		job: []string{"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
-	{rank: "PMI_RANK", size: "PMI_SIZE", localSize: "MPI_LOCALNRANKS", hosts: "SLURM_STEP_NUM_NODES", // MPICH
-		job: []string{"PMI_JOBID", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
-	{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", hosts: "SLURM_STEP_NUM_NODES", // srun
-		job: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+	torchrun,
+	{rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE", job: openMPIJob},
+	{rank: "PMI_RANK", size: "PMI_SIZE", localSize: "MPI_LOCALNRANKS", hosts: "SLURM_STEP_NUM_NODES", job: pmiJob},
+	{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", hosts: "SLURM_STEP_NUM_NODES", job: slurmJob},
+}
+
+var torchrun = launcher{rank: "RANK", size: "WORLD_SIZE", localSize: "LOCAL_WORLD_SIZE", job: torchrunJob}
+
+// torchrunJob needs more than the run id, which is "none" by default. The master's port
+// is taken while the job runs, but only in one network namespace. The directory of the
+// error files has a random name for each run of torchrun.
+func torchrunJob(oneHost bool) string {
+	if os.Getenv("TORCHELASTIC_RUN_ID") == "" {
+		return "" // a script has set RANK
+	}
+	name := joinVariables("TORCHELASTIC_RUN_ID", "MASTER_PORT")
+	errorFile := os.Getenv("TORCHELASTIC_ERROR_FILE")
+	if oneHost && errorFile != "" {
+		rankDirectory := filepath.Dir(errorFile)
+		return name + "." + filepath.Dir(rankDirectory)
+	}
+	if name == "none" {
+		return ""
+	}
+	return name
+}
+
+// openMPIJob adds the address of the host's PMIx server, since Open MPI makes its ids from
+// the hostname and a process id, which containers may have in common.
+func openMPIJob(oneHost bool) string {
+	if oneHost {
+		return joinVariables("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMIX_SERVER_URI2")
+	}
+	return joinVariables("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
+}
+
+// slurmJob needs the step, since the steps of one allocation may run at the same time.
+func slurmJob(bool) string {
+	job := cmp.Or(os.Getenv("SLURM_JOB_ID"), os.Getenv("SLURM_JOBID"))
+	step := cmp.Or(os.Getenv("SLURM_STEP_ID"), os.Getenv("SLURM_STEPID"))
+	if job == "" || step == "" {
+		return ""
+	}
+	return job + "." + step
+}
+
+// joinVariables joins the values of those that are set.
+func joinVariables(names ...string) string {
+	var parts []string
+	for _, name := range names {
+		if value := os.Getenv(name); value != "" {
+			parts = append(parts, value)
+		}
+	}
+	return strings.Join(parts, ".")
 }
 
 // kubernetesIndex is the rank of a pod in an indexed Job, whose size WEFT_SIZE gives.
@@ -49,8 +100,12 @@ var errNoRoot = errors.New("the ranks are on several hosts: set WEFT_ROOT to a h
 var errNoRank = errors.New("this process has no rank: start it with `weft run -n N -- PROGRAM`, mpirun, srun or torchrun, " +
 	"or set WEFT_RANK and WEFT_SIZE, or pass coll.WithRank")
 
-// findIdentity looks for no root if the ranks need none.
-func findIdentity(values settings.Values, needsNoRoot bool) (_ identity, err error) {
+var errNoJob = errors.New("the launcher gives this job no name, so its ranks could join those of another job: " +
+	"set WEFT_JOB, or pass coll.WithJob, with a name that all its ranks and no other job have")
+
+// findIdentity looks for no root if the ranks meet by an ID, or on this host in any case.
+func findIdentity(values settings.Values, config joinConfig) (_ identity, err error) {
+	needsNoRoot := config.local || config.id != nil
 	id := identity{rank: values.Rank, size: values.Size, job: values.Job, root: values.Root}
 	var l launcher
 	switch {
@@ -71,13 +126,47 @@ func findIdentity(values settings.Values, needsNoRoot bool) (_ identity, err err
 	if id.rank >= id.size {
 		return identity{}, fmt.Errorf("a job of size %d has no rank %d: ranks count from 0", id.size, id.rank)
 	}
+	if id.job == "" && config.id == nil {
+		id.job = id.launcherJob()
+	}
 	switch {
 	case needsNoRoot:
 		id.root = id.socketOnHost()
 	case id.root == "":
 		id.root, err = l.defaultRoot(id)
 	}
+	// An ID or a root that the user chose also tells jobs apart.
+	if id.job == "" && id.root == id.socketOnHost() && id.size > 1 && config.id == nil {
+		return identity{}, errNoJob
+	}
 	return id, err
+}
+
+// launcherJob returns the job's name from the launcher that started this rank, or "". One
+// that gave this process another rank or size may have started several jobs, as an
+// interactive shell under srun does, so its name is of no use.
+func (id *identity) launcherJob() string {
+	for _, l := range launchers {
+		if !l.started(id) {
+			continue
+		}
+		spans, known := l.spansHosts(id.size)
+		name := l.job(known && !spans)
+		// A script may copy RANK from an outer launcher, which then names the job.
+		if name != "" || l.rank != torchrun.rank {
+			return name
+		}
+	}
+	if torchrun.started(id) {
+		return os.Getenv("MASTER_PORT") // PyTorch's own name for a job that a script starts
+	}
+	return ""
+}
+
+func (l launcher) started(id *identity) bool {
+	rank, rankErr := strconv.Atoi(os.Getenv(l.rank))
+	size, sizeErr := strconv.Atoi(os.Getenv(l.size))
+	return rankErr == nil && sizeErr == nil && rank == id.rank && size == id.size
 }
 
 func (id *identity) askLauncher() (launcher, error) {
@@ -92,25 +181,12 @@ func (id *identity) askLauncher() (launcher, error) {
 		if rankErr != nil || sizeErr != nil || id.rank < 0 || id.size > settings.MaxRanks {
 			return l, fmt.Errorf("%s=%q and %s=%q are not a rank and a size", l.rank, rank, l.size, size)
 		}
-		if id.job == "" {
-			id.job = l.jobName()
-		}
 		return l, nil
 	}
 	if os.Getenv(kubernetesIndex) != "" {
 		return launcher{}, errors.New("in a Kubernetes indexed Job, set WEFT_SIZE to its number of completions")
 	}
 	return launcher{}, errNoRank
-}
-
-func (l launcher) jobName() string {
-	var parts []string
-	for _, name := range l.job {
-		if value := os.Getenv(name); value != "" {
-			parts = append(parts, value)
-		}
-	}
-	return strings.Join(parts, ".")
 }
 
 // spansHosts reports whether some ranks are on other hosts, if the launcher says.

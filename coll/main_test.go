@@ -28,8 +28,9 @@ func TestMain(m *testing.M) {
 	// The tests must not mistake a launcher that started them for their own.
 	foreign := []string{settings.Rank, settings.Size, settings.Job, settings.Root, settings.Token, settings.Algorithm, "MASTER_ADDR", kubernetesIndex}
 	for _, l := range launchers {
-		foreign = append(append(foreign, l.rank, l.size, l.localSize, l.hosts), l.job...)
+		foreign = append(foreign, l.rank, l.size, l.localSize, l.hosts)
 	}
+	foreign = append(foreign, jobVariables...)
 	for _, name := range foreign {
 		_ = os.Unsetenv(name)
 	}
