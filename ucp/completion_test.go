@@ -2,8 +2,13 @@ package ucp_test
 
 import (
 	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/ucm"
@@ -31,6 +36,107 @@ func TestWaitAny(t *testing.T) {
 			_, _, err = ucp.WaitAny(testContext(t), requests...)
 			require.ErrorIs(t, err, ucp.ErrClosed)
 		})
+	}
+}
+
+// Each way that a caller may treat its slice after WaitAny has returned index i.
+var sliceChanges = map[string]func(requests []ucp.Request, i int) []ucp.Request{
+	"keep": func(requests []ucp.Request, _ int) []ucp.Request { return requests },
+	"zero": func(requests []ucp.Request, i int) []ucp.Request {
+		requests[i] = ucp.Request{}
+		return requests
+	},
+	"delete": func(requests []ucp.Request, i int) []ucp.Request { return slices.Delete(requests, i, i+1) },
+	"swap": func(requests []ucp.Request, i int) []ucp.Request {
+		requests[i] = requests[len(requests)-1]
+		return requests[:len(requests)-1]
+	},
+}
+
+func TestWaitAnyDrainsALongSliceWithFewScans(t *testing.T) {
+	const n = 1000
+	first, second := newPair(t, "shm"), newPair(t, "shm")
+	for name, change := range sliceChanges {
+		for _, pairs := range [][]pair{{first}, {first, second}} {
+			ctx, requests := testContext(t), make([]ucp.Request, n)
+			for i := range requests {
+				requests[i] = pairs[i%len(pairs)].b.PostRecv(ucp.Tag(i), ucp.Exact, ucm.Bytes(nil))
+			}
+			byTag, order := slices.Clone(requests), rand.New(rand.NewPCG(1, 2)).Perm(n)
+			scans := map[ucp.Tracker]bool{}
+			for _, tag := range order {
+				p := pairs[tag%len(pairs)]
+				require.NoError(t, p.a.Send(ctx, ucp.Tag(tag), ucm.Bytes(nil)))
+				p.settle(t)
+				scans[byTag[order[n-1]].Tracker()] = true
+				i, status, err := ucp.WaitAny(ctx, requests...)
+				require.NoError(t, err)
+				require.Equal(t, ucp.Status{Tag: ucp.Tag(tag), From: p.b}, status)
+				require.True(t, requests[i] == byTag[tag], name)
+				requests = change(requests, i)
+			}
+			require.Less(t, len(scans), n/20, name)
+			_, _, err := ucp.WaitAny(ctx, requests...)
+			require.ErrorIs(t, err, ucp.ErrClosed)
+		}
+	}
+}
+
+func TestWaitAnyFollowsChangesToALongSlice(t *testing.T) {
+	p, ctx := newPair(t, "shm"), testContext(t)
+	requests := make([]ucp.Request, 200)
+	for i := range requests {
+		requests[i] = p.b.PostRecv(ucp.Tag(i), ucp.Exact, ucm.Bytes(nil))
+	}
+	_, _, err := ucp.WaitAny(briefly(t), requests...)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+
+	// A request that has left the slice is not consumed, and one that has joined is found.
+	left := requests[70]
+	requests[70] = p.b.PostRecv(1000, ucp.Exact, ucm.Bytes(nil))
+	require.NoError(t, p.a.Send(ctx, 70, ucm.Bytes(nil)))
+	require.NoError(t, p.a.Send(ctx, 1000, ucm.Bytes(nil)))
+	i, status, err := ucp.WaitAny(ctx, requests...)
+	require.NoError(t, err)
+	require.Equal(t, []int{70, 1000}, []int{i, int(status.Tag)})
+	wait(t, left)
+
+	// Requests that keep ending at once do not starve one that has joined elsewhere.
+	requests[70], requests[90] = p.a.PostSend(2000, ucm.Bytes(nil)), p.a.PostSend(2000, ucm.Bytes(nil))
+	requests[90].Cancel()
+	for calls := 0; i != 90; calls++ {
+		require.Less(t, calls, 2*len(requests))
+		i, status, _ = ucp.WaitAny(ctx, requests...)
+		require.Equal(t, ucp.Tag(2000), status.Tag)
+		requests[i] = p.a.PostSend(2000, ucm.Bytes(nil))
+	}
+}
+
+func TestGoroutinesShareTheRequestsOfWaitAny(t *testing.T) {
+	p, ctx := newPair(t, "shm"), testContext(t)
+	requests, returned := make([]ucp.Request, 500), make([]atomic.Int32, 500)
+	for i := range requests {
+		requests[i] = p.b.PostRecv(ucp.Tag(i), ucp.Exact, ucm.Bytes(nil))
+	}
+	var all sync.WaitGroup
+	for range 4 {
+		all.Go(func() {
+			for {
+				i, _, err := ucp.WaitAny(ctx, requests...)
+				if err != nil {
+					assert.ErrorIs(t, err, ucp.ErrClosed)
+					return
+				}
+				returned[i].Add(1)
+			}
+		})
+	}
+	for i := range requests {
+		assert.NoError(t, p.a.Send(ctx, ucp.Tag(i), ucm.Bytes(nil)))
+	}
+	all.Wait()
+	for i := range returned {
+		require.EqualValues(t, 1, returned[i].Load())
 	}
 }
 

@@ -97,6 +97,7 @@ type requestState struct {
 
 	then  func(*request) // takes the result in place of a Wait
 	anyOf []Request      // the calls of WaitAny that this request would end
+	tracked
 
 	watched   bool // it counts among the worker's sleepers
 	watchedAt time.Duration
@@ -251,6 +252,7 @@ func (r *request) complete(err error) {
 	if r.watched {
 		r.wakeWatchers()
 	}
+	r.reportToTracker()
 	for _, waiter := range r.anyOf {
 		if !waiter.ended() {
 			waiter.r.complete(nil)

@@ -39,11 +39,18 @@ func (r Request) Test() bool {
 	w := r.r.w
 	w.lock()
 	defer w.unlock()
-	if !r.ended() && !w.polling && !w.closed {
+	if !r.ended() {
+		w.stepUnlessPolled()
+	}
+	return r.ended()
+}
+
+// stepUnlessPolled makes progress for a caller that does not wait, unless another one does that.
+func (w *Worker) stepUnlessPolled() {
+	if !w.polling && !w.closed {
 		w.renewLease()
 		w.step()
 	}
-	return r.ended()
 }
 
 // Cancel ends the operation with context.Canceled, unless it has ended. The buffer
