@@ -33,15 +33,19 @@ type Comm struct {
 	health scope
 	// life ends with Close.
 	life scope
-	// posting is the context of posted collectives. To end one is to fail them all.
-	posting scope
 
+	// sending keeps notices in order. It is taken before mu and before the worker's lock.
+	sending sync.Mutex
+
+	// The worker's lock is never taken under mu. A GPU driver call can hold that lock until
+	// this Comm releases a stream, and closing or failing the Comm needs mu.
 	mu sync.Mutex
 	calls
 	recorder
 	board       *board      // nil if this rank shares memory with no other
 	awaited     ucp.Request // what the running call waits for, or last did
 	verdict     *verdict    // on the earliest call that is known to fail
+	outbox      []outgoing  // notices that are not posted yet
 	heardOfFail bool
 	shrinking   bool
 	closed      bool
@@ -78,7 +82,7 @@ func newComm(worker *ucp.Worker, o origin, rank int, cards []card) *Comm {
 	never := context.Background()
 	c := &Comm{
 		rank: rank, origin: o, plan: newPlan(o, cards), worker: worker,
-		hope: newScope(never), life: newScope(never), health: newScope(never), posting: newScope(never),
+		hope: newScope(never), life: newScope(never), health: newScope(never),
 		news: make(chan struct{}), departures: make(chan *member, len(cards)),
 	}
 	c.number = -1
@@ -138,14 +142,15 @@ func (c *Comm) Abort() error {
 }
 
 func (c *Comm) stopCalls() {
+	c.life.end(errClosed) // first, since it releases the GPU streams that a lock's holder may wait for
 	c.mu.Lock()
 	c.closed = true
 	c.interrupt()
 	c.health.end(errClosed)
-	c.life.end(errClosed)
 	c.mu.Unlock()
 	c.until(context.Background(), func() bool { return !c.taken })
 	c.users.Wait()
+	c.flushNotices()
 }
 
 func (c *Comm) shutDown() error {
@@ -197,7 +202,7 @@ func (c *Comm) warnOnce(what string, why error) {
 func (c *Comm) interrupt() {
 	if !c.doomed.Swap(true) {
 		c.hope.end(errInterrupted)
-		c.awaited.Cancel()
+		c.helpers.Go(c.awaited.Cancel) // it takes the worker's lock
 	}
 	c.publish()
 }

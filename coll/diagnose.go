@@ -67,8 +67,9 @@ func (c *Comm) diagnose(ctx context.Context, err error, number int64, partner *m
 	}
 	v.Failed = true
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.spread(&v)
+	c.mu.Unlock()
+	c.flushNotices()
 	return err
 }
 

@@ -15,12 +15,14 @@ type calls struct {
 	blocking bool // a blocking call has not returned
 	taken    bool // a goroutine has the runner, and runs the queue when it is done
 	queue    []*queued
-	staged   int // calls of the queue, with the running one, that wait for a stream
-	placing  int // callers that wait for the runner, to place a call on a stream
+	dequeued *queued // the call of the queue that is running, if any
+	staged   int     // calls of the queue, with the running one, that wait for a stream
+	placing  int     // callers that wait for the runner, to place a call on a stream
 }
 
 type queued struct {
 	*request
+	scope // the context of this call alone
 	call  call
 	opts  []CallOption
 	begun bool // its caller has begun it
@@ -77,7 +79,30 @@ func (c *Comm) post(k *call, opts []CallOption) Request {
 }
 
 func (c *Comm) newQueued(k *call, opts []CallOption) *queued {
-	return &queued{request: newRequest(c.posting.end), call: *k, opts: opts}
+	q := &queued{scope: newScope(context.Background()), call: *k, opts: opts}
+	q.request = newRequest(func(cause error) {
+		q.end(cause)
+		c.cancelAhead(q)
+	})
+	return q
+}
+
+// cancelAhead passes the end of q's context on to the posted calls that q waits behind.
+// It does nothing once q has left the queue, so it never affects a later call.
+func (c *Comm) cancelAhead(q *queued) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	position := slices.Index(c.queue, q)
+	if position < 0 {
+		return
+	}
+	cause := context.Cause(q.ctx)
+	if c.dequeued != nil {
+		c.dequeued.end(cause)
+	}
+	for _, ahead := range c.queue[:position] {
+		ahead.end(cause)
+	}
 }
 
 func (c *Comm) enqueue(q *queued) Request {
@@ -112,13 +137,13 @@ func (c *Comm) drain() {
 	for len(c.queue) > 0 {
 		q := c.queue[0]
 		c.queue[0], c.queue = nil, c.queue[1:]
+		c.dequeued = q
 		err := c.refusal()
-		if ctx := c.posting.ctx; q.begun {
-			c.runner.ctx = ctx
+		if q.begun {
 			c.mu.Unlock()
-			err = c.end(ctx, &q.call, q.opts, c.runner.run(&q.call))
+			err = c.end(q.ctx, &q.call, q.opts, c.runner.run(&q.call))
 		} else if err == nil {
-			err = c.run(ctx, &q.call, q.opts)
+			err = c.run(q.ctx, &q.call, q.opts)
 		}
 		if t := q.call.turn; t != nil {
 			c.staged--
@@ -128,10 +153,8 @@ func (c *Comm) drain() {
 		}
 		q.finish(err)
 	}
+	c.dequeued = nil
 	c.releaseRunner()
-	if c.err == nil && c.posting.ctx.Err() != nil { // its call ended well all the same
-		c.posting = newScope(context.Background())
-	}
 }
 
 // passRunner is for a caller that has made a call on its own goroutine.

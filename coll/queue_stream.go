@@ -10,12 +10,12 @@ import (
 // GPUs take it. Otherwise it joins the Comm's queue, and is staged.
 type streamed struct {
 	queued
-	scope
 	c *Comm
 }
 
 func newStreamed(c *Comm, k *call, opts []CallOption) *streamed {
-	s := &streamed{c: c, scope: newScope(context.Background())}
+	s := &streamed{c: c}
+	s.scope = newScope(context.Background())
 	s.request, s.call = newRequest(s.end), *k
 	s.gpu = &c.gpu
 	for i := range opts {
@@ -51,8 +51,7 @@ func (s *streamed) place() {
 		s.call.takeTurn()
 	}
 	c.mu.Lock()
-	failAll := c.posting.end
-	context.AfterFunc(s.ctx, func() { failAll(context.Cause(s.ctx)) })
+	context.AfterFunc(s.ctx, func() { c.cancelAhead(&s.queued) })
 	if !s.begun {
 		c.enqueue(&s.queued)
 		return

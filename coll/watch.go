@@ -59,11 +59,7 @@ func (c *Comm) listen() {
 	}
 }
 
-func (c *Comm) isClosed() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.closed
-}
+func (c *Comm) isClosed() bool { return c.life.ctx.Err() != nil }
 
 func (c *Comm) hear(n notice, from *ucp.Endpoint) {
 	c.mu.Lock()
@@ -128,17 +124,40 @@ func (c *Comm) spread(v *verdict) {
 
 func (c *Comm) verdictApplies(call int64) bool { return c.verdict != nil && c.verdict.Call <= call }
 
-// tell sends a notice, and does not wait. It ignores failures, since those who should
-// hear it are often the ones that have failed. The caller holds mu, and is a call or
+// outgoing is an encoded notice and its destination.
+type outgoing struct {
+	encoded []byte
+	to      *ucp.Endpoint
+}
+
+// tell queues a notice, which a helper then posts. The caller holds mu, and is a call or
 // a helper.
 func (c *Comm) tell(n notice, to *ucp.Endpoint) {
 	n.From = c.rank
 	encoded, _ := json.Marshal(n) // it has no field that can fail
-	request := to.PostSend(tagNotice, ucm.Bytes(encoded))
-	c.helpers.Go(func() {
-		<-request.Done()
-		_, _ = request.Wait(context.Background())
-	})
+	c.outbox = append(c.outbox, outgoing{encoded, to})
+	if len(c.outbox) == 1 {
+		c.helpers.Go(c.flushNotices)
+	}
+}
+
+// flushNotices returns once all queued notices are posted. A call that has queued one
+// flushes before it returns, since the process may then exit. Send errors are ignored,
+// because the receivers are often the ranks that have failed. The caller does not hold mu.
+func (c *Comm) flushNotices() {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	c.mu.Lock()
+	queued := c.outbox
+	c.outbox = nil
+	c.mu.Unlock()
+	for _, n := range queued {
+		request := n.to.PostSend(tagNotice, ucm.Bytes(n.encoded))
+		c.helpers.Go(func() {
+			<-request.Done()
+			_, _ = request.Wait(context.Background())
+		})
+	}
 }
 
 // send is tell for a peer that may not be connected yet. One that cannot be

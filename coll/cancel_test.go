@@ -1,0 +1,99 @@
+package coll
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/ucp"
+)
+
+// Cancel first tests whether the call has ended, and then cancels it. These tests make
+// the second step after the call has ended between the two.
+func TestLateCancelSparesLaterCalls(t *testing.T) {
+	ctx, g := testContext(t), joinGroup(t, 2)
+	first, queued := g[0].PostBarrier(), g[0].PostBarrier()
+	require.NoError(t, g[1].Barrier(ctx))
+	<-first.Done()
+	first.r.cancel(context.Canceled)
+	require.NoError(t, WaitAll(ctx, g[1].PostBarrier(), first, queued))
+
+	queued.r.cancel(context.DeadlineExceeded)
+	require.NoError(t, WaitAll(ctx, g[0].PostBarrier(), g[1].PostBarrier()))
+}
+
+// stallingHandler blocks the first log record after it is armed. A worker logs a new
+// endpoint while it holds its lock, so this stands in for a driver call that blocks there.
+type stallingHandler struct {
+	slog.Handler
+	armed            atomic.Bool
+	entered, release chan struct{}
+}
+
+func (h *stallingHandler) Enabled(context.Context, slog.Level) bool { return true }
+
+func (h *stallingHandler) Handle(_ context.Context, r slog.Record) error {
+	if r.Message == "weft: endpoint is up" && h.armed.Swap(false) {
+		close(h.entered)
+		<-h.release
+	}
+	return nil
+}
+
+// stallWorker returns rank 0 of two, in a Barrier, with its worker's lock held until resume.
+func stallWorker(t *testing.T) (c *Comm, barrier Request, resume func()) {
+	h := &stallingHandler{Handler: slog.DiscardHandler, entered: make(chan struct{}), release: make(chan struct{})}
+	c = joinGroup(t, 2, onHosts(2), WithWorkerOptions(ucp.WithLogger(slog.New(h))))[0]
+	barrier = c.PostBarrier()
+	group{c}.awaitCall(t, 1)
+	h.armed.Store(true)
+	ctx := testContext(t)
+	connected := inBackground(func() error {
+		_, err := c.reach(ctx, c.members[0])
+		return err
+	})
+	<-h.entered
+	resume = sync.OnceFunc(func() {
+		close(h.release)
+		_ = connected() // it fails if the Comm has closed meanwhile
+	})
+	t.Cleanup(resume)
+	return c, barrier, resume
+}
+
+func requireEnds(t *testing.T, s scope) {
+	t.Helper()
+	select {
+	case <-s.ctx.Done():
+	case <-testContext(t).Done():
+		require.FailNow(t, "the Comm waits for the worker's lock")
+	}
+}
+
+// GPU streams are released when life ends, and the stalled driver call waits for that.
+func TestAbortEndsLifeWhileTheWorkerIsStalled(t *testing.T) {
+	c, barrier, resume := stallWorker(t)
+	aborted := inBackground(c.Abort)
+	requireEnds(t, c.life)
+	requireEnds(t, c.hope)
+	assert.ErrorIs(t, c.Err(), ucp.ErrClosed)
+	resume()
+	require.NoError(t, aborted())
+	assert.ErrorIs(t, barrier.Wait(testContext(t)), ucp.ErrClosed)
+}
+
+func TestAFailureIsRecordedWhileTheWorkerIsStalled(t *testing.T) {
+	c, barrier, resume := stallWorker(t)
+	ctx := testContext(t)
+	refused := inBackground(func() error { return c.Send(ctx, none, 7) })
+	requireEnds(t, c.health)
+	assert.Len(t, c.Recent(), 2, "Comm.mu is free")
+	resume()
+	assert.ErrorContains(t, refused(), "no such rank")
+	assert.Error(t, barrier.Wait(ctx))
+}
