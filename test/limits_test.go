@@ -19,7 +19,7 @@ func TestALaterReleaseGetsOurVersionOrIsToldWhyNot(t *testing.T) {
 	challenge := make([]byte, 5)
 	_, err := io.ReadFull(here.knock(server.listener, hello(1, 99)), challenge)
 	require.NoError(t, err)
-	require.Equal(t, []byte{0xf1, 0, 33, 0, wireup.Version}, challenge)
+	require.Equal(t, []byte{0xf1, 0, 34, 0, wireup.Version}, challenge)
 	refusal := lastWords(t, here.knock(server.listener, hello(98, 99)))
 	require.Contains(t, refusal, "the dialer 98 to 99: upgrade the older one")
 

@@ -101,7 +101,7 @@ func relayHandshake(ctx context.Context) error {
 }
 
 func TestAnotherUserCannotPassOnAHandshakeOverAUnixSocket(t *testing.T) {
-	ours := site{t: t, settings: []string{withToken}}
+	ours := site{t: t, settings: []string{withToken, plaintext}} // so that only the binding can stop the relay
 	theirs := site{t: t, attr: syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}}
 	name := func() string { return "@" + rand.Text() }
 	local, tcp := ours.serve(name()).listener, ours.serve("").listener
@@ -124,7 +124,7 @@ func TestAnotherUserCannotPassOnAHandshakeOverAUnixSocket(t *testing.T) {
 }
 
 func TestConnectPassesOverAnotherUserWhoHasTakenTheWorkersName(t *testing.T) {
-	here, there := twoHosts(t)
+	here, there := twoHosts(t, plaintext)
 	server := there.serve("")
 	address, err := wireup.ParseAddress(server.address)
 	require.NoError(t, err)

@@ -46,7 +46,7 @@ func TestJunkIsDroppedAtOnce(t *testing.T) {
 		server := here.serve("")
 		for _, junk := range []string{
 			"GET / HTTP/1.1\r\nHost: a\r\n\r\n", string(gputest.Noise(1, 1<<20)),
-			"\xf0\x00\xff\xff\xff", "\x16\x03\x01\xff\xff", "\xf0\xff\x00\x00\x00", hello(9, 1), hello(1, 1) + hello(1, 1),
+			"\xf0\x00\xff\xff\xff", "\x16\x03\x01\xff\xff", "\xf0\xff\x00\x00\x00", hello(9, 1), hello(1, 99) + hello(1, 99),
 		} {
 			lastWords(t, here.knock(server.listener, junk))
 		}
@@ -59,7 +59,7 @@ func TestJunkIsDroppedAtOnce(t *testing.T) {
 func TestAHandshakeHasOnlySoLong(t *testing.T) {
 	here := site{t: t}
 	server := here.serve("", "WEFT_CONNECT_TIMEOUT=200ms")
-	silent, stalled, slow := here.knock(server.listener, ""), here.knock(server.listener, hello(1, 1)), here.knock(server.listener, "\xf0\x00\x00\x40")
+	silent, stalled, slow := here.knock(server.listener, ""), here.knock(server.listener, hello(1, 99)), here.knock(server.listener, "\xf0\x00\x00\x40")
 	for sent, err := 0, error(nil); err == nil; sent++ { // progress earns no more time
 		require.Less(t, sent, 3000)
 		time.Sleep(20 * time.Millisecond)

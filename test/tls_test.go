@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -36,33 +35,32 @@ func TestWhoIsAdmittedFromAnotherHost(t *testing.T) {
 	trust, good, expired, foreign := ca.trusted(), ca.issue(time.Hour), ca.issue(-time.Hour), otherCA.issue(time.Hour)
 	for name, c := range map[string]struct {
 		server  settings
-		inClear bool
 		clients []client
 	}{
-		"neither token nor TLS": {nil, true, []client{
+		"neither token nor TLS": {nil, []client{
 			{nil, "only its own user"}, {settings{withToken}, "only its own user"}, {settings{anybody}, "only its own user"},
 		}},
-		"anybody": {settings{anybody}, true, []client{
+		"anybody": {settings{anybody}, []client{
 			{settings{anybody}, ""}, {nil, "did not prove itself"}, {settings{anybody, withToken}, "did not prove itself"},
 		}},
-		"a token": {settings{withToken, anybody}, true, []client{
+		"a token": {settings{withToken, anybody}, []client{
 			{settings{withToken}, ""}, {settings{anybody}, "wrong or missing"}, {settings{withToken + "x"}, "wrong or missing"},
 			{settings{withToken, encrypt}, "does not use TLS"},
 		}},
-		"TLS alone": {settings{encrypt}, false, []client{{settings{encrypt}, "only its own user"}, {good.shown(), "only its own user"}}},
-		"TLS and a token": {settings{encrypt, withToken}, false, []client{
+		"TLS alone": {settings{encrypt}, []client{{settings{encrypt}, "only its own user"}, {good.shown(), "only its own user"}}},
+		"TLS and a token": {settings{encrypt, withToken}, []client{
 			{settings{encrypt, withToken}, ""}, {settings{withToken}, "requires TLS"}, {settings{encrypt}, "wrong or missing"},
 			{settings{trust, withToken}, "certificate"},
 		}},
-		"a certificate and a token": {good.shown(withToken), false, []client{
+		"a certificate and a token": {good.shown(withToken), []client{
 			{settings{trust, withToken}, ""}, {settings{trust, withToken, "WEFT_SERVER_NAME=other"}, "not other"},
 		}},
-		"mutual TLS": {good.shown(trust), false, []client{
+		"mutual TLS": {good.shown(trust), []client{
 			{good.shown(trust), ""}, {good.shown(trust, "WEFT_SERVER_NAME=pod"), ""},
 			{settings{trust}, "certificate"}, {foreign.shown(trust), "certificate"}, {expired.shown(trust), "expired"},
 			{good.shown(otherCA.trusted()), "unknown authority"}, {good.shown(), "did not prove itself"},
 		}},
-		"mutual TLS and a token": {good.shown(trust, withToken), false, []client{
+		"mutual TLS and a token": {good.shown(trust, withToken), []client{
 			{good.shown(trust, withToken), ""}, {good.shown(trust), "wrong or missing"}, {settings{trust, withToken}, "certificate"},
 		}},
 	} {
@@ -72,7 +70,7 @@ func TestWhoIsAdmittedFromAnotherHost(t *testing.T) {
 				line := site{t: t}.visit(port.address, client.settings...)
 				if client.refusal == "" {
 					require.Equal(t, overTCP, line, client.settings)
-					require.Equal(t, c.inClear, strings.Contains(port.tap.String(), phrase))
+					require.NotContains(t, port.tap.String(), phrase)
 				} else {
 					require.Regexp(t, ucp.ErrAuth.Error()+".*"+client.refusal, line, client.settings)
 				}

@@ -17,7 +17,7 @@ import (
 type admission struct {
 	network wireup.Network
 	tokens  func() ([]string, error)
-	tls     func() (*tls.Config, error) // nil without TLS
+	tls     func() (*tls.Config, error) // nil unless TLS is required
 }
 
 // openAdmission needs the worker's settings and its log.
@@ -94,17 +94,20 @@ func (w *Worker) credentials(config connConfig) (wireup.Credentials, error) {
 	return w.withTLS(c)
 }
 
-func (a *admission) withTLS(c wireup.Credentials) (_ wireup.Credentials, err error) {
-	if a.tls != nil {
-		c.TLS, err = a.tls()
+// withTLS adds what the worker's settings say about encryption.
+func (w *Worker) withTLS(c wireup.Credentials) (_ wireup.Credentials, err error) {
+	c.Plaintext = w.settings.Plaintext
+	if w.tls != nil {
+		c.TLS, err = w.tls()
 	}
 	return c, err
 }
 
 var errInTheClear = errors.New("TLS is required, and it would cross the network unencrypted")
 
-// checkEncryption rules out a transport that could leave the host without TLS. It
-// does so for a peer on this host too, as a NIC may send that traffic to a switch.
+// checkEncryption rules out a transport that could leave the host without TLS, where
+// that is required. It does so for a peer on this host too, as a NIC may send that
+// traffic to a switch.
 func (a *admission) checkEncryption(t *transport) error {
 	if _, encrypts := t.iface.(records.Carrier); a.tls != nil && t.Attrs.Reach == uct.Network && !encrypts {
 		return errInTheClear

@@ -23,7 +23,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// conversation is what two endpoints of wire version 1 say over TCP. Released peers
+// conversation is what two endpoints of this wire version say over TCP. Released peers
 // depend on these bytes: to change one, raise wireup.Version.
 //
 // Each line of frames is one from a (>) or from b (<), in hexadecimal: the first four
@@ -307,6 +307,7 @@ func describeFrames(stream []byte) string {
 // overhear connects a pair through a relay. overheard waits for both sides to hang
 // up, and returns the frames of each under its mark.
 func overhear(t *testing.T, opts ...ucp.Option) (p pair, overheard func() map[string]string) {
+	t.Setenv("WEFT_ENCRYPT", "no")
 	opts = append(opts, ucp.WithToken("a relay hides who the user is"))
 	p.workerA, p.workerB = newWorker(t, opts...), newWorker(t, opts...)
 	listener, err := p.workerB.Listen("127.0.0.1:0")

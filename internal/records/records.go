@@ -1,13 +1,17 @@
-// Package records runs TLS on a TCP connection in two phases. During wire-up it is
-// an ordinary blocking net.Conn. Then a transport takes it over, and no call waits.
+// Package records encrypts what follows wire-up on a TCP connection.
 //
-// crypto/tls does all the cryptography, on top of two queues: a write to one always
-// succeeds, and a read from the other fails with a temporary error when it is
-// empty, after which crypto/tls carries on where it was.
+// A Session runs TLS in two phases. During wire-up it is an ordinary blocking
+// net.Conn. Then the TCP transport takes it over, and no call waits. crypto/tls does
+// all the cryptography, on top of two queues: a write to one always succeeds, and a
+// read from the other fails with a temporary error when it is empty, after which
+// crypto/tls carries on where it was.
+//
+// Carriers that cannot use TLS records derive a Cipher from the session instead.
 package records
 
 import (
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -41,12 +45,18 @@ type Session struct {
 	socket  socket
 	fd      int
 	starved bool // crypto/tls has nothing more without another recv
+
+	isClient bool
 }
 
-// New returns a session whose handshake is yet to run. side is tls.Client or tls.Server.
-func New(tcp *net.TCPConn, config *tls.Config, side func(net.Conn, *tls.Config) *tls.Conn) *Session {
-	s := &Session{socket: socket{TCPConn: tcp}}
-	s.Conn = side(&s.socket, config)
+// New returns a session whose handshake is yet to run.
+func New(tcp *net.TCPConn, config *tls.Config, isClient bool) *Session {
+	s := &Session{socket: socket{TCPConn: tcp}, isClient: isClient}
+	if isClient {
+		s.Conn = tls.Client(&s.socket, config)
+	} else {
+		s.Conn = tls.Server(&s.socket, config)
+	}
 	return s
 }
 
@@ -131,12 +141,37 @@ type socket struct {
 	*net.TCPConn
 	taken   bool
 	in, out queue
+
+	// These describe the record that is being read during wire-up.
+	header     [tlsHeader]byte
+	headerRead int
+	bodyLeft   int
+}
+
+// tlsHeader is the size of a TLS record's header, which ends with the body's length.
+const tlsHeader = 5
+
+// readWithinRecord never reads past the end of a TLS record. crypto/tls would read
+// ahead, and what follows wire-up may belong to a carrier that has its own format.
+func (s *socket) readWithinRecord(p []byte) (int, error) {
+	if s.bodyLeft > 0 {
+		n, err := s.TCPConn.Read(p[:min(len(p), s.bodyLeft)])
+		s.bodyLeft -= n
+		return n, err
+	}
+	n, err := s.TCPConn.Read(p[:min(len(p), tlsHeader-s.headerRead)])
+	s.headerRead += copy(s.header[s.headerRead:], p[:n])
+	if s.headerRead == tlsHeader {
+		s.headerRead = 0
+		s.bodyLeft = int(binary.BigEndian.Uint16(s.header[tlsHeader-2:]))
+	}
+	return n, err
 }
 
 func (s *socket) Read(p []byte) (int, error) {
 	switch {
 	case !s.taken:
-		return s.TCPConn.Read(p)
+		return s.readWithinRecord(p)
 	case s.in.empty():
 		return 0, unix.EAGAIN
 	}

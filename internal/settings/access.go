@@ -29,7 +29,8 @@ const (
 type AccessValues struct {
 	TokenFile                 string
 	InsecureNoAuth            bool
-	Encrypt                   bool // also set by a certificate or a CA
+	Encrypt                   bool // TLS is required: by WEFT_ENCRYPT=yes, a certificate or a CA
+	Plaintext                 bool // WEFT_ENCRYPT is no; Encrypt takes precedence
 	CertFile, KeyFile, CAFile string
 	ServerName                string
 	MaxEndpoints              int
@@ -52,8 +53,8 @@ var accessTable = []Setting{
 		parse: into(parsePath, func(v *Values) *string { return &v.TokenFile })},
 	{Name: InsecureNoAuth, Default: "no", Help: "without a token, Listen and Dial trust anybody",
 		parse: into(parseSwitch, func(v *Values) *bool { return &v.InsecureNoAuth })},
-	{Name: Encrypt, Default: "no", Help: "require TLS 1.3, as a certificate or a CA also does",
-		parse: into(parseSwitch, func(v *Values) *bool { return &v.Encrypt })},
+	{Name: Encrypt, Default: "auto", Help: "auto encrypts TCP that leaves the host; yes requires TLS everywhere, which rules out RDMA; no on both sides turns it off",
+		parse: parseEncrypt},
 	{Name: CertFile, Help: "PEM file of our certificate chain",
 		parse: into(parsePath, func(v *Values) *string { return &v.CertFile })},
 	{Name: KeyFile, Help: "PEM file of its private key",
@@ -80,6 +81,19 @@ func (v *Values) checkAccess() error {
 	case (v.CertFile == "") != (v.KeyFile == ""):
 		return fmt.Errorf("set both %s and %s, or neither", CertFile, KeyFile)
 	}
+	return nil
+}
+
+func parseEncrypt(v *Values, text string) error {
+	if strings.EqualFold(text, "auto") {
+		v.Encrypt, v.Plaintext = false, false
+		return nil
+	}
+	on, err := parseSwitch(text)
+	if err != nil {
+		return fmt.Errorf("unknown value %q: use auto, yes or no", text)
+	}
+	v.Encrypt, v.Plaintext = on, !on
 	return nil
 }
 

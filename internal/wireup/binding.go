@@ -2,6 +2,7 @@ package wireup
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 
@@ -53,6 +54,8 @@ func (l *Link) receiveProofs() (proofs, binding []byte, _ error) {
 	_, isLocal := l.conn.(*net.UnixConn)
 	f, err := readFrame(l.conn)
 	switch {
+	case errors.Is(err, errTLSRecord):
+		return nil, nil, errIntercepted
 	case err != nil:
 		return nil, nil, err
 	case f.kind == frameProof && isLocal:

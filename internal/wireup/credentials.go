@@ -24,6 +24,8 @@ type Credentials struct {
 	Anyone bool
 	// TLS, unless nil, is required over TCP, and keeps Unix sockets to our own user.
 	TLS *tls.Config
+	// Plaintext leaves TCP unencrypted, if TLS is nil and the peer sets it too.
+	Plaintext bool
 
 	socketDir socketDir
 	host      string       // that the client has dialed

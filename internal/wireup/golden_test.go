@@ -22,12 +22,12 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// These tests play a dialer of the first release, with none of this package's encoding.
+// These tests play a dialer of wire version 2, with none of this package's encoding.
 // Released peers depend on these bytes: to change one, raise Version.
 
 const (
 	goldenKey   = "token"
-	goldenHello = "WEFT\x01\x01" + "sixteen-byte ID." + "a nonce that has thirty-two byte"
+	goldenHello = "WEFT\x02\x02" + "sixteen-byte ID." + "a nonce that has thirty-two byte" + "\x01"
 )
 
 var goldenCredentials = Credentials{Worker: ID([]byte(goldenHello[6:22])), Keys: [][]byte{[]byte(goldenKey)}}
@@ -80,8 +80,8 @@ func (d oldDialer) hear(kind byte) string {
 func (d oldDialer) greet(sessionSecret string) (transcript string) {
 	d.say(0xf0, goldenHello)
 	challenge := d.hear(0xf1)
-	require.Len(d.t, challenge, 1+32)
-	require.EqualValues(d.t, 1, challenge[0], "the version")
+	require.Len(d.t, challenge, 1+32+1)
+	require.EqualValues(d.t, 2, challenge[0], "the version")
 	return goldenTranscript(goldenHello, challenge, sessionSecret)
 }
 
@@ -91,25 +91,43 @@ func (d oldDialer) prove(transcript, socket string) {
 	require.Equal(d.t, goldenMAC(goldenKey, "server", transcript), d.hear(0xf3))
 }
 
-func TestAFirstReleaseDialsFromAnotherHost(t *testing.T) {
-	d := dialAsOld(t, "tcp", listenWith(t, goldenCredentials))
-	transcript := d.greet("")
-	d.say(0xf2, "\x00")
-	d.prove(transcript, "")
-}
-
-func TestAFirstReleaseDialsWithTLS(t *testing.T) {
-	c := goldenCredentials
-	c.TLS, _ = LoadTLS(settings.AccessValues{})
-	d := dialAsOld(t, "tcp", listenWith(t, c))
+// startTLS returns the dialer within TLS, and the session's secret.
+func (d oldDialer) startTLS() (oldDialer, string) {
 	session := tls.Client(d.Conn, &tls.Config{InsecureSkipVerify: true})
-	require.NoError(t, session.Handshake())
+	require.NoError(d.t, session.Handshake())
 	state := session.ConnectionState()
 	secret, err := state.ExportKeyingMaterial("EXPORTER-weft-wireup", nil, 32)
-	require.NoError(t, err)
+	require.NoError(d.t, err)
+	return oldDialer{d.t, session}, string(secret)
+}
 
-	d.Conn = session
-	transcript := d.greet(string(secret))
+// proveFromAfar runs the whole handshake as from another host, and returns the dialer within TLS.
+func (d oldDialer) proveFromAfar() oldDialer {
+	transcript := d.greet("")
+	d.say(0xf2, "\x00")
+	d, secret := d.startTLS()
+	d.prove(transcript+goldenTranscript("encrypted", secret), "")
+	return d
+}
+
+func TestAGoldenDialerDialsFromAnotherHost(t *testing.T) {
+	dialAsOld(t, "tcp", listenWith(t, goldenCredentials)).proveFromAfar()
+}
+
+func TestAGoldenDialerDialsInPlaintext(t *testing.T) {
+	c := goldenCredentials
+	c.Plaintext = true
+	d := dialAsOld(t, "tcp", listenWith(t, c))
+	transcript := d.greet("")
+	d.say(0xf2, "\x00")
+	d.prove(transcript+goldenTranscript("plaintext"), "")
+}
+
+func TestAGoldenDialerDialsWithTLS(t *testing.T) {
+	c := goldenCredentials
+	c.TLS, _ = LoadTLS(settings.AccessValues{})
+	d, secret := dialAsOld(t, "tcp", listenWith(t, c)).startTLS()
+	transcript := d.greet(secret)
 	d.say(0xf2, "\x00")
 	d.prove(transcript, "")
 }
@@ -119,17 +137,19 @@ func moveNearby(t *testing.T) (local oldDialer, transcript string) {
 	d := dialAsOld(t, "tcp", listenWith(t, goldenCredentials))
 	transcript = d.greet("")
 	local = dialAsOld(t, "unix", fmt.Sprintf("@weft-wireup-%x", goldenMAC(transcript, "name", "")[:16]))
-	local.say(0xf2, fmt.Sprintf("%s%s>%s", goldenMAC(transcript, "pass", ""), d.LocalAddr(), d.RemoteAddr()))
+	route := fmt.Sprintf("%s>%s", d.LocalAddr(), d.RemoteAddr())
+	local.say(0xf2, goldenMAC(transcript, "pass", "")+route)
 	d.say(0xf2, "\x01")
-	return local, transcript
+	require.Equal(t, "\x01", local.hear(0xf2))
+	return local, transcript + goldenTranscript("loopback", route)
 }
 
-func TestAFirstReleaseDialsAsTheSameUser(t *testing.T) {
+func TestAGoldenDialerDialsAsTheSameUser(t *testing.T) {
 	local, transcript := moveNearby(t)
 	local.prove(transcript, "a Unix socket to the same user")
 }
 
-func TestAFirstReleaseDialsAsAnotherUser(t *testing.T) {
+func TestAGoldenDialerDialsAsAnotherUser(t *testing.T) {
 	local, transcript := moveNearby(t)
 	conn := local.Conn.(*net.UnixConn)
 	raw, err := conn.SyscallConn()
@@ -153,7 +173,7 @@ func (offerer) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
 	return nil, errors.Join(err, errors.New(string(theirs.Data)))
 }
 
-func TestAFirstReleaseConnectsATransport(t *testing.T) {
+func TestAGoldenDialerConnectsATransport(t *testing.T) {
 	ctx := testContext(t)
 	d := dialAsOld(t, "tcp", serveOnce(t, func(conn net.Conn) {
 		if link, err := Accept(ctx, conn, goldenCredentials); assert.NoError(t, err) {
@@ -161,10 +181,7 @@ func TestAFirstReleaseConnectsATransport(t *testing.T) {
 			link.Refuse(&RefusalError{ErrBusy, "why"})
 			link.Close()
 		}
-	}))
-	transcript := d.greet("")
-	d.say(0xf2, "\x00")
-	d.prove(transcript, "")
+	})).proveFromAfar()
 
 	d.say(0xf4, "theirs")
 	require.Equal(t, "ours", d.hear(0xf4))
@@ -173,7 +190,7 @@ func TestAFirstReleaseConnectsATransport(t *testing.T) {
 	require.Equal(t, "\x06why", d.hear(0xf6))
 }
 
-func TestOurHelloIsThatOfTheFirstRelease(t *testing.T) {
+func TestOurHelloIsTheGoldenOne(t *testing.T) {
 	near, far := net.Pipe()
 	defer far.Close()
 	ctx := testContext(t)

@@ -10,32 +10,38 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// The handshake, from the client's side. Over TCP, TLS comes first if it is on.
+// The handshake, from the client's side. Over TCP, TLS comes first if it is required.
 //
-//	→ hello      magic, lowest and highest version, the worker sought, nonce
-//	← challenge  version, nonce
+//	→ hello      magic, lowest and highest version, the worker sought, nonce, and
+//	             whether it allows plaintext
+//	← challenge  version, nonce, and whether it allows plaintext
 //	→ locality   over TCP only: whether it has reached the Unix socket named after
-//	             the transcript. If so, all that follows goes there.
+//	             the transcript. If so, all later frames go there; see nearby.go.
+//	↔ TLS        on the TCP connection, unless it needs none; see encrypt.go
 //	→ offer      over a Unix socket to another user only: that socket; see binding.go
 //	→ proof      an HMAC of the transcript with each of its keys
 //	← proof      one with the key that fits; or a refusal, which may come at any step
 //
-// The transcript is the first two messages, a secret of the TLS session and the
-// identity of the Unix socket, so a proof fits no other version, session or socket.
-// The client proves first, so a stranger learns nothing from a listener. Later
-// versions may add fields to the first two messages, and change anything after them.
+// The transcript is the first two messages, the decision on encryption, a secret of
+// the TLS session and the identity of the Unix socket, so a proof fits no other
+// version, session or socket. The client proves first, so a stranger learns nothing
+// from a listener. Later versions may add fields to the first two messages, and
+// change anything after them.
 const (
 	magic = "WEFT"
 	// Version is that of the wire format: wire-up, transports and protocols.
-	Version    = 1
-	minVersion = 1
-	nonceSize  = 32
+	Version   = 2
+	nonceSize = 32
+
+	// These are the sizes of the fields that every version has.
+	helloSize     = len(magic) + 2 + len(ID{}) + nonceSize
+	challengeSize = 1 + nonceSize
 )
 
 type versionRange struct{ lowest, highest uint8 }
 
 func (c Credentials) speaks() versionRange {
-	return cmp.Or(c.versions, versionRange{minVersion, Version})
+	return cmp.Or(c.versions, versionRange{Version, Version})
 }
 
 // Dial runs the client's handshake. The link owns conn, and works until ctx ends.
@@ -81,7 +87,7 @@ func (l *Link) prove(ctx context.Context, c Credentials) error {
 		return err
 	}
 	ours := c.speaks()
-	hello := wire.Writer(magic).Byte(ours.lowest).Byte(ours.highest).Fixed(c.Worker[:]).Fixed(randomBytes(nonceSize))
+	hello := wire.Writer(magic).Byte(ours.lowest).Byte(ours.highest).Fixed(c.Worker[:]).Fixed(randomBytes(nonceSize)).Bool(c.Plaintext)
 	if err := writeFrame(l.conn, frameHello, hello); err != nil {
 		return err
 	}
@@ -89,7 +95,7 @@ func (l *Link) prove(ctx context.Context, c Credentials) error {
 	if err != nil {
 		return err
 	}
-	if len(challenge) < 1+nonceSize || challenge[0] < ours.lowest || challenge[0] > ours.highest {
+	if len(challenge) < challengeSize || challenge[0] < ours.lowest || challenge[0] > ours.highest {
 		return ErrNotWeft
 	}
 	l.version = challenge[0]
@@ -98,6 +104,10 @@ func (l *Link) prove(ctx context.Context, c Credentials) error {
 		if err := l.dialNearby(ctx, transcript, c.socketDir); err != nil {
 			return err
 		}
+	}
+	transcript, err = l.protectTCP(c, allowsPlaintext(challenge[challengeSize:]), transcript)
+	if err != nil {
+		return err
 	}
 	binding, err := l.offerSocket(ctx)
 	if err != nil {
@@ -120,7 +130,7 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 	}
 	hello, err := expect(l.conn, frameHello)
 	if errors.Is(err, errTLSRecord) {
-		return &RefusalError{ErrNoTLS, "the dialer uses TLS, and this listener does not"}
+		return &RefusalError{ErrNoTLS, "the dialer requires TLS, and this listener does not"}
 	}
 	if err != nil {
 		return err
@@ -128,7 +138,7 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 	if l.version, err = c.checkHello(hello); err != nil {
 		return err
 	}
-	challenge := wire.Writer{l.version}.Fixed(randomBytes(nonceSize))
+	challenge := wire.Writer{l.version}.Fixed(randomBytes(nonceSize)).Bool(c.Plaintext)
 	transcript := extend(nil, hello, challenge, l.binding)
 	send := func() error { return writeFrame(l.conn, frameChallenge, challenge) }
 
@@ -138,6 +148,10 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 	} else {
 		err = send()
 	}
+	if err != nil {
+		return err
+	}
+	transcript, err = l.protectTCP(c, allowsPlaintext(hello[helloSize:]), transcript)
 	if err != nil {
 		return err
 	}
@@ -152,6 +166,9 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 	}
 	return writeFrame(l.conn, frameProof, proof(key, "server", transcript))
 }
+
+// allowsPlaintext reads the field that follows the nonce of a hello or a challenge.
+func allowsPlaintext(rest []byte) bool { return len(rest) > 0 && rest[0] == 1 }
 
 func (c Credentials) checkHello(hello []byte) (version uint8, err error) {
 	r, ours := wire.NewReader(hello), c.speaks()

@@ -119,10 +119,12 @@ func TestVersionsAreNegotiated(t *testing.T) {
 	hello := func(lowest, highest uint8) []byte {
 		return wire.Writer(magic).Byte(lowest).Byte(highest).Fixed(make([]byte, len(ID{})+nonceSize)).Fixed([]byte("a later field"))
 	}
-	version, err := Credentials{}.checkHello(hello(minVersion, Version+5))
+	version, err := Credentials{}.checkHello(hello(1, Version+5))
 	require.NoError(t, err)
 	require.EqualValues(t, Version, version)
 	_, err = Credentials{}.checkHello(hello(Version+1, Version+5))
+	require.ErrorIs(t, err, ErrIncompatible)
+	_, err = Credentials{}.checkHello(hello(1, Version-1))
 	require.ErrorIs(t, err, ErrIncompatible)
 }
 

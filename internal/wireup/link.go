@@ -25,6 +25,7 @@ type Link struct {
 	session   *records.Session // TLS on tcp, or nil
 	binding   []byte           // a secret that only the two ends of the session have
 	certified bool             // the peer's certificate was checked
+	loopback  bool             // tcp joins the two processes inside the kernel; see nearby.go
 
 	unwatch  []func() bool
 	received []*os.File
@@ -121,7 +122,7 @@ func (l *Link) Socket() (fd int, err error) {
 	case l.tcp == nil:
 		return -1, errors.New("the peer was reached through a Unix socket")
 	case l.session != nil:
-		return -1, errors.New("the connection carries TLS")
+		return -1, errors.New("the connection is encrypted: a transport gets its socket only with WEFT_ENCRYPT=no on both sides")
 	}
 	return sys.DupConn(l.tcp)
 }

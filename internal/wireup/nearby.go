@@ -1,6 +1,7 @@
 package wireup
 
 import (
+	"bytes"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -12,6 +13,15 @@ import (
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/uct"
 )
+
+// Reaching the Unix socket shows that the peer is on this host, but not that the TCP
+// connection stays here: it may pass through a forwarded port, or between two network
+// namespaces through a switch. It counts as loopback only if the socket is the abstract
+// one, which shows one namespace, and both sides see the same two local addresses and
+// ports. A namespace has only one such connection, so nobody is between them.
+
+// abstractPlace is the number of the abstract socket among a name's places.
+const abstractPlace = 1
 
 // dialNearby moves the link to a Unix socket if the server is on this host. It tells
 // the server which of the socket's places it has reached, from 1, or 0 for none.
@@ -33,14 +43,19 @@ func (l *Link) dialNearby(ctx context.Context, transcript []byte, dir socketDir)
 		if err := l.use(ctx, local); err != nil {
 			return err
 		}
-		pass := wire.Writer(proof(transcript, "pass", nil)).Fixed([]byte(route(l.tcp.LocalAddr(), l.tcp.RemoteAddr())))
+		pass := wire.Writer(proof(transcript, "pass", nil)).Fixed([]byte(l.route()))
 		if err := writeFrame(local, frameLocality, pass); err != nil {
 			return err
 		}
 		reached = i + 1
 		break
 	}
-	return writeFrame(stream, frameLocality, []byte{byte(reached)})
+	if err := writeFrame(stream, frameLocality, []byte{byte(reached)}); err != nil || reached == 0 {
+		return err
+	}
+	direct, err := expect(l.conn, frameLocality)
+	l.loopback = bytes.Equal(direct, []byte{1}) && reached == abstractPlace && l.hasLocalRoute()
+	return err
 }
 
 // acceptNearby is the server's side of dialNearby. direct says that the process
@@ -85,7 +100,9 @@ func (l *Link) acceptNearby(ctx context.Context, transcript []byte, dir socketDi
 	if len(pass) < sha256.Size || !hmac.Equal(pass[:sha256.Size], proof(transcript, "pass", nil)) || l.session != nil && !l.peer.SameUser {
 		return false, errors.New("another process took the handshake's Unix socket")
 	}
-	return string(pass[sha256.Size:]) == route(l.tcp.RemoteAddr(), l.tcp.LocalAddr()), nil
+	direct = string(pass[sha256.Size:]) == l.route()
+	l.loopback = direct && reached[0] == abstractPlace && l.hasLocalRoute()
+	return direct, writeFrame(local, frameLocality, wire.Writer{}.Bool(direct))
 }
 
 // nearbyName can be listed by anyone on the host, so it does not give away the pass.
@@ -93,10 +110,27 @@ func nearbyName(transcript []byte) string {
 	return "@weft-wireup-" + hex.EncodeToString(proof(transcript, "name", nil)[:16])
 }
 
-func route(client, server net.Addr) string {
-	plain := func(addr net.Addr) string {
-		ap := addr.(*net.TCPAddr).AddrPort()
-		return netip.AddrPortFrom(ap.Addr().Unmap().WithZone(""), ap.Port()).String()
+// route names the TCP connection as this side sees it, with the client's end first.
+func (l *Link) route() string {
+	client, server := l.ends()
+	return client.String() + ">" + server.String()
+}
+
+// hasLocalRoute reports whether the addresses are those that the kernel gives to a
+// connection over the loopback interface.
+func (l *Link) hasLocalRoute() bool {
+	client, server := l.ends()
+	return client.Addr() == server.Addr() || client.Addr().IsLoopback() && server.Addr().IsLoopback()
+}
+
+func (l *Link) ends() (client, server netip.AddrPort) {
+	plain := func(addr *net.TCPAddr) netip.AddrPort {
+		ap := addr.AddrPort()
+		return netip.AddrPortFrom(ap.Addr().Unmap().WithZone(""), ap.Port())
 	}
-	return plain(client) + ">" + plain(server)
+	addrs := l.Addrs()
+	if l.peer.Dialer {
+		return plain(addrs.Local), plain(addrs.Remote)
+	}
+	return plain(addrs.Remote), plain(addrs.Local)
 }

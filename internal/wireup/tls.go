@@ -94,8 +94,8 @@ func verifiesItself(config *tls.Config) bool {
 	return config.VerifyPeerCertificate != nil || config.VerifyConnection != nil
 }
 
-// secure starts TLS, if the credentials ask for it.
-func (l *Link) secure(c Credentials) (err error) {
+// secure starts TLS before all else, if the credentials require it.
+func (l *Link) secure(c Credentials) error {
 	switch {
 	case c.TLS == nil:
 		return nil
@@ -103,16 +103,25 @@ func (l *Link) secure(c Credentials) (err error) {
 		return &RefusalError{ErrUnauthorized, "with TLS on, another user must come over TCP"}
 	case l.tcp == nil:
 		return nil
-	case l.peer.Dialer:
+	}
+	if err := l.startTLS(c); err != nil {
+		return err
+	}
+	l.conn = l.session.Conn
+	return nil
+}
+
+// startTLS runs the TLS handshake on the TCP connection, and sets l.binding.
+func (l *Link) startTLS(c Credentials) (err error) {
+	if l.peer.Dialer {
 		err = l.startClient(c)
-	default:
+	} else {
 		err = l.startServer(c)
 	}
 	if err != nil {
 		return err
 	}
 	state := l.session.Conn.ConnectionState()
-	l.conn = l.session.Conn
 	l.binding, err = state.ExportKeyingMaterial("EXPORTER-weft-wireup", nil, nonceSize)
 	return err
 }
@@ -123,7 +132,7 @@ func (l *Link) startClient(c Credentials) error {
 		verifyChainOnly(config)
 	}
 	config.ServerName = cmp.Or(config.ServerName, c.host, "localhost")
-	l.session = records.New(l.tcp, config, tls.Client)
+	l.session = records.New(l.tcp, config, true)
 	// Not a hang-up, nor a refusal in the clear, but a failed check on either side.
 	err := l.session.Conn.Handshake()
 	if _, isIO := errors.AsType[net.Error](err); err != nil && !isIO && !hungUp(err) && notTLS(err) == nil {
@@ -172,10 +181,14 @@ func (l *Link) startServer(c Credentials) error {
 			return inForce, nil
 		}
 	}
-	l.session = records.New(l.tcp, config, tls.Server)
+	l.session = records.New(l.tcp, config, false)
 	err := l.session.Conn.Handshake()
-	if header := notTLS(err); header != nil && frameKind(header[0]) == frameHello {
-		return &RefusalError{ErrUnauthorized, "the listener requires TLS: set WEFT_ENCRYPT, or the certificates, on both sides"}
+	switch header := notTLS(err); {
+	case header == nil:
+	case frameKind(header[0]) == frameHello:
+		return &RefusalError{ErrUnauthorized, "the listener requires TLS: set WEFT_ENCRYPT=yes, or the certificates, on both sides"}
+	case frameKind(header[0]) == frameProof:
+		return errIntercepted
 	}
 	state := l.session.Conn.ConnectionState()
 	l.certified = len(state.VerifiedChains) > 0 || inForce.ClientAuth == tls.RequireAnyClientCert && verifiesItself(inForce)
@@ -202,7 +215,7 @@ func tlsRefusal(err error) error {
 	case frameKind(header[0]) != frameRefusal:
 		return ErrNotWeft
 	case ReasonError(header[frameHeader]) == ErrNoTLS:
-		return &RefusalError{ErrUnauthorized, "the listener does not use TLS: set WEFT_ENCRYPT, or the certificates, on both sides"}
+		return &RefusalError{ErrUnauthorized, "the listener does not use TLS from the start: set WEFT_ENCRYPT=yes, or the certificates, on both sides"}
 	default:
 		return &RefusalError{ReasonError(header[frameHeader]), "the listener refused the connection before TLS was up: its log says why"}
 	}

@@ -23,6 +23,7 @@ type conn struct {
 	rails   []*rail
 	working railSet
 	socket  socket
+	sealer  sealer
 	// pages has the send ring, a page for acknowledgements, and a page of scratch.
 	// The peer may read and write the first byte of that, to flush its copies.
 	pages []byte

@@ -40,6 +40,9 @@ func (i *iface) Connect(ctx context.Context, link uct.Link) (_ uct.Conn, err err
 			err = errors.Join(err, c.Close())
 		}
 	}()
+	if c.sealer, err = newSealer(sessionOf(link)); err != nil {
+		return nil, err
+	}
 	if err := c.choosePorts(link); err != nil {
 		return nil, err
 	}

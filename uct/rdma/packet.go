@@ -13,7 +13,7 @@ import (
 //	0 type   1 kind   2 flags   3 rail   4 length   8 number   16 key   24 arg   32 payload
 const (
 	packetHeader = 32
-	maxPacket    = packetHeader + maxCopy
+	maxPacket    = packetHeader + maxCopy + cacheLine // The last line has room for a tag; see sealed.go.
 )
 
 type packetType uint8

@@ -60,7 +60,7 @@ func (c *conn) Poll(to uct.Receiver) (bool, error) {
 		if headerOf(packet).typ == packetMessage {
 			c.deliver(packet, to)
 		} else {
-			c.onNotice(headerOf(packet))
+			c.onNotice(packet)
 		}
 	case !moved:
 		return false, c.ended
@@ -75,9 +75,14 @@ func (c *conn) deliver(packet []byte, to uct.Receiver) {
 	case h.number > c.delivered:
 		c.violate(fmt.Sprintf("it sent message %d before message %d", h.number, c.delivered))
 	case h.number == c.delivered:
+		opened, err := c.sealer.openMessage(h.number, packet)
+		if err != nil {
+			c.violate(err.Error())
+			return
+		}
 		c.delivered++
 		c.delivering = true
-		to.Receive(h.Header, packet[packetHeader:])
+		to.Receive(headerOf(opened).Header, opened[packetHeader:])
 		c.delivering = false
 	}
 }
@@ -199,7 +204,7 @@ func (c *conn) readSocket() (moved bool) {
 	}
 	for packet := c.socket.front(); packet != nil && headerOf(packet).typ != packetMessage; packet = c.socket.front() {
 		c.socket.skip(packet)
-		c.onNotice(headerOf(packet))
+		c.onNotice(packet)
 		moved = true
 	}
 	return moved

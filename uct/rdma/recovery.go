@@ -14,19 +14,25 @@ import (
 const maxNotices = 2 * socketBuffer
 
 func (c *conn) notify(typ packetType, r *rail, key, arg uint32) {
-	var packet [packetHeader]byte
-	header{typ: typ, rail: uint8(r.index), Header: uct.Header{Key: uint64(key), Arg: uint64(arg)}}.put(packet[:])
-	c.socket.queue(packet[:])
+	packet := make([]byte, packetHeader+c.sealer.tagSize)
+	header{typ: typ, rail: uint8(r.index), length: c.sealer.tagSize, Header: uct.Header{Key: uint64(key), Arg: uint64(arg)}}.put(packet)
+	c.sealer.sealNotice(packet)
+	c.socket.queue(packet)
 	c.socket.write()
 }
 
-func (c *conn) onNotice(h header) {
-	if h.typ < packetRailDown || h.typ > packetStopped || h.length != 0 || int(h.rail) >= len(c.rails) || c.socket.queued() > maxNotices {
+func (c *conn) onNotice(packet []byte) {
+	packet, err := c.sealer.openNotice(packet)
+	if err != nil {
+		c.violate(err.Error())
+		return
+	}
+	h := headerOf(packet)
+	if h.typ < packetRailDown || h.typ > packetStopped || h.length != c.sealer.tagSize || int(h.rail) >= len(c.rails) || c.socket.queued() > maxNotices {
 		c.violate("it sent a malformed notice, or too many")
 		return
 	}
 	r, number := c.rails[h.rail], uint32(h.Key)
-	var err error
 	switch {
 	case h.typ == packetRailDown:
 		c.peerStopped(r)

@@ -59,18 +59,21 @@ type sender struct {
 }
 
 func (c *conn) Reserve(n int) []byte {
-	packet, _ := c.ring.next(packetHeader + n)
+	packet, _ := c.ring.next(packetHeader + n + c.sealer.tagSize)
 	if packet == nil || c.unacked.len() == maxUnacked || c.completed < c.lastRepeat {
 		c.blocked = true
 		return nil
 	}
 	c.reserved = n
-	return packet[packetHeader:]
+	return packet[packetHeader:][:n]
 }
 
 func (c *conn) Commit(h uct.Header) {
-	packet, end := c.ring.take(packetHeader + c.reserved)
-	header{Header: h, typ: packetMessage, length: c.reserved, number: c.acked + uint64(c.unacked.len())}.put(packet)
+	length := c.reserved + c.sealer.tagSize
+	number := c.acked + uint64(c.unacked.len())
+	packet, end := c.ring.take(packetHeader + length)
+	header{Header: h, typ: packetMessage, length: length, number: number}.put(packet)
+	c.sealer.sealMessage(number, packet)
 	c.unacked.push(outgoing{packet, end})
 	c.used = true
 }

@@ -35,7 +35,11 @@ type socket struct {
 // open takes the link's connection. Where there is none, the dialer makes a pair,
 // and returns the other end to be offered.
 func (s *socket) open(link uct.Link, keepalive time.Duration) (offered []*os.File, err error) {
-	fd, err := link.Socket()
+	take := link.Socket
+	if session := sessionOf(link); session != nil {
+		take = session.Take // Packets are encrypted before they reach the socket.
+	}
+	fd, err := take()
 	switch {
 	case err == nil:
 		s.fd = fd
@@ -132,7 +136,7 @@ func (s *socket) front() []byte {
 	}
 	buffered := s.in.B[s.start:s.end]
 	switch length := headerOf(buffered).length; {
-	case length > maxCopy:
+	case length > maxPacket-packetHeader:
 		return buffered[:packetHeader]
 	case packetHeader+length <= len(buffered):
 		return buffered[: packetHeader+length : packetHeader+length]

@@ -42,21 +42,8 @@ func (i sealedIface) Connect(ctx context.Context, link uct.Link) (uct.Conn, erro
 		return nil, err
 	}
 	defer socket.Close()
-	side := tls.Server
-	if link.Peer().Dialer {
-		side = tls.Client
-	}
-	session := records.New(socket.(*net.TCPConn), i.config, side)
+	session := records.New(socket.(*net.TCPConn), i.config, link.Peer().Dialer)
 	if err := session.Conn.HandshakeContext(ctx); err != nil {
-		return nil, err
-	}
-	// The link's next message is in the clear, so no record may be read along with it.
-	if !link.Peer().Dialer {
-		err = link.(interface{ Send(uct.Offer) error }).Send(uct.Offer{})
-	} else {
-		_, err = link.(interface{ Receive() (uct.Offer, error) }).Receive()
-	}
-	if err != nil {
 		return nil, err
 	}
 	return i.Iface.Connect(ctx, sealedLink{link, session})

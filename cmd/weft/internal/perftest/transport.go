@@ -56,7 +56,7 @@ func (s Spec) checkTransport(t test) error {
 	case lacking != 0:
 		return fmt.Errorf("%s cannot run %s: it lacks %s, and has %s", s.Transport, t.name, lacking, attrs.Abilities)
 	case attrs.Reach > uct.SameHost && values.Encrypt:
-		return fmt.Errorf("%s cannot run %s: TLS is required, and a test without a worker has none", s.Transport, t.name)
+		return fmt.Errorf("%s cannot run %s: TLS is required, and a test without a worker cannot apply those settings", s.Transport, t.name)
 	case attrs.Reach < uct.SameHost:
 		return fmt.Errorf("%s cannot run %s: it reaches only the %s, and the test has two sides", s.Transport, t.name, attrs.Reach)
 	case t.needs == uct.Messages:
@@ -104,7 +104,7 @@ func (s *side) connectTransport() error {
 	if s.role == server {
 		meet = s.acceptPeer
 	}
-	link, err := meet(ctx)
+	link, err := meet(ctx, values.Plaintext)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func (s *side) connectTransport() error {
 }
 
 // acceptPeer listens on a new port, and offers that and a secret to the client.
-func (s *side) acceptPeer(ctx context.Context) (*wireup.Link, error) {
+func (s *side) acceptPeer(ctx context.Context, plaintext bool) (*wireup.Link, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // as for a worker
 	listener, err := config.Listen(ctx, "tcp", net.JoinHostPort(s.host, "0"))
@@ -138,10 +138,12 @@ func (s *side) acceptPeer(ctx context.Context) (*wireup.Link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("wait for the client on port %d: %w", port, cmp.Or(ctx.Err(), err))
 	}
-	return wireup.Accept(ctx, conn, secret.Credentials())
+	credentials := secret.Credentials()
+	credentials.Plaintext = plaintext
+	return wireup.Accept(ctx, conn, credentials)
 }
 
-func (s *side) dialPeer(ctx context.Context) (*wireup.Link, error) {
+func (s *side) dialPeer(ctx context.Context, plaintext bool) (*wireup.Link, error) {
 	offer, err := s.swap(nil)
 	if err != nil {
 		return nil, err
@@ -155,5 +157,7 @@ func (s *side) dialPeer(ctx context.Context) (*wireup.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wireup.Dial(ctx, conn, secret.Credentials())
+	credentials := secret.Credentials()
+	credentials.Plaintext = plaintext
+	return wireup.Dial(ctx, conn, credentials)
 }

@@ -1,0 +1,55 @@
+package wireup
+
+import (
+	"crypto/hmac"
+	"crypto/tls"
+	"net"
+)
+
+// A TCP connection without configured TLS starts TLS in the middle of the handshake,
+// unless it provably stays inside the kernel or both sides allow plaintext. That TLS
+// checks no certificate. The proofs cover a secret of the session instead, so a
+// middleman who runs a session with each side cannot pass them on.
+
+// withoutCertificates is the configuration of that TLS.
+var withoutCertificates = &tls.Config{InsecureSkipVerify: true}
+
+// errIntercepted means that the two sides disagree on whether, or with whom, they run TLS.
+var errIntercepted = &RefusalError{ErrUnauthorized, "another process has intercepted the TCP connection"}
+
+// protectTCP decides whether the TCP connection is encrypted, and starts TLS if so.
+// It returns the transcript with that decision, for the proofs to cover.
+func (l *Link) protectTCP(c Credentials, peerAllowsPlaintext bool, transcript []byte) ([]byte, error) {
+	switch {
+	case l.tcp == nil, l.session != nil:
+		return transcript, nil
+	case l.loopback:
+		return extend(transcript, []byte("loopback"), []byte(l.route())), nil
+	case c.Plaintext && peerAllowsPlaintext:
+		return extend(transcript, []byte("plaintext")), nil
+	}
+	c.TLS = withoutCertificates
+	if err := l.startTLS(c); err != nil {
+		return nil, err
+	}
+	transcript = extend(transcript, []byte("encrypted"), l.binding)
+	if _, isLocal := l.conn.(*net.UnixConn); isLocal {
+		return transcript, l.compareSessions(transcript)
+	}
+	l.conn = l.session.Conn
+	return transcript, nil
+}
+
+// compareSessions checks over the Unix socket that both sides have one TLS session.
+// Two processes of one user may have no key, and then no proof would do that.
+func (l *Link) compareSessions(transcript []byte) error {
+	ours := proof(transcript, "session", nil)
+	if l.peer.Dialer {
+		return writeFrame(l.conn, frameLocality, ours)
+	}
+	theirs, err := expect(l.conn, frameLocality)
+	if err == nil && !hmac.Equal(ours, theirs) {
+		return errIntercepted
+	}
+	return err
+}

@@ -1,0 +1,91 @@
+//go:build cgo
+
+package rdma
+
+import (
+	"io"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/records"
+	"github.com/weft/weft/uct"
+)
+
+// sealedConn returns a connection that has only its socket, and the socket's other end.
+func sealedConn(t *testing.T, isClient bool) (c *conn, far int) {
+	c, err := new(iface).newConn()
+	require.NoError(t, err)
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	require.NoError(t, err)
+	c.socket.fd = ends[0]
+	c.sealer = sealer{
+		tagSize:  records.TagSize,
+		messages: records.NewCiphers([]byte("the secret for messages"), isClient),
+		notices:  records.NewCiphers([]byte("the secret for notices"), isClient),
+	}
+	t.Cleanup(func() {
+		require.NoError(t, c.Close())
+		require.NoError(t, unix.Close(ends[1]))
+	})
+	return c, ends[1]
+}
+
+func readAvailable(t *testing.T, fd int) []byte {
+	buffer := make([]byte, 2*maxPacket)
+	n, err := unix.Read(fd, buffer)
+	require.NoError(t, err)
+	return buffer[:n]
+}
+
+// receiveSealed returns what a new connection makes of the bytes, and how it ends.
+func receiveSealed(t *testing.T, sent []byte) (got inbox, err error) {
+	c, far := sealedConn(t, false)
+	_, err = unix.Write(far, sent)
+	require.NoError(t, err)
+	require.NoError(t, unix.Shutdown(far, unix.SHUT_WR))
+	for err == nil {
+		_, err = c.Poll(&got)
+	}
+	return got, err
+}
+
+func TestMessagesAreEncryptedAndChecked(t *testing.T) {
+	const key = "ADDRESS!"
+	short, long := []byte("a region's key"), make([]byte, maxCopy)
+	c, far := sealedConn(t, true)
+	require.True(t, c.Send(uct.Header{Key: 0x2153534552444441}, short))
+	require.True(t, c.Send(uct.Header{}, long))
+	require.True(t, c.Flush())
+	sent := readAvailable(t, far)
+	require.NotContains(t, string(sent), key)
+	require.NotContains(t, string(sent), string(short))
+
+	got, err := receiveSealed(t, sent)
+	require.ErrorIs(t, err, io.EOF)
+	require.Equal(t, inbox{short, long}, got)
+
+	for i := range packetHeader + len(short) + records.TagSize {
+		changed := slices.Clone(sent)
+		changed[i] ^= 1
+		got, err := receiveSealed(t, changed)
+		require.ErrorIs(t, err, errViolation, "byte %d", i)
+		require.Empty(t, got, "byte %d", i)
+	}
+}
+
+func TestNoticesAreEncryptedAndCannotBeReplayed(t *testing.T) {
+	c, far := sealedConn(t, true)
+	peer, _ := sealedConn(t, false)
+	c.notify(packetRenew, new(rail), 0x50515051, 7)
+	sent := readAvailable(t, far)
+	require.NotContains(t, string(sent), "QPQP")
+
+	opened, err := peer.sealer.openNotice(slices.Clone(sent))
+	require.NoError(t, err)
+	require.Equal(t, uct.Header{Key: 0x50515051, Arg: 7}, headerOf(opened).Header)
+	_, err = peer.sealer.openNotice(sent)
+	require.ErrorIs(t, err, records.ErrForged)
+}
