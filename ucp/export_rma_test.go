@@ -9,3 +9,22 @@ func (r Request) Tracker() Tracker {
 	defer r.r.w.unlock()
 	return r.r.tracker
 }
+
+// RemotesTried returns how many waiting remotes one turn of the pump takes off their place.
+func (e *Endpoint) RemotesTried() (tried, waiting int) {
+	e.w.lock()
+	defer e.w.unlock()
+	for _, r := range e.remotes {
+		if r.sending.Linked() {
+			waiting++
+			r.clear.Store(true) // advance takes that back
+		}
+	}
+	e.pumpAccesses()
+	for _, r := range e.remotes {
+		if r.sending.Linked() && !r.clear.Swap(false) {
+			tried++
+		}
+	}
+	return tried, waiting
+}

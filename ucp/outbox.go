@@ -228,7 +228,7 @@ func (e *Endpoint) flush() (returned bool) {
 		e.lender, returned = nil, true
 		r.loanReturned() // which may send more
 	}
-	if !gone || len(e.control) > 0 || e.hasBacklog() || !e.streaming.Empty() || !e.sendingRemotes.Empty() || !e.answers.Empty() {
+	if !gone || len(e.control) > 0 || e.hasBacklog() || !e.streaming.Empty() || e.hasWaitingAccesses() || !e.answers.Empty() {
 		e.backedUp = true
 	}
 	return returned

@@ -21,7 +21,8 @@ type initiator struct {
 	lastRemote     uint64
 	accesses       int                // operations that have not ended
 	accessFrames   uint64             // counts those sent, to tell when to flush
-	sendingRemotes list.Queue[Remote] // that wait for room, or for a free question
+	sendingRemotes list.Queue[Remote] // that wait for room in the transport
+	askingRemotes  list.Queue[Remote] // that wait for a free question
 
 	// The part of a put's buffer that the last list frame was for.
 	listedPut          Request
@@ -60,34 +61,53 @@ func (r *Remote) waitToSend() {
 	}
 }
 
-// pumpAccesses gives the remotes that wait a turn each, until one gets anywhere.
-func (e *Endpoint) pumpAccesses() bool {
-	if e.sendingRemotes.Empty() {
-		return false
+// canAsk reports whether a question is free.
+func (e *Endpoint) canAsk() bool { return len(e.freeQuestions) > 0 || len(e.questions) < maxQuestions }
+
+// hasWaitingAccesses reports whether pumpAccesses has a remote to try.
+func (e *Endpoint) hasWaitingAccesses() bool {
+	return !e.sendingRemotes.Empty() || !e.askingRemotes.Empty() && e.canAsk()
+}
+
+// pumpAccesses gives the remotes that wait their turns, and reports whether any moved. Once one
+// finds no room the others would find none either, so its cost does not grow with their number.
+func (e *Endpoint) pumpAccesses() (moved bool) {
+	for !e.askingRemotes.Empty() && e.canAsk() {
+		r := e.askingRemotes.Front()
+		moved = r.advance() || moved
+		if r.sending.Linked() {
+			break
+		}
 	}
-	for first := e.sendingRemotes.Front(); ; {
-		if e.sendingRemotes.Front().advance() {
+	for !e.sendingRemotes.Empty() {
+		r := e.sendingRemotes.Front()
+		if r.advance() {
 			return true
 		}
-		if next := e.sendingRemotes.Front(); next == nil || next == first || !first.sending.Linked() {
-			return false
+		if r.sending.In(&e.sendingRemotes) {
+			break
 		}
 	}
+	return moved
 }
 
 // ask sends a question about length more bytes of op, which may be nil. It returns
 // nil if that has to wait. With its last question, op leaves the queue.
 func (r *Remote) ask(op *request, h uct.Header, payload []byte, length int) *question {
 	e := r.e
-	if len(e.freeQuestions) == 0 && len(e.questions) < maxQuestions {
+	if !e.canAsk() {
+		if !r.sending.Linked() {
+			e.askingRemotes.Push(&r.sending, r)
+		}
+		return nil
+	}
+	if len(e.freeQuestions) == 0 {
 		e.questions = append(e.questions, question{})
 		e.freeQuestions = append(e.freeQuestions, uint64(len(e.questions)))
 	}
 	last := len(e.freeQuestions) - 1
-	if last >= 0 {
-		h.Key, h.Arg = e.freeQuestions[last], r.number
-	}
-	if last < 0 || !e.put(h, payload) {
+	h.Key, h.Arg = e.freeQuestions[last], r.number
+	if !e.put(h, payload) {
 		r.waitToSend()
 		return nil
 	}
@@ -239,7 +259,12 @@ func (e *Endpoint) onAnswer(h uct.Header, payload []byte) {
 	if err != nil {
 		r.end(err) // the target refuses all that follows
 	}
-	r.advance()
+	if !e.askingRemotes.Empty() {
+		e.backedUp = true // the pump gives the free question to the remote that has waited longest
+	}
+	if !r.sending.In(&e.askingRemotes) {
+		r.advance()
+	}
 }
 
 func (r *request) answered(value uint64, payload []byte, err error) {

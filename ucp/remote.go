@@ -49,7 +49,7 @@ type Remote struct {
 	fetched      uint64              // where a lane puts an atomic's result
 	lent         uct.Remote          // whose mapping Map has handed out
 	queue        list.Queue[request] // operations that have yet to go out
-	sending      list.Link[Remote]   // among the endpoint's that wait for room
+	sending      list.Link[Remote]   // among the endpoint's that wait for room or a question
 	strays       int                 // early puts that were cancelled, and hold up the rest until they end
 	advancing    bool
 	closed       bool  // by the user
