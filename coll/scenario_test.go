@@ -241,9 +241,11 @@ func newHosts(t *testing.T) (enter [2][]string) {
 	for i := range pids {
 		holder := newProcess(t, "", nil, "sleep", "300")
 		holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
-		if err := holder.Start(); err != nil {
+		err := holder.Start()
+		if errors.Is(err, os.ErrPermission) {
 			t.Skip("cannot make a network namespace:", err)
 		}
+		require.NoError(t, err)
 		pids[i] = strconv.Itoa(holder.Process.Pid)
 		enter[i] = []string{"nsenter", "--net", "--target", pids[i]}
 	}

@@ -34,9 +34,11 @@ func newNamespace(t *testing.T) *namespace {
 	n, started := &namespace{t: t, calls: make(chan func())}, make(chan error)
 	t.Cleanup(func() { close(n.calls) })
 	go n.serve(started)
-	if err := <-started; err != nil {
+	err := <-started
+	if lacksPrivilege(err) {
 		t.Skip("cannot make a network namespace:", err)
 	}
+	require.NoError(t, err)
 	return n
 }
 

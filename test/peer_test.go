@@ -3,6 +3,7 @@ package test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -166,12 +167,19 @@ func (h *host) command(role string, settings ...string) *peer {
 	return p
 }
 
+// lacksPrivilege reports whether the kernel refuses this process a namespace or another user's
+// identity. ENOSPC means that the limit on namespaces is zero, and EINVAL that the kernel lacks
+// that kind of namespace, or that the user has no mapping in ours.
+func lacksPrivilege(err error) bool {
+	return errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EINVAL)
+}
+
 // launch starts the process. One that needs privileges which we lack skips the test.
 func (p *peer) launch() *peer {
 	t := p.host.t
 	t.Helper()
 	err := p.Start()
-	if err != nil && p.SysProcAttr != nil {
+	if p.SysProcAttr != nil && lacksPrivilege(err) {
 		t.Skip("cannot start such a process here:", err)
 	}
 	require.NoError(t, err)

@@ -2,6 +2,7 @@ package test
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
@@ -42,9 +43,11 @@ func (s site) contained(commands string) site {
 	s.prepare, s.attr.Unshareflags = commands, syscall.CLONE_NEWNS|syscall.CLONE_NEWUTS
 	trial := exec.CommandContext(s.t.Context(), "sh", "-ec", commands)
 	trial.SysProcAttr = &s.attr
-	if output, err := trial.CombinedOutput(); err != nil {
+	output, err := trial.CombinedOutput()
+	if lacksPrivilege(err) || bytes.Contains(bytes.ToLower(output), []byte("permission denied")) {
 		s.t.Skipf("cannot make such a container: %v: %s", err, output)
 	}
+	require.NoError(s.t, err, "%s", output)
 	return s
 }
 
@@ -77,7 +80,8 @@ func (s site) start(name string, settings ...string) *program {
 	out, err := p.StdoutPipe()
 	require.NoError(s.t, err)
 	p.out = bufio.NewReader(out)
-	if err = s.enter(p.Start); err != nil && (s.attr.Cloneflags != 0 || s.attr.Credential != nil) {
+	err = s.enter(p.Start)
+	if lacksPrivilege(err) && (s.attr.Cloneflags != 0 || s.attr.Credential != nil) {
 		s.t.Skip("cannot start such a process here:", err)
 	}
 	require.NoError(s.t, err)

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"debug/elf"
 	"embed"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -113,18 +115,39 @@ func TestScenarios(t *testing.T) {
 	}
 }
 
-func TestCallsWorkUnderNCCLsVariables(t *testing.T) {
-	for _, variables := range []string{
-		"NCCL_PROTO=Simple NCCL_ALGO=Tree",
-		"NCCL_PROTO=LL NCCL_ALGO=Ring NCCL_P2P_DISABLE=1",
-		"NCCL_SHM_DISABLE=1 NCCL_P2P_DISABLE=1 NCCL_IB_DISABLE=1 WEFT_NET_DEVICES= NCCL_SOCKET_IFNAME==lo",
+const stagedWarning = "a collective on GPU buffers is staged through the host"
+
+// The log names the transport of each endpoint, and why calls are staged.
+func TestNCCLsVariablesChangeHowCallsRun(t *testing.T) {
+	for _, c := range []struct{ variables, transport, stagedFor string }{
+		{"", "shm", ""},
+		{"NCCL_PROTO=Simple NCCL_ALGO=Tree", "shm", "WEFT_ALGO forces an algorithm"},
+		{"NCCL_PROTO=LL NCCL_ALGO=Ring NCCL_P2P_DISABLE=1", "shm", "WEFT_ALGO forces an algorithm"},
+		{"NCCL_P2P_DISABLE=1", "shm", "left out by WEFT_TLS: cuda_ipc"},
+		{"NCCL_SHM_DISABLE=1 NCCL_P2P_DISABLE=1 NCCL_IB_DISABLE=1 WEFT_NET_DEVICES= NCCL_SOCKET_IFNAME==lo", "tcp", "the ranks share no host memory"},
 	} {
-		t.Run(variables, func(t *testing.T) { scenario(t, strings.Fields(variables), "every_call_of_two_ranks") })
+		t.Run(cmp.Or(c.variables, "none"), func(t *testing.T) {
+			log := scenario(t, strings.Fields(c.variables+" NCCL_DEBUG=TRACE"), "every_call_of_two_ranks")
+			transports := ctest.Names(t, log, `endpoint is up.* messages=(\w+)`)
+			transports = slices.DeleteFunc(transports, func(name string) bool { return name == "self" })
+			assert.Equal(t, []string{c.transport}, slices.Compact(transports))
+			if c.stagedFor == "" {
+				assert.NotContains(t, log, stagedWarning)
+			} else {
+				assert.Regexp(t, stagedWarning+".*"+c.stagedFor, log)
+			}
+		})
 	}
 }
 
 func TestOneThreadStagesForSeveralGPUs(t *testing.T) {
-	scenario(t, []string{"NCCL_P2P_DISABLE=1"}, "one_thread_drives_several_ranks")
+	const name = "one_thread_drives_several_ranks"
+	log := scenario(t, []string{"NCCL_P2P_DISABLE=1"}, name)
+	if len(gputest.Require(t).Devices()) == 1 { // ranks that share a process and a GPU need no IPC
+		assert.NotContains(t, log, stagedWarning)
+		return
+	}
+	assert.Regexp(t, stagedWarning+".*two GPUs reach each other only with cuda_ipc", log)
 }
 
 func TestNCCLDebugPrintsTheVersionAndEachErrorOnce(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/weft/weft/internal/accel"
@@ -17,6 +18,9 @@ import (
 )
 
 const choice = "WEFT_TEST_GPU"
+
+// needsCompiler is in the double's path if gcc is missing, so that child processes know it too.
+const needsCompiler = "needs-gcc"
 
 // Real reports whether tests were asked to use the machine's own driver.
 func Real() bool { return os.Getenv(choice) == "real" }
@@ -47,7 +51,7 @@ func Setup() (cleanup func()) {
 func useDouble(dir string) error {
 	library, err := cudatest.Build(dir)
 	if errors.Is(err, exec.ErrNotFound) {
-		library = filepath.Join(dir, "needs-gcc", cudatest.LibraryFile) // Require's reason shows this path
+		library = filepath.Join(dir, needsCompiler, cudatest.LibraryFile)
 	} else if err != nil {
 		return err
 	}
@@ -55,16 +59,21 @@ func useDouble(dir string) error {
 	return errors.Join(os.Setenv(settings.CUDALibrary, library), os.Unsetenv("CUDA_VISIBLE_DEVICES"))
 }
 
-// Require returns the driver. If none can be opened it skips the test, or fails
-// it when the real driver was asked for.
+// Require returns the driver. It skips the test only if the double cannot be built, for
+// lack of cgo or gcc. Any other failure to open the driver fails the test.
 func Require(t testing.TB) accel.Driver {
 	t.Helper()
 	driver, err := accel.Open(accel.CUDA)
 	switch {
-	case err != nil && Real():
+	case err == nil:
+	case Real():
 		t.Fatalf("%s=real, but there is no GPU: %v", choice, err)
-	case err != nil:
-		t.Skipf("needs a GPU or its double: %v", err)
+	case errors.Is(err, accel.ErrNotLinked):
+		t.Skip("needs cgo")
+	case strings.Contains(os.Getenv(settings.CUDALibrary), needsCompiler):
+		t.Skip("needs gcc")
+	default:
+		t.Fatalf("the CUDA double does not load; TestMain must call Setup or Main: %v", err)
 	}
 	return driver
 }

@@ -2,8 +2,10 @@ package cma
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"runtime"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,9 +23,11 @@ func ownMemory(t *testing.T, memory []byte) *remote {
 	require.NoError(t, err)
 	r := &remote{conn: newConn(os.Getpid(), shmem.Addr(guard)), addr: ucm.Bytes(memory).Pointer(), n: len(memory)}
 	t.Cleanup(func() { runtime.KeepAlive(memory) })
-	if _, err := r.Get(0, ucm.Bytes(make([]byte, 1))); err != nil {
-		t.Skip(err)
+	_, err = r.Get(0, ucm.Bytes(make([]byte, 1)))
+	if errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.EACCES) || errors.Is(err, syscall.ENOSYS) {
+		t.Skip("cross-memory attach is forbidden here:", err)
 	}
+	require.NoError(t, err)
 	return r
 }
 

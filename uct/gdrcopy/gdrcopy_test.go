@@ -3,6 +3,8 @@
 package gdrcopy_test
 
 import (
+	"errors"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -55,6 +57,9 @@ func TestConformance(t *testing.T) {
 
 func TestConformanceOfTheInstalledLibrary(t *testing.T) {
 	gputest.RequireReal(t)
+	if _, err := os.Stat("/dev/gdrdrv"); errors.Is(err, os.ErrNotExist) {
+		t.Skip("needs GDRCopy's kernel module")
+	}
 	ucttest.Run(t, transport())
 }
 

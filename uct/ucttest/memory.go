@@ -54,9 +54,10 @@ func newRegion(t *testing.T, class ucm.Class, margin, n, seed int) *region {
 		r.whole = ucm.Slice(make([]uint64, len(r.model)/8+1)).Sub(0, len(r.model))
 	} else {
 		allocation, err := ucm.Alloc(class.Type, len(r.model))
-		if err != nil {
+		if isAbsent(err) {
 			t.Skipf("there is no %s memory here: %v", class, err)
 		}
+		must(t, "allocate", err)
 		closeAtEnd(t, "an allocation", allocation.Free)
 		r.whole = allocation.Buffer()
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/wireup"
 	"github.com/weft/weft/uct"
 )
@@ -27,15 +28,21 @@ type pair struct {
 	a, b  *end
 }
 
+// isAbsent reports whether err says that this machine or build lacks something.
+func isAbsent(err error) bool {
+	return errors.Is(err, uct.ErrUnsupported) || errors.Is(err, accel.ErrNotLinked)
+}
+
 func open(t *testing.T, transport uct.Transport) uct.Iface {
 	t.Helper()
 	iface, err := transport.Open(uct.Config{
 		Keepalive: 15 * time.Second,
 		Logger:    slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
-	if err != nil {
+	if isAbsent(err) {
 		t.Skipf("%s does not open here: %v", transport.Name, err)
 	}
+	must(t, "open "+transport.Name, err)
 	closeAtEnd(t, "the Iface", iface.Close)
 	return iface
 }

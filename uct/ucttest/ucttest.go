@@ -73,7 +73,7 @@ var checks = []struct {
 }
 
 // Run tests every ability that the transport claims, each on a new connection.
-// It skips, with the reason, if the transport does not open on this machine.
+// It skips if the error of Open wraps uct.ErrUnsupported. Any other error fails the test.
 func Run(t *testing.T, transport uct.Transport, _ ...Option) {
 	if transport.Open == nil {
 		t.Fatalf("transport %q has no Open: is its package imported?", transport.Name)

@@ -60,11 +60,23 @@ func TestFlawsAreCaught(t *testing.T) {
 	}
 }
 
-func TestSkipsWhatDoesNotOpen(t *testing.T) {
+func TestFailsOnAnyOtherErrorOfOpen(t *testing.T) {
+	if os.Getenv(flawVariable) != "" {
+		Run(t, uct.Transport{Name: "broken", Open: func(uct.Config) (uct.Iface, error) { return nil, errors.New("a bug") }})
+		return
+	}
+	suite := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	suite.Env = append(os.Environ(), flawVariable+"=does not open")
+	output, err := suite.CombinedOutput()
+	require.Error(t, err, "the suite passed:\n%s", output)
+	require.Contains(t, string(output), "open broken: a bug")
+}
+
+func TestSkipsWhatIsUnsupported(t *testing.T) {
 	skipped := false
 	t.Run("absent", func(t *testing.T) {
 		defer func() { skipped = t.Skipped() }()
-		Run(t, uct.Transport{Name: "absent", Open: func(uct.Config) (uct.Iface, error) { return nil, errors.New("no device") }})
+		Run(t, uct.Transport{Name: "absent", Open: func(uct.Config) (uct.Iface, error) { return nil, uct.ErrUnsupported }})
 	})
 	require.True(t, skipped)
 }

@@ -7,7 +7,65 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/coll"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp"
 )
+
+func optionsUnder(t *testing.T, variables string) options {
+	before := os.Environ()
+	t.Cleanup(func() { AdoptEnvironment(before) })
+	AdoptEnvironment(strings.Fields(variables + " WEFT_NET_DEVICES=lo"))
+	o, err := readEnvironment()
+	require.NoError(t, err)
+	return o
+}
+
+func TestNCCLAlgoPicksTheAlgorithmOfACall(t *testing.T) {
+	for value, want := range map[string]string{"Ring": "ring", "Tree": "tree", "Ring,Tree": "one-shot"} {
+		t.Run(value, func(t *testing.T) {
+			comms, err := coll.JoinLocal(t.Context(), 2, optionsUnder(t, "NCCL_ALGO="+value).joining()...)
+			require.NoError(t, err)
+			var used [2]string
+			var calls []*coll.Request
+			for rank, c := range comms {
+				defer c.Close()
+				b := ucm.Slice(make([]int32, 4))
+				calls = append(calls, c.PostAllReduce(b, b, coll.Int32, coll.Sum, coll.ReportAlgorithm(&used[rank])))
+			}
+			require.NoError(t, coll.WaitAll(t.Context(), calls...))
+			assert.Equal(t, [2]string{want, want}, used)
+		})
+	}
+}
+
+// Left alone, Weft would pick the other kind of protocol for each of these sizes.
+func TestNCCLProtoPicksTheProtocolOfAMessage(t *testing.T) {
+	for _, c := range []struct {
+		value, protocol string
+		size            int
+	}{{"Simple", "^rndv", 8}, {"LL", "^eager", 1 << 20}} {
+		t.Run(c.value, func(t *testing.T) {
+			var workers [2]*ucp.Worker
+			for i := range workers {
+				w, err := ucp.NewWorker(optionsUnder(t, "NCCL_PROTO="+c.value).worker...)
+				require.NoError(t, err)
+				defer w.Close()
+				workers[i] = w
+			}
+			address, err := workers[1].Address()
+			require.NoError(t, err)
+			e, err := workers[0].Connect(t.Context(), address)
+			require.NoError(t, err)
+			var route ucp.Route
+			received := workers[1].PostRecv(0, ucp.Exact, ucm.Bytes(make([]byte, c.size)), ucp.ReportRoute(&route))
+			require.NoError(t, ucp.WaitAll(t.Context(), e.PostSend(0, ucm.Bytes(make([]byte, c.size))), received))
+			assert.Regexp(t, c.protocol, route.Protocol)
+		})
+	}
+}
 
 func TestNCCLsVariablesBecomeSettings(t *testing.T) {
 	interfaces := func() ([]string, error) { return []string{"lo", "eth0", "eth1", "eth10", "docker0"}, nil }
