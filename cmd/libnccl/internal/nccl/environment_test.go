@@ -29,7 +29,7 @@ func TestNCCLAlgoPicksTheAlgorithmOfACall(t *testing.T) {
 			comms, err := coll.JoinLocal(t.Context(), 2, optionsUnder(t, "NCCL_ALGO="+value).joining()...)
 			require.NoError(t, err)
 			var used [2]string
-			var calls []*coll.Request
+			var calls []coll.Request
 			for rank, c := range comms {
 				defer c.Close()
 				b := ucm.Slice(make([]int32, 4))
@@ -41,13 +41,12 @@ func TestNCCLAlgoPicksTheAlgorithmOfACall(t *testing.T) {
 	}
 }
 
-// Left alone, Weft would pick the other kind of protocol for each of these sizes.
 func TestNCCLProtoPicksTheProtocolOfAMessage(t *testing.T) {
 	for _, c := range []struct {
 		value, protocol string
 		size            int
-	}{{"Simple", "^rndv", 8}, {"LL", "^eager", 1 << 20}} {
-		t.Run(c.value, func(t *testing.T) {
+	}{{"LL,Simple", "^eager", 8}, {"Simple", "^rndv", 8}, {"LL,Simple", "^rndv", 64 << 10}, {"LL", "^eager", 64 << 10}} {
+		t.Run(fmt.Sprint(c.value, " ", c.size), func(t *testing.T) {
 			var workers [2]*ucp.Worker
 			for i := range workers {
 				w, err := ucp.NewWorker(optionsUnder(t, "NCCL_PROTO="+c.value).worker...)
