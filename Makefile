@@ -55,7 +55,7 @@ test-plain:
 
 # Pass flags as in: make soak SOAK_FLAGS='-soak 1h -seed 7'
 soak:
-	$(GO) test ./test -v -count 1 -timeout 0 -run '^TestSoak$$' -soak 10m $(SOAK_FLAGS)
+	$(GO) test -C test -timeout 0 -parallel 2 -run '^TestSoak' -soak 10m $(SOAK_FLAGS)
 
 # golangci-lint has vet's checks, but reports nothing in assembly or generated code, which cgo's is.
 lint:

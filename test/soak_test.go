@@ -16,9 +16,21 @@ import (
 const shortSoak = 6 * time.Second
 
 var (
-	soakTime = flag.Duration("soak", shortSoak, "how long TestSoak causes faults")
-	soakSeed = flag.Uint64("seed", 1, "picks the faults and the traffic of TestSoak")
+	soakTime = flag.Duration("soak", shortSoak, "how long TestSoak and TestSoakPromises cause faults")
+	soakSeed = flag.Uint64("seed", 1, "picks the faults and the traffic of TestSoak and TestSoakPromises")
 )
+
+func isLongSoak() bool { return *soakTime != shortSoak }
+
+// reportSoak prints at once in a long soak, which is too long for the output of -v.
+func reportSoak(t *testing.T, format string, args ...any) {
+	t.Helper()
+	if isLongSoak() {
+		fmt.Printf("%s: %s\n", t.Name(), fmt.Sprintf(format, args...))
+	} else {
+		t.Logf(format, args...)
+	}
+}
 
 // soak is four ranks on two hosts. The even ones are never killed, so they would show growth.
 type soak struct {
@@ -117,8 +129,11 @@ func (s *soak) run(d time.Duration) (held [soakRanks]footprint) {
 }
 
 func TestSoak(t *testing.T) {
+	if isLongSoak() {
+		t.Parallel()
+	}
 	t.Cleanup(func() {
-		if t.Skipped() && *soakTime != shortSoak {
+		if t.Skipped() && isLongSoak() {
 			t.Error("a soak was asked for, and cannot run here")
 		}
 	})
@@ -130,10 +145,10 @@ func TestSoak(t *testing.T) {
 	}
 	warm := s.run(*soakTime / 10)
 	last := s.run(*soakTime * 9 / 10)
-	t.Logf("seed %d: %v", *soakSeed, s.faults)
+	reportSoak(t, "seed %d: %v", *soakSeed, s.faults)
 	for _, rank := range []int{0, 2} {
 		before, after := warm[rank], last[rank]
-		t.Logf("rank %d: %+v, then %+v", rank, before, after)
+		reportSoak(t, "rank %d: %+v, then %+v", rank, before, after)
 		require.False(t, after.exceed(before.holdings), "rank %d", rank)
 		require.Less(t, after.heap, before.heap+4<<20, "rank %d", rank) // free lists may fill after the warm-up
 		if !raceEnabled {                                               // its shadow memory only grows
