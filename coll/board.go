@@ -114,13 +114,8 @@ func (r *runner) setUpBoard() {
 
 // warnUnshared tells of a slow path, unless the user has turned shared memory off.
 func (r *runner) warnUnshared(what string, why error) {
-	if why == nil || !r.ok() {
-		return
-	}
-	for _, t := range r.c.worker.Transports() {
-		if t.Name == "shm" && t.Err == nil {
-			r.c.origin.log.Warn("weft: "+what+" go by messages, since the ranks of a host cannot share memory", "rank", r.c.rank, "cause", why)
-		}
+	if why != nil && r.ok() && r.c.usesSharedMemory() {
+		r.c.origin.log.Warn("weft: "+what+" go by messages, since the ranks of a host cannot share memory", "rank", r.c.rank, "cause", why)
 	}
 }
 

@@ -48,20 +48,20 @@ func TestEveryCollectiveByEveryAlgorithm(t *testing.T) {
 	})
 }
 
-// Which way it takes depends on the machine's cores, so this sets that.
+// Which way it takes depends on whether the ranks have a CPU each.
 func TestTwoShotWithAndWithoutReturningResults(t *testing.T) {
 	for _, c := range []struct {
 		size, count int
 		sizes       JoinOption
 	}{{3, 12_301, tinySizes}, {5, 20_483, func(*joinConfig) {}}, {3, 150_001, func(*joinConfig) {}}} {
-		ctx, g := testContext(t), joinGroup(t, c.size, c.sizes)
-		g.force(&twoShot)
-		for turn := range 8 {
-			for _, rank := range g {
-				rank.plan.crowded = turn%4 == 3
+		for mask, returns := range map[string]bool{"ff": true, "3": false} {
+			ctx, g := testContext(t), joinGroup(t, c.size, c.sizes, onCPUs(mask), withTransports("all"))
+			require.Equal(t, returns, g[0].plan.returnsResults(allReduce, 4*c.count))
+			g.force(&twoShot)
+			for turn := range 4 {
+				tr := trial{kind: allReduce, count: c.count, inPlace: turn%2 == 1, dtype: []DType{Float32, Int8, BFloat16}[turn%3], op: []Op{Sum, Avg}[turn/2]}
+				require.Equal(t, twoShot.name, tr.run(ctx, t, g))
 			}
-			tr := trial{kind: allReduce, count: c.count, inPlace: turn%2 == 1, dtype: []DType{Float32, Int8, BFloat16}[turn%3], op: []Op{Sum, Avg}[turn/4]}
-			require.Equal(t, twoShot.name, tr.run(ctx, t, g))
 		}
 	}
 }

@@ -109,8 +109,8 @@ func (c *Comm) String() string { return fmt.Sprintf("weft rank %d of %d", c.rank
 // GoString is String, for the %#v verb.
 func (c *Comm) GoString() string { return c.String() }
 
-// LocalRank returns the number of lower ranks that this user runs on this host.
-func (c *Comm) LocalRank() int { return c.runner.host.me }
+// LocalRank returns the number of lower ranks on this machine, in any container.
+func (c *Comm) LocalRank() int { return c.runner.machine.me }
 
 // Err returns the error of the first call that failed, [ucp.ErrClosed] if Close
 // came first, and otherwise nil.

@@ -40,10 +40,10 @@ func TestGoldenNumbers(t *testing.T) {
 }
 
 func TestGoldenMessages(t *testing.T) {
-	own, blame := card{Address: "a", Host: "h", Process: "p", CPUs: 2}, RankError{Dead: []int{1}, Silent: []int{2}, Absent: []int{3}}
+	own, blame := card{Address: "a", Process: "p", location: location{Boot: "b", Host: "h", CPUs: "f"}}, RankError{Dead: []int{1}, Silent: []int{2}, Absent: []int{3}}
 	found := &verdict{Call: 4, Blame: blame, Finder: 5, Failed: true, Deadline: true, Reason: "r"}
 	const blameJSON = `{"Dead":[1],"Silent":[2],"Absent":[3]}`
-	parts := strings.NewReplacer("CARD", `{"Address":"a","Host":"h","Process":"p","CPUs":2}`, "BLAME", blameJSON,
+	parts := strings.NewReplacer("CARD", `{"Address":"a","Process":"p","Boot":"b","Host":"h","CPUs":"f"}`, "BLAME", blameJSON,
 		"VERDICT", `{"Call":4,"Blame":`+blameJSON+`,"Finder":5,"Failed":true,"Deadline":true,"Reason":"r"}`)
 	check := func(want string) func([]byte, error) {
 		return func(got []byte, err error) {
@@ -51,7 +51,7 @@ func TestGoldenMessages(t *testing.T) {
 			assert.JSONEq(t, parts.Replace(want), string(got))
 		}
 	}
-	check(`{"Version":2,"Job":"j","Rank":1,"Size":3,"Terms":{"Algorithm":"ring","Reproducible":true,"GPUDriver":"gpu"},
+	check(`{"Version":3,"Job":"j","Rank":1,"Size":3,"Terms":{"Algorithm":"ring","Reproducible":true,"GPUDriver":"gpu"},
 		"Card":CARD,"Process":"p","Withdrawn":VERDICT}`)(json.Marshal(claim{
 		Version: joinVersion, Job: "j", Rank: 1, Size: 3, Terms: terms{"ring", true, "gpu"}, Card: own, Process: "p", Withdrawn: found,
 	}))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"time"
 
@@ -77,9 +76,9 @@ type origin struct {
 	identity
 	terms
 	config joinConfig
-	host   string
-	spin   time.Duration
-	log    *slog.Logger
+	host   string        // empty outside tests
+	spin   time.Duration // the worker's
+	log    *slog.Logger  // the worker's
 
 	gpuDriver string
 }
@@ -116,8 +115,7 @@ func newOrigin(config joinConfig) (origin, error) {
 		return origin{}, err
 	}
 	return origin{
-		identity: id, terms: termsOf(values.CollValues), gpuDriver: values.GPUDriver, config: config, host: config.host(id.rank), spin: values.Spin,
-		log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: values.LogLevel})),
+		identity: id, terms: termsOf(values.CollValues), gpuDriver: values.GPUDriver, config: config, host: config.host(id.rank),
 	}, nil
 }
 
@@ -126,6 +124,7 @@ func (o origin) join(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
+	o.log, o.spin = worker.Logger(), worker.Spin()
 	cards := []card{own}
 	if o.size > 1 || o.config.id != nil {
 		if cards, err = o.meet(ctx, own); err != nil {
@@ -145,30 +144,40 @@ func (o origin) found(ctx context.Context, worker *ucp.Worker, rank int, cards [
 	return c, nil
 }
 
-// setUp connects to the ranks of this host and to the partners of a relayed exchange.
-// It ends with an agreement, so nobody goes on, and perhaps closes, while another rank
-// still connects.
+// setUp connects to the partners of a relayed exchange, finds the ranks of this host
+// through that, and connects to them. It ends with an agreement, so nobody goes on, and
+// perhaps closes, while another rank still connects.
 func (r *runner) setUp() {
+	ctx, cancel := r.c.hope.within(r.ctx)
+	defer cancel()
 	t := r.everyone
-	partners := slices.Clone(r.host.ranks)
+	var partners []int
 	for distance := 1; distance < t.size(); distance *= 2 {
 		partners = append(partners, t.at(t.me+distance), t.at(t.me-distance))
 	}
-	slices.Sort(partners)
-	partners = slices.DeleteFunc(slices.Compact(partners), func(rank int) bool { return rank == t.me })
-	// Each starts with the rank after itself, so that not all call on one at once.
-	after, _ := slices.BinarySearch(partners, t.me)
-	partners = slices.Concat(partners[after:], partners[:after])
-
-	ctx, cancel := r.c.hope.within(r.ctx)
-	defer cancel()
-	for i, err := range r.c.reachAll(ctx, partners) {
-		if err != nil {
-			r.fail(&transferError{r.c.members[partners[i]], err})
-		}
-	}
+	r.connectTo(ctx, partners)
+	r.findHosts(ctx)
+	r.connectTo(ctx, r.host.ranks)
 	if r.ok() {
 		r.setUpBoard()
 	}
 	r.agree()
+}
+
+// connectTo connects to those of the ranks that are not this one.
+func (r *runner) connectTo(ctx context.Context, ranks []int) {
+	if !r.ok() {
+		return
+	}
+	me := r.c.rank
+	others := slices.Compact(slices.Sorted(slices.Values(ranks)))
+	others = slices.DeleteFunc(others, func(rank int) bool { return rank == me })
+	// Each starts with the rank after itself, so that not all call on one at once.
+	after, _ := slices.BinarySearch(others, me)
+	others = slices.Concat(others[after:], others[:after])
+	for i, err := range r.c.reachAll(ctx, others) {
+		if err != nil {
+			r.fail(&transferError{r.c.members[others[i]], err})
+		}
+	}
 }

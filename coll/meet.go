@@ -11,9 +11,8 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// joinVersion stays, since ranks that differ in it cannot join. Add fields that older ranks
-// can ignore, or a revision of the board.
-const joinVersion = 2
+// joinVersion rises with any change to the messages of Join. Ranks that differ in it cannot join.
+const joinVersion = 3
 
 // claim is what a rank tells rank 0. It sends it again to withdraw it.
 type claim struct {

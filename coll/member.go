@@ -3,11 +3,6 @@ package coll
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"fmt"
-	"net"
-	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -17,24 +12,13 @@ import (
 // card is what a rank tells the others of itself when a Comm is made.
 type card struct {
 	Address string // encoded; a secret
-	Host    string
 	Process string // tells processes apart, in any PID namespace
-	CPUs    int    // that the process may run on
+	location
 }
 
 func randomName() string { return rand.Text() }
 
 var processKey = sync.OnceValue(randomName)
-
-// hostKey is equal for processes that can probably share memory. Cloned machines
-// differ only in their addresses. Join checks the guess by mapping.
-func hostKey() string {
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	network, _ := os.Readlink("/proc/thread-self/ns/net")
-	addresses, _ := net.InterfaceAddrs()
-	digest := sha256.Sum256(fmt.Append(boot, network, os.Geteuid(), addresses))
-	return fmt.Sprintf("%x", digest[:12])
-}
 
 // newWorker returns the worker of a Comm that is to be, and its card.
 func (o *origin) newWorker() (*ucp.Worker, card, error) {
@@ -47,7 +31,7 @@ func (o *origin) newWorker() (*ucp.Worker, card, error) {
 		_ = worker.Close() // it has no peers to report
 		return nil, card{}, err
 	}
-	return worker, card{address.Encode(), o.host, processKey(), runtime.NumCPU()}, nil
+	return worker, card{Address: address.Encode(), Process: processKey(), location: o.locate()}, nil
 }
 
 // member is a rank, as this one knows it.
@@ -98,9 +82,15 @@ func (c *Comm) reach(ctx context.Context, m *member) (*ucp.Endpoint, error) {
 
 // reachAll connects to the ranks, several at a time, and returns an error for each.
 func (c *Comm) reachAll(ctx context.Context, ranks []int) []error {
-	// A host's handshakes share its cores, and each has only the connect timeout.
-	const most, forAHost = 16, 64
-	atOnce := min(max(forAHost/c.runner.host.size(), 1), most)
+	// A machine's handshakes share its cores, and each has only the connect timeout.
+	const most, forAMachine = 16, 64
+	own, neighbors := c.members[c.rank], 0
+	for _, m := range c.members {
+		if m.card.Boot == own.card.Boot {
+			neighbors++
+		}
+	}
+	atOnce := min(max(forAMachine/neighbors, 1), most)
 	var (
 		all   sync.WaitGroup
 		slots = make(chan struct{}, atOnce)

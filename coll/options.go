@@ -20,13 +20,14 @@ type joinConfig struct {
 	revision     revision
 	postPatience time.Duration
 	sizesFor     func(ranks int) sizes
-	host         func(rank int) string // equal for ranks that can probably share memory
+	host         func(rank int) string // lets a test name the hosts; "" has wire-up find them
+	affinity     func() string
 }
 
 func newJoinConfig(opts []JoinOption) joinConfig {
 	config := joinConfig{
 		overrides: map[string]string{}, revision: latestRevision, postPatience: postPatience,
-		sizesFor: defaultSizes, host: func(int) string { return hostKey() },
+		sizesFor: defaultSizes, host: func(int) string { return "" }, affinity: affinityMask,
 	}
 	for _, opt := range opts {
 		opt(&config)

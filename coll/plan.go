@@ -1,14 +1,17 @@
 package coll
 
+import "slices"
+
 // plan holds the facts that decide which messages a call sends. All ranks make it
 // from the same cards and settings, so they cannot choose differently.
 type plan struct {
 	sizes
 	ranks     int
 	hosts     [][]int  // the ranks of each, in the order of their first
+	machines  [][]int  // likewise; each has one host or more
 	boards    bool     // the ranks of each host share memory
 	revision  revision // of the board, if all share one
-	crowded   bool     // a host has more ranks than CPUs
+	crowded   bool     // a machine has more ranks than CPUs for them
 	forced    *algorithm
 	gpuDriver string
 	// kernelVeto is why autoDriver means none on this host.
@@ -34,19 +37,22 @@ func defaultSizes(ranks int) sizes {
 	}
 }
 
+// newPlan guesses the hosts from the cards. findHosts corrects that before any algorithm runs.
 func newPlan(o origin, cards []card) plan {
 	p := plan{sizes: o.config.sizesFor(len(cards)), ranks: len(cards), forced: algorithmNamed(o.Algorithm), gpuDriver: o.gpuDriver}
-	index := map[string]int{}
+	keys := make([]string, len(cards))
 	for rank, c := range cards {
-		if _, seen := index[c.Host]; !seen {
-			index[c.Host], p.hosts = len(p.hosts), append(p.hosts, nil)
-		}
-		ranks := &p.hosts[index[c.Host]]
-		*ranks = append(*ranks, rank)
-		// A process that is pinned to one CPU says nothing of how many there are.
-		p.crowded = p.crowded || 1 < c.CPUs && c.CPUs < len(*ranks)
+		keys[rank] = c.Host
 	}
+	p.place(cards, groupRanks(keys))
 	return p
+}
+
+// place sets the hosts, and what follows from them.
+func (p *plan) place(cards []card, hosts [][]int) {
+	p.hosts = hosts
+	p.machines = machinesOf(cards, hosts)
+	p.crowded = slices.ContainsFunc(p.machines, func(ranks []int) bool { return oversubscribed(cards, ranks) })
 }
 
 // oneBoard reports whether all ranks share memory.

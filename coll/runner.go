@@ -22,6 +22,7 @@ type runner struct {
 	detail    error // adds to the diagnosis of err
 
 	everyone, host, leaders team
+	machine                 team
 	all                     *exchange // among everyone
 	local                   *exchange // on this host's board; nil without one
 	shared                  *sharing  // the board's memory
@@ -63,16 +64,12 @@ func (t team) wrap(i int) int {
 }
 
 func (r *runner) init(c *Comm) {
-	var everyone, leaders []int
+	var everyone []int
 	for rank := range c.Size() {
 		everyone = append(everyone, rank)
 	}
-	for _, ranks := range c.plan.hosts {
-		if leaders = append(leaders, ranks[0]); slices.Contains(ranks, c.rank) {
-			r.host = newTeam(ranks, c.rank)
-		}
-	}
-	r.c, r.everyone, r.leaders = c, newTeam(everyone, c.rank), newTeam(leaders, c.rank)
+	r.c, r.everyone = c, newTeam(everyone, c.rank)
+	r.setHostTeams()
 	r.all = newRelayExchange(r.everyone, c.plan.Inline)
 	r.inputs, r.told = make([][]byte, c.Size()), make([][4]int, c.Size())
 }

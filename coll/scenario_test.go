@@ -28,6 +28,7 @@ import (
 // scripts are roles that follow a Join.
 var scripts = map[string]func(context.Context, *Comm) (string, error){
 	"tour":     tour,
+	"crowding": reportCrowding,
 	"named":    jobNameAfterSum,
 	"survivor": survive,
 	"sum":      func(ctx context.Context, c *Comm) (string, error) { return "", sumZeros(ctx, c, 4) },

@@ -74,7 +74,7 @@ func TestClonedHostsAreNotTakenForOne(t *testing.T) {
 	require.Equal(t, overTCP, there.visit(server.address))
 	twin.kill()
 	require.Contains(t, twin.log.String(), "another worker", "the client should have tried its own loopback first")
-	requireJoin(here, there, "WEFT_ROOT=10.0.0.1:9000", "WEFT_PORTS=7001")
+	requireJoin(here, there, twoMachines, "WEFT_ROOT=10.0.0.1:9000", "WEFT_PORTS=7001")
 }
 
 func TestABridgeWithTheSameAddressOnBothHostsIsPassedOver(t *testing.T) {
@@ -89,7 +89,7 @@ func TestABridgeWithTheSameAddressOnBothHostsIsPassedOver(t *testing.T) {
 	neighbor := there.serve("", "WEFT_LOG_LEVEL=debug") // it has that port, as a relay could
 	require.Equal(t, overTCP, there.visit(server.address))
 	require.NotContains(t, neighbor.log.String(), "dropped a connection")
-	requireJoin(here, there, withToken, "WEFT_ROOT=10.0.0.1:9000", "WEFT_PORTS=7000-7001")
+	requireJoin(here, there, oneMachine, withToken, "WEFT_ROOT=10.0.0.1:9000", "WEFT_PORTS=7000-7001")
 
 	here.network.ip("address flush dev near")
 	failure := there.visit(server.address, "WEFT_CONNECT_TIMEOUT=500ms")
@@ -115,7 +115,7 @@ func TestAHostnameThatMeansLoopbackAtHome(t *testing.T) {
 			server := here.serve("node0:8000")
 			require.Equal(t, overTCP, there.visit("node0:8000"))
 			require.Equal(t, overTCP, there.visit(server.address))
-			requireJoin(here, there, "WEFT_ROOT=node0:9000")
+			requireJoin(here, there, oneMachine, "WEFT_ROOT=node0:9000")
 		})
 	}
 }

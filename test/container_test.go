@@ -94,7 +94,7 @@ func TestPodsNeedNoNetworkAndTheNextClearsUpAfterAKilledOne(t *testing.T) {
 		require.Equal(t, overShm, there.visit("@model"))
 		server.kill()
 	}
-	requireJoin(here, there, "WEFT_JOB=pods")
+	requireJoin(here, there, oneHost, "WEFT_JOB=pods")
 	left, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	require.Empty(t, left)

@@ -100,16 +100,24 @@ func checkEcho(ctx context.Context, e *ucp.Endpoint, message []byte) (transports
 	return strings.Join(route.Transports, ","), err
 }
 
-// sumRanks prints the sum of the ranks, counted from 1.
+// sumRanks prints the sum of the ranks, counted from 1, and what it finds of its place. It
+// asks for two-shot, which runs only if all ranks share memory.
 func sumRanks(ctx context.Context) error {
-	c, err := coll.Join(ctx)
+	c, err := coll.Join(ctx, coll.WithAlgorithm("two-shot"))
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	sum := []int64{int64(c.Rank() + 1)}
-	if err = c.AllReduce(ctx, ucm.Slice(sum), ucm.Slice(sum), coll.Int64, coll.Sum); err == nil {
-		fmt.Println("sum", sum[0])
+	sum := make([]int64, 1<<12)
+	sum[0] = int64(c.Rank() + 1)
+	var algorithm string
+	if err = c.AllReduce(ctx, ucm.Slice(sum), ucm.Slice(sum), coll.Int64, coll.Sum, coll.ReportAlgorithm(&algorithm)); err != nil {
+		return err
 	}
+	path := "messages"
+	if algorithm == "two-shot" {
+		path = "shared memory"
+	}
+	_, err = fmt.Printf("sum %d, local rank %d, %s\n", sum[0], c.LocalRank(), path)
 	return err
 }

@@ -140,10 +140,9 @@ func (s site) startRank(rank int, settings ...string) *program {
 	return s.start("rank", append(settings, fmt.Sprint("WEFT_RANK=", rank), "WEFT_SIZE=2")...)
 }
 
-// requireJoin runs a job with a rank at each of two sites.
-func requireJoin(first, second site, settings ...string) {
+// requireJoin runs a job with a rank at each of two sites, and checks what each prints.
+func requireJoin(first, second site, want [2]string, settings ...string) {
 	first.t.Helper()
-	for _, rank := range []*program{first.startRank(0, settings...), second.startRank(1, settings...)} {
-		require.Equal(first.t, "sum 3", rank.result())
-	}
+	ranks := [2]*program{first.startRank(0, settings...), second.startRank(1, settings...)}
+	require.Equal(first.t, want, [2]string{ranks[0].result(), ranks[1].result()})
 }

@@ -94,6 +94,6 @@ func TestAnotherJobsRankDoesNotDisturbAJoin(t *testing.T) {
 	require.Contains(t, there.startRank(1, "WEFT_JOB=theirs").result(), `belongs to job "ours"`)
 	lastWords(t, there.knock("10.0.0.1:9000", "GET /healthz HTTP/1.1\r\n\r\n"))
 	there.knock("10.0.0.1:9000", "")
-	require.Equal(t, "sum 3", there.startRank(1).result())
-	require.Equal(t, "sum 3", root.result())
+	require.Equal(t, oneMachine[1], there.startRank(1).result())
+	require.Equal(t, oneMachine[0], root.result())
 }

@@ -130,7 +130,7 @@ func TestAnAddressAndAJobUseTLSToo(t *testing.T) {
 	require.Equal(t, overShm, here.visit(server.address, member...))
 	require.Contains(t, there.visit(server.address), "requires TLS")
 	require.Contains(t, there.visit(server.address, ca.issue(time.Hour).shown(newCA(t).trusted())...), "unknown authority")
-	requireJoin(here, there, append(member, "WEFT_ROOT=10.0.0.1:9000")...)
+	requireJoin(here, there, oneMachine, append(member, "WEFT_ROOT=10.0.0.1:9000")...)
 }
 
 func TestCertificatesAreRenewedWithoutARestart(t *testing.T) {
