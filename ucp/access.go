@@ -10,8 +10,8 @@ import (
 )
 
 // The operations of a Remote go out one after another. One that copies directly has
-// taken effect when the next starts, and frames keep their order. So only a direct
-// access behind frames has to wait, as a fence does, until those have landed.
+// taken effect when the next starts, and frames keep their order (see rma_order.go). So a
+// direct access behind frames has to wait, as a fence does, until those have landed.
 // Puts on a guarded lane may start early, since that keeps their order.
 
 // accessState is the part of a request that concerns a region.
@@ -37,6 +37,7 @@ type accessState struct {
 
 	attachment *attachment // of an answer
 	verdict    verdict
+	snapshot   int // the bytes of it that were copied out of the region
 }
 
 // peek appends the extents of the next bytes, within both limits, and counts those.
@@ -238,6 +239,7 @@ func (r *Remote) issueCopy(op *request) {
 		r.choosePlan(op)
 	}
 	switch {
+	case op.length == 0 && op.notify && r.asking > 0: // its notification must not pass a get
 	case op.length == 0:
 		op.putLanded(!r.settled())
 	case state.plan.protocol == protoRMAFrames && op.op == opPut:
@@ -282,7 +284,7 @@ func (r *Remote) startChunk() bool {
 		r.pending, state.chunk, state.early = state.early, op.length, nil
 		return true
 	}
-	e.extents, state.chunk = state.peek(e.extents[:0], state.plan.chunk(op.buffer.Type(), r.class.Type), maxChunkExtents)
+	state.chunk = e.nextExtents(op, state.plan.chunk(op.buffer.Type(), r.class.Type), maxChunkExtents)
 	local, w := op.buffer.Sub(op.offset, state.chunk), r.window(state.plan.lane())
 	if state.plan.protocol == protoRMAMapped {
 		r.started(r.copyThroughMapping(w, e.extents, local, op.op == opPut))

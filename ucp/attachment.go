@@ -21,6 +21,14 @@ const (
 
 var errRegionClosed = fmt.Errorf("region %w, or its key is not this peer's", ErrClosed)
 
+// verdictOf judges a copy to or from a region.
+func verdictOf(err error) verdict {
+	if err != nil {
+		return verdictFailed
+	}
+	return verdictDone
+}
+
 func (v verdict) err() error {
 	switch v {
 	case verdictDone:
@@ -43,7 +51,8 @@ type attachment struct {
 	region *Region // nil once it is released
 	// fault is the first refusal of an access that wanted no answer. It is sticky,
 	// so that no later answer or notification vouches for that access.
-	fault verdict
+	fault     verdict
+	answering int // its answers in the endpoint's queue
 
 	gate          claim.Gate // for a peer that accesses the memory itself
 	registrations registrations

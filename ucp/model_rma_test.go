@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
-	"slices"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -16,17 +15,12 @@ import (
 // rmaModel is the reference for memory of the peer's that a side has attached.
 // Operations apply to it as they are posted.
 type rmaModel struct {
-	target   store
-	region   *ucp.Region
-	remote   *ucp.Remote
-	unfenced []extent // of gets that a write could overtake
+	target store
+	region *ucp.Region
+	remote *ucp.Remote
 }
 
 type extent struct{ off, n int }
-
-func (e extent) overlaps(other extent) bool {
-	return e.off < other.off+other.n && other.off < e.off+e.n
-}
 
 func (s *side) at(e extent) []byte { return s.target.reference[e.off:][:e.n] }
 
@@ -57,13 +51,13 @@ func (s *side) extent(n int) extent {
 	return extent{pick(s.model, "place", s.intn("offset", 64), 0, room), n}
 }
 
-// batch returns pieces that do not overlap, in any order. Some are neighbours.
+// batch returns pieces in any order. Some are neighbours, and some overlap.
 func (s *side) batch() (extents []extent, operands []*operand, pieces []ucp.Piece) {
 	s.attach()
 	off := s.intn("offset", 64)
 	for range s.intn("pieces", 8) {
 		e := extent{off, min(s.size(), s.remote.Len()/8-64)}
-		extents, off = append(extents, e), off+e.n+pick(s.model, "gap", 0, 1, 40)
+		extents, off = append(extents, e), off+e.n+pick(s.model, "gap", 0, 1, 40, -e.n/2, -e.n)
 	}
 	extents = rapid.Permutation(extents).Draw(s.t.r, "order")
 	for _, e := range extents {
@@ -73,17 +67,9 @@ func (s *side) batch() (extents []extent, operands []*operand, pieces []ucp.Piec
 	return extents, operands, pieces
 }
 
-// beforeWriting keeps a write from overtaking a get of the same bytes.
-func (s *side) beforeWriting(extents ...extent) {
-	if slices.ContainsFunc(extents, func(e extent) bool { return slices.ContainsFunc(s.unfenced, e.overlaps) }) {
-		s.fence()
-	}
-}
-
 func (s *side) fence() {
 	s.attach()
 	require.NoError(s.t, s.remote.Fence())
-	s.unfenced = nil
 }
 
 func (s *side) flush() {
@@ -107,12 +93,10 @@ func (s *side) put() {
 	if s.chance("batch", 3) {
 		var pieces []ucp.Piece
 		extents, operands, pieces = s.batch()
-		s.beforeWriting(extents...)
 		posted = s.remote.PostPutBatch(pieces, opts...)
 	} else {
 		e := s.extent(s.size())
 		extents, operands = []extent{e}, []*operand{s.operand(e.n)}
-		s.beforeWriting(e)
 		posted = s.remote.PostPut(e.off, operands[0].Buffer, opts...)
 	}
 	for i, e := range extents {
@@ -152,7 +136,6 @@ func (s *side) get() {
 		extents, operands = []extent{e}, []*operand{s.operand(e.n)}
 		posted = s.remote.PostGet(e.off, operands[0].Buffer)
 	}
-	s.unfenced = append(s.unfenced, extents...)
 	for i, e := range extents {
 		operands[i].record(s.at(e))
 	}
@@ -168,7 +151,6 @@ func (s *side) get() {
 func (s *side) putAndGet() {
 	to, from := s.extent(s.size()), s.extent(s.size())
 	src, dst := s.operand(to.n), s.operand(from.n)
-	s.beforeWriting(to)
 	require.NoError(s.t, s.remote.Put(s.ctx, to.off, src.Buffer))
 	copy(s.at(to), src.content())
 	src.reuse()
@@ -205,7 +187,6 @@ func (s *side) atomic() {
 		op, result = drawAtomic(s.model, old)
 	}
 	copy(s.at(e), binary.LittleEndian.AppendUint64(nil, result))
-	s.beforeWriting(e)
 	switch pick(s.model, "call", "Fetch", "PostFetch", "Apply", "PostApply") {
 	case "Fetch":
 		fetched, err := s.remote.Fetch(s.ctx, e.off, op)
@@ -231,7 +212,6 @@ func (s *side) cancelPut() {
 	e := s.extent(s.size())
 	src := s.operand(e.n)
 	content := src.content()
-	s.beforeWriting(e)
 	_, err := s.cancel(s.remote.PostPut(e.off, src.Buffer))
 	src.reuse()
 	require.NoError(s.t, s.remote.Flush(s.ctx))

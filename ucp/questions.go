@@ -30,9 +30,10 @@ type initiator struct {
 
 	questions     []question // by number, less 1
 	freeQuestions []uint64
+	passedBytes   int // of unanswered gets that a write has followed
 
-	extents []uct.Extent // scratch
-	parts   []ucm.Buffer
+	extents, sortedExtents []uct.Extent // scratch
+	parts                  []ucm.Buffer
 }
 
 // question is a frame that waits for its answer. It outlives a cancelled request.
@@ -41,7 +42,8 @@ type question struct {
 	request *request
 	vouches uint64 // for a flush: the count of writes before it
 
-	offset, length, received int // for a get: the part of the request's buffer
+	offset, length, received int  // for a get: the part of the request's buffer
+	passed                   bool // a write has followed it
 }
 
 // question returns an open question, or nil.
@@ -114,6 +116,7 @@ func (r *Remote) ask(op *request, h uct.Header, payload []byte, length int) *que
 	e.freeQuestions = e.freeQuestions[:last]
 	e.accessFrames++
 	r.asking++
+	r.reading += length
 	q := &e.questions[h.Key-1]
 	if *q = (question{remote: r, request: op}); op != nil {
 		q.offset, q.length = op.offset, length
@@ -133,7 +136,7 @@ func (r *Remote) askFlush(op *request) {
 
 // listExtents encodes as many of op's next extents as a frame holds, and counts their bytes.
 func (e *Endpoint) listExtents(op *request) (list []byte, n int) {
-	e.extents, n = op.access.peek(e.extents[:0], noLimit, uct.MinCopy/extentSize)
+	n = e.nextExtents(op, noLimit, uct.MinCopy/extentSize)
 	w := wire.Writer(e.scratch[:0])
 	for _, x := range e.extents {
 		w = w.Int(x.Offset).Int(x.Len)
@@ -152,6 +155,9 @@ func (r *Remote) askGet(op *request) {
 
 // sendAtomic sends: offset, operation, size, value, what to compare with.
 func (r *Remote) sendAtomic(op *request) {
+	if !r.admitWrite() {
+		return
+	}
 	e, a := r.e, op.access.atomic
 	e.scratch = wire.Writer(e.scratch[:0]).Int(op.access.one[0].Offset).Byte(uint8(a.Op)).Byte(uint8(a.Size)).Uint64(a.Value).Uint64(a.Compare)
 	switch h := (uct.Header{Kind: frameAtomic, Arg: r.number}); {
@@ -167,6 +173,9 @@ func (r *Remote) sendAtomic(op *request) {
 }
 
 func (r *Remote) sendPut(op *request) {
+	if !r.admitWrite() {
+		return
+	}
 	e := r.e
 	for start := op.offset; op.offset < op.length; {
 		n, err := 0, error(nil)
@@ -249,6 +258,7 @@ func (e *Endpoint) onAnswer(h uct.Header, payload []byte) {
 	*open, e.freeQuestions = question{}, append(e.freeQuestions, h.Key)
 	r, op := q.remote, q.request
 	r.asking--
+	r.endRead(q)
 	if err == nil {
 		r.landed = max(r.landed, q.vouches)
 	}

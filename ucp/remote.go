@@ -17,8 +17,7 @@ import (
 )
 
 // Remote is a region of the peer's. Its operations take effect in the order they
-// were posted, except that a write may overtake an unfinished Get unless Fence
-// comes between them. A cancelled put or atomic may still take effect.
+// were posted, on every transport. A cancelled put or atomic may still take effect.
 //
 // An access that is out of range, misaligned or lacks the right fails with
 // ErrAccess. After the region is closed, accesses fail with ErrClosed; a put or
@@ -58,6 +57,7 @@ type Remote struct {
 	// Writes in frames are counted, and known to have landed only from a flush.
 	written, flushAsked, landed uint64
 	asking                      int // questions without an answer
+	reading                     int // the bytes of unanswered gets that no write has followed
 }
 
 // Attach gives access to the peer's region that has key k.

@@ -202,7 +202,7 @@ func (r *Remote) postFlush(opts []CallOption) Request {
 }
 
 // Fence keeps later operations from starting until all earlier ones have taken
-// effect. It does not wait.
+// effect. It does not wait. Their order does not need it.
 func (r *Remote) Fence() error {
 	w := r.e.w
 	w.lock()

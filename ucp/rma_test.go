@@ -120,7 +120,6 @@ func TestOperationsKeepTheirOrderAcrossProtocols(t *testing.T) {
 		}
 		wantBefore := bytes.Clone(want)
 		requests = append(requests, x.PostGet(0, ucm.Bytes(before)))
-		require.NoError(t, x.Fence())
 		put(99, x.Len()/2)
 		require.NoError(t, ucp.WaitAll(testContext(t), append(requests, x.PostFlush())...))
 		requireSame(t, wantBefore, before)

@@ -11,9 +11,10 @@ import (
 
 // target is the side of an endpoint that does a peer's accesses for it.
 type target struct {
-	served     map[uint64]*attachment
-	answers    list.Queue[request] // that wait for room, in the order they were asked
-	unanswered int
+	served        map[uint64]*attachment
+	answers       list.Queue[request] // that wait for room, in the order they were asked
+	unanswered    int
+	snapshotBytes int // in those answers
 
 	// The extents of the peer's latest list, as one buffer.
 	listed    ucm.Buffer
@@ -30,6 +31,7 @@ func (e *Endpoint) onList(number uint64, payload []byte) {
 // placePut returns where the data of a put goes.
 func (e *Endpoint) placePut(h uct.Header, n int) (ucm.Buffer, verdict) {
 	a := e.served[h.Key]
+	a.snapshotReads()
 	switch {
 	case h.Kind == framePut:
 		return a.reach(Write, h.Arg, n)
@@ -75,10 +77,15 @@ func (e *Endpoint) onQuestion(h uct.Header, payload []byte) {
 		answer.verdict = a.verdict()
 	}
 
-	// A short answer overtakes long ones. That of a flush vouches for those before it.
+	// A short answer overtakes those of other attachments.
+	overtakes := r.length <= minFragment && (a == nil || a.answering == 0)
 	inTurn := e.answers.Empty()
 	e.answers.Push(&r.link, r)
-	if e.backedUp = true; inTurn || h.Kind != frameFlush && r.length <= minFragment {
+	if a != nil {
+		a.answering++
+	}
+	e.backedUp = true
+	if inTurn || overtakes {
 		e.sendAnswer(r)
 		e.push()
 	}
@@ -106,12 +113,17 @@ func (e *Endpoint) sendAnswer(r *request) (moved bool) {
 		return moved
 	}
 	e.unanswered--
+	e.snapshotBytes -= answer.snapshot
+	if answer.attachment != nil {
+		answer.attachment.answering--
+	}
 	r.finish(nil)
 	return true
 }
 
 // doAtomic does what sendAtomic describes.
 func (e *Endpoint) doAtomic(a *attachment, payload []byte) (old uint64, _ verdict) {
+	a.snapshotReads()
 	in := wire.NewReader(payload)
 	off := in.Uint64()
 	op := uct.Atomic{Op: uct.AtomicOp(in.Byte()), Size: int(in.Byte()), Value: in.Uint64(), Compare: in.Uint64()}

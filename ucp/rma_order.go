@@ -1,0 +1,109 @@
+package ucp
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/uct"
+)
+
+// A target does a write as soon as its frame arrives, but reads the data of a get only
+// as there is room to send it. So before a write, it copies what it has yet to send of
+// that Remote's earlier gets. This holds for any range, since a write may release a lock,
+// or tell the owner that it can change the data.
+//
+// The initiator bounds those copies: a write that would exceed the bound waits for the gets.
+
+// maxSnapshotBytes bounds the copies that a target keeps for one peer.
+const maxSnapshotBytes = 1 << 20
+
+// admitWrite reports whether a write may go out now. If not, the answer to a get advances r.
+func (r *Remote) admitWrite() bool {
+	e := r.e
+	if r.reading == 0 {
+		return true
+	}
+	if e.passedBytes+r.reading > maxSnapshotBytes {
+		return false
+	}
+	for i := range e.questions {
+		if e.questions[i].remote == r {
+			e.questions[i].passed = true
+		}
+	}
+	e.passedBytes += r.reading
+	r.reading = 0
+	return true
+}
+
+// endRead is for a question that has been answered.
+func (r *Remote) endRead(q question) {
+	if q.passed {
+		r.e.passedBytes -= q.length
+	} else {
+		r.reading -= q.length
+	}
+}
+
+// snapshotReads makes the unfinished answers of a independent of the region. It accepts nil.
+func (a *attachment) snapshotReads() {
+	if a.verdict() != verdictDone || a.answering == 0 {
+		return
+	}
+	for r := range a.e.answers.All() {
+		if r.access.attachment == a && r.access.snapshot == 0 {
+			a.e.snapshot(r)
+		}
+	}
+}
+
+func (e *Endpoint) snapshot(r *request) {
+	e.recall(r)
+	left := r.length - r.offset
+	if left == 0 || r.access.verdict != verdictDone {
+		return
+	}
+	if e.snapshotBytes+left > maxSnapshotBytes {
+		r.access.verdict = verdictFailed
+		e.violate("it wrote behind too many bytes of gets")
+		return
+	}
+	rest := make([]byte, left)
+	r.access.verdict = verdictOf(e.w.load(rest, r.buffer, r.offset))
+	r.buffer = ucm.Vector(r.buffer.Sub(0, r.offset), ucm.Bytes(rest))
+	r.access.snapshot = left
+	e.snapshotBytes += left
+}
+
+// peekWrites is peek for a put. It stops before an extent that overlaps an earlier one, since
+// a GPU or a NIC may write the extents of one copy in any order.
+func (e *Endpoint) peekWrites(a *accessState, maxBytes, maxExtents int) (extents []uct.Extent, n int) {
+	byOffset := func(x uct.Extent, offset int) int { return cmp.Compare(x.Offset, offset) }
+	sorted := e.sortedExtents[:0]
+	for _, x := range a.extents[:min(len(a.extents), maxExtents)] {
+		i := len(sorted)
+		if i > 0 && x.Offset < sorted[i-1].Offset {
+			i, _ = slices.BinarySearchFunc(sorted, x.Offset, byOffset)
+		}
+		overlapsPrevious := i > 0 && x.Offset < sorted[i-1].Offset+sorted[i-1].Len
+		overlapsNext := i < len(sorted) && sorted[i].Offset < x.Offset+x.Len
+		if overlapsPrevious || overlapsNext || n >= maxBytes {
+			break
+		}
+		sorted = slices.Insert(sorted, i, x)
+		n += x.Len
+	}
+	e.sortedExtents = sorted
+	return a.peek(e.extents[:0], maxBytes, len(sorted))
+}
+
+// nextExtents puts those of op's next copy in e.extents, and counts their bytes.
+func (e *Endpoint) nextExtents(op *request, maxBytes, maxExtents int) (n int) {
+	if op.op == opPut && len(op.access.extents) > 1 {
+		e.extents, n = e.peekWrites(&op.access, maxBytes, maxExtents)
+	} else {
+		e.extents, n = op.access.peek(e.extents[:0], maxBytes, maxExtents)
+	}
+	return n
+}
