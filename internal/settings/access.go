@@ -97,9 +97,13 @@ func parseEncrypt(v *Values, text string) error {
 	return nil
 }
 
+const pemStart = "-----BEGIN"
+
+var errNotPath = errors.New("it takes the path of a file, not its content")
+
 func parsePath(text string) (string, error) {
-	if strings.Contains(text, "-----BEGIN") || strings.Contains(text, "\n") {
-		return "", errors.New("it takes the path of a file, not its content")
+	if strings.Contains(text, pemStart) || strings.Contains(text, "\n") {
+		return "", errNotPath
 	}
 	return text, nil
 }

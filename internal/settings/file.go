@@ -8,6 +8,9 @@ import (
 	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // A settings file is a stored format: every later release must read what this one
@@ -19,11 +22,7 @@ type entry struct {
 	line int
 }
 
-var (
-	assignment = regexp.MustCompile(`(?i)^(?:export\s+)?(WEFT_[A-Z0-9_]+)[\s\pZ]*=(.*)$`)
-	comment    = regexp.MustCompile(`[\s\pZ]#.*`)
-	lineEnd    = regexp.MustCompile(`\r\n|\r|\n`)
-)
+var lineEnd = regexp.MustCompile(`\r\n|\r|\n`)
 
 // readFile returns a settings file's values by name. An empty path has none.
 func readFile(path string) (map[string]entry, error) {
@@ -52,11 +51,11 @@ func parseFile(text string) (map[string]entry, error) {
 		if parts == nil {
 			return nil, fmt.Errorf("line %d: expected WEFT_NAME=value, or a comment after #", i+1)
 		}
-		name := strings.ToUpper(parts[1])
-		value, ok := parseValue(parts[2])
+		name := strings.ToUpper(parts[2])
+		value, err := parseAssignment(name, parts)
 		switch earlier, repeated := entries[name]; {
-		case !ok:
-			return nil, fmt.Errorf("line %d: %s: a quote is not closed", i+1, name)
+		case err != nil:
+			return nil, fmt.Errorf("line %d: %s: %w", i+1, name, err)
 		case repeated && earlier.text != value:
 			return nil, fmt.Errorf("line %d: %s has another value on line %d: remove one", i+1, name, earlier.line)
 		case name == File:
@@ -67,22 +66,11 @@ func parseFile(text string) (map[string]entry, error) {
 	return entries, nil
 }
 
-// parseValue drops the quotes and the comment. As in a shell, # starts a comment
-// only after a space, and outside quotes.
-func parseValue(text string) (value string, ok bool) {
-	trimmed := strings.TrimSpace(text)
-	if first, _ := utf8.DecodeRuneInString(trimmed); quotes[first] == "" {
-		return Clean(comment.ReplaceAllString(text, "")), true
-	}
-	_, rest, ok := cutQuoted(trimmed)
-	return Clean(strings.TrimSuffix(trimmed, rest) + comment.ReplaceAllString(rest, "")), ok
-}
-
 // ErrNotText is ReadText's error for a binary file, or text in another encoding.
 var ErrNotText = errors.New("it is not UTF-8 text: save it as UTF-8")
 
-// ReadText returns the UTF-8 text of a small file. Its errors leave out the path,
-// which may be a secret that was put in the wrong variable.
+// ReadText returns the text of a small file in UTF-8, or in UTF-16 with a byte-order mark.
+// Its errors leave out the path, which may be a secret that was put in the wrong variable.
 func ReadText(path string) (string, error) {
 	const maxSize = 1 << 20
 	var data []byte
@@ -105,8 +93,8 @@ func ReadText(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	text := strings.TrimPrefix(string(data), "\ufeff")
-	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	if err != nil || !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 		return "", ErrNotText
 	}
 	return text, nil

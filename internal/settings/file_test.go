@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 )
 
 func writeFile(t *testing.T, text string) string {
@@ -27,8 +28,10 @@ func firstFormat(t testing.TB) string {
 func TestTheFirstFormatStillOpensHoweverItWasSaved(t *testing.T) {
 	clearEnvironment(t)
 	text := firstFormat(t)
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	require.NoError(t, err)
 	for _, saved := range []string{
-		text, "\ufeff" + text, strings.TrimSpace(text),
+		text, "\ufeff" + text, utf16, strings.TrimSpace(text),
 		strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), strings.ReplaceAll(text, "\n", " \t\n"),
 		strings.Replace(text, `"8 KB"`, "“8\u00a0KB”", 1),
 	} {
@@ -63,7 +66,7 @@ func TestABadFileIsNamedWithItsLineAndNoSecret(t *testing.T) {
 		`WEFT_TOKEN="hunter2`:                       "line 1: WEFT_TOKEN: a quote is not closed",
 		"WEFT_TOKEN=hunter2\nweft_token=hunter2b":   "line 2: WEFT_TOKEN has another value on line 1",
 		"WEFT_SETTINGS_FILE=other":                  "only be set in the environment",
-		"\xff\xfeW\x00E\x00":                        "save it as UTF-8",
+		"WEFT_TOKEN=hunter2\xe9":                    "save it as UTF-8",
 		"WEFT_KEY_FILE=-----BEGIN KEY----- hunter2": "the path of a file, not its content",
 		strings.Repeat("#", 1<<20+1):                "larger than 1 MiB",
 	} {

@@ -1,0 +1,143 @@
+package settings
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// A line of a settings file may be read by a shell too, so it must not mean one thing there
+// and another here. Weft expands nothing, and refuses what a shell would expand or run.
+//
+// A few lines that are no assignment to a shell have only one possible meaning, and are
+// read: space around the =, and an unquoted list, or number with its unit.
+//
+// No error quotes the line, since it may hold a secret.
+
+var assignment = regexp.MustCompile(`(?i)^(export\s+)?(WEFT_[A-Z0-9_]+)([\s\pZ]*)=(.*)$`)
+
+var (
+	errOpenQuote   = errors.New("a quote is not closed on this line")
+	errJoinedQuote = errors.New("a shell would drop these quotes and join the pieces: put one pair of quotes around the whole value")
+	errExpansion   = errors.New("a shell would expand the $ or `, and Weft expands nothing: " +
+		"write the value itself, in single quotes if it has that character")
+	errBackslash = errors.New("a shell would drop the backslash, or join the next line: " +
+		"write the value on one line, in single quotes if it has a backslash")
+	errTilde      = errors.New("a shell would expand the ~: write the whole path, or put the value in single quotes")
+	errBraces     = errors.New("a shell would expand the braces: put the value in single quotes")
+	errOperator   = errors.New("a shell would end the value at ; & | < > ( or ): put one setting on a line, and such a value in single quotes")
+	errSecondName = errors.New("a second assignment follows: put one setting on a line")
+	errWords      = errors.New("a shell would end the value at the space: put it in quotes, or start a comment with #")
+	errOddComment = errors.New("to a shell, only a plain space or a tab before # starts a comment: retype the space")
+)
+
+var (
+	// expansion matches where a shell substitutes, also within double quotes. Any other $ is literal.
+	expansion = regexp.MustCompile("`|" + `\$[\w{(\[@*#?$!-]`)
+	// quotedEscape matches the backslashes that a shell drops within double quotes.
+	quotedEscape   = regexp.MustCompile(`\\([$\\` + "`" + `]|$)`)
+	tilde          = regexp.MustCompile(`(^|:)~`)
+	braces         = regexp.MustCompile(`\{.*(,|\.\.).*\}`)
+	startingSpace  = regexp.MustCompile(`^\pZ*[ \t]`)
+	shellComment   = regexp.MustCompile(`[ \t]#.*`)
+	oddComment     = regexp.MustCompile(`[\s\pZ]#`)
+	nextAssignment = regexp.MustCompile(`[ \t][A-Za-z_]\w*\+?=`)
+	quantity       = regexp.MustCompile(`(?i)^[0-9.]+(?:[\s\pZ]*(?:[a-zµ]+|-)[\s\pZ]*[0-9.]*)+$`)
+)
+
+// listSettings are those whose items may have spaces between them.
+var listSettings = []string{Transports, NetDevices, Protocols, Advertise}
+
+// parseAssignment returns the value that parts, a match of assignment, give to name.
+func parseAssignment(name string, parts []string) (string, error) {
+	export, gap, text := parts[1], parts[3], parts[4]
+	// After export, a shell takes the first word for the value and goes on. Without
+	// it, a shell runs the second word as a command, and sets nothing.
+	firstWordOnly := export != "" && gap == ""
+
+	trimmed := strings.TrimSpace(text)
+	value := shellComment.ReplaceAllString(text, "")
+	var err error
+	if strings.HasPrefix(trimmed, `"`) || strings.HasPrefix(trimmed, "'") {
+		value, err = parseQuoted(trimmed)
+	} else {
+		err = checkUnquoted(name, value, gap != "", firstWordOnly)
+	}
+	value = Clean(value)
+	startsWithSpace := gap == "" && value != "" && startingSpace.MatchString(text)
+	if err == nil && startsWithSpace && (firstWordOnly || isFreeText(name)) {
+		err = errWords
+	}
+	return value, err
+}
+
+// parseQuoted reads a value that starts with a quote of the shell's.
+func parseQuoted(text string) (string, error) {
+	inner, rest, closed := cutQuoted(text)
+	rest = shellComment.ReplaceAllString(rest, "")
+	double := text[0] == '"'
+	switch {
+	case double && quotedEscape.MatchString(inner):
+		return "", errBackslash
+	case !closed:
+		return "", errOpenQuote
+	case double && expansion.MatchString(inner):
+		return "", errExpansion
+	case strings.Trim(rest, " \t") == "":
+		return inner, nil
+	case strings.ContainsAny(rest, ";&|<>()"):
+		return "", errOperator
+	case nextAssignment.MatchString(rest):
+		return "", errSecondName
+	}
+	return "", errJoinedQuote
+}
+
+// checkUnquoted looks at text, which follows the = and has no comment.
+func checkUnquoted(name, text string, spaceBeforeEquals, firstWordOnly bool) error {
+	value := strings.TrimSpace(text)
+	if spaceBeforeEquals {
+		text = value // its first word is the value, even if that has an =
+	}
+	first, _ := utf8.DecodeRuneInString(value)
+	_, _, closed := cutQuoted(value)
+	switch {
+	case expansion.MatchString(value):
+		return errExpansion
+	case strings.Contains(value, `\`):
+		return errBackslash
+	case strings.ContainsAny(value, ";&|<>()"):
+		return errOperator
+	case nextAssignment.MatchString(text):
+		return errSecondName
+	case strings.ContainsAny(value, `"'`):
+		return errJoinedQuote
+	case quotes[first] != "" && !closed:
+		return errOpenQuote
+	case tilde.MatchString(value):
+		return errTilde
+	case firstWordOnly && braces.MatchString(value):
+		return errBraces
+	case oddComment.MatchString(text):
+		return errOddComment
+	case strings.HasSuffix(name, "_FILE") && strings.Contains(value, pemStart):
+		return errNotPath
+	case strings.ContainsAny(value, " \t") && (firstWordOnly || !takesWords(name, Clean(value))):
+		return errWords
+	}
+	return nil
+}
+
+// takesWords reports whether all words of value can only be part of it. The setting's
+// parser then checks each, whereas in a token or a name, a stray word would pass.
+func takesWords(name, value string) bool {
+	if slices.Contains(listSettings, name) {
+		return true
+	}
+	return !isFreeText(name) && quantity.MatchString(value)
+}
+
+// isFreeText reports whether nothing checks the setting's value later.
+func isFreeText(name string) bool { return name == Token || name == Job }
