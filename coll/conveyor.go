@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
@@ -108,7 +109,7 @@ func (c *Comm) newRide(k *call) *ride {
 	}
 	v, err := c.conveyor.get(func() (*conveyor, error) { return c.openConveyor(&checked) })
 	if err == nil {
-		err = v.CheckStream(k.stream)
+		err = v.checkStream(&checked)
 	}
 	for b := range checked.buffers {
 		if err == nil && b.Len() > 0 {
@@ -166,7 +167,7 @@ func (d *ride) queue() {
 			err = d.Copy(d.stream, dst.Pointer(), src.Pointer(), src.Len())
 		}
 	}
-	if v := d.conveyor; (d.stream != v.stream || d.stream == perThreadStream) && !v.end.isUp() {
+	if v := d.conveyor; (d.stream != v.stream || d.stream == accel.PerThreadStream) && !v.end.isUp() {
 		order(d.Await, v.end)
 	}
 	if d.factor.Len() > 0 {

@@ -125,7 +125,7 @@ func newSeries(own desk, i int) series {
 // enter starts a call. Counts must rise in order, so on another stream it first waits for
 // the last call. With tell, the stream then shows the drivers that it has got here.
 func (g *gpu) enter(s *series, x *errand, stream uintptr, tell bool) error {
-	if stream != s.stream || stream == perThreadStream {
+	if stream != s.stream || stream == accel.PerThreadStream {
 		if err := g.await(x, stream, append(s.done, s.ready)...); err != nil {
 			return err
 		}

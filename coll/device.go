@@ -37,11 +37,12 @@ func findDevice(k *call) (*device, error) {
 	if d.driver, able = driver.(accel.Computer); !able {
 		return nil, errors.New("the driver has no kernels")
 	}
-	if b := k.firstBuffer(); b.Len() == 0 {
-		d.ordinal, err = d.driver.StreamDevice(k.stream)
-	} else {
+	if b := k.firstBuffer(); b.Len() > 0 {
 		d.ordinal, err = d.locate(b)
+		return d, err
 	}
+	s, err := k.findStream(0)
+	d.ordinal = s.id.Device
 	return d, err
 }
 

@@ -44,7 +44,7 @@ func (c *Comm) gpuFor(k *call) (*gpu, error) {
 		return nil, fmt.Errorf("set up the GPU's kernels: %w", err)
 	}
 	if k.streamed {
-		err = g.CheckStream(k.stream)
+		err = g.checkStream(k)
 	}
 	for b := range k.buffers {
 		if err == nil && b.Len() > 0 {

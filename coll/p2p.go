@@ -90,6 +90,7 @@ func (l *letter) name() string {
 func (l *letter) begin() {
 	c := l.c
 	if l.call.streamed {
+		c.bindStream(&l.call)
 		l.call.takeTurn()
 		if l.direct = l.mayUseKernels(); l.direct {
 			l.decided = make(chan struct{})
@@ -119,7 +120,7 @@ func (l *letter) post(opts []CallOption) Request {
 	p := &postedLetter{letter: l, scope: newScope(context.Background())}
 	if p.request = newRequest(p.end); l.call.streamed {
 		p.request.gpu = &l.c.gpu
-		return postOnStream(p, opts)
+		return l.c.postOnStream(p, opts)
 	}
 	p.begin()
 	p.place()

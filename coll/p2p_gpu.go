@@ -33,7 +33,7 @@ func (l *letter) mayUseKernels() bool {
 		return false
 	}
 	mates := l.c.mates()
-	return l.call.streamed && l.call.turn.marked && l.call.stream != perThreadStream &&
+	return l.call.streamed && l.call.turn.marked && l.call.stream != accel.PerThreadStream &&
 		l.c.plan.hasKernels(len(mates)) && slices.Contains(mates, l.rank)
 }
 

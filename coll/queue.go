@@ -71,7 +71,7 @@ func (c *Comm) doInTurn(ctx context.Context, k *call, opts []CallOption) error {
 
 func (c *Comm) post(k *call, opts []CallOption) Request {
 	if k.apply(opts); k.streamed {
-		return postOnStream(newStreamed(c, k, opts), opts)
+		return c.postOnStream(newStreamed(c, k, opts), opts)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

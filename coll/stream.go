@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"sync"
+
+	"github.com/weft/weft/internal/accel"
 )
 
 // OnStream orders a call on a GPU stream: it touches its buffers after the work that is
 // queued there, and ends before the work queued later begins. Each rank chooses for itself.
+//
+// A default stream is that of the calling thread's current context, as in [ucp.OnStream].
 //
 // A blocking call has ended when it returns. A Post form returns once the call has its
 // place on the stream. For that it may wait for peers to make the call, so sends and
@@ -20,7 +24,8 @@ func OnStream(s uintptr) CallOption { return CallOption{streamed: true, stream: 
 // ordering is what OnStream says of a call.
 type ordering struct {
 	stream    uintptr
-	turn      *turn // on that stream, if the host carries the call out
+	bound     *appStream // the default stream that the handle named to the caller
+	turn      *turn      // on that stream, if the host carries the call out
 	streamed  bool
 	declined  bool // the GPUs have been offered the call, and do not take it
 	grouped   bool // and no Post form has taken it to its Group
@@ -53,7 +58,8 @@ type streamCall interface {
 	arguments() *call
 }
 
-func postOnStream(s streamCall, opts []CallOption) Request {
+func (c *Comm) postOnStream(s streamCall, opts []CallOption) Request {
+	c.bindStream(s.arguments())
 	for i := range opts {
 		if g := opts[i].group; g != nil {
 			s.arguments().grouped = false
@@ -67,9 +73,6 @@ func postOnStream(s streamCall, opts []CallOption) Request {
 	s.hold()
 	return Request{s.handle()}
 }
-
-// perThreadStream is CUDA's and HIP's name for the calling thread's default stream.
-const perThreadStream = 2
 
 // Start makes the group's calls, and returns when each has its place on its stream, or
 // has failed. The collectives of one Comm keep their order, and all else runs side by
@@ -90,7 +93,7 @@ func (g *Group) Start(ctx context.Context) (err error) {
 	}
 	chains := chainsOf(calls)
 	for _, s := range calls {
-		if k := s.arguments(); len(chains) > 1 && k.stream == perThreadStream {
+		if k := s.arguments(); len(chains) > 1 && k.stream == accel.PerThreadStream {
 			k.takeTurn() // to another goroutine it is another stream, so the host takes the call
 		}
 		s.begin()

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/cuda/cudatest"
 	"github.com/weft/weft/internal/gputest"
 	"github.com/weft/weft/ucm"
@@ -115,7 +116,7 @@ func TestAGroupOnThePerThreadStream(t *testing.T) {
 	gputest.Require(t)
 	a, ctx, comms := newApplication(t), testContext(t), joinGroup(t, 2)
 	defer cudatest.Primary(t).Enter()()
-	a.Handle = perThreadStream
+	a.Handle = accel.PerThreadStream
 	a.produce(4)
 	var g Group
 	requests := []Request{

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
 	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/ucp"
-	"github.com/weft/weft/ucs/memtype"
 )
 
 // turn is the place on a stream of a call that the host carries out. The call waits for
@@ -18,12 +18,10 @@ import (
 type turn struct {
 	ride *ride // in the place of all the rest
 
-	orderer accel.Orderer
-	device  int
-	stream  uintptr
-	marked  bool
-	mark    accel.Event // nil once the stream has reached it
-	err     error       // why the call cannot have its turn
+	appStream
+	marked bool
+	mark   accel.Event // nil once the stream has reached it
+	err    error       // why the call cannot have its turn
 
 	mu      sync.Mutex
 	release func() error
@@ -42,48 +40,14 @@ func (k *call) takeTurn() {
 	if k.turn != nil {
 		return
 	}
-	t := &turn{stream: k.stream}
-	if t.err = t.findGPU(k); t.err == nil {
-		t.mark, t.err = t.orderer.Mark(t.device, t.stream)
+	runtime.LockOSThread() // a per-thread stream must be found and marked on one thread
+	defer runtime.UnlockOSThread()
+	t := new(turn)
+	t.appStream, t.err = k.findStream(0)
+	if t.err == nil {
+		t.mark, t.err = t.orderer.Mark(t.id)
 	}
 	k.turn, t.marked = t, t.err == nil
-}
-
-// findGPU takes that of the first buffer that is on one, and else the first GPU.
-func (t *turn) findGPU(k *call) error {
-	for b := range k.buffers {
-		b, _ = b.Resolve() // the call's own check reports a bad buffer
-		for piece := range b.Pieces() {
-			switch piece.Type() {
-			case memtype.CUDA, memtype.CUDAManaged:
-				return t.open(accel.CUDA, piece.Pointer())
-			case memtype.ROCm, memtype.ROCmManaged:
-				return t.open(accel.ROCm, piece.Pointer())
-			}
-		}
-	}
-	err := t.open(accel.CUDA, 0)
-	if err != nil && t.open(accel.ROCm, 0) != nil {
-		return fmt.Errorf("%w: OnStream needs a GPU: %w", ucp.ErrUnsupported, err)
-	}
-	return nil
-}
-
-func (t *turn) open(vendor accel.Vendor, addr uintptr) error {
-	driver, err := accel.Open(vendor)
-	if err != nil {
-		return err
-	}
-	var able bool
-	if t.orderer, able = driver.(accel.Orderer); !able {
-		return fmt.Errorf("%w: the %s driver cannot order streams", ucp.ErrUnsupported, vendor)
-	}
-	if addr == 0 {
-		return nil
-	}
-	a, err := driver.Query(addr)
-	t.device = a.Device
-	return err
 }
 
 // await waits for the stream to reach the call, for as long as that is alive.
@@ -115,7 +79,7 @@ func (t *turn) hold(c *Comm, r *request) {
 	var err error
 	t.mu.Lock()
 	if !t.over && t.marked {
-		t.release, err = t.orderer.Hold(t.device, t.stream)
+		t.release, err = t.orderer.Hold(t.id)
 	}
 	t.mu.Unlock()
 	if err != nil {

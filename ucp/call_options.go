@@ -23,7 +23,10 @@ func Notify(t Tag) CallOption { return CallOption{notify: true, notifyTag: t} }
 // at once; its Wait gives the result. Until it has ended, a call that waits for the
 // whole GPU, such as cudaFree, stalls the driver, and fails it after three seconds.
 //
-// So transfers on one stream run one after another, unless Worker.Together posts them.
+// A default stream is that of the calling thread's current context. If the thread has none,
+// or the buffer is device memory of another GPU, it is that of the buffer's GPU, or else of GPU 0.
+//
+// Transfers on one stream run one after another, unless Worker.Together posts them.
 func OnStream(s uintptr) CallOption { return CallOption{onStream: true, stream: s} }
 
 // ReportRoute has a transfer that succeeds store in r how it travelled.

@@ -1,10 +1,10 @@
 package ucp
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
+	"runtime"
 
+	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )
 
@@ -14,8 +14,14 @@ import (
 
 // streamOrders is a worker's, by the application's stream.
 type streamOrders struct {
-	orders map[uintptr]*streamOrder
-	groups map[uintptr]*[]Request // that Together has yet to hold the stream for
+	orders map[appStream]*streamOrder
+	groups map[groupKey]*[]Request // that Together has yet to hold the stream for
+}
+
+// appStream is a stream of the application's, with the transport that can order it.
+type appStream struct {
+	copier uct.GPUCopier
+	id     uct.GPUStream
 }
 
 // streamOrder is the requests that wait for one stream of the application's. They
@@ -23,7 +29,7 @@ type streamOrders struct {
 type streamOrder struct {
 	job
 	w      *Worker
-	stream uintptr
+	stream appStream
 	waits  []streamWait
 }
 
@@ -32,45 +38,73 @@ type streamWait struct {
 	request Request
 }
 
-// streamOwner returns the transport and the GPU that r's stream is of.
-func (r *request) streamOwner() (uct.GPUCopier, int, error) {
-	if gpu := r.w.locate(r.buffer); gpu != noGPU {
-		return r.w.copiers[r.buffer.Type()].main.gpu, gpu.Ordinal, nil
+// streamCopier returns the transport that orders a transfer of b on a stream, or nil.
+// It needs no lock.
+func (ts *transports) streamCopier(b ucm.Buffer) uct.GPUCopier {
+	if b.Type().Valid() && ts.copiers[b.Type()].main != nil {
+		return ts.copiers[b.Type()].main.gpu
 	}
-	for _, t := range r.w.all {
+	for _, t := range ts.all {
 		if t.gpu != nil {
-			return t.gpu, 0, nil
+			return t.gpu
 		}
 	}
-	return nil, 0, fmt.Errorf("%w: OnStream needs a GPU, and this worker has none (`weft info` says why)", ErrUnsupported)
+	return nil
+}
+
+// recordMark marks the stream that handle names on the calling thread. It runs without the lock.
+func (ts *transports) recordMark(handle uintptr, b ucm.Buffer) (appStream, uct.Pending, error) {
+	copier := ts.streamCopier(b)
+	if copier == nil {
+		return appStream{}, nil, fmt.Errorf("%w: OnStream needs a GPU, and this worker has none (`weft info` says why)", ErrUnsupported)
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	id, err := copier.FindStream(handle, b)
+	if err != nil {
+		return appStream{}, nil, err
+	}
+	mark, err := copier.Mark(id)
+	return appStream{copier, id}, mark, err
 }
 
 // markStream has r wait for what is queued on its stream, or else sets r.err, so that
-// r fails before it has matched or offered anything.
+// r fails before it has matched or offered anything. The driver may block, so it lets
+// go of the lock. Nothing else knows of r yet.
 func (r *request) markStream() {
-	w, wait := r.w, streamWait{request: r.handle()}
+	w := r.w
 	if w.closed {
 		return // r is about to fail
 	}
-	copier, gpu, err := r.streamOwner()
-	if err == nil {
-		wait.mark, err = copier.Mark(gpu, r.stream)
-	}
+	w.unlock()
+	stream, mark, err := w.recordMark(r.stream, r.buffer)
+	w.lock()
 	if err != nil {
 		r.err = streamError(err)
 		return
 	}
-	order := w.orders[r.stream]
-	if order == nil {
-		order = &streamOrder{w: w, stream: r.stream}
-		if order.owner = order; w.orders == nil {
-			w.orders = map[uintptr]*streamOrder{}
-		}
-		w.orders[r.stream] = order
-		w.copying.Push(&order.queued, &order.job)
-		w.rouse()
+	if w.closed {
+		r.err = errWorkerClosed
+		return
 	}
-	order.waits, r.awaitsStream = append(order.waits, wait), true
+	order := w.orderOf(stream)
+	order.waits = append(order.waits, streamWait{mark, r.handle()})
+	r.appStream, r.awaitsStream = &order.stream, true
+}
+
+func (w *Worker) orderOf(stream appStream) *streamOrder {
+	if order := w.orders[stream]; order != nil {
+		return order
+	}
+	if w.orders == nil {
+		w.orders = map[appStream]*streamOrder{}
+	}
+	order := &streamOrder{w: w, stream: stream}
+	order.owner = order
+	w.orders[stream] = order
+	w.copying.Push(&order.queued, &order.job)
+	w.rouse()
+	return order
 }
 
 func streamError(cause error) error { return fmt.Errorf("wait for the GPU stream: %w", cause) }
@@ -127,69 +161,6 @@ func (m *inbound) onReady() {
 			m.proceed()
 		}
 	}
-}
-
-// posted is for a call that returns before h has ended: what is queued on its stream
-// from now on has to wait for it.
-func posted(h Request) Request {
-	if !h.ended() && h.r.onStream {
-		h.r.holdStream()
-	}
-	return h
-}
-
-func (r *request) holdStream() {
-	if group := r.w.groups[r.stream]; group != nil {
-		*group = append(*group, r.handle())
-		return
-	}
-	copier, gpu, err := r.streamOwner()
-	if err == nil {
-		r.releaseStream, err = copier.Hold(gpu, r.stream)
-	}
-	if err != nil {
-		r.cancel(fmt.Errorf("hold the GPU stream: %w", err))
-	}
-}
-
-// Together calls post, and lets the transfers that it posts with OnStream(s) run side
-// by side: all after the work queued before, and all before the work queued after.
-// Two peers that each send and receive need that, or each would wait for the other.
-// post must queue nothing else on the stream.
-func (w *Worker) Together(s uintptr, post func()) {
-	w.lock()
-	var group []Request
-	if w.groups[s] == nil { // or else this is within another
-		if w.groups == nil {
-			w.groups = map[uintptr]*[]Request{}
-		}
-		w.groups[s] = &group
-		defer func() {
-			w.lock()
-			defer w.unlock()
-			delete(w.groups, s)
-			for _, h := range group {
-				posted(h)
-			}
-		}()
-	}
-	w.unlock()
-	post()
-}
-
-// passStream lets the stream go on, once the buffer is free. It returns r's result.
-func (r *request) passStream(result error) error {
-	release := r.releaseStream
-	r.releaseStream = nil
-	busy, ok := errors.AsType[*BusyError](result)
-	if !ok {
-		return cmp.Or(release(), result)
-	}
-	go func() {
-		<-busy.Released
-		_ = release() // r has failed already
-	}()
-	return result
 }
 
 // endOrders is for a worker that nobody drives any more.

@@ -87,6 +87,7 @@ type requestState struct {
 	direct        *direct
 	staged        *staged
 	relay         *relay
+	appStream     *appStream   // that OnStream names
 	awaitsStream  bool         // the GPU has yet to run what was queued before it
 	releaseStream func() error // lets it run what was queued after
 
@@ -122,6 +123,7 @@ func (r *request) endBare(e *Endpoint, t Tag, n int) {
 	r.stage, r.plain, r.bare, r.e, r.tag, r.length = stageDone, false, true, e, t, n
 }
 
+// newRequest lets go of the lock for a while if the options have OnStream.
 func (w *Worker) newRequest(op operation, e *Endpoint, t Tag, b ucm.Buffer, opts []CallOption) *request {
 	r := w.spareRequest()
 	r.outline = outline{op: op, e: e, tag: t, buffer: b}

@@ -17,13 +17,27 @@ type GPUCopier interface {
 	// StartCopyOn is StartCopy by the GPU with this ordinal.
 	StartCopyOn(ordinal int, dst, src ucm.Buffer) (Pending, error)
 
-	// Mark ends when all that is queued on the application's stream has run. A
-	// default stream is that of the GPU with this ordinal.
-	Mark(ordinal int, stream uintptr) (Pending, error)
-	// Hold keeps what is queued on that stream from now on from starting, until
+	// The next three may block in the driver. So they are called without the lock that
+	// guards the other methods, and from several goroutines at once.
+
+	// FindStream returns the application's stream that handle names on the calling thread,
+	// for a transfer of b. A default stream is that of the thread's current context, unless
+	// b is device memory of another GPU.
+	FindStream(handle uintptr, b ucm.Buffer) (GPUStream, error)
+	// Mark ends when all that is queued on s has run.
+	Mark(s GPUStream) (Pending, error)
+	// Hold keeps what is queued on s from now on from starting, until
 	// release is called, once, from any goroutine. Copies go on meanwhile. If
 	// they cannot, the stream is let go early, and release says why.
-	Hold(ordinal int, stream uintptr) (release func() error, err error)
+	Hold(s GPUStream) (release func() error, err error)
+}
+
+// GPUStream identifies a stream of the application's. Equal values are the same stream.
+type GPUStream struct {
+	Handle  uintptr
+	Device  int     // the ordinal of its GPU
+	Context uintptr // 0 for that GPU's primary context
+	Thread  int     // the owner of a per-thread stream, which no other thread can use; else 0
 }
 
 // GPUMapper is a Remote of GPU memory that can be mapped for another GPU.

@@ -23,15 +23,19 @@ type Lender interface {
 }
 
 // Orderer is a Driver that orders work on the application's own streams. Such a
-// stream may be of any context. The vendor's values for its default streams mean
-// those of the device's primary context.
+// stream may be of any context.
 type Orderer interface {
-	// Mark returns an event that ends when all that is queued on stream has run.
-	Mark(device int, stream uintptr) (Event, error)
-	// Hold keeps what is queued on stream from now on from starting, until release
+	// FindStream returns the stream that handle names on the calling thread, for a transfer
+	// of memory of that kind and device. A default stream is that of the thread's current
+	// context. It is that of the device's primary context if the thread has none, or if the
+	// memory is DeviceMemory and the thread's context is on another device.
+	FindStream(handle uintptr, kind Kind, device int) (AppStream, error)
+	// Mark returns an event that ends when all that is queued on s has run.
+	Mark(s AppStream) (Event, error)
+	// Hold keeps what is queued on s from now on from starting, until release
 	// is called, once. Release is a store to memory, so it cannot block. It gives
 	// ErrStalled if the stream was let go earlier, as Holds describes.
-	Hold(device int, stream uintptr) (release func() error, err error)
+	Hold(s AppStream) (release func() error, err error)
 }
 
 // DMABufExporter is a Driver that can name device memory to other devices.

@@ -9,9 +9,7 @@ import (
 // Computer is a Driver that has kernels for collectives.
 type Computer interface {
 	Driver
-	// StreamDevice returns the device of an application's stream. A default stream is
-	// that of the calling thread's context.
-	StreamDevice(stream uintptr) (int, error)
+	Orderer
 	// Prepare loads all kernels, so that no engine, stream or hold has to. It may wait for the device.
 	Prepare(device int) error
 	// LoadingWaitsFor reports whether an engine's LoadKernels would wait for what is queued on a stream.

@@ -55,6 +55,11 @@ typedef struct {
 	CUipcMemHandle handle;
 } weft_exported;
 
+typedef struct {
+	weft_result result;
+	CUdevice device;
+} weft_found_stream;
+
 // weft_kernels are the copying kernels of one device's primary context.
 typedef struct {
 	uintptr_t few, tiny, many; // 0 if they did not load
@@ -101,13 +106,14 @@ weft_kernels weft_cuda_load_kernels(weft_context context, int device, const char
 // Its value is 1 if the signal will be given, which is after all of the copies.
 weft_result weft_cuda_copy_batch(weft_context context, uintptr_t stream, weft_kernels kernels, const weft_copy *copies, size_t count, weft_signal signal);
 
+// weft_cuda_find_stream makes the context of an application's stream, as the calling thread sees it.
+weft_found_stream weft_cuda_find_stream(weft_library library, uintptr_t stream);
 // weft_cuda_stream_context makes the context of an application's stream, or 0 if it is capturing.
 weft_result weft_cuda_stream_context(weft_context primary, uintptr_t stream);
 weft_result weft_cuda_alloc_words(weft_context context, size_t count, uint32_t **words);
 weft_result weft_cuda_wait_for_word(weft_context context, uintptr_t stream, uintptr_t word, uint32_t least);
 
 weft_functions weft_cuda_load_functions(weft_context context, const char *ptx);
-weft_result weft_cuda_stream_device(weft_library library, uintptr_t stream);
 weft_result weft_cuda_enable_peer(weft_context context, weft_context peer);
 weft_result weft_cuda_map_host(weft_context context, uintptr_t addr, size_t n);
 weft_result weft_cuda_write_word(weft_context context, uintptr_t stream, uintptr_t word, uint32_t value);

@@ -23,15 +23,6 @@ weft_functions weft_cuda_load_functions(weft_context context, const char *ptx) {
 	return functions;
 }
 
-weft_result weft_cuda_stream_device(weft_library library, uintptr_t stream) {
-	CUcontext found = NULL;
-	CUdevice device = 0;
-	TRY(CALL(library, cuStreamGetCtx, (CUstream)stream, &found));
-	weft_context context = {.library = library, .handle = (uintptr_t)found};
-	weft_result result = CALL_IN(context, cuCtxGetDevice, &device);
-	return with_value(result, device);
-}
-
 weft_result weft_cuda_enable_peer(weft_context context, weft_context peer) {
 	weft_result result = CALL_IN(context, cuCtxEnablePeerAccess, (CUcontext)peer.handle, 0);
 	return result.code == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? (weft_result){0} : result;

@@ -55,11 +55,6 @@ type engine struct {
 	pinned []uintptr
 }
 
-func (d *driver) StreamDevice(stream uintptr) (int, error) {
-	device, err := d.value(C.weft_cuda_stream_device(d.library, C.uintptr_t(stream)))
-	return int(device), err
-}
-
 // contextForSetUp refuses while a stream is held, which a wait for the GPU would never let go.
 func (d *driver) contextForSetUp(device int) (C.weft_context, error) {
 	context, err := d.context(device)

@@ -3,6 +3,17 @@
 
 #include <string.h>
 
+weft_found_stream weft_cuda_find_stream(weft_library library, uintptr_t stream) {
+	CUcontext handle = NULL;
+	weft_found_stream found = {.result = CALL(library, cuStreamGetCtx, (CUstream)stream, &handle)};
+	if (found.result.code != CUDA_SUCCESS)
+		return found;
+	weft_context context = {.library = library, .handle = (uintptr_t)handle};
+	weft_result result = CALL_IN(context, cuCtxGetDevice, &found.device);
+	found.result = with_value(result, context.handle);
+	return found;
+}
+
 weft_result weft_cuda_stream_context(weft_context primary, uintptr_t stream) {
 	CUcontext found = NULL;
 	weft_result result = CALL_IN(primary, cuStreamGetCtx, (CUstream)stream, &found);

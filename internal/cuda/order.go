@@ -27,22 +27,50 @@ var (
 		errors.ErrUnsupported)
 )
 
-// streamContext returns the context of an application's stream. The per-thread
-// default stream is that of the thread that the caller is on.
-func (d *driver) streamContext(device int, stream uintptr) (C.weft_context, error) {
-	primary, err := d.context(device)
-	if err != nil {
-		return primary, err
+func (d *driver) FindStream(handle uintptr, kind accel.Kind, device int) (accel.AppStream, error) {
+	found := C.weft_cuda_find_stream(d.library, C.uintptr_t(handle))
+	failed := found.result.code != C.CUDA_SUCCESS
+	otherDevice := kind == accel.DeviceMemory && int(found.device) != device
+	switch {
+	case accel.IsDefaultStream(handle) && (failed || otherDevice):
+		return accel.PrimaryStream(handle, device), nil
+	case found.result.code == C.CUDA_ERROR_NOT_SUPPORTED: // a green context is part of the primary one
+		return accel.PrimaryStream(handle, device), nil
+	case failed:
+		return accel.AppStream{}, d.check(found.result)
 	}
-	handle, err := d.value(C.weft_cuda_stream_context(primary, C.uintptr_t(stream)))
+	s := accel.PrimaryStream(handle, int(found.device))
+	primary, err := d.context(s.Device)
+	if found.result.value != primary.handle {
+		s.Context = uintptr(found.result.value)
+	}
+	return s, err
+}
+
+// streamContext is appContext for a stream that, if it is a default one, is of the
+// device's primary context.
+func (d *driver) streamContext(device int, stream uintptr) (C.weft_context, error) {
+	return d.appContext(accel.AppStream{Handle: stream, Device: device})
+}
+
+// appContext returns the context of an application's stream, unless that is capturing.
+func (d *driver) appContext(s accel.AppStream) (C.weft_context, error) {
+	context, err := d.context(s.Device)
+	if err != nil {
+		return context, err
+	}
+	if s.Context != 0 {
+		context = d.contextOf(s.Context)
+	}
+	handle, err := d.value(C.weft_cuda_stream_context(context, C.uintptr_t(s.Handle)))
 	if err == nil && handle == 0 {
 		err = errCapturing
 	}
 	return d.contextOf(handle), err
 }
 
-func (d *driver) Mark(device int, on uintptr) (accel.Event, error) {
-	context, err := d.streamContext(device, on)
+func (d *driver) Mark(s accel.AppStream) (accel.Event, error) {
+	context, err := d.appContext(s)
 	if err != nil {
 		return nil, err
 	}
@@ -52,31 +80,31 @@ func (d *driver) Mark(device int, on uintptr) (accel.Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := d.check(C.weft_cuda_record_event(context, e.handle, C.uintptr_t(on))); err != nil {
+	if err := d.check(C.weft_cuda_record_event(context, e.handle, C.uintptr_t(s.Handle))); err != nil {
 		return nil, errors.Join(err, e.destroy())
 	}
 	return e, nil
 }
 
-func (d *driver) Hold(device int, stream uintptr) (release func() error, err error) {
+func (d *driver) Hold(s accel.AppStream) (release func() error, err error) {
 	if strings.TrimSpace(os.Getenv("CUDA_DEVICE_MAX_CONNECTIONS")) == "1" {
 		return nil, errOneQueue
 	}
-	context, err := d.streamContext(device, stream)
+	context, err := d.appContext(s)
 	if err != nil {
 		return nil, err
 	}
-	gates, err := d.openGates(device)
+	gates, err := d.openGates(s.Device)
 	if err != nil {
 		return nil, err
 	}
 	word, ok := gates.take()
 	if !ok {
-		return nil, fmt.Errorf("CUDA streams of device %d wait for %d transfers already", device, maxHolds)
+		return nil, fmt.Errorf("CUDA streams of device %d wait for %d transfers already", s.Device, maxHolds)
 	}
 	next := atomic.LoadUint32(word) + 1
-	release = d.holds.Begin(func() { gates.raise(word, next) }, func() { d.probe(device) })
-	err = d.check(C.weft_cuda_wait_for_word(context, C.uintptr_t(stream), C.uintptr_t(uintptr(unsafe.Pointer(word))), C.uint32_t(next)))
+	release = d.holds.Begin(func() { gates.raise(word, next) }, func() { d.probe(s.Device) })
+	err = d.check(C.weft_cuda_wait_for_word(context, C.uintptr_t(s.Handle), C.uintptr_t(uintptr(unsafe.Pointer(word))), C.uint32_t(next)))
 	if err != nil {
 		return nil, errors.Join(err, release())
 	}

@@ -24,9 +24,15 @@ func forEachKindOfStream(t *testing.T, test func(*testing.T, accel.Orderer, cuda
 	t.Run("own context", func(t *testing.T) { c := cudatest.NewContext(t); test(t, o, c, c.NewStream()) })
 }
 
+func find(t *testing.T, o accel.Orderer, handle uintptr) accel.AppStream {
+	s, err := o.FindStream(handle, accel.HostMemory, 0)
+	require.NoError(t, err)
+	return s
+}
+
 // hold lets go after a while in any case, so that a test fails and does not hang.
 func hold(t *testing.T, o accel.Orderer, s cudatest.Stream) (release func()) {
-	end, err := o.Hold(0, s.Handle)
+	end, err := o.Hold(find(t, o, s.Handle))
 	require.NoError(t, err)
 	release = func() { assert.NoError(t, end()) }
 	overdue := time.AfterFunc(10*time.Second, func() { t.Error("the hold was not released"); release() })
@@ -48,7 +54,7 @@ func TestAMarkEndsAfterWhatWasQueued(t *testing.T) {
 		require.NoError(t, ucm.Copy(ucm.Pointer(device, 2), ucm.Bytes([]byte{0, 0})))
 		s.Sleep(20 * time.Millisecond)
 		s.Fill(device, 7, 2)
-		require.NoError(t, await(o.Mark(0, s.Handle)))
+		require.NoError(t, await(o.Mark(find(t, o, s.Handle))))
 		assert.Equal(t, []byte{7, 7}, gputest.Read(t, ucm.Pointer(device, 2)))
 	})
 }
@@ -57,7 +63,7 @@ func TestAHoldStallsWhatFollowsUntilItsOwnRelease(t *testing.T) {
 	forEachKindOfStream(t, func(t *testing.T, o accel.Orderer, c cudatest.Context, s cudatest.Stream) {
 		device := c.Alloc(2)
 		s.Fill(device, 1, 2)
-		before, err := o.Mark(0, s.Handle)
+		before, err := o.Mark(find(t, o, s.Handle))
 		first := hold(t, o, s)
 		require.NoError(t, await(before, err))
 		second := hold(t, o, s)
@@ -77,10 +83,10 @@ func TestAHoldStallsWhatFollowsUntilItsOwnRelease(t *testing.T) {
 func TestEveryDefaultStreamCanBeHeld(t *testing.T) {
 	o := gputest.Require(t).(accel.Orderer)
 	for stream := range uintptr(3) {
-		release, err := o.Hold(0, stream)
+		release, err := o.Hold(find(t, o, stream))
 		require.NoError(t, err)
 		require.NoError(t, release())
-		assert.NoError(t, await(o.Mark(0, stream)))
+		assert.NoError(t, await(o.Mark(find(t, o, stream))))
 	}
 }
 
@@ -88,9 +94,9 @@ func TestACapturingStreamIsRefused(t *testing.T) {
 	o := gputest.Require(t).(accel.Orderer)
 	s := cudatest.Primary(t).NewStream()
 	s.Capture(func() {
-		_, err := o.Hold(0, s.Handle)
+		_, err := o.Hold(find(t, o, s.Handle))
 		assertOneLine(t, err, "capturing")
-		_, err = o.Mark(0, s.Handle)
+		_, err = o.Mark(find(t, o, s.Handle))
 		assertOneLine(t, err, "capturing")
 	})
 }
@@ -102,8 +108,8 @@ func TestHoldsAreBounded(t *testing.T) {
 	o := gputest.Require(t).(accel.Orderer)
 	s := cudatest.Primary(t).NewStream()
 	var releases []func() error
-	release, err := o.Hold(0, s.Handle)
-	for ; err == nil && len(releases) < 1<<20; release, err = o.Hold(0, s.Handle) {
+	release, err := o.Hold(find(t, o, s.Handle))
+	for ; err == nil && len(releases) < 1<<20; release, err = o.Hold(find(t, o, s.Handle)) {
 		releases = append(releases, release)
 	}
 	assertOneLine(t, err, "16384 transfers")

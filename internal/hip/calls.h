@@ -49,7 +49,6 @@ typedef struct {
 
 typedef struct {
 	weft_hip_result result;
-	int device;
 	bool capturing, least_priority;
 } weft_hip_stream;
 
@@ -79,7 +78,8 @@ weft_hip_result weft_hip_create_event(int device);
 weft_hip_result weft_hip_record_event(int device, uintptr_t event, uintptr_t stream);
 weft_hip_result weft_hip_query_event(int device, uintptr_t event);
 
-// A default stream is taken to be that of the given device.
+// weft_hip_stream_device makes the device of a stream. That of a default stream is the calling thread's.
+weft_hip_result weft_hip_stream_device(uintptr_t stream);
 weft_hip_stream weft_hip_describe_stream(int device, uintptr_t stream);
 weft_hip_result weft_hip_create_signal(int device, uint64_t **signal);
 weft_hip_result weft_hip_wait_for_signal(int device, uintptr_t stream, uint64_t *signal, uint64_t least);

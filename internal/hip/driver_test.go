@@ -149,11 +149,27 @@ func TestStreamsThatCannotBeHeldSayWhy(t *testing.T) {
 		for stream, want := range map[uintptr]string{
 			capturing: "capturing a graph", least: "least priority", gone: "hipErrorInvalidHandle", other: "device 1 cannot wait",
 		} {
-			_, err := orderer.Hold(0, stream)
+			found, err := orderer.FindStream(stream, accel.HostMemory, 0)
+			if err == nil {
+				_, err = orderer.Hold(found)
+			}
 			assert.ErrorContains(t, err, want)
 		}
-		_, err := orderer.Mark(0, other)
+		_, err := orderer.Mark(accel.PrimaryStream(other, 1))
 		assert.NoError(t, err, "an event of the stream's own device")
+	})
+}
+
+func TestADefaultStreamIsOfTheThreadsDeviceUnlessTheMemoryHasOne(t *testing.T) {
+	hiptest.On(t, hiptest.SmallBAR, func() {
+		runtime.LockOSThread()
+		orderer := hiptest.Driver(t).(accel.Orderer)
+		require.Zero(t, hiptest.Call(t, "hipSetDevice", 1))
+		for kind, want := range map[accel.Kind]int{accel.HostMemory: 1, accel.ManagedMemory: 1, accel.DeviceMemory: 0} {
+			found, err := orderer.FindStream(0, kind, 0)
+			require.NoError(t, err)
+			assert.Equal(t, want, found.Device, kind)
+		}
 	})
 }
 
@@ -162,7 +178,7 @@ func TestAHoldEndsWithItsOwnRelease(t *testing.T) {
 		orderer, stream := hiptest.Driver(t).(accel.Orderer), hiptest.NewStream(t, 0)
 		earlier := func() error { return nil }
 		for range 3 { // on one signal
-			release, err := orderer.Hold(0, stream)
+			release, err := orderer.Hold(accel.PrimaryStream(stream, 0))
 			require.NoError(t, err)
 			require.NoError(t, earlier())
 			assert.NotZero(t, hiptest.Call(t, "hipStreamQuery", stream))
@@ -177,12 +193,12 @@ func TestCopiesPassAHeldStreamAndOneThatCannotBreaksTheHold(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
 		orderer, device := hiptest.Driver(t).(accel.Orderer), ucm.Pointer(hiptest.Make(t, "hipMalloc", 1, 0), 1)
 		require.NoError(t, ucm.Copy(device, ucm.Bytes([]byte{7})))
-		release, err := orderer.Hold(0, 0)
+		release, err := orderer.Hold(accel.PrimaryStream(0, 0))
 		require.NoError(t, err)
 		assert.Equal(t, []byte{7}, gputest.Read(t, device))
 		require.NoError(t, release())
 
-		release, err = orderer.Hold(0, 0)
+		release, err = orderer.Hold(accel.PrimaryStream(0, 0))
 		require.NoError(t, err)
 		// The application makes a stream that shares our queue wait, as if for the held one.
 		const signalMemory = 2

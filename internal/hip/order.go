@@ -16,30 +16,38 @@ var _ accel.Orderer = (*driver)(nil)
 // holds is the process's, as the runtime is.
 var holds accel.Holds
 
-func describeStream(device int, stream uintptr) (C.weft_hip_stream, error) {
-	s := C.weft_hip_describe_stream(C.int(device), C.uintptr_t(stream))
+func describeStream(stream accel.AppStream) (C.weft_hip_stream, error) {
+	s := C.weft_hip_describe_stream(C.int(stream.Device), C.uintptr_t(stream.Handle))
 	if s.capturing {
 		return s, errors.New("the HIP stream is capturing a graph, which cannot include a transfer: end the capture first")
 	}
 	return s, check(s.result)
 }
 
-func (d *driver) Mark(device int, stream uintptr) (accel.Event, error) {
-	s, err := describeStream(device, stream)
-	if err != nil {
+// FindStream needs no context: in HIP each thread has a current device, at first device 0.
+func (d *driver) FindStream(handle uintptr, kind accel.Kind, device int) (accel.AppStream, error) {
+	if accel.IsDefaultStream(handle) && kind == accel.DeviceMemory {
+		return accel.PrimaryStream(handle, device), nil
+	}
+	found := C.weft_hip_stream_device(C.uintptr_t(handle))
+	return accel.PrimaryStream(handle, int(found.value)), check(found)
+}
+
+func (d *driver) Mark(stream accel.AppStream) (accel.Event, error) {
+	if _, err := describeStream(stream); err != nil {
 		return nil, err
 	}
-	return d.gpus[s.device].record(C.uintptr_t(stream), false)
+	return d.gpus[stream.Device].record(C.uintptr_t(stream.Handle), false)
 }
 
 // Hold has the stream wait until a signal has reached its next value. A signal only
 // rises, so a stream that comes to its wait late still passes.
-func (d *driver) Hold(device int, stream uintptr) (release func() error, err error) {
-	s, err := describeStream(device, stream)
+func (d *driver) Hold(stream accel.AppStream) (release func() error, err error) {
+	s, err := describeStream(stream)
 	if err != nil {
 		return nil, err
 	}
-	g := d.gpus[s.device]
+	g := d.gpus[stream.Device]
 	switch {
 	case !g.canWait:
 		return nil, fmt.Errorf("streams of ROCm device %d cannot wait for a value: use the blocking call", g.ordinal)
@@ -59,7 +67,7 @@ func (d *driver) Hold(device int, stream uintptr) (release func() error, err err
 			_ = probe.Close() // only how long it takes matters
 		}
 	})
-	if err := check(C.weft_hip_wait_for_signal(g.ordinal, C.uintptr_t(stream), (*C.uint64_t)(signal), C.uint64_t(next))); err != nil {
+	if err := check(C.weft_hip_wait_for_signal(g.ordinal, C.uintptr_t(stream.Handle), (*C.uint64_t)(signal), C.uint64_t(next))); err != nil {
 		return nil, errors.Join(err, release())
 	}
 	return release, nil

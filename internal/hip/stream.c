@@ -30,17 +30,26 @@ weft_hip_result weft_hip_record_event(int device, uintptr_t event, uintptr_t str
 
 weft_hip_result weft_hip_query_event(int device, uintptr_t event) { return CALL_ON(device, hipEventQuery, (hipEvent_t)event); }
 
+weft_hip_result weft_hip_stream_device(uintptr_t handle) {
+	int device = 0;
+	weft_hip_result result = {0};
+	if (handle <= hipStreamPerThread)
+		result = CALL(hipGetDevice, &device);
+	else
+		device = weft_hip.hipGetStreamDeviceId((hipStream_t)handle);
+	if (device < 0)
+		return (weft_hip_result){.code = hipErrorInvalidHandle, .call = "hipGetStreamDeviceId"};
+	result.value = device;
+	return result;
+}
+
 weft_hip_stream weft_hip_describe_stream(int device, uintptr_t handle) {
 	hipStream_t stream = (hipStream_t)handle;
-	bool is_default = handle <= hipStreamPerThread;
-	weft_hip_stream s = {.device = is_default ? device : weft_hip.hipGetStreamDeviceId(stream)};
-	if (s.device < 0)
-		return (weft_hip_stream){.result = {.code = hipErrorInvalidHandle, .call = "hipGetStreamDeviceId"}};
 	hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
 	int priority = 0;
-	s.result = CALL_ON(s.device, hipStreamIsCapturing, stream, &status);
-	if (!s.result.code && !is_default)
-		s.result = CALL_ON(s.device, hipStreamGetPriority, stream, &priority);
+	weft_hip_stream s = {.result = CALL_ON(device, hipStreamIsCapturing, stream, &status)};
+	if (!s.result.code && handle > hipStreamPerThread)
+		s.result = CALL_ON(device, hipStreamGetPriority, stream, &priority);
 	s.capturing = status != hipStreamCaptureStatusNone;
 	s.least_priority = priority > 0; // HIP has three: -1, 0 and 1
 	return s;

@@ -26,14 +26,14 @@ func SyncsMemoryOps(t testing.TB, addr uintptr) bool {
 	return attribute(t, addr, 6) != 0 // CU_POINTER_ATTRIBUTE_SYNC_MEMOPS
 }
 
-// Context is a context on device 0, as an application uses it. What is made in it
+// Context is a context, as an application uses it. What is made in it
 // lasts until the test ends.
 type Context struct {
 	t      testing.TB
 	handle uintptr
 }
 
-// NewContext makes a context of the application's own current, and locks the test to its thread.
+// NewContext makes a context of the application's own current on device 0, and locks the test to its thread.
 func NewContext(t testing.TB) Context {
 	runtime.LockOSThread()
 	t.Cleanup(runtime.UnlockOSThread)

@@ -11,8 +11,10 @@
 //     when some memory is released. That goes for pageable memory too.
 //   - A stream runs by itself, a little late, only as far as its last write of a word or
 //     kernel of a collective. Those kernels are the real ones, compiled for the host.
-//   - Releasing memory and loading a module wait for every stream, and nothing can be
-//     queued meanwhile. With CUDA_DEVICE_MAX_CONNECTIONS=1, nothing in a context passes
+//   - Each context has its own default stream, and each thread its own per-thread stream there.
+//   - Releasing memory waits for every stream, and loading a module for those of its context.
+//     Nothing can be queued meanwhile, not even an event.
+//     With CUDA_DEVICE_MAX_CONNECTIONS=1, nothing in a context passes
 //     a wait for a word that was queued before it. With CUDA_DOUBLE_IMPORTS_WAIT set, an
 //     IPC handle does not open during a release either.
 //   - A kernel reaches only its own context's memory, and that of enabled peers. Registered

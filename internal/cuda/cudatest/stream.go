@@ -11,9 +11,12 @@ import (
 
 // Primary returns device 0's primary context, which the CUDA runtime would use.
 // The driver must be loaded. Its methods work from any goroutine.
-func Primary(t testing.TB) Context {
+func Primary(t testing.TB) Context { return PrimaryOf(t, 0) }
+
+// PrimaryOf is Primary for any device.
+func PrimaryOf(t testing.TB, device int) Context {
 	var context uintptr
-	call(t, "cuDevicePrimaryCtxRetain", uintptr(unsafe.Pointer(&context)), 0)
+	call(t, "cuDevicePrimaryCtxRetain", uintptr(unsafe.Pointer(&context)), uintptr(device))
 	return Context{t, context}
 }
 
@@ -34,6 +37,10 @@ func (c Context) NewStream() Stream {
 
 // DefaultStream returns the stream whose handle is 0.
 func (c Context) DefaultStream() Stream { return Stream{0, c} }
+
+// PerThreadStream returns the default stream of the thread that uses it, so its user
+// must be locked to a thread.
+func (c Context) PerThreadStream() Stream { return Stream{2, c} }
 
 // Sleep queues a pause, which stands for a slow kernel.
 func (s Stream) Sleep(d time.Duration) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )
 
@@ -14,18 +15,43 @@ func (c *copier) orderer() (accel.Orderer, error) {
 	return nil, fmt.Errorf("the %s driver cannot order streams: %w", c.spec.Vendor, uct.ErrUnsupported)
 }
 
-func (c *copier) Mark(ordinal int, stream uintptr) (uct.Pending, error) {
+func (c *copier) FindStream(handle uintptr, b ucm.Buffer) (uct.GPUStream, error) {
 	orderer, err := c.orderer()
 	if err != nil {
-		return nil, err
+		return uct.GPUStream{}, err
 	}
-	return orderer.Mark(ordinal, stream)
+	kind, device := c.memoryOf(b)
+	s, err := orderer.FindStream(handle, kind, device)
+	return uct.GPUStream(s), err
 }
 
-func (c *copier) Hold(ordinal int, stream uintptr) (func() error, error) {
+// memoryOf takes a buffer that it cannot locate for host memory. Its copy will say what is wrong.
+func (c *copier) memoryOf(b ucm.Buffer) (kind accel.Kind, device int) {
+	if b.Type() != c.spec.Device && b.Type() != c.spec.Managed {
+		return accel.HostMemory, 0
+	}
+	gpu, err := c.Locate(b)
+	switch {
+	case err != nil:
+		return accel.HostMemory, 0
+	case b.Type() == c.spec.Managed:
+		return accel.ManagedMemory, gpu.Ordinal
+	}
+	return accel.DeviceMemory, gpu.Ordinal
+}
+
+func (c *copier) Mark(s uct.GPUStream) (uct.Pending, error) {
 	orderer, err := c.orderer()
 	if err != nil {
 		return nil, err
 	}
-	return orderer.Hold(ordinal, stream)
+	return orderer.Mark(accel.AppStream(s))
+}
+
+func (c *copier) Hold(s uct.GPUStream) (func() error, error) {
+	orderer, err := c.orderer()
+	if err != nil {
+		return nil, err
+	}
+	return orderer.Hold(accel.AppStream(s))
 }

@@ -130,6 +130,8 @@ void drop_backing(struct backing *b);
 
 // run_all_copies lets go of the lock for as long as a stream is stalled.
 void run_all_copies(void);
+// run_copies_of is run_all_copies for the streams of one context.
+void run_copies_of(CUcontext context);
 // await_drains returns once no other thread is in run_all_copies.
 void await_drains(void);
 CUresult queue_store(CUstream stream, CUdeviceptr word, uint32_t value);

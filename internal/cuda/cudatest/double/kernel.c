@@ -21,7 +21,7 @@ struct CUfunc_st {
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 	ENTER_CONTEXT();
 	REQUIRE(strstr(image, ".target sm_") && !getenv("CUDA_DISABLE_PTX_JIT"), CUDA_ERROR_INVALID_PTX);
-	run_all_copies();
+	run_copies_of(current_context());
 	REQUIRE(*module = malloc(sizeof **module), CUDA_ERROR_OUT_OF_MEMORY);
 	**module = (struct CUmod_st){.context = current_context(), .ptx = strdup(image)};
 	return CUDA_SUCCESS;

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { QUERIES_UNTIL_READY = 3, LAST_DEFAULT_STREAM = 2, PATIENCE_MICROSECONDS = 200 };
+enum { QUERIES_UNTIL_READY = 3, PER_THREAD_STREAM = 2, LAST_DEFAULT_STREAM = 2, PATIENCE_MICROSECONDS = 200 };
 
 struct work {
 	struct work *next;
@@ -23,6 +23,7 @@ struct work {
 struct CUstream_st {
 	CUstream next;
 	CUcontext context;
+	pid_t thread; // whose per-thread stream it is, or 0
 	bool destroyed, capturing;
 	struct work *first, *last;
 	int waits, queries;
@@ -47,10 +48,23 @@ static CUstream new_stream(void) {
 	return streams = stream;
 }
 
+// Each thread has one in each context: see "Stream synchronization behavior" in the driver API's manual.
+static CUstream per_thread_stream(void) {
+	pid_t thread = gettid();
+	for (CUstream stream = streams; stream; stream = stream->next)
+		if (stream->thread == thread && stream->context == current_context())
+			return stream;
+	CUstream stream = new_stream();
+	stream->thread = thread;
+	return stream;
+}
+
 static CUstream resolve(CUstream stream) {
 	CUcontext context = current_context();
 	if ((uintptr_t)stream > LAST_DEFAULT_STREAM)
 		return stream;
+	if ((uintptr_t)stream == PER_THREAD_STREAM)
+		return per_thread_stream();
 	return context->default_stream = context->default_stream ?: new_stream();
 }
 
@@ -145,13 +159,16 @@ static void finish(CUstream stream, uint64_t ticket) {
 		let_others_in();
 }
 
-void run_all_copies(void) {
+void run_copies_of(CUcontext context) {
 	uint64_t ticket = tickets;
 	drains++;
 	for (CUstream stream = streams; stream; stream = stream->next)
-		finish(stream, ticket);
+		if (!context || stream->context == context)
+			finish(stream, ticket);
 	drains--;
 }
+
+void run_all_copies(void) { run_copies_of(NULL); }
 
 static CUresult queue(CUstream stream, struct work wanted) {
 	await_drains();
@@ -315,6 +332,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
 	ENTER_CONTEXT();
+	await_drains();
 	REQUIRE_OURS(event);
 	REQUIRE_STREAM(stream);
 	*event = (struct CUevent_st){.context = event->context, .stream = stream, .ticket = ++tickets};

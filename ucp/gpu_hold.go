@@ -1,0 +1,144 @@
+package ucp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/accel"
+)
+
+// posted is for a call that returns before h has ended: what is queued on its stream
+// from now on has to wait for it. It may let go of the lock.
+func posted(h Request) Request {
+	if !h.ended() && h.r.appStream != nil {
+		h.r.holdStream()
+	}
+	return h
+}
+
+// streamHold keeps a stream waiting for one request. The wait is queued without the
+// worker's lock, so the request may end before that is done.
+type streamHold struct {
+	mu      sync.Mutex
+	release func() error // nil until the wait is queued
+	ended   bool
+}
+
+func (h *streamHold) begin(stream *appStream) error {
+	release, err := stream.copier.Hold(stream.id)
+	if err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.ended {
+		return release()
+	}
+	h.release = release
+	return nil
+}
+
+func (h *streamHold) end() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ended = true
+	if h.release == nil {
+		return nil
+	}
+	return h.release()
+}
+
+// holdStream lets go of the lock, since the driver may block. r may end meanwhile.
+func (r *request) holdStream() {
+	w, h := r.w, r.handle()
+	if len(w.groups) > 0 {
+		if group := w.groups[groupKeyOf(r.stream)]; group != nil {
+			*group = append(*group, h)
+			return
+		}
+	}
+	hold, stream := new(streamHold), r.appStream
+	r.releaseStream = hold.end
+	w.unlock()
+	err := hold.begin(stream)
+	w.lock()
+	if err != nil && !h.ended() {
+		r.cancel(fmt.Errorf("hold the GPU stream: %w", err))
+	}
+}
+
+// passStream lets the stream go on, once the buffer is free. It returns r's result.
+func (r *request) passStream(result error) error {
+	release := r.releaseStream
+	r.releaseStream = nil
+	busy, ok := errors.AsType[*BusyError](result)
+	if !ok {
+		return cmp.Or(release(), result)
+	}
+	go func() {
+		<-busy.Released
+		_ = release() // r has failed already
+	}()
+	return result
+}
+
+// groupKey says which posts belong to a call of Together.
+type groupKey struct {
+	handle uintptr
+	thread int // only for a default stream, whose handle may mean another stream to another thread
+}
+
+func groupKeyOf(handle uintptr) groupKey {
+	switch {
+	case !accel.IsDefaultStream(handle):
+		return groupKey{handle: handle}
+	case handle == accel.PerThreadStream:
+		return groupKey{handle, unix.Gettid()}
+	}
+	return groupKey{accel.LegacyStream, unix.Gettid()}
+}
+
+// Together calls post, and lets the transfers that it posts with OnStream(s) run side
+// by side: all after the work queued before, and all before the work queued after.
+// Two peers that each send and receive need that, or each would wait for the other.
+// post must queue nothing else on the stream. If s is a default stream, only the posts
+// of the calling goroutine count.
+func (w *Worker) Together(s uintptr, post func()) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	key := groupKeyOf(s)
+	if w.beginGroup(key) {
+		defer w.endGroup(key)
+	}
+	post()
+}
+
+// beginGroup reports false within another call of Together. It runs without the lock.
+func (w *Worker) beginGroup(key groupKey) bool {
+	w.lock()
+	defer w.unlock()
+	if w.groups[key] != nil {
+		return false
+	}
+	if w.groups == nil {
+		w.groups = map[groupKey]*[]Request{}
+	}
+	w.groups[key] = new([]Request)
+	return true
+}
+
+// endGroup holds the stream for each of the group's transfers. It runs without the lock.
+func (w *Worker) endGroup(key groupKey) {
+	w.lock()
+	defer w.unlock()
+	group := *w.groups[key]
+	delete(w.groups, key)
+	for _, h := range group {
+		posted(h)
+	}
+}
