@@ -62,7 +62,10 @@ func (r *runner) launch(original *call, goesOn bool) *errand {
 	r.algorithm = gpuAlgorithm
 	g, why := r.c.gpu.Load(), errBehindStaged
 	if k.turn == nil {
-		g, why = r.c.gpuFor(k)
+		g, why = r.c.gpuFor(r.ctx, k)
+	}
+	if errors.Is(why, errSetUpInterrupted) {
+		r.checkLife()
 	}
 	x := g.newErrand(r.ctx, r.c.members)
 	x.operation, x.number = k.name(), r.c.number
@@ -261,7 +264,7 @@ func (r *runner) mapOffers(g *gpu, k *call, x *errand) (err error) {
 // mapWindow has the drivers map a window of GPU memory, and keep the mappings until it ends.
 func (r *runner) mapWindow(w *Window) {
 	k, x := newCall(allReduce, w.buffer, none), &errand{peers: r.c.members}
-	g, why := r.c.gpuFor(k)
+	g, why := r.c.gpuFor(r.ctx, k)
 	if why = r.seat(g, why); r.drivers != nil {
 		x.drivers = r.appendDrivers(nil, g)
 		if why = r.offer(g, k, x, why); why == nil && r.driverOf[r.c.rank] == r.c.rank {

@@ -107,7 +107,7 @@ func (c *Comm) newRide(k *call) *ride {
 	if checked.oddBuffer(memtype.CUDA, memtype.CUDAManaged) != nil {
 		return nil
 	}
-	v, err := c.conveyor.get(func() (*conveyor, error) { return c.openConveyor(&checked) })
+	v, err := c.conveyor.get(c.life.ctx, func() (*conveyor, error) { return c.openConveyor(&checked) })
 	if err == nil {
 		err = v.checkStream(&checked)
 	}

@@ -1,6 +1,7 @@
 package coll
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -51,6 +52,36 @@ func (d *device) open() (err error) {
 	return err
 }
 
+var errSetUpInterrupted = errors.New("the call or the Comm has ended")
+
+// openWithKernels loads the kernels on a goroutine, since CUDA first waits for all streams.
+// If ctx ends before that, the goroutine closes the engine, and d must not be used.
+func (d *device) openWithKernels(ctx context.Context) error {
+	loaded := make(chan error)
+	go func() {
+		err := d.open()
+		if err == nil {
+			err = d.LoadKernels()
+		}
+		select {
+		case loaded <- err:
+			if err == nil {
+				return
+			}
+		case <-ctx.Done():
+		}
+		if d.Engine != nil {
+			_ = d.Close() // the caller has its error already
+		}
+	}()
+	select {
+	case err := <-loaded:
+		return err
+	case <-ctx.Done():
+		return errSetUpInterrupted
+	}
+}
+
 func (d *device) locate(b ucm.Buffer) (int, error) {
 	return (&accel.Locator{Driver: d.driver}).Device(b.Pointer(), b.Type().String())
 }
@@ -58,17 +89,27 @@ func (d *device) locate(b ucm.Buffer) (int, error) {
 // lazy is something of a Comm's that the first call to need it opens.
 type lazy[T any] struct {
 	atomic.Pointer[T]
-	opening sync.Mutex
+	once    sync.Once
+	opening chan struct{} // a lock: it is full while a call opens
 }
 
-// get tries again after a failure.
-func (l *lazy[T]) get(open func() (*T, error)) (opened *T, err error) {
-	l.opening.Lock()
-	defer l.opening.Unlock()
-	if opened = l.Load(); opened == nil {
-		opened, err = open()
-		l.Store(opened)
+// get tries again after a failure. It waits for another call's try only until ctx ends.
+func (l *lazy[T]) get(ctx context.Context, open func() (*T, error)) (*T, error) {
+	if opened := l.Load(); opened != nil {
+		return opened, nil
 	}
+	l.once.Do(func() { l.opening = make(chan struct{}, 1) })
+	select {
+	case l.opening <- struct{}{}:
+		defer func() { <-l.opening }()
+	case <-ctx.Done():
+		return nil, errSetUpInterrupted
+	}
+	if opened := l.Load(); opened != nil {
+		return opened, nil
+	}
+	opened, err := open()
+	l.Store(opened)
 	return opened, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weft/weft/internal/flight"
 	"github.com/weft/weft/internal/ranklist"
 	"github.com/weft/weft/ucp"
 )
@@ -26,6 +27,7 @@ type errand struct {
 	next      *errand // in its series, or among the spent
 	operation string  // of a collective, like number
 	number    int64
+	timing    *flight.Queued
 	letter    *letter
 }
 
@@ -54,6 +56,12 @@ func (g *gpu) retire(x *errand) {
 	g.tidying.Lock()
 	defer g.tidying.Unlock()
 	g.recycle(x)
+}
+
+// end reports a tracked errand's result, to monitoring first.
+func (x *errand) end(err error) {
+	x.timing.End(err)
+	x.request.finish(err)
 }
 
 // subject returns a tracked errand's name, and its partner if it is a letter's.

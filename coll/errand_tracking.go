@@ -60,7 +60,7 @@ func (g *gpu) reap() (some bool) {
 	for _, s := range g.active {
 		for x := s.first; x != nil && x.finished(); x = s.first {
 			s.first, x.next, g.spent, some = x.next, g.spent, x, true
-			x.request.finish(nil)
+			x.end(nil)
 		}
 	}
 	if some {
@@ -190,9 +190,9 @@ func (g *gpu) failAll(first *errand, trouble error) {
 	defer g.mu.Unlock()
 	for _, x := range g.failing {
 		if x.finished() {
-			x.request.finish(nil)
+			x.end(nil)
 		} else {
-			x.request.finish(busy.addTo(err))
+			x.end(busy.addTo(err))
 		}
 	}
 	g.failing = nil

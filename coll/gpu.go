@@ -2,6 +2,7 @@ package coll
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,11 +36,11 @@ func (c *Comm) mates() []int {
 var errBehindStaged = errors.New("an earlier call that is staged has yet to end")
 
 // gpuFor returns the GPU if it is open, and why kernels cannot serve the call, if so.
-func (c *Comm) gpuFor(k *call) (*gpu, error) {
+func (c *Comm) gpuFor(ctx context.Context, k *call) (*gpu, error) {
 	if err := cmp.Or(c.plan.checkFactorForKernels(k), k.oddBuffer(memtype.CUDA)); err != nil {
 		return c.gpu.Load(), err
 	}
-	g, err := c.gpu.get(func() (*gpu, error) { return c.openGPU(k) })
+	g, err := c.gpu.get(ctx, func() (*gpu, error) { return c.openGPU(ctx, k) })
 	if err != nil {
 		return nil, fmt.Errorf("set up the GPU's kernels: %w", err)
 	}
@@ -54,22 +55,23 @@ func (c *Comm) gpuFor(k *call) (*gpu, error) {
 	return g, err
 }
 
-func (c *Comm) openGPU(k *call) (*gpu, error) {
+// openGPU stops waiting for the driver when ctx ends, or the Comm fails or closes.
+func (c *Comm) openGPU(ctx context.Context, k *call) (*gpu, error) {
+	ctx, cancel := c.health.within(ctx)
+	defer cancel()
 	d, err := findDevice(k)
 	if err == nil && k.streamed {
-		err = c.awaitLull(d, k.stream)
+		err = c.awaitLull(ctx, d, k.stream)
 	}
 	if err == nil {
-		err = d.open()
+		err = d.openWithKernels(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
 	g := &gpu{device: d, c: c, mates: c.mates(), tracker: tracker{urged: make(chan struct{}, 1)}}
-	if err = g.LoadKernels(); err == nil {
-		g.barred, err = g.barredPeers(), g.openDesks()
-	}
-	if err != nil {
+	g.barred = g.barredPeers()
+	if err := g.openDesks(); err != nil {
 		return nil, errors.Join(err, g.close())
 	}
 	return g, nil

@@ -1,6 +1,7 @@
 package coll
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -56,12 +57,17 @@ const (
 var errNoLull = errors.New("CUDA loads them only once the stream is idle, so a later call tries again")
 
 // awaitLull keeps the loading of kernels from waiting for a stream, which may be waiting for the caller.
-func (c *Comm) awaitLull(d *device, stream uintptr) error {
+func (c *Comm) awaitLull(ctx context.Context, d *device, stream uintptr) error {
 	for deadline := time.Now().Add(firstLull << min(c.missedLulls, maxLullShift)); time.Now().Before(deadline); {
-		if waits, err := d.driver.LoadingWaitsFor(d.ordinal, stream); !waits {
+		waits, err := d.driver.LoadingWaitsFor(d.ordinal, stream)
+		if !waits {
 			return err
 		}
-		time.Sleep(time.Millisecond)
+		select {
+		case <-ctx.Done():
+			return errSetUpInterrupted
+		case <-time.After(time.Millisecond):
+		}
 	}
 	c.missedLulls++
 	return errNoLull

@@ -50,12 +50,12 @@ func (l *letter) newErrand(ctx context.Context, g *gpu, peer *member) (*errand, 
 func (l *letter) series(g *gpu) *series { return &g.letters[l.direction][g.mate(l.rank)] }
 
 // gpuFor returns nil if the letter has to be a message.
-func (l *letter) gpuFor() *gpu {
+func (l *letter) gpuFor(ctx context.Context) *gpu {
 	if !l.direct {
 		return nil
 	}
 	l.call.send.whole = l.buffer
-	g, why := l.c.gpuFor(&l.call)
+	g, why := l.c.gpuFor(ctx, &l.call)
 	if why != nil {
 		l.warnHeld(why)
 		return nil
@@ -64,14 +64,14 @@ func (l *letter) gpuFor() *gpu {
 }
 
 func (l *letter) warnHeld(why error) {
-	if l.call.touchesGPU() {
+	if l.call.touchesGPU() && !errors.Is(why, errSetUpInterrupted) {
 		l.c.warnOnce("a send or receive on GPU buffers holds its stream until the host has moved it", why)
 	}
 }
 
 // offer appends one to the envelope if it can, and then sets l.errand.
 func (l *letter) offer(ctx context.Context, envelope wire.Writer, peer *member) wire.Writer {
-	g := l.gpuFor()
+	g := l.gpuFor(ctx)
 	if g == nil {
 		return envelope
 	}
@@ -113,7 +113,7 @@ func (l *letter) awaitReply(ctx context.Context, e *ucp.Endpoint) error {
 // answer replies to an offer, and sets l.errand if it takes it. The errand lasts as long as life.
 func (l *letter) answer(life, ctx context.Context, e *ucp.Endpoint, offer []byte, peer *member) error {
 	reply := wire.Writer(nil).Bool(false).Uint64(0)
-	if g := l.gpuFor(); g != nil {
+	if g := l.gpuFor(ctx); g != nil {
 		x, s := l.newErrand(life, g, peer)
 		in := wire.NewReader(offer)
 		g.tidy()

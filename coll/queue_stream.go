@@ -111,12 +111,22 @@ func (s *streamed) launch() bool {
 	if x == nil {
 		s.finish(c.end(s.ctx, k, s.opts, err))
 	} else {
-		reportAlgorithm(s.opts, r.algorithm) // before the request can end
-		x.request = s.request
-		g := c.gpu.Load()
-		g.track(&g.collectives, x)
-		_ = c.end(s.ctx, k, nil, nil)
+		s.leaveToGPU(x)
 	}
 	c.passRunner()
 	return true
+}
+
+// leaveToGPU takes the place of Comm.end for a call whose kernels are queued. The call is
+// recorded as ended only when x ends. It locks mu.
+func (s *streamed) leaveToGPU(x *errand) {
+	c, g := s.c, s.c.gpu.Load()
+	reportAlgorithm(s.opts, gpuAlgorithm) // before the request can end
+	x.request = s.request
+	x.timing = c.flight.Queue(x.number, x.operation, gpuAlgorithm, s.call.longest)
+	g.track(&g.collectives, x)
+
+	c.mu.Lock()
+	c.running = false
+	c.entry.kernel = s.request
 }

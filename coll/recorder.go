@@ -13,7 +13,7 @@ type Record struct {
 	Number int64
 	// Call is the collective and its arguments.
 	Call string
-	// Ended is false for the call that is running, which has no Algorithm or Err yet.
+	// Ended is false for a call that is running or queued on a GPU, which has no Algorithm or Err yet.
 	Ended     bool
 	Algorithm string
 	Err       error
@@ -41,19 +41,23 @@ type entry struct {
 	ended     bool
 	algorithm string
 	err       error
+	kernel    *request // of a call that was queued on a GPU; it takes the place of ended and err
 }
 
 func (r *recorder) record(number int64, s *signature) *entry {
 	e := &r.entries[number%recordedCalls]
-	e.signature, e.ended = *s, false
+	e.signature, e.ended, e.kernel = *s, false, nil
 	return e
 }
 
 func (r *recorder) recall(number int64) Record {
 	e := &r.entries[number%recordedCalls]
-	record := Record{Number: number, Call: e.signature.String(), Ended: e.ended}
-	if e.ended {
-		record.Algorithm, record.Err = e.algorithm, e.err
+	record := Record{Number: number, Call: e.signature.String()}
+	switch {
+	case e.ended:
+		record.Ended, record.Algorithm, record.Err = true, e.algorithm, e.err
+	case e.kernel != nil && isClosed(e.kernel.done):
+		record.Ended, record.Algorithm, record.Err = true, gpuAlgorithm, e.kernel.err
 	}
 	return record
 }
@@ -61,6 +65,7 @@ func (r *recorder) recall(number int64) Record {
 // Recent returns this rank's latest 64 collectives, oldest first. It works while a
 // call hangs, and after Close.
 func (c *Comm) Recent() []Record {
+	c.gpu.Load().reap()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var records []Record

@@ -89,12 +89,14 @@ func describe(log *flight.Log) (flight.Comm, time.Duration) {
 	return c, 0
 }
 
-func running(c flight.Comm) (call flight.Call, ok bool) {
-	if len(c.Calls) == 0 {
-		return call, false
+// running returns the oldest call that has not ended. Later ones can pass one that is queued on a GPU.
+func running(c flight.Comm) (flight.Call, bool) {
+	for _, call := range c.Calls {
+		if !call.Ended {
+			return call, true
+		}
 	}
-	call = c.Calls[len(c.Calls)-1]
-	return call, !call.Ended
+	return flight.Call{}, false
 }
 
 func readWorkers() (all []jobstate.Worker) {

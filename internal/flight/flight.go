@@ -24,7 +24,8 @@ type Call struct {
 	Err       error
 }
 
-// Log stands for one open communicator. Its calls begin and end one at a time.
+// Log stands for one open communicator. Its calls begin one at a time, each after
+// the one before has ended or is queued on a GPU.
 type Log struct {
 	name     string
 	rank     int

@@ -27,7 +27,7 @@ var (
 )
 
 // Watch passes each collective that begins from now on to see, as it ends and on the
-// goroutine that ran it. A last one may come after stop has returned.
+// goroutine that noticed that. A last one may come after stop has returned.
 func Watch(see func(Event)) (stop func()) {
 	change := func(edit func([]*func(Event)) []*func(Event)) {
 		watchersMu.Lock()
@@ -51,7 +51,10 @@ func Watch(see func(Event)) (stop func()) {
 }
 
 type timing struct {
-	began atomic.Int64 // since epoch; 0 unless a watched call is running
+	began atomic.Int64 // since epoch; 0 unless a watched call is running on the host
+
+	mu     sync.Mutex
+	queued []*Queued // oldest first
 }
 
 // Begin notes that a collective begins.
@@ -68,17 +71,61 @@ func (l *Log) End(number int64, op, algorithm string, bytes int, err error) {
 		return
 	}
 	l.began.Store(0)
+	report(Event{l.name, l.rank, number, op, algorithm, bytes, epoch.Add(began), time.Since(epoch) - began, err})
+}
+
+func report(event Event) {
 	if list := watchers.Load(); list != nil {
-		event := Event{l.name, l.rank, number, op, algorithm, bytes, epoch.Add(began), time.Since(epoch) - began, err}
 		for _, see := range *list {
 			(*see)(event)
 		}
 	}
 }
 
-// Running returns the age of the collective that is running, or 0 if there is none
-// or nobody watched as it began.
+// Queued is a collective that runs on a GPU, while later ones may begin.
+type Queued struct {
+	log   *Log
+	event Event
+}
+
+// Queue takes the place of End for a collective that the host has queued on a GPU. It
+// returns nil if nobody watched as that began.
+func (l *Log) Queue(number int64, op, algorithm string, bytes int) *Queued {
+	began := time.Duration(l.began.Load())
+	if began == 0 {
+		return nil
+	}
+	q := &Queued{l, Event{Comm: l.name, Rank: l.rank, Number: number, Op: op, Algorithm: algorithm, Bytes: bytes, Start: epoch.Add(began)}}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.queued = append(l.queued, q)
+	l.began.Store(0)
+	return q
+}
+
+// End notes that the collective has ended. Call it once. It accepts nil.
+func (q *Queued) End(err error) {
+	if q == nil {
+		return
+	}
+	l := q.log
+	l.mu.Lock()
+	i := slices.Index(l.queued, q)
+	l.queued = slices.Delete(l.queued, i, i+1)
+	l.mu.Unlock()
+	event := q.event
+	event.Duration, event.Err = time.Since(event.Start), err
+	report(event)
+}
+
+// Running returns the age of the oldest collective that has not ended, or 0 if there is
+// none or nobody watched as it began.
 func (l *Log) Running() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queued) > 0 {
+		return time.Since(l.queued[0].event.Start)
+	}
 	if began := time.Duration(l.began.Load()); began != 0 {
 		return time.Since(epoch) - began
 	}

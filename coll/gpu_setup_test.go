@@ -1,0 +1,49 @@
+//go:build cgo
+
+package coll
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/internal/cuda/cudatest"
+	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/ucp"
+)
+
+// interruptFirstCall ends a process's first call by a deadline, and another's by Abort. The
+// stream that busy chooses keeps CUDA from loading kernels all the while.
+func interruptFirstCall(t *testing.T, busy func(application) cudatest.Stream) {
+	gputest.Require(t)
+	a := newApplication(t)
+	late, aborted := joinGroup(t, 1, withTransports("all"))[0], joinGroup(t, 1, withTransports("all"))[0]
+	resume := busy(a).LongKernel()
+
+	// The longest wait for the stream counts as a miss only if it runs to its end.
+	late.missedLulls, aborted.missedLulls = maxLullShift, maxLullShift
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	assert.ErrorIs(t, late.AllReduce(ctx, a.in, a.out, Uint8, Sum, OnStream(a.Handle)), context.DeadlineExceeded)
+
+	result := inBackground(func() error { return aborted.AllReduce(testContext(t), a.in, a.out, Uint8, Sum, OnStream(a.Handle)) })
+	require.Eventually(t, func() bool { return len(aborted.Recent()) == 2 }, time.Minute, time.Millisecond)
+	assert.NoError(t, aborted.Abort())
+	assert.ErrorIs(t, result(), ucp.ErrClosed)
+	assert.EqualValues(t, maxLullShift, late.missedLulls)
+	assert.EqualValues(t, maxLullShift, aborted.missedLulls)
+	resume()
+}
+
+func TestAFirstCallStopsWaitingForItsStream(t *testing.T) {
+	gputest.InNewProcess(t, func() { interruptFirstCall(t, func(a application) cudatest.Stream { return a.Stream }) })
+}
+
+func TestAFirstCallStopsWaitingForAnotherStream(t *testing.T) {
+	gputest.InNewProcess(t, func() {
+		interruptFirstCall(t, func(application) cudatest.Stream { return cudatest.Primary(t).NewStream() })
+	})
+}
