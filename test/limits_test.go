@@ -65,10 +65,7 @@ func TestEndpointsThatWaitForAcceptAreCapped(t *testing.T) {
 	cheap := []ucp.Option{ucp.WithTransports("tcp"), ucp.WithNetDevices("all")}
 	h, client := newHost(t, cheap...), newHost(t, cheap...)
 	dial := func() error {
-		e, err := client.Dial(h.ctx, h.listener.Addr().String())
-		if err == nil {
-			err = e.Abort()
-		}
+		_, err := client.Dial(h.ctx, h.listener.Addr().String())
 		return err
 	}
 	for range 1024 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft/weft/internal/records"
 	"github.com/weft/weft/internal/settings"
@@ -18,6 +19,10 @@ type admission struct {
 	network wireup.Network
 	tokens  func() ([]string, error)
 	tls     func() (*tls.Config, error) // nil unless TLS is required
+
+	// reserved counts what WEFT_MAX_ENDPOINTS covers besides the worker's endpoints:
+	// sockets, and connections that are being set up. It grows only under the lock.
+	reserved atomic.Int64
 }
 
 // openAdmission needs the worker's settings and its log.
@@ -117,9 +122,26 @@ func (a *admission) checkEncryption(t *transport) error {
 
 // checkRoom says whether the worker may have another endpoint. It runs with the lock.
 func (w *Worker) checkRoom() error {
-	if most := w.settings.MaxEndpoints; len(w.endpoints) >= most {
+	most := w.settings.MaxEndpoints
+	if len(w.endpoints)+int(w.reserved.Load()) >= most {
 		return &wireup.RefusalError{Reason: wireup.ErrUnavailable,
 			Text: fmt.Sprintf("worker %s has %s, which is its %s", w.id, countOf(most, "endpoint"), settings.MaxEndpoints)}
 	}
 	return nil
 }
+
+// reserve keeps a place for a connection, so that installing it cannot fail for lack of
+// one after the peer has begun to use it. It runs with the lock.
+func (w *Worker) reserve() error {
+	if w.closed {
+		return errWorkerClosed
+	}
+	if err := w.checkRoom(); err != nil {
+		return err
+	}
+	w.reserved.Add(1)
+	return nil
+}
+
+// unreserve gives a place back. It needs no lock.
+func (w *Worker) unreserve() { w.reserved.Add(-1) }

@@ -17,6 +17,7 @@ import (
 type pairing struct {
 	e                  *Endpoint // it may have ended; see unpair
 	dialing, accepting bool
+	committing         bool          // our call has won, and its endpoint is about to be installed
 	changed            chan struct{} // closed and replaced on every change
 }
 
@@ -57,7 +58,8 @@ func (e *Endpoint) unpair() {
 
 // Connect returns the endpoint to the worker at address a, which may be w itself.
 // Two workers have one such endpoint between them, whichever connects and however
-// often, until it ends. The other worker needs to make no call.
+// often, until it ends. The other worker needs to make no call. A Connect that fails
+// leaves no endpoint on either side.
 func (w *Worker) Connect(ctx context.Context, a Address, _ ...ConnOption) (*Endpoint, error) {
 	target, err := a.parse()
 	if err != nil {
@@ -83,7 +85,8 @@ func (w *Worker) connect(ctx context.Context, target wireup.Address) (*Endpoint,
 		}
 		p := w.pairing(signature)
 		if p.e == nil && !p.dialing && !p.accepting {
-			if err := w.dialPair(ctx, target, signature); err != nil && !errors.Is(err, wireup.ErrCrossed) && p.e == nil {
+			err := w.dialPair(ctx, target, signature)
+			if err != nil && !errors.Is(err, wireup.ErrCrossed) && p.e == nil && !p.accepting {
 				return nil, err
 			}
 		}
@@ -113,34 +116,12 @@ func (w *Worker) awaitChange(ctx context.Context, p *pairing, timeout <-chan tim
 }
 
 // dialPair lets go of the lock while it waits for the peer.
-func (w *Worker) dialPair(ctx context.Context, target wireup.Address, signature wireup.Signature) error {
-	var (
-		e   *Endpoint
-		err error
-		p   = w.pairing(signature)
-	)
+func (w *Worker) dialPair(ctx context.Context, target wireup.Address, signature wireup.Signature) (err error) {
+	var e *Endpoint
 	if target.Secret == *w.secret {
 		e, err = w.connectSelf(ctx)
 	} else {
-		p.dialing = true
-		w.wireUps.Add(1)
-		defer w.wireUps.Done()
-		w.unlock()
-		e, err = w.reach(ctx, target)
-		w.lock()
-		// The peer takes our call once it is closing its own, which we may still be
-		// setting up. That one holds its messages.
-		for err == nil && p.accepting && ctx.Err() == nil {
-			w.awaitChange(ctx, p, nil)
-		}
-		p.dialing = false
-		switch {
-		case err != nil:
-		case p.e != nil || p.accepting: // the peer called us meanwhile, and may even have closed that one again
-			err = errors.Join(wireup.ErrCrossed, e.closeLanes())
-		default:
-			err = e.install()
-		}
+		e, err = w.dialOther(ctx, target, w.pairing(signature))
 	}
 	if err != nil {
 		e = nil
@@ -149,20 +130,47 @@ func (w *Worker) dialPair(ctx context.Context, target wireup.Address, signature 
 	return err
 }
 
+// dialOther lets go of the lock while it waits for the peer.
+func (w *Worker) dialOther(ctx context.Context, target wireup.Address, p *pairing) (*Endpoint, error) {
+	p.dialing = true
+	defer func() { p.dialing, p.committing = false, false }()
+	w.wireUps.Add(1)
+	defer w.wireUps.Done()
+	w.unlock()
+	u, err := w.reach(ctx, target)
+	w.lock()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = u.link.Close() }()
+
+	// The peer takes our call once it is closing its own, which we may still be
+	// setting up. That one holds its messages.
+	for p.accepting && ctx.Err() == nil {
+		w.awaitChange(ctx, p, nil)
+	}
+	if p.e != nil || p.accepting { // the peer called us meanwhile, and may even have closed that one again
+		return nil, u.abandon(wireup.ErrCrossed)
+	}
+	p.committing = true
+	c, err := u.commit()
+	return c.e, err
+}
+
 // reach runs without the lock.
-func (w *Worker) reach(ctx context.Context, target wireup.Address) (*Endpoint, error) {
+func (w *Worker) reach(ctx context.Context, target wireup.Address) (uncommitted, error) {
 	local := slices.ContainsFunc(w.messengers(uct.SameProcess, uct.SameHost), func(name string) bool {
 		return slices.Contains(target.Local, name)
 	})
 	candidates := target.Candidates(local, len(w.messengers(uct.Network, uct.Network)) > 0)
 	if len(candidates) == 0 {
-		return nil, fmt.Errorf("%w: the two workers have no transport for messages in common", ErrUnsupported)
+		return uncommitted{}, fmt.Errorf("%w: the two workers have no transport for messages in common", ErrUnsupported)
 	}
 	c, err := w.withTLS(target.Secret.Credentials())
 	if err != nil {
-		return nil, ownError{err}
+		return uncommitted{}, ownError{err}
 	}
-	return w.call(ctx, candidates, c, w.secret.SignatureTo(target.Secret.ID()))
+	return w.call(ctx, candidates, c, purpose{signature: w.secret.SignatureTo(target.Secret.ID())})
 }
 
 // acceptPair answers another worker's Connect. It runs without the lock.
@@ -170,20 +178,12 @@ func (w *Worker) acceptPair(ctx context.Context, link *wireup.Link, theirs intro
 	w.lock()
 	defer w.unlock()
 	p := w.pairing(theirs.signature)
-	if p.connected() || p.accepting || p.dialing && bytes.Compare(w.id[:], theirs.worker[:]) < 0 {
+	if p.connected() || p.accepting || p.committing || p.dialing && bytes.Compare(w.id[:], theirs.worker[:]) < 0 {
 		return &wireup.RefusalError{Reason: wireup.ErrCrossed, Text: "the two workers are connected already"}
 	}
 	p.accepting = true
-	w.unlock()
-	e, err := w.establishAccepted(ctx, link, theirs)
-	w.lock()
+	c, err := w.establishAccepted(ctx, w.life, link, theirs, false)
 	p.accepting = false
-	if err == nil {
-		err = e.install()
-	}
-	if err != nil {
-		e = nil
-	}
-	w.settle(theirs.signature, e)
+	w.settle(theirs.signature, c.e)
 	return err
 }

@@ -20,23 +20,35 @@ import (
 )
 
 // After the handshake, the dialer introduces itself and the acceptor does too, or
-// refuses. Then they connect each transport that both have, in the dialer's order.
-// Only install takes the lock: until then, nobody else can see the endpoint.
+// refuses. Then they connect each transport that both have, in the dialer's order,
+// unless the connection is to be a socket. Last, the dialer commits; see wireup's
+// commit.go. Until install, nobody else can see the endpoint, so it needs no lock.
 
-// call reaches a listener and makes an endpoint, which is yet to be installed.
-func (w *Worker) call(ctx context.Context, candidates []string, c wireup.Credentials, signature wireup.Signature) (*Endpoint, error) {
+// uncommitted is a connection that is set up, and that either side may still give up.
+type uncommitted struct {
+	w    *Worker
+	link *wireup.Link
+	e    *Endpoint // nil for a socket
+}
+
+// call reaches a listener, and returns once that waits for the commit. The caller
+// closes the result's link. It runs without the lock.
+func (w *Worker) call(ctx context.Context, candidates []string, c wireup.Credentials, p purpose) (uncommitted, error) {
 	if err := w.checkRoomUnlocked(); err != nil {
-		return nil, ownError{err}
+		return uncommitted{}, ownError{err}
 	}
 	for {
 		link, err := w.network.Reach(ctx, candidates, c)
 		if err != nil {
-			return nil, err
+			return uncommitted{}, err
 		}
-		e, err := w.establishDialed(ctx, link, signature)
+		u, err := w.establishDialed(ctx, link, p)
+		if err == nil {
+			return u, nil
+		}
 		_ = link.Close()
 		if !errors.Is(err, wireup.ErrBusy) { // it was crowded out just as its handshake ended
-			return e, err
+			return uncommitted{}, err
 		}
 	}
 }
@@ -47,27 +59,91 @@ func (w *Worker) checkRoomUnlocked() error {
 	return w.checkRoom()
 }
 
-// establishDialed is the dialer's side.
-func (w *Worker) establishDialed(ctx context.Context, link *wireup.Link, signature wireup.Signature) (*Endpoint, error) {
-	ours := w.introduction(link, signature)
+// establishDialed is the dialer's side. It runs without the lock.
+func (w *Worker) establishDialed(ctx context.Context, link *wireup.Link, p purpose) (uncommitted, error) {
+	u := uncommitted{w: w, link: link}
+	ours := w.introduction(link, p)
 	_ = ours.send(link) // if the peer has hung up, what it sent last says why
 	theirs, err := receiveIntroduction(link)
-	if err != nil {
-		return nil, err
+	switch {
+	case err != nil:
+		return u, err
+	case !theirs.socket:
+		u.e, err = w.establish(ctx, link, theirs, ours.transports)
+	case !ours.socket || !w.suitsSocket(link, theirs):
+		err = wireup.ErrNotWeft
 	}
-	e, err := w.establish(ctx, link, theirs, ours.transports)
-	return e, link.Explain(err)
+	if err != nil {
+		return u, link.Explain(err)
+	}
+	if err := link.AwaitReady(); err != nil {
+		w.lock()
+		defer w.unlock()
+		return u, u.abandon(err)
+	}
+	return u, nil
 }
 
-// establishAccepted is the acceptor's side, once it has decided to go ahead.
-func (w *Worker) establishAccepted(ctx context.Context, link *wireup.Link, theirs introduction) (*Endpoint, error) {
-	if err := w.checkRoomUnlocked(); err != nil {
-		return nil, err
+// commit makes the dialer's connection final, and installs it. It runs with the lock,
+// and lets go of it while it writes.
+func (u uncommitted) commit() (connection, error) {
+	w := u.w
+	if err := w.reserve(); err != nil {
+		return connection{}, u.abandon(ownError{err})
 	}
-	if err := w.introduction(link, wireup.Signature{}).send(link); err != nil {
-		return nil, err
+	w.unlock()
+	err := u.link.Commit()
+	w.lock()
+	if err != nil {
+		w.unreserve()
+		return connection{}, u.abandon(err)
 	}
-	return w.establish(ctx, link, theirs, theirs.transports)
+	return u.install()
+}
+
+// establishAccepted is the acceptor's side, once it has decided to go ahead. ctx bounds
+// the setting up, and life the wait for the commit. It runs with the lock, and lets go
+// of it while it waits.
+func (w *Worker) establishAccepted(ctx, life context.Context, link *wireup.Link, theirs introduction, socket bool) (connection, error) {
+	if err := w.reserve(); err != nil {
+		return connection{}, err
+	}
+	u := uncommitted{w: w, link: link}
+	w.unlock()
+	err := w.introduction(link, purpose{socket: socket}).send(link)
+	if err == nil && !socket {
+		u.e, err = w.establish(ctx, link, theirs, theirs.transports)
+	}
+	if err == nil {
+		err = link.AwaitCommit(life)
+	}
+	w.lock()
+	if err != nil {
+		w.unreserve()
+		return connection{}, u.abandon(err)
+	}
+	return u.install()
+}
+
+// install uses the place that reserve has made. It runs with the lock.
+func (u uncommitted) install() (connection, error) {
+	if u.e == nil {
+		s, err := u.w.installSocket(u.link)
+		return connection{socket: s}, err
+	}
+	u.w.unreserve() // The worker's endpoints are counted by themselves.
+	if err := u.e.install(); err != nil {
+		return connection{}, err
+	}
+	return connection{e: u.e}, nil
+}
+
+// abandon closes the endpoint's lanes, and returns cause. It runs with the lock.
+func (u uncommitted) abandon(cause error) error {
+	if u.e == nil {
+		return cause
+	}
+	return errors.Join(cause, u.e.closeLanes())
 }
 
 func (w *Worker) newEndpoint(peer PeerInfo, peerRoom credit) *Endpoint {
@@ -203,6 +279,9 @@ func (e *Endpoint) discard() error {
 
 // connectSelf makes the endpoint from w to itself. It runs with the lock.
 func (w *Worker) connectSelf(ctx context.Context) (*Endpoint, error) {
+	if err := w.checkRoom(); err != nil {
+		return nil, ownError{err}
+	}
 	e := w.newEndpoint(PeerInfo{Worker: w.id.String(), Distance: uct.SameWorker, SameUser: true, PID: os.Getpid()}, w.room())
 	for _, t := range w.all {
 		err := e.ruleOut(t, true)
@@ -230,8 +309,6 @@ func (e *Endpoint) install() (err error) {
 		err = fmt.Errorf("transport %s claims to carry messages, but is no uct.Messenger", e.messageLane.name)
 	case w.closed:
 		err = errWorkerClosed
-	case w.checkRoom() != nil: // others were set up at the same time
-		err = ownError{w.checkRoom()}
 	case e.messenger.FD() >= 0:
 		err = w.poller.Watch(e.messenger.FD(), e.notify)
 	}

@@ -11,12 +11,19 @@ type introduction struct {
 	worker     wireup.ID
 	signature  wireup.Signature // from Connect only
 	trusts     bool             // it sees us as the same user on the same host
+	socket     bool             // the dialer wants only a stream; the acceptor makes that a socket
 	room       credit
 	transports []string
 }
 
-func (w *Worker) introduction(link *wireup.Link, signature wireup.Signature) introduction {
-	i := introduction{worker: w.id, signature: signature, trusts: link.Peer().SameUser, room: w.room()}
+// purpose is the part of an introduction that differs between a worker's connections.
+type purpose struct {
+	signature wireup.Signature
+	socket    bool
+}
+
+func (w *Worker) introduction(link *wireup.Link, p purpose) introduction {
+	i := introduction{worker: w.id, signature: p.signature, socket: p.socket, trusts: link.Peer().SameUser, room: w.room()}
 	for _, t := range w.all {
 		if t.Err == nil && w.checkEncryption(t) == nil {
 			i.transports = append(i.transports, t.Name)
@@ -30,7 +37,7 @@ func (w *Worker) room() credit {
 }
 
 func (i introduction) encode() []byte {
-	return wire.Writer{}.Fixed(i.worker[:]).Fixed(i.signature[:]).Bool(i.trusts).
+	return wire.Writer{}.Fixed(i.worker[:]).Fixed(i.signature[:]).Bool(i.trusts).Bool(i.socket).
 		Int(i.room.messages).Int(i.room.bytes).Strings(i.transports)
 }
 
@@ -50,6 +57,7 @@ func parseIntroduction(data []byte) (introduction, error) {
 		worker:     wireup.ID(in.Fixed(len(wireup.ID{}))),
 		signature:  wireup.Signature(in.Fixed(len(wireup.Signature{}))),
 		trusts:     in.Bool(),
+		socket:     in.Bool(),
 		room:       credit{in.Int(), in.Int()},
 		transports: in.Strings(),
 	}

@@ -10,17 +10,17 @@ import (
 	"github.com/weft/weft/internal/wireup"
 )
 
-// acceptBacklog bounds the endpoints that wait for Accept.
-const acceptBacklog = 1024
-
 // Listener accepts endpoints from Dial.
 type Listener struct {
-	w      *Worker
-	addr   net.Addr
-	places chan struct{} // holds a token for each endpoint in ready, or on its way there
-	ready  chan *Endpoint
-	closed chan struct{}
-	close  func()
+	w     *Worker
+	addr  net.Addr
+	life  context.Context // ends when the listener or its worker closes
+	close func()
+
+	// The worker's lock guards these.
+	queue      acceptQueue
+	hasCaller  bool // Accept or NetListener has been called
+	forStreams bool // it was last used as a NetListener, which can take sockets
 }
 
 // Listen listens on a TCP host:port, or on an abstract Unix socket if the address
@@ -34,26 +34,22 @@ func (w *Worker) Listen(hostport string, opts ...ConnOption) (*Listener, error) 
 	if err != nil {
 		return nil, &OpError{Op: "listen", Err: withoutOp(err)}
 	}
-	l := &Listener{
-		w:      w,
-		addr:   listeners[0].Addr(),
-		places: make(chan struct{}, acceptBacklog),
-		ready:  make(chan *Endpoint, acceptBacklog),
-		closed: make(chan struct{}),
-	}
+	life, end := context.WithCancelCause(w.life)
+	l := &Listener{w: w, addr: listeners[0].Addr(), life: life, queue: newAcceptQueue(acceptBacklog)}
 	config := w.connConfig(opts)
 	s := &server{w: w, admit: l.admit, credentials: func() (wireup.Credentials, error) { return w.credentials(config) }}
 	stop, err := s.serve(listeners)
 	if err != nil {
+		end(err)
 		return nil, &OpError{Op: "listen", Err: err}
 	}
 	if config.anyone && config.tokens == nil {
 		w.log.Warn("weft: this listener admits anybody who can reach it", "address", l.addr.String())
 	}
 	l.close = sync.OnceFunc(func() {
-		close(l.closed)
+		end(errListenerClosed)
 		stop()
-		l.abortReady()
+		l.abortWaiting()
 	})
 	return l, nil
 }
@@ -68,46 +64,60 @@ func withoutOp(err error) error {
 
 // admit runs without the lock.
 func (l *Listener) admit(ctx context.Context, link *wireup.Link, theirs introduction) error {
-	select {
-	case l.places <- struct{}{}:
-	default:
-		return &wireup.RefusalError{Reason: wireup.ErrUnavailable, Text: "the listener has too many endpoints that it has not accepted"}
-	}
-	e, err := l.w.establishAccepted(ctx, link, theirs)
-	if err == nil {
-		err = e.installUnlocked()
-	}
-	if err != nil {
-		<-l.places
+	w := l.w
+	w.lock()
+	defer w.unlock()
+	// A server that has only handlers never empties the queue, and serves its clients all the same.
+	servesWithoutAccept := !l.hasCaller && len(w.handlers) > 0
+	if err := l.queue.takePlace(!servesWithoutAccept); err != nil {
 		return err
 	}
-	l.ready <- e
+	socket := theirs.socket && l.forStreams && w.suitsSocket(link, theirs)
+	c, err := w.establishAccepted(ctx, l.life, link, theirs, socket)
+	if err != nil {
+		l.queue.returnPlace()
+		return err
+	}
+	l.queue.add(c)
 	return nil
 }
 
-func (e *Endpoint) installUnlocked() error {
-	e.w.lock()
-	defer e.w.unlock()
-	return e.install()
+// Accept returns the next endpoint. Peers that fail to connect do not fail it. A client
+// that has sent messages and left is still accepted, for as long as any are unread.
+func (l *Listener) Accept(ctx context.Context) (*Endpoint, error) {
+	c, err := l.accept(ctx, false)
+	if err != nil {
+		return nil, &OpError{Op: "accept", Err: err}
+	}
+	return c.e, nil
 }
 
-// Accept returns the next endpoint. Peers that fail to connect do not fail it.
-func (l *Listener) Accept(ctx context.Context) (*Endpoint, error) {
-	var err error
-	select {
-	case e := <-l.ready:
-		if <-l.places; l.w.life.Err() == nil {
-			return e, nil
+// accept runs without the lock. It returns a socket only if forStreams is set.
+func (l *Listener) accept(ctx context.Context, forStreams bool) (connection, error) {
+	l.noteCaller(forStreams)
+	for l.life.Err() == nil {
+		l.w.lock()
+		c, found := l.queue.take(forStreams)
+		changed := l.queue.changed
+		l.w.unlock()
+		if found {
+			return c, nil
 		}
-		err = errWorkerClosed
-	case <-l.closed:
-		err = errListenerClosed
-	case <-l.w.life.Done():
-		err = errWorkerClosed
-	case <-ctx.Done():
-		err = contextError(ctx)
+		select {
+		case <-changed:
+		case <-l.life.Done():
+		case <-ctx.Done():
+			return connection{}, contextError(ctx)
+		}
 	}
-	return nil, &OpError{Op: "accept", Err: err}
+	return connection{}, context.Cause(l.life)
+}
+
+// noteCaller runs without the lock.
+func (l *Listener) noteCaller(forStreams bool) {
+	l.w.lock()
+	defer l.w.unlock()
+	l.hasCaller, l.forStreams = true, forStreams
 }
 
 // Addr returns the address that the listener is bound to.
@@ -119,13 +129,17 @@ func (l *Listener) Close() error {
 	return nil
 }
 
-func (l *Listener) abortReady() {
-	for {
-		select {
-		case e := <-l.ready:
-			_ = e.Abort() // it has no failure
-		default:
-			return
+// abortWaiting runs without the lock.
+func (l *Listener) abortWaiting() {
+	l.w.lock()
+	waiting := l.queue.waiting
+	l.queue.waiting = nil
+	l.w.unlock()
+	for _, c := range waiting {
+		if c.socket != nil {
+			c.socket.abort()
+		} else {
+			_ = c.e.Abort() // it has no failure
 		}
 	}
 }
@@ -134,36 +148,42 @@ func (l *Listener) abortReady() {
 // socket @name. If that turns out to be on this host, the endpoint uses the local
 // transports. With nobody listening, it fails at once with ErrPeerLost.
 func (w *Worker) Dial(ctx context.Context, hostport string, opts ...ConnOption) (*Endpoint, error) {
-	c, err := w.credentials(w.connConfig(opts))
-	if err = cmp.Or(wireup.CheckHostPort(hostport), err); err != nil {
-		return nil, &OpError{Op: "dial", Err: err}
-	}
-	ctx, cancel := w.wireUpContext(ctx)
-	defer cancel()
-	e, err := w.dial(ctx, hostport, c)
-	if err != nil {
-		return nil, &OpError{Op: "dial", Peer: hostport, Err: wireUpError(ctx, err)}
-	}
-	return e, nil
+	c, err := w.dial(ctx, hostport, purpose{}, opts)
+	return c.e, err
 }
 
 // dial runs without the lock.
-func (w *Worker) dial(ctx context.Context, hostport string, c wireup.Credentials) (*Endpoint, error) {
+func (w *Worker) dial(ctx context.Context, hostport string, p purpose, opts []ConnOption) (connection, error) {
+	credentials, err := w.credentials(w.connConfig(opts))
+	if err = cmp.Or(wireup.CheckHostPort(hostport), err); err != nil {
+		return connection{}, &OpError{Op: "dial", Err: err}
+	}
+	ctx, cancel := w.wireUpContext(ctx)
+	defer cancel()
+	c, err := w.callAndCommit(ctx, hostport, credentials, p)
+	if err != nil {
+		return connection{}, &OpError{Op: "dial", Peer: hostport, Err: wireUpError(ctx, err)}
+	}
+	return c, nil
+}
+
+// callAndCommit runs without the lock.
+func (w *Worker) callAndCommit(ctx context.Context, hostport string, c wireup.Credentials, p purpose) (connection, error) {
 	w.lock()
 	if w.closed {
 		w.unlock()
-		return nil, errWorkerClosed
+		return connection{}, errWorkerClosed
 	}
 	w.wireUps.Add(1)
 	defer w.wireUps.Done()
 	w.unlock()
 
-	e, err := w.call(ctx, []string{hostport}, c, wireup.Signature{})
+	u, err := w.call(ctx, []string{hostport}, c, p)
 	if err != nil {
-		return nil, err
+		return connection{}, err
 	}
-	if err := e.installUnlocked(); err != nil {
-		return nil, err
-	}
-	return e, nil
+	defer func() { _ = u.link.Close() }()
+	w.lock()
+	defer w.unlock()
+	return u.commit()
 }

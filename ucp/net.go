@@ -2,34 +2,46 @@ package ucp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 )
 
 // NetListener returns l as a net.Listener, so that a server such as net/http's or
-// gRPC's can run over it. Each connection is the stream of a new endpoint, and
-// closing it closes that.
-func (l *Listener) NetListener() net.Listener { return netListener{l} }
+// gRPC's can run over it. A connection from DialContext that has no shared memory is
+// the TCP connection itself. Any other is the stream of a new endpoint, and closing it
+// closes that. Both kinds have CloseWrite.
+func (l *Listener) NetListener() net.Listener {
+	l.noteCaller(true)
+	return netListener{l}
+}
 
 type netListener struct{ *Listener }
 
 func (l netListener) Accept() (net.Conn, error) {
-	e, err := l.Listener.Accept(context.Background())
+	c, err := l.accept(context.Background(), true)
 	if err != nil {
-		return nil, &net.OpError{Op: "accept", Net: "weft", Addr: l.Addr(), Err: fmt.Errorf("%w: %w", errors.Unwrap(err), net.ErrClosed)}
+		return nil, &net.OpError{Op: "accept", Net: "weft", Addr: l.Addr(), Err: fmt.Errorf("%w: %w", err, net.ErrClosed)}
 	}
-	return e.ownedStream(), nil
+	return c.netConn(), nil
 }
 
-// DialContext is Dial for a client such as http.Transport: it returns the stream of
-// a new endpoint, and closing it closes that. The network is ignored.
+// DialContext is Dial for a client such as http.Transport. The connection is of one of
+// the two kinds that NetListener describes; toward a listener that uses Accept, it is
+// always the stream of an endpoint. The network is ignored.
 func (w *Worker) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
-	e, err := w.Dial(ctx, address)
+	c, err := w.dial(ctx, address, purpose{socket: true}, nil)
 	if err != nil {
 		return nil, err
 	}
-	return e.ownedStream(), nil
+	return c.netConn(), nil
+}
+
+// netConn runs without the lock.
+func (c connection) netConn() net.Conn {
+	if c.socket != nil {
+		return c.socket
+	}
+	return c.e.ownedStream()
 }
 
 // ownedStream runs without the lock.

@@ -7,6 +7,7 @@
 // crypto/tls carries on where it was.
 //
 // Carriers that cannot use TLS records derive a Cipher from the session instead.
+// Stream is one of them.
 package records
 
 import (

@@ -42,7 +42,7 @@ func (l *Link) offerSocket(ctx context.Context) (binding []byte, _ error) {
 	socket := os.NewFile(uintptr(fd), "handshake")
 	defer sys.CloseFiles(socket)
 	// Whoever has the socket can make it blocking, and then no deadline ends a call.
-	l.unwatch = append(l.unwatch, context.AfterFunc(ctx, func() { _, _ = local.CloseRead(), local.CloseWrite() }))
+	l.watch(ctx, func() { _, _ = local.CloseRead(), local.CloseWrite() })
 	if binding, err = socketIdentity(fd); err != nil {
 		return nil, err
 	}

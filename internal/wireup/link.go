@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"time"
 
 	"github.com/weft/weft/internal/records"
 	"github.com/weft/weft/internal/sys"
@@ -44,7 +43,7 @@ func newLink(ctx context.Context, conn net.Conn, dialer bool) (*Link, error) {
 // use moves the link to conn, on which every call fails once ctx has ended.
 func (l *Link) use(ctx context.Context, conn net.Conn) error {
 	l.conn = conn
-	l.unwatch = append(l.unwatch, context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) }))
+	l.expireWith(ctx, conn)
 	if local, ok := conn.(*net.UnixConn); ok {
 		return identify(local, &l.peer)
 	}
@@ -168,9 +167,7 @@ func (l *Link) Refuse(err error) { Refuse(l.conn, err) }
 
 // Close closes the link's sockets. Descriptors from Socket stay open.
 func (l *Link) Close() error {
-	for _, stop := range l.unwatch {
-		stop()
-	}
+	l.stopWatching()
 	l.closeReceived()
 	var err error
 	if local, ok := l.conn.(*net.UnixConn); ok {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/uct"
@@ -29,7 +30,7 @@ func (l *Link) dialNearby(ctx context.Context, transcript []byte, dir socketDir)
 	stream, reached := l.conn, 0
 	for i, place := range dir.places(nearbyName(transcript)) {
 		local, err := new(net.Dialer).DialContext(ctx, "unix", place)
-		if OutOfDescriptors(err) { // it says nothing of where the server is
+		if OutOfDescriptors(err) || gaveUp(err) { // These say nothing of where the server is.
 			return err
 		}
 		if err != nil {
@@ -56,6 +57,11 @@ func (l *Link) dialNearby(ctx context.Context, transcript []byte, dir socketDir)
 	direct, err := expect(l.conn, frameLocality)
 	l.loopback = bytes.Equal(direct, []byte{1}) && reached == abstractPlace && l.hasLocalRoute()
 	return err
+}
+
+// gaveUp reports whether a dial failed because its context had ended.
+func gaveUp(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // acceptNearby is the server's side of dialNearby. direct says that the process

@@ -72,7 +72,7 @@ func (l *Link) Explain(err error) error {
 	for _, conn := range channels {
 		var last error
 		for last == nil { // it may follow what the server had sent before
-			_, last = expect(conn, frameOffer, frameResult)
+			_, last = expect(conn, frameOffer, frameResult, frameCommit)
 		}
 		if refusal, ok := errors.AsType[*RefusalError](cmp.Or(tlsRefusal(last), last)); ok {
 			return refusal

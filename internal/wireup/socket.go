@@ -34,6 +34,7 @@ const (
 	frameOffer   // a uct.Offer
 	frameResult  // the end of a transport's Connect: why it failed, or nothing
 	frameRefusal // a reason, and text
+	frameCommit  // see commit.go
 )
 
 type frame struct {
@@ -97,7 +98,7 @@ func (f *frame) read(conn net.Conn) error {
 	switch f.kind = frameKind(header[0]); {
 	case f.kind == tlsHandshake:
 		return errTLSRecord
-	case f.kind < frameHello || f.kind > frameRefusal:
+	case f.kind < frameHello || f.kind > frameCommit:
 		return ErrNotWeft
 	}
 	if _, err := io.ReadFull(conn, header[1:]); err != nil {

@@ -1,0 +1,80 @@
+package wireup
+
+import (
+	"context"
+	"net"
+	"os"
+	"time"
+)
+
+// Either side may give up a wire-up at any time, but not once the other has handed the
+// connection to its program. So wire-up ends with a commit, which only the dialer decides:
+//
+//	← ready   The acceptor has all that it needs, and from here on has no timeout.
+//	→ commit  The dialer keeps the connection. If it gives up, it hangs up instead.
+
+// AwaitCommit is the acceptor's side. The link stops heeding the handshake's context,
+// and heeds life, which should end only when the listener closes.
+func (l *Link) AwaitCommit(life context.Context) error {
+	if !l.stopWatching() {
+		return os.ErrDeadlineExceeded
+	}
+	l.expireWith(life, l.conn)
+	if err := writeFrame(l.conn, frameCommit, nil); err != nil {
+		return err
+	}
+	_, err := expect(l.conn, frameCommit)
+	return err
+}
+
+// AwaitReady returns when the acceptor waits for Commit.
+func (l *Link) AwaitReady() error {
+	_, err := expect(l.conn, frameCommit)
+	return err
+}
+
+// Commit ends the dialer's side. If it succeeds, the dialer must keep the connection
+// even if its context has ended meanwhile.
+func (l *Link) Commit() error { return writeFrame(l.conn, frameCommit, nil) }
+
+// TakeTCP hands the TCP connection to the caller, after the commit. The link sends
+// nothing more on it, and Close leaves it open.
+func (l *Link) TakeTCP() *net.TCPConn {
+	l.stopWatching()
+	tcp := l.tcp
+	l.tcp = nil
+	_ = tcp.SetDeadline(time.Time{}) // It fails only on a closed connection.
+	return tcp
+}
+
+// expireWith makes every call on conn fail once ctx has ended.
+func (l *Link) expireWith(ctx context.Context, conn net.Conn) {
+	l.watch(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
+}
+
+// watch calls interrupt when ctx ends, unless stopWatching comes first.
+func (l *Link) watch(ctx context.Context, interrupt func()) {
+	done := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		interrupt()
+		close(done)
+	})
+	l.unwatch = append(l.unwatch, func() bool {
+		stopped := stop()
+		if !stopped {
+			<-done
+		}
+		return stopped
+	})
+}
+
+// stopWatching reports whether no context has interrupted the link. After it returns, none will.
+func (l *Link) stopWatching() bool {
+	inTime := true
+	for _, stop := range l.unwatch {
+		stopped := stop()
+		inTime = inTime && stopped
+	}
+	l.unwatch = nil
+	return inTime
+}

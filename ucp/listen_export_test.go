@@ -1,0 +1,23 @@
+package ucp
+
+import "net"
+
+// IsSocket reports whether conn is the TCP connection itself, with no endpoint.
+func IsSocket(conn net.Conn) bool {
+	_, ok := conn.(*socket)
+	return ok
+}
+
+// SetBacklog is for a listener that nobody has dialed yet.
+func (l *Listener) SetBacklog(n int) {
+	l.w.lock()
+	defer l.w.unlock()
+	l.queue = newAcceptQueue(n)
+}
+
+// Queued returns how many connections wait for Accept.
+func (l *Listener) Queued() int {
+	l.w.lock()
+	defer l.w.unlock()
+	return len(l.queue.waiting)
+}
