@@ -14,9 +14,9 @@ import (
 type CopyOption struct{ _ struct{} }
 
 // Copy copies src to the start of dst, between any memory types and layouts, and
-// returns when the bytes are there. dst must be at least as long as src. Only
-// contiguous host buffers may overlap. Copy does not wait for kernels that use
-// either buffer.
+// returns when the bytes are there. dst must be at least as long as src. It is an
+// error if the two overlap, unless both are contiguous host memory or they are the
+// same memory. Copy does not wait for kernels that use either buffer.
 func Copy(dst, src Buffer, _ ...CopyOption) error {
 	if err := copyBuffer(dst, src); err != nil {
 		return fmt.Errorf("copy %d bytes: %w", src.n, err)
@@ -36,10 +36,26 @@ func copyBuffer(dst, src Buffer) (err error) {
 		return fmt.Errorf("the destination has only %d", dst.n)
 	case src.n == 0:
 		return nil
-	case dst.typ != memtype.Host || src.typ != memtype.Host:
-		return copyOnDevice(dst.Sub(0, src.n), src)
-	case dst.Contiguous() && src.Contiguous():
+	case dst.Bytes() != nil && src.Bytes() != nil:
 		copyHost(dst.Bytes()[:src.n], src.Bytes())
+		return nil
+	}
+	return copyDisjoint(dst.Sub(0, src.n), src)
+}
+
+var errCopyOverlaps = errors.New("the source and the destination overlap in part")
+
+// copyDisjoint copies between buffers of one length, in a way that needs them not to overlap.
+func copyDisjoint(dst, src Buffer) error {
+	if err := dst.CheckDisjoint(); err != nil {
+		return err
+	}
+	switch overlap := dst.Overlaps(src); {
+	case overlap && dst.SameMemory(src):
+	case overlap:
+		return errCopyOverlaps
+	case dst.typ != memtype.Host || src.typ != memtype.Host:
+		return copyOnDevice(dst, src)
 	default:
 		copyScattered(dst, src)
 	}

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"math"
 	"slices"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/weft/weft/internal/shmem"
@@ -11,7 +12,7 @@ import (
 )
 
 // layout is what a scattered Buffer is a window on: a list of parts, or blocks of
-// one base. It never changes once it is made.
+// one base. Only overlap changes once it is made.
 type layout struct {
 	parts  []Buffer // none is empty
 	starts []int    // the offset of each part, and then the total
@@ -21,10 +22,14 @@ type layout struct {
 
 	typ   memtype.Type // of the whole
 	mixed bool         // a window may have another type
+
+	bounds  span          // of all its memory
+	overlap atomic.Uint32 // found on first use
 }
 
 // Vector returns the Buffer of the parts' bytes, one after another. The parts may
-// have any types and layouts, and the slice is not kept.
+// have any types and layouts, and the slice is not kept. Parts may overlap only in a
+// buffer that is not written: see ErrOverlap.
 //
 // Neighbours within one allocation of Alloc or of a GPU become one piece. Those
 // in Go's memory do not, since they may be two objects to the garbage collector.
@@ -52,7 +57,9 @@ func Vector(parts ...Buffer) Buffer {
 		return Bytes(nil)
 	}
 	l.starts, l.typ = append(l.starts, total), memtype.Host
+	l.bounds = l.parts[0].bounds()
 	for _, part := range l.parts {
+		l.bounds = l.bounds.union(part.bounds())
 		l.typ = combine(l.typ, part.typ)
 		l.mixed = l.mixed || part.mixed() || part.typ != l.parts[0].typ
 	}
@@ -89,7 +96,7 @@ func Strided(base Buffer, block, stride, count int) Buffer {
 	if count == 1 || stride == block {
 		return base
 	}
-	l := &layout{base: base, block: block, stride: stride, count: count, typ: base.typ, mixed: base.mixed()}
+	l := &layout{base: base, block: block, stride: stride, count: count, typ: base.typ, mixed: base.mixed(), bounds: base.bounds()}
 	return l.sub(0, block*count)
 }
 
