@@ -1,10 +1,8 @@
 package coll
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/weft/weft/internal/kernels"
 	"github.com/weft/weft/ucm"
@@ -123,17 +121,11 @@ func (k *call) check(rank, size int) error {
 		return fmt.Errorf("send has %d bytes, but recv has %d", from.Len(), to.Len())
 	}
 	k.longest = max(from.Len(), to.Len())
-	if k.has(varying) {
-		return k.checkListOverlap(rank)
+	if !k.has(varying) {
+		k.count = k.longest / width
 	}
-	k.count = k.longest / width
-	if from.Pointer() != to.Pointer() && overlap(k.send.whole, k.recv.whole) {
-		return errOverlapInPart
-	}
-	return nil
+	return k.checkOverlap(rank)
 }
-
-var errOverlapInPart = errors.New("send and recv overlap in part: pass separate buffers, or ones that are exactly in place")
 
 func (b *blocks) resolve(split, listed bool, ranks, width int) (err error) {
 	if !split || !listed {
@@ -162,50 +154,4 @@ func resolve(b ucm.Buffer, width int) (ucm.Buffer, error) {
 		err = fmt.Errorf("%d bytes are not a whole number of elements, which take %d each", b.Len(), width)
 	}
 	return b, err
-}
-
-// overlap knows of contiguous buffers only.
-func overlap(a, b ucm.Buffer) bool {
-	p, q := a.Pointer(), b.Pointer()
-	return p != 0 && q != 0 && max(p, q) < min(p+uintptr(a.Len()), q+uintptr(b.Len()))
-}
-
-// checkListOverlap makes sure that no block of the output overlaps another block,
-// but the one with which it is in place.
-func (k *call) checkListOverlap(rank int) error {
-	type span struct {
-		start, end uintptr
-		peer       int
-		output     bool
-	}
-	var spans []span
-	for _, side := range []*blocks{&k.send, &k.recv} {
-		list, first := side.list, 0
-		if list == nil {
-			list, first = []ucm.Buffer{side.whole}, rank
-		}
-		for i, b := range list {
-			if p := b.Pointer(); p != 0 && b.Len() > 0 {
-				spans = append(spans, span{p, p + uintptr(b.Len()), first + i, side == &k.recv})
-			}
-		}
-	}
-	slices.SortStableFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
-	var inputEnd, outputEnd uintptr
-	for i := 0; i < len(spans); i++ {
-		s := spans[i]
-		if i+1 < len(spans) && !s.output && spans[i+1] == (span{s.start, s.end, s.peer, true}) {
-			s.output = true
-			i++
-		}
-		switch {
-		case s.start < outputEnd || s.output && s.start < inputEnd:
-			return errOverlapInPart
-		case s.output:
-			outputEnd = s.end
-		default:
-			inputEnd = max(inputEnd, s.end)
-		}
-	}
-	return nil
 }

@@ -80,7 +80,7 @@ func (p *plan) checkFactorForKernels(k *call) error {
 		return errors.New("a rank's release of Weft has no kernels that read a factor")
 	case k.factor.addr%uintptr(k.dtype.Size()) != 0:
 		return errors.New("the factor is not aligned")
-	case overlap(k.factorBuffer, k.recv.whole):
+	case k.factorBuffer.Overlaps(k.recv.whole):
 		return errors.New("the factor lies within recv")
 	}
 	return nil

@@ -164,6 +164,8 @@ func (l *letter) deliver(ctx context.Context) error {
 		err = errors.New("the option Premultiply goes only with a reduction")
 	} else if l.call.grouped {
 		err = errBlockingInGroup
+	} else if err == nil && l.direction == inward {
+		err = l.buffer.CheckDisjoint()
 	}
 	if err == nil {
 		partner = c.members[l.rank]

@@ -44,7 +44,7 @@ func (r *runner) register(w *Window, b ucm.Buffer) {
 		r.fail(err)
 	case b.Len() == 0 || class.Scattered || class.Type == memtype.Host && !class.Shared:
 		r.fail(fmt.Errorf("%w: a window is one piece of GPU memory, or of memory from ucm.Alloc, and not empty", ucp.ErrUnsupported))
-	case slices.ContainsFunc(r.windows, func(other *Window) bool { return overlap(other.buffer, b) }):
+	case slices.ContainsFunc(r.windows, func(other *Window) bool { return other.buffer.Overlaps(b) }):
 		r.fail(errors.New("the buffer overlaps a window"))
 	}
 	w.number, w.buffer = r.c.number, b
@@ -114,9 +114,9 @@ func (all windows) places(k *call) (send, recv place) {
 		return place{}, place{}
 	case k.kind == reduce:
 		return all.find(k.send.whole), place{}
-	case k.kind == broadcast, k.kind == allGather && overlap(k.send.whole, k.recv.whole):
+	case k.kind == broadcast, k.kind == allGather && k.send.whole.Overlaps(k.recv.whole):
 		return all.find(k.recv.whole), all.find(k.recv.whole)
-	case k.kind == reduceScatter && overlap(k.send.whole, k.recv.whole):
+	case k.kind == reduceScatter && k.send.whole.Overlaps(k.recv.whole):
 		return all.find(k.send.whole), all.find(k.send.whole)
 	}
 	return all.find(k.send.whole), all.find(k.recv.whole)

@@ -109,10 +109,13 @@ func (w *Worker) orderOf(stream appStream) *streamOrder {
 
 func streamError(cause error) error { return fmt.Errorf("wait for the GPU stream: %w", cause) }
 
-// unfit returns why r cannot start: err, or what was wrong with its options.
+// unfit returns why r cannot start: err, or what is wrong with its options or its buffer.
 func (r *request) unfit(err error) error {
 	if err != nil {
 		return err
+	}
+	if !r.buffer.Contiguous() && r.err == nil && (r.op == opRecv || r.op == opRead || r.op == opGet) {
+		return r.buffer.CheckDisjoint()
 	}
 	return r.err
 }

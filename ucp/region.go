@@ -77,6 +77,8 @@ func (w *Worker) checkExposure(b ucm.Buffer, a Access) error {
 		return errors.New("the access must be one or more of Read, Write, Atomic and Map")
 	case a&Atomic != 0 && !b.Contiguous():
 		return fmt.Errorf("%w: atomics need a contiguous region", ErrUnsupported)
+	case a&Write != 0:
+		return b.CheckDisjoint()
 	}
 	return nil
 }
