@@ -124,7 +124,7 @@ func checkUnquoted(name, text string, spaceBeforeEquals, firstWordOnly bool) err
 		return errOddComment
 	case strings.HasSuffix(name, "_FILE") && strings.Contains(value, pemStart):
 		return errNotPath
-	case strings.ContainsAny(value, " \t") && (firstWordOnly || !takesWords(name, Clean(value))):
+	case strings.ContainsAny(strings.Trim(text, " \t"), " \t") && (firstWordOnly || !takesWords(name, Clean(value))):
 		return errWords
 	}
 	return nil

@@ -40,6 +40,7 @@ func TestALineIsRefusedOrMeansWhatItDoesToAShell(t *testing.T) {
 	}
 	var accepted, values []string
 	for _, text := range texts {
+		text = strings.TrimRight(text, " \u00a0") // Weft drops any kind of space at the end of a line
 		for _, start := range []string{"WEFT_TOKEN=", "export WEFT_TOKEN="} {
 			entries, err := parseFile(start + text)
 			if err == nil {
