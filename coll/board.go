@@ -14,8 +14,8 @@ import (
 // board is the shared memory in which the ranks of a host show each other their notes.
 // Each has a panel, whose notes only it writes, but for two-shot's results:
 //
-//	0      4          8          12     128         256       1024   4096
-//	| bell | sleepers | revision | auto | withdrawn | arrival | desk | note of even steps | note of odd steps |
+//	0      4          8          12     32        128         256       1024   4096
+//	| bell | sleepers | revision | auto | witness | withdrawn | arrival | desk | note of even steps | note of odd steps |
 //
 // In a step, a rank writes its note, stores the step's number in the note's first word,
 // and waits for that number in everybody's. So a rank is at most one step ahead of

@@ -25,6 +25,9 @@ type Comm struct {
 	gpu         lazy[gpu]
 	missedLulls int // guarded by gpu.opening
 	conveyor    lazy[conveyor]
+	parentRanks numbering // nil unless Split or Shrink made this Comm
+	successors  successors
+	election
 
 	// doomed says that no collective can end well any more. hope ends with it.
 	doomed atomic.Bool
@@ -83,7 +86,7 @@ func newComm(worker *ucp.Worker, o origin, rank int, cards []card) *Comm {
 	c := &Comm{
 		rank: rank, origin: o, plan: newPlan(o, cards), worker: worker,
 		hope: newScope(never), life: newScope(never), health: newScope(never),
-		news: make(chan struct{}), departures: make(chan *member, len(cards)),
+		news: make(chan struct{}), departures: make(chan *member, len(cards)), election: newElection(rank, cards),
 	}
 	c.number = -1
 	c.close = sync.OnceValue(c.shutDown)
@@ -94,6 +97,11 @@ func newComm(worker *ucp.Worker, o origin, rank int, cards []card) *Comm {
 	c.flight = flight.Open(fmt.Sprintf("%.4x", sha256.Sum256([]byte(cards[0].Address))), rank, c.describe)
 	c.helpers.Go(c.listen)
 	return c
+}
+
+// start makes call 0, which connects the ranks. If it fails, c still has to be closed.
+func (c *Comm) start(ctx context.Context) error {
+	return c.do(ctx, &call{signature: signature{kind: joining}, body: (*runner).setUp}, nil)
 }
 
 // Rank returns this member's number, from 0 to Size-1.
@@ -133,6 +141,9 @@ func (c *Comm) Close() error { return c.close() }
 // in a call that it had finished.
 func (c *Comm) Abort() error {
 	c.stopCalls()
+	for _, failed := range c.successors.failed {
+		_ = failed.Abort() // close returns its error
+	}
 	for _, m := range c.members {
 		if e := m.endpoint.Load(); e != nil {
 			_ = e.Abort() // it can only tell what was dropped
@@ -171,7 +182,7 @@ func (c *Comm) shutDown() error {
 		err = errors.Join(err, gpuErr)
 	}
 	c.helpers.Wait()
-	return errors.Join(err, c.runner.release())
+	return errors.Join(err, c.closeShrink(), c.runner.release())
 }
 
 // refusal says why no call can start. The caller holds mu.

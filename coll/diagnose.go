@@ -29,6 +29,12 @@ func (v *verdict) setCause(err error) {
 	}
 }
 
+func (v *verdict) renumbered(n numbering) *verdict {
+	translated := *v
+	translated.Blame, translated.Finder = *n.blame(v.Blame), n.of(v.Finder)
+	return &translated
+}
+
 func (v *verdict) asError(rank int) error {
 	var err error = &v.Blame
 	if v.Reason != "" {
@@ -61,7 +67,8 @@ func (c *Comm) diagnose(ctx context.Context, err error, number int64, partner *m
 		v.Blame.Absent, v.Reason = []int{c.rank}, reasonFor(err)
 	case inTransfer:
 		v = c.investigate(inquiry{number, partner, symptom, why != nil})
-		err = withContextError(ctx, v.asError(c.rank))
+		numbers := c.numberingFor(number)
+		err = withContextError(ctx, v.renumbered(numbers).asError(numbers.of(c.rank)))
 	default:
 		v.Blame.Absent, v.Reason = []int{c.rank}, reasonFor(err)
 	}
@@ -149,6 +156,7 @@ func (c *Comm) findings(q inquiry) (_ verdict, settled bool) {
 	}
 
 	v := verdict{Call: q.number, Finder: c.rank, Deadline: q.deadline}
+	numbers := c.numberingFor(q.number)
 	var behind []int // still in an earlier call, perhaps held up by the same rank as we are
 	for _, m := range c.suspects(q) {
 		switch {
@@ -165,7 +173,7 @@ func (c *Comm) findings(q inquiry) (_ verdict, settled bool) {
 			behind = append(behind, m.rank)
 		case m.answer.Call < q.number:
 			if v.Blame.Absent = append(v.Blame.Absent, m.rank); v.Reason == "" {
-				v.Reason = fmt.Sprintf("the last call of rank %d was %d, %s", m.rank, m.answer.Call, m.answer.Last)
+				v.Reason = fmt.Sprintf("the last call of rank %d was %d, %s", numbers.of(m.rank), m.answer.Call, m.answer.Last)
 			}
 		}
 	}
@@ -178,7 +186,7 @@ func (c *Comm) findings(q inquiry) (_ verdict, settled bool) {
 		v.Blame.Absent = behind
 	}
 	if !q.deadline {
-		v.Reason = reasonFor(q.symptom)
+		v.Reason = reasonFor(q.symptom.renumbered(numbers))
 	}
 	// Without a deadline the cause lies with a peer, whose verdict is on its way.
 	return v, q.deadline && allAnswered

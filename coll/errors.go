@@ -14,6 +14,13 @@ import (
 // in Join.
 var ErrMismatch = errors.New("ranks disagree")
 
+// ErrExcluded means that the other ranks shrink without this one. It should close its Comm.
+var ErrExcluded = errors.New("this rank is excluded")
+
+// ErrMinority means that Shrink has found too few ranks to go on. The others may be dead,
+// or may go on without this rank. Shrink can be tried again.
+var ErrMinority = errors.New("no majority")
+
 var (
 	errClosed          = fmt.Errorf("communicator %w", ucp.ErrClosed)
 	errBlockingInGroup = errors.New("a Group takes only the Post forms of calls")

@@ -70,8 +70,8 @@ func FuzzMeeting(f *testing.F) {
 func FuzzPeer(f *testing.F) {
 	for _, seed := range []string{
 		"", "\x20\x00\x00\x00\x00\x00\x00\x00" + string(make([]byte, headerSize)), string(slices.Repeat([]byte{0xff}, 40)),
-		`{"From":7,"RollCall":true}`, `{"From":1,"RollCall":true}`, `{"From":0,"Presence":{"Call":-9,"Shuns":true}}`,
-		`{"From":1,"Verdict":{"Call":-5,"Failed":true,"Blame":{"Silent":[99]}}}`, `{"From":1,"Application":{"Address":"?"}}`,
+		`{"From":7,"RollCall":true}`, `{"From":1,"RollCall":true}`, `{"From":0,"Presence":{"Call":-9}}`,
+		`{"From":1,"Verdict":{"Call":-5,"Failed":true,"Blame":{"Silent":[99]}}}`, `{"From":1,"Vote":{"Comm":"?","Kind":4}}`,
 	} {
 		f.Add([]byte(seed))
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/vote"
 	"github.com/weft/weft/ucp"
 )
 
@@ -30,13 +31,13 @@ func TestGoldenNumbers(t *testing.T) {
 	for i, m := range []manner{labelled, varying, premultiplied, reproducible, windowed, offered, piecewise} {
 		assert.EqualValues(t, 1<<i, m)
 	}
-	for i, tag := range []ucp.Tag{tagJoin, tagNotice, tagRelay, tagData, tagEnvelope, tagLetter, tagDecision, tagKnock, tagReply} {
+	for i, tag := range []ucp.Tag{tagJoin, tagNotice, tagRelay, tagData, tagEnvelope, tagLetter, tagKnock, tagReply} {
 		assert.EqualValues(t, i, tag)
 	}
 	for i, r := range []revision{firstRevision, alignedRevision, returningRevision, factorRevision} {
 		assert.EqualValues(t, i, r)
 	}
-	assert.Equal(t, []int{8, 12, 1024, 4096}, []int{revisionAt, autoAt, deskAt, notesAt})
+	assert.Equal(t, []int{8, 12, 32, 1024, 4096}, []int{revisionAt, autoAt, witnessAt, deskAt, notesAt})
 }
 
 func TestGoldenMessages(t *testing.T) {
@@ -56,8 +57,15 @@ func TestGoldenMessages(t *testing.T) {
 		Version: joinVersion, Job: "j", Rank: 1, Size: 3, Terms: terms{"ring", true, "gpu"}, Card: own, Process: "p", Withdrawn: found,
 	}))
 	check(`{"Cards":[CARD],"Conflict":"c","Verdict":VERDICT}`)(json.Marshal(outcome{[]card{own}, "c", found}))
-	check(`{"Ranks":[0],"Cards":[CARD],"Missing":BLAME}`)(json.Marshal(decision{[]int{0}, []card{own}, blame}))
-	check(`{"Color":1,"Key":2,"Card":CARD}`)(json.Marshal(applicant{1, 2, own}))
-	check(`{"From":1,"RollCall":true,"Presence":{"Call":2,"Running":true,"Last":"l","Shuns":true},"Verdict":VERDICT,"Application":CARD}`)(
-		json.Marshal(notice{1, true, &presence{2, true, "l", true}, found, &own}))
+	check(`{"Color":1,"Key":2,"Card":CARD}`)(json.Marshal(applicant{1, 2, own, 3}))
+	check(`{"From":1,"RollCall":true,"Presence":{"Call":2,"Running":true,"Last":"l"},"Verdict":VERDICT}`)(
+		json.Marshal(notice{1, true, &presence{2, true, "l"}, found, nil}))
+	missing, opaque := vote.Missing(blame), json.RawMessage(`"c"`)
+	check(`{"Comm":"f","Kind":3,"Generation":1,"Application":{"Card":"c","Excluded":[2],"Minority":true,"TimeLeft":4},"Missing":BLAME,
+		"Promised":5,"Ballot":6,"Forced":true,"Value":{"Ranks":[0],"Cards":["c"],"Missing":BLAME,"Forced":true},"AcceptedIn":7}`)(
+		json.Marshal(voteNotice{"f", vote.Message{
+			Kind: vote.Promise, Generation: 1, Missing: &missing, Promised: 5, Ballot: 6, Forced: true, AcceptedIn: 7,
+			Application: &vote.Application{Card: opaque, Excluded: []int{2}, Minority: true, TimeLeft: 4},
+			Value:       &vote.Decision{Ranks: []int{0}, Cards: []json.RawMessage{opaque}, Missing: missing, Forced: true},
+		}}))
 }

@@ -138,7 +138,7 @@ func (o origin) join(ctx context.Context) (*Comm, error) {
 // found makes a Comm of the ranks that have these cards. It takes over the worker.
 func (o origin) found(ctx context.Context, worker *ucp.Worker, rank int, cards []card) (*Comm, error) {
 	c := newComm(worker, o, rank, cards)
-	if err := c.do(ctx, &call{signature: signature{kind: joining}, body: (*runner).setUp}, nil); err != nil {
+	if err := c.start(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -161,6 +161,7 @@ func (r *runner) setUp() {
 	if r.ok() {
 		r.setUpBoard()
 	}
+	r.setUpWitness()
 	r.agree()
 }
 

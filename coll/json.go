@@ -12,7 +12,7 @@ import (
 )
 
 // control is the set of messages that are off the fast path, and travel as JSON.
-type control interface{ claim | outcome | decision }
+type control interface{ claim | outcome }
 
 // sendJSON sends to all endpoints at once, so that a stuck one delays no other.
 func sendJSON[M control](ctx context.Context, tag ucp.Tag, message M, to ...*ucp.Endpoint) error {

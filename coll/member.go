@@ -47,7 +47,7 @@ type member struct {
 	loss     error     // why its endpoint has ended, or could not be made
 	answer   *presence // to this rank's latest roll call
 	lastPost [2]*slot
-	shrinkState
+	voteRoute
 }
 
 // reach returns m's endpoint, and connects if this is its first use.

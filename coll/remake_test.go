@@ -88,6 +88,7 @@ func TestShrinkRefusesAMinority(t *testing.T) {
 		})
 		requireBlame(t, RankError{Dead: dead}, errs...)
 		assert.ErrorContains(t, errs[0], "AllowMinority")
+		assert.ErrorIs(t, errs[0], ErrMinority)
 	}
 	g := joinGroup(t, 5).without(t, 1, 2, 4)
 	refused(g, 1, 2, 4)
@@ -113,9 +114,9 @@ func TestShrinkWaitsForARankThatAnswersUnlessItIsExcluded(t *testing.T) {
 
 	group{g[0], g[2]}.shrink(ctx, t, Exclude(1))
 	_, err = g[1].Shrink(ctx) // it was left behind, and must not wait for the others
-	assert.ErrorContains(t, err, "only 1 of 3 ranks survive")
+	assert.ErrorIs(t, err, ErrExcluded)
 	_, err = g[1].Shrink(ctx, Exclude(1))
-	assert.ErrorContains(t, err, "this rank is excluded")
+	assert.ErrorIs(t, err, ErrExcluded)
 }
 
 func TestRanksAreLostDuringShrink(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/ucm"
 )
 
@@ -26,6 +27,7 @@ type runner struct {
 	all                     *exchange // among everyone
 	local                   *exchange // on this host's board; nil without one
 	shared                  *sharing  // the board's memory
+	witnessMemory           []byte    // mapped only if there is no board
 	windows                 windows
 	drivers, driverOf       []int // the ranks that launch kernels, and each rank's; nil until GPUs have taken a call
 	barred                  error // why this rank's GPU must leave another rank's alone
@@ -76,7 +78,7 @@ func (r *runner) init(c *Comm) {
 
 // release gives back the memory that this rank shares with others.
 func (r *runner) release() error {
-	return errors.Join(r.windows.release(), r.shared.close())
+	return errors.Join(r.windows.release(), r.shared.close(), shmem.Unmap(r.witnessMemory))
 }
 
 func (r *runner) ok() bool { return r.err == nil }

@@ -80,7 +80,7 @@ func survive(ctx context.Context, c *Comm) (string, error) {
 	if !ok {
 		return "", errors.New("no rank was blamed")
 	}
-	next, err := c.Shrink(ctx)
+	next, err := c.Shrink(ctx, Exclude(blame.Silent...))
 	if err != nil {
 		return "", err
 	}

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
+
+	"github.com/weft/weft/coll/internal/vote"
 )
 
 // ShrinkOption changes which ranks Shrink keeps.
@@ -15,42 +18,46 @@ type shrinkConfig struct {
 	minority bool
 }
 
-// Exclude leaves ranks out though they answer, such as those that a [RankError] calls
-// absent. All survivors should exclude the same.
+// Exclude leaves ranks out without waiting for them, such as those that a [RankError] calls
+// absent or silent. All survivors should exclude the same.
 func Exclude(ranks ...int) ShrinkOption {
 	return func(c *shrinkConfig) { c.excluded = append(c.excluded, ranks...) }
 }
 
-// AllowMinority lets any number of survivors go on. If the network is split, both
-// sides may then do so.
+// AllowMinority lets any number of survivors go on, if all of them pass it. Several groups
+// may then go on, for example one on each side of a split network.
 func AllowMinority() ShrinkOption { return func(c *shrinkConfig) { c.minority = true } }
 
 var (
-	errShrunk    = errors.New("the Comm was given up for Shrink")
-	errShrinking = errors.New("another Shrink is running on this Comm")
+	errShrunk      = errors.New("the Comm was given up for Shrink")
+	errShrinking   = errors.New("another Shrink is running on this Comm")
+	errShrunkTwice = errors.New("an earlier Shrink has made this Comm's successor: use or shrink that one")
 )
 
-// shrinkState is what Shrink knows of a member. Comm.mu guards it.
-type shrinkState struct {
-	application *card // that it has sent this rank, and that no decision has used
-	shunned     bool  // this rank has given it up
-}
+// maxSetUps bounds how many new Comms one Shrink tries to set up.
+const maxSetUps = 8
 
-// decision lists the survivors, by their old ranks.
-type decision struct {
-	Ranks []int
-	Cards []card
-	// Missing names the rest, as the leader sees them.
-	Missing RankError
+// successors are the Comms that a vote has chosen, but whose set-up failed on this rank. It may
+// have succeeded on another, so the old vote is never reopened. The survivors vote on the failed
+// successor, where they meet the ranks that got it and have seen it fail since.
+// The running Shrink owns this state, and then Close.
+type successors struct {
+	failed  []*Comm // kept open, so that slow ranks can still learn the result of their votes
+	current *Comm   // on which the next vote is held; nil for the Comm itself
 }
 
 // Shrink makes a Comm of the ranks that survive, in their old order. All of them call
-// it, usually after a failure. It leaves out ranks that are dead or stay silent for a
-// second, and waits for every other to call it too.
+// it, usually after a failure. c is failed from then on, and still has to be closed.
 //
-// It fails with a [RankError] unless more than half survive. Exactly half will do if
-// rank 0 is among them, or if all share a host and the rest have exited. c is failed from
-// then on, and still has to be closed.
+// It leaves out dead ranks at once, and waits for every rank that answers to call it too. It
+// waits for a silent rank for three quarters of the time until ctx's deadline, or for
+// 30 seconds if there is none.
+//
+// More than half of the ranks must survive. Exactly half will do if rank 0 is among them, or
+// if all share a host and the rest have exited without going on. So at most one Comm comes
+// out of c, unless [AllowMinority] is passed. A rank that the others have left out gets
+// [ErrExcluded], and too few ranks get [ErrMinority]. After any error but ErrExcluded, Shrink
+// may be called again. A [RankError] has the rank numbers of c.
 func (c *Comm) Shrink(ctx context.Context, opts ...ShrinkOption) (*Comm, error) {
 	var config shrinkConfig
 	for _, opt := range opts {
@@ -62,18 +69,16 @@ func (c *Comm) Shrink(ctx context.Context, opts ...ShrinkOption) (*Comm, error) 
 	defer c.endShrink()
 	ctx, cancel := c.life.within(ctx)
 	defer cancel()
-	for {
-		next, again, err := c.tryShrink(ctx, config)
-		switch {
-		case err == nil:
-			return next, nil
-		case c.isClosed():
-			err = errClosed
-		case again && ctx.Err() == nil:
-			continue
-		}
-		return nil, fmt.Errorf("shrink on rank %d: %w", c.rank, withContextError(ctx, err))
+	next, err := c.shrink(ctx, config)
+	switch {
+	case err == nil:
+		return next, nil
+	case c.isClosed():
+		err = errClosed
+	default:
+		err = withContextError(ctx, err)
 	}
+	return nil, fmt.Errorf("shrink on rank %d: %w", c.rank, err)
 }
 
 // beginShrink fails the Comm on all ranks, so that none stays in a call.
@@ -86,12 +91,9 @@ func (c *Comm) beginShrink(excluded []int) error {
 	case c.shrinking:
 		return errShrinking
 	case slices.Contains(excluded, c.rank):
-		return errors.New("this rank is excluded, and should only Close")
+		return fmt.Errorf("%w, and should only Close", ErrExcluded)
 	case slices.ContainsFunc(excluded, func(rank int) bool { return rank < 0 || rank >= c.Size() }):
 		return fmt.Errorf("cannot exclude ranks %v from a Comm of size %d", excluded, c.Size())
-	}
-	for _, rank := range excluded {
-		c.members[rank].shunned = true
 	}
 	c.spread(&verdict{Call: c.number + 1, Finder: c.rank, Failed: true, Blame: RankError{Absent: []int{c.rank}}, Reason: errShrunk.Error()})
 	c.fail(errShrunk)
@@ -107,48 +109,55 @@ func (c *Comm) endShrink() {
 	c.users.Done()
 }
 
-// tryShrink follows the lowest rank that answers, which decides who survives. Founding
-// the new Comm is the commitment: that needs every survivor, and a rank founds one at
-// a time, so two majorities cannot both succeed. If a survivor is lost meanwhile, the
-// others try again.
-func (c *Comm) tryShrink(ctx context.Context, config shrinkConfig) (_ *Comm, again bool, _ error) {
-	worker, own, err := c.origin.newWorker()
-	if err != nil {
-		return nil, false, err
-	}
-	var d *decision
-	for _, leader := range c.members[:c.rank] {
-		if d == nil && ctx.Err() == nil {
-			d = c.follow(ctx, leader, own)
+// shrink votes and sets up the chosen Comm, and does so again if a rank is lost in between.
+func (c *Comm) shrink(ctx context.Context, config shrinkConfig) (*Comm, error) {
+	for setUps := 1; ; setUps++ {
+		voting, numbers := c, numbering(nil)
+		if c.successors.current != nil {
+			voting = c.successors.current
+			numbers = voting.parentRanks
+		}
+		next, err := voting.elect(ctx, config, numbers)
+		if err != nil {
+			return nil, err
+		}
+		err = next.startWithin(ctx, patience(ctx))
+		if err == nil {
+			c.successors.current = nil
+			return next, nil
+		}
+		c.successors.failed = append(c.successors.failed, next)
+		c.successors.current = next
+		if !errors.Is(err, &RankError{}) || ctx.Err() != nil || setUps == maxSetUps {
+			return nil, fmt.Errorf("setting up the new Comm: %w", err)
 		}
 	}
-	if d == nil {
-		d, err = c.decide(ctx, own)
-	}
-	if err == nil {
-		err = c.accept(d, config.minority)
-	}
-	if err != nil {
-		_ = worker.Close() // it has no peers to report
-		return nil, false, err
-	}
-	next, err := c.origin.found(ctx, worker, slices.Index(d.Cards, own), d.Cards)
-	_, again = errors.AsType[*RankError](err)
-	return next, again, err
 }
 
-// accept shuns the ranks that d leaves out, and checks that enough remain.
-func (c *Comm) accept(d *decision, minority bool) error {
-	c.mu.Lock()
-	for _, m := range c.members {
-		m.shunned = m.shunned || !slices.Contains(d.Ranks, m.rank)
+// startWithin limits the set-up, so that time is left to go on without a rank that stops in it.
+func (c *Comm) startWithin(ctx context.Context, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return c.start(ctx)
+}
+
+// patience returns how long to wait for a rank that goes silent now.
+func patience(ctx context.Context) time.Duration {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return vote.DefaultPatience
 	}
-	c.mu.Unlock()
-	// Across a network, a rank that has exited looks like one that is cut off.
-	restExited := len(d.Missing.Silent) == 0 && len(c.plan.hosts) == 1
-	if lead := 2*len(d.Ranks) - c.Size(); minority || lead > 0 || lead == 0 && (d.Ranks[0] == 0 || restExited) {
-		return nil
+	return vote.Patience(time.Until(deadline))
+}
+
+// closeShrink releases what Shrink has kept for a retry. No Shrink is running.
+func (c *Comm) closeShrink() error {
+	var errs []error
+	if c.nextWorker != nil {
+		_ = c.nextWorker.Close() // nothing was sent on it
 	}
-	return fmt.Errorf("only %d of %d ranks survive, and the others may go on elsewhere (AllowMinority overrides this): %w",
-		len(d.Ranks), c.Size(), &d.Missing)
+	for _, failed := range c.successors.failed {
+		errs = append(errs, failed.Close())
+	}
+	return errors.Join(errs...)
 }

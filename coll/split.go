@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,27 +16,16 @@ import (
 type applicant struct {
 	Color, Key int
 	Card       card
+	rank       int // in the old Comm
 }
 
 // Split is a collective that makes a Comm of the ranks that pass the same color, in
 // the order of their keys, and of their old ranks where keys are equal. A rank with
 // a negative color gets nil. The new Comm shares nothing with c, so either can run,
-// fail and close without the other.
+// fail and close without the other. A [RankError] has the rank numbers of c.
 func (c *Comm) Split(ctx context.Context, color, key int, opts ...CallOption) (*Comm, error) {
-	own := applicant{Color: color, Key: key}
-	worker, ownCard, problem := c.origin.newWorker()
-	own.Card = ownCard
-	var comrades []applicant
-	err := c.do(ctx, &call{signature: signature{kind: splitting}, body: func(r *runner) {
-		r.fail(problem)
-		encoded, _ := json.Marshal(own) // it has no field that can fail
-		for _, theirs := range r.gatherBytes(encoded) {
-			var a applicant
-			if r.fail(json.Unmarshal(theirs, &a)); a.Color == color {
-				comrades = append(comrades, a)
-			}
-		}
-	}}, opts)
+	worker, own, problem := c.origin.newWorker()
+	comrades, err := c.gatherApplicants(ctx, applicant{Color: color, Key: key, Card: own}, problem, opts)
 	if err != nil || color < 0 {
 		if worker != nil {
 			_ = worker.Close() // it has no peers to report
@@ -44,15 +34,34 @@ func (c *Comm) Split(ctx context.Context, color, key int, opts ...CallOption) (*
 	}
 
 	slices.SortStableFunc(comrades, func(a, b applicant) int { return cmp.Compare(a.Key, b.Key) })
-	cards := make([]card, len(comrades))
+	cards, oldRanks := make([]card, len(comrades)), make(numbering, len(comrades))
 	for rank, a := range comrades {
-		cards[rank] = a.Card
+		cards[rank], oldRanks[rank] = a.Card, a.rank
 	}
-	part, err := c.origin.found(ctx, worker, slices.Index(cards, ownCard), cards)
-	if err != nil {
-		return nil, fmt.Errorf("split, among the ranks of color %d: %w", color, err)
+	part := newComm(worker, c.origin, slices.Index(oldRanks, c.rank), cards)
+	part.parentRanks = oldRanks
+	if err := part.start(ctx); err != nil {
+		return nil, fmt.Errorf("split on rank %d, among the ranks of color %d: %w", c.rank, color, errors.Join(err, part.Close()))
 	}
 	return part, nil
+}
+
+// gatherApplicants is the collective in Split. It returns the ranks that have this one's color.
+// A problem on this rank fails the call on all.
+func (c *Comm) gatherApplicants(ctx context.Context, own applicant, problem error, opts []CallOption) ([]applicant, error) {
+	var sameColor []applicant
+	err := c.do(ctx, &call{signature: signature{kind: splitting}, body: func(r *runner) {
+		r.fail(problem)
+		encoded, _ := json.Marshal(own) // it has no field that can fail
+		for rank, theirs := range r.gatherBytes(encoded) {
+			a := applicant{rank: rank}
+			r.fail(json.Unmarshal(theirs, &a))
+			if a.Color == own.Color {
+				sameColor = append(sameColor, a)
+			}
+		}
+	}}, opts)
+	return sameColor, err
 }
 
 // Grow is a collective that makes a Comm with n more ranks, as after a Shrink it does

@@ -19,7 +19,6 @@ const (
 	tagData
 	tagEnvelope
 	tagLetter
-	tagDecision
 	tagKnock
 	tagReply
 )

@@ -16,11 +16,11 @@ const answerTime = time.Second
 // notice is what ranks tell each other once something has gone wrong. Beside From,
 // one field is set.
 type notice struct {
-	From        int
-	RollCall    bool      `json:",omitempty"`
-	Presence    *presence `json:",omitempty"`
-	Verdict     *verdict  `json:",omitempty"`
-	Application *card     `json:",omitempty"` // for a place in the shrunk Comm
+	From     int
+	RollCall bool        `json:",omitempty"`
+	Presence *presence   `json:",omitempty"`
+	Verdict  *verdict    `json:",omitempty"`
+	Vote     *voteNotice `json:",omitempty"`
 }
 
 // presence answers a roll call.
@@ -28,7 +28,6 @@ type presence struct {
 	Call    int64
 	Running bool
 	Last    string // the call of that number
-	Shuns   bool   // it has shrunk, or is shrinking, without the rank that asks
 }
 
 // listen takes notices and departures, whether or not a call is running, until the
@@ -48,6 +47,10 @@ func (c *Comm) listen() {
 			if errors.Is(err, ucp.ErrClosed) && c.isClosed() {
 				return
 			}
+			// Only a vote with all ranks' cards is this long, and the voter asks for it again.
+			if errors.Is(err, ucp.ErrTruncated) && status.Len <= c.Size()*maxClaim {
+				buffer = make([]byte, 2*status.Len)
+			}
 			var n notice
 			if err == nil && json.Unmarshal(buffer[:status.Len], &n) == nil && 0 <= n.From && n.From < c.Size() {
 				c.hear(n, status.From)
@@ -66,15 +69,15 @@ func (c *Comm) hear(n notice, from *ucp.Endpoint) {
 	defer c.mu.Unlock()
 	switch peer := c.members[n.From]; {
 	case n.RollCall:
-		here := presence{Call: c.number, Running: c.running, Shuns: peer.shunned}
+		here := presence{Call: c.number, Running: c.running}
 		if c.number >= 0 {
 			here.Last = c.recall(c.number).Call
 		}
 		c.tell(notice{Presence: &here}, from)
 	case n.Presence != nil:
 		peer.answer = n.Presence
-	case n.Application != nil:
-		peer.application = n.Application
+	case n.Vote != nil:
+		c.hearVote(n.From, n.Vote)
 	case n.Verdict != nil:
 		if !n.Verdict.Failed {
 			n.Verdict.Call = min(n.Verdict.Call, c.number+1)
@@ -94,6 +97,7 @@ func (c *Comm) lose(m *member, why error) {
 	}
 	m.loss = why
 	m.gone.Store(true)
+	c.voter.Lost(m.rank)
 	c.spread(&verdict{Call: c.number + 1, Finder: c.rank, Blame: RankError{Dead: []int{m.rank}}})
 	c.publish()
 }

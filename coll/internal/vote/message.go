@@ -1,0 +1,142 @@
+package vote
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// Kind is the type of a Message.
+type Kind int
+
+// The kinds of message. Each request has one reply.
+const (
+	Ping     Kind = iota // asks whether the receiver has applied
+	Pong                 // answers a Ping, or refuses a ballot
+	Prepare              // Paxos phase 1a
+	Promise              // phase 1b
+	Accept               // phase 2a
+	Accepted             // phase 2b
+	Decided              // announces a decision, or answers a request that comes after it
+)
+
+// Message is what voters send each other. It may be lost, delayed or reordered.
+type Message struct {
+	Kind       Kind
+	Generation int
+	// Application is the sender's. It is nil unless the sender is waiting for a decision.
+	Application *Application `json:",omitempty"`
+	// Missing is the sender's view of the other ranks. Only a leader sends it.
+	Missing *Missing `json:",omitempty"`
+	// Promised is the highest ballot that the sender has promised.
+	Promised int64
+
+	// Ballot is the one that this message belongs to.
+	Ballot int64 `json:",omitempty"`
+	// Forced tells, in a Prepare, which of the two accepted values is asked for.
+	Forced bool `json:",omitempty"`
+	// Value is proposed in Accept, was accepted earlier in Promise, and is final in Decided.
+	Value *Decision `json:",omitempty"`
+	// AcceptedIn is the ballot in which the Value of a Promise was accepted.
+	AcceptedIn int64 `json:",omitempty"`
+}
+
+// Envelope is a message to be sent.
+type Envelope struct {
+	Message
+	To int
+	// Optional is set if the message is not worth making a new connection for.
+	Optional bool
+}
+
+// Application is a rank's request for a place among the survivors.
+type Application struct {
+	// Card is opaque to the vote. It stays the same until a decision includes the rank.
+	Card json.RawMessage
+	// Excluded lists the ranks that this one will not go on with.
+	Excluded []int `json:",omitempty"`
+	// Minority is set if the rank will go on without a quorum.
+	Minority bool `json:",omitempty"`
+	// TimeLeft is the time until the rank's deadline, or zero if it has none.
+	TimeLeft time.Duration `json:",omitempty"`
+}
+
+// Decision lists the survivors. It is never changed once it is made.
+type Decision struct {
+	Ranks []int // ascending
+	// Cards has one card for each of Ranks. Ranks that are left out do not get it.
+	Cards   []json.RawMessage `json:",omitempty"`
+	Missing Missing           // the other ranks, as the leader saw them
+	Forced  bool              `json:",omitempty"`
+}
+
+// Missing lists ranks that have not applied, by cause. Each list is ascending.
+type Missing struct {
+	Dead   []int // their connection is lost
+	Silent []int // they do not answer
+	Absent []int // they have not applied, or are excluded
+}
+
+// Count returns the number of ranks in m.
+func (m *Missing) Count() int { return len(m.Dead) + len(m.Silent) + len(m.Absent) }
+
+// without returns a copy of m that lacks the given ranks, which are ascending.
+func (m *Missing) without(ranks []int) Missing {
+	rest := func(list []int) (kept []int) {
+		for _, rank := range list {
+			if _, found := slices.BinarySearch(ranks, rank); !found {
+				kept = append(kept, rank)
+			}
+		}
+		return kept
+	}
+	return Missing{rest(m.Dead), rest(m.Silent), rest(m.Absent)}
+}
+
+func (d *Decision) includes(rank int) bool {
+	_, found := slices.BinarySearch(d.Ranks, rank)
+	return found
+}
+
+// forRank returns d as that rank needs it. Without the cards the message is small, so it
+// fits in the transport's buffer even if the receiver is stopped.
+func (d *Decision) forRank(rank int) *Decision {
+	if d.includes(rank) {
+		return d
+	}
+	return &Decision{Ranks: d.Ranks, Missing: d.Missing, Forced: d.Forced}
+}
+
+// valid reports whether a voter of a communicator of this size can use m.
+func (m *Message) valid(size int) bool {
+	if m.Application != nil && !areRanks(m.Application.Excluded, size) {
+		return false
+	}
+	if m.Missing != nil && !m.Missing.valid(size) {
+		return false
+	}
+	d := m.Value
+	if d == nil {
+		return m.Kind != Accept && m.Kind != Decided
+	}
+	if len(d.Ranks) == 0 || !areRanks(d.Ranks, size) || !d.Missing.valid(size) {
+		return false
+	}
+	return len(d.Cards) == len(d.Ranks) || m.Kind == Decided && d.Cards == nil
+}
+
+func (m *Missing) valid(size int) bool {
+	return areRanks(m.Dead, size) && areRanks(m.Silent, size) && areRanks(m.Absent, size)
+}
+
+// areRanks reports whether the list is strictly ascending and within the communicator.
+func areRanks(list []int, size int) bool {
+	previous := -1
+	for _, rank := range list {
+		if rank <= previous || rank >= size {
+			return false
+		}
+		previous = rank
+	}
+	return true
+}

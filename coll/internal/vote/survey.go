@@ -1,0 +1,205 @@
+package vote
+
+import (
+	"slices"
+	"time"
+)
+
+// This file is the failure detector. A mistake here can delay a decision or leave a live
+// rank out, but it cannot produce a second decision.
+
+const (
+	// StepInterval is the longest time between two calls of Step.
+	StepInterval = 50 * time.Millisecond
+	// AnswerTime is how long a rank may take to answer before it is called silent.
+	AnswerTime = time.Second
+	// DefaultPatience is how long a silent rank is waited for if no rank has a deadline.
+	DefaultPatience = 30 * time.Second
+
+	pingInterval = 250 * time.Millisecond
+	// recheckInterval is how often lost ranks are asked, in case the network has healed.
+	recheckInterval = 5 * time.Second
+	// leaderTime is how long a follower asks only its leader, which saves connections.
+	leaderTime = 500 * time.Millisecond
+)
+
+// Patience returns how long to wait for a silent rank when this much time is left. The
+// last quarter is kept for going on without the rank.
+func Patience(timeLeft time.Duration) time.Duration { return max(timeLeft-timeLeft/4, AnswerTime) }
+
+// peer is what a voter knows of another rank.
+type peer struct {
+	lost         bool          // its connection ended, and nothing has come from it since
+	recheckUntil time.Duration // until when a lost rank is waited for all the same
+	parted       bool          // a decision includes only one of the two ranks
+
+	// These are from its latest message.
+	application *Application
+	missing     *Missing
+	reportedAt  time.Duration
+
+	asked       bool // a request has had no reply
+	askedAt     time.Duration
+	nextRequest time.Duration
+}
+
+func (p *peer) silence(now time.Duration) time.Duration {
+	if !p.asked {
+		return 0
+	}
+	return now - p.askedAt
+}
+
+func (p *peer) overdue(now time.Duration) bool { return p.silence(now) >= AnswerTime }
+
+// givenUp reports whether p has been silent for too long. A zero deadline means none.
+func (p *peer) givenUp(now, deadline time.Duration) bool {
+	if deadline == 0 {
+		return p.silence(now) >= DefaultPatience
+	}
+	return p.silence(now) >= Patience(deadline-p.askedAt)
+}
+
+// discountOwnPause restarts the silence of all peers if this rank has not been running,
+// because their replies may be waiting to be read.
+func (v *Voter) discountOwnPause(now time.Duration) {
+	if now-v.lastStep >= AnswerTime {
+		for rank := range v.peers {
+			v.peers[rank].askedAt = now
+		}
+	}
+	v.lastStep = now
+}
+
+// survey sorts the ranks by their part in the running attempt.
+type survey struct {
+	leader     int
+	candidates []int  // the applicants that this rank can go on with, itself included
+	possible   []int  // the candidates, and the ranks that may still become candidates
+	excluded   []bool // by rank
+	waiting    bool   // for a rank that has neither applied nor been given up
+	minority   bool   // all candidates allow one
+	rejected   bool   // some rank excludes this one
+	missing    Missing
+}
+
+func (v *Voter) survey(now time.Duration) survey {
+	deadline := v.earliestDeadline()
+	s := survey{leader: v.rank, minority: v.attempt.minority}
+	s.excluded, s.rejected = v.exclusions()
+	for rank := range v.peers {
+		p := &v.peers[rank]
+		switch {
+		case rank == v.rank:
+			s.candidates = append(s.candidates, rank)
+			s.possible = append(s.possible, rank)
+		case p.lost:
+			s.missing.Dead = append(s.missing.Dead, rank)
+			if now < p.recheckUntil && !s.excluded[rank] {
+				s.waiting = true
+				s.possible = append(s.possible, rank)
+			}
+		case s.excluded[rank]:
+			s.missing.Absent = append(s.missing.Absent, rank)
+		case p.givenUp(now, deadline):
+			s.missing.Silent = append(s.missing.Silent, rank)
+			if v.attempt.deadline != 0 { // without a quorum, the rest of the time is best spent waiting
+				s.possible = append(s.possible, rank)
+			}
+		default:
+			s.addAvailable(rank, p, now)
+		}
+	}
+	return s
+}
+
+// addAvailable adds a rank that is neither out nor given up.
+func (s *survey) addAvailable(rank int, p *peer, now time.Duration) {
+	s.leader = min(s.leader, rank)
+	s.possible = append(s.possible, rank)
+	if p.application == nil {
+		s.waiting = true
+	} else {
+		s.candidates = append(s.candidates, rank)
+		s.minority = s.minority && p.application.Minority
+	}
+	if p.overdue(now) {
+		s.missing.Silent = append(s.missing.Silent, rank)
+	} else if p.application == nil {
+		s.missing.Absent = append(s.missing.Absent, rank)
+	}
+}
+
+// earliestDeadline returns the first deadline of any applicant, or zero.
+func (v *Voter) earliestDeadline() time.Duration {
+	earliest := v.attempt.deadline
+	for rank := range v.peers {
+		p := &v.peers[rank]
+		if p.application == nil || p.application.TimeLeft <= 0 || p.overdue(v.lastStep) {
+			continue // a rank that is silent itself must not shorten the wait
+		}
+		deadline := p.reportedAt + p.application.TimeLeft
+		if deadline > v.lastStep && (earliest == 0 || deadline < earliest) {
+			earliest = deadline
+		}
+	}
+	return earliest
+}
+
+// exclusions returns the ranks that this one excludes, those that exclude this one, and
+// those that the remaining applicants exclude. Of two that exclude each other, the lower stays.
+func (v *Voter) exclusions() (excluded []bool, rejected bool) {
+	excluded = make([]bool, len(v.peers))
+	for _, rank := range v.refused() {
+		excluded[rank] = true
+	}
+	for rank := range v.peers {
+		a := v.peers[rank].application
+		switch {
+		case a == nil || excluded[rank]:
+		case slices.Contains(a.Excluded, v.rank):
+			excluded[rank], rejected = true, true
+		default:
+			for _, other := range a.Excluded {
+				excluded[other] = true
+			}
+		}
+	}
+	return excluded, rejected
+}
+
+// poll sends the requests that are due. A follower asks only its leader, unless that one
+// is slow to apply, is slow to answer, or lacks a majority.
+func (v *Voter) poll(now time.Duration) {
+	a := v.attempt
+	leader := &v.peers[a.survey.leader]
+	lacking := leader.application == nil || leader.missing != nil && 2*leader.missing.Count() >= len(v.peers)
+	askAll := a.survey.leader == v.rank || leader.silence(now) >= leaderTime || lacking && now-a.started >= leaderTime
+	recheck := now >= a.recheckAt
+	if recheck {
+		a.recheckAt = now + recheckInterval
+	}
+	for rank := range v.peers {
+		p := &v.peers[rank]
+		// An application that is known is kept fresh, since the survey relies on it.
+		wanted := askAll || rank == a.survey.leader || p.application != nil || p.asked
+		switch {
+		case rank == v.rank || p.parted || slices.Contains(a.excluded, rank):
+		case p.lost && recheck:
+			v.send(now, rank, Message{Kind: Ping})
+		case !p.lost && wanted && now >= p.nextRequest:
+			v.request(now, rank, a.ballot.requestFor(rank))
+		}
+	}
+}
+
+// request repeats ever more slowly while there is no reply, so that the messages to a
+// stopped rank do not fill its buffer.
+func (v *Voter) request(now time.Duration, to int, m Message) {
+	p := &v.peers[to]
+	if !p.asked {
+		p.asked, p.askedAt = true, now
+	}
+	p.nextRequest = now + max(pingInterval, p.silence(now)/4)
+	v.send(now, to, m)
+}

@@ -1,0 +1,304 @@
+package vote
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// Witness breaks the tie between two halves. Its state outlives the ranks that claim it.
+type Witness interface {
+	// Claim reports whether halves of this kind are quorums. It never grants both kinds, to
+	// any ranks. It grants halves without rank 0 only if every rank has this witness.
+	Claim(withRankZero bool) bool
+}
+
+// Voter is one rank's state. Times are durations since any fixed instant.
+type Voter struct {
+	rank    int
+	peers   []peer // by rank; this rank's entry is unused
+	witness Witness
+
+	// The acceptor's state in the current generation.
+	promised int64
+	accepted map[bool]proposal // by whether the value is forced
+
+	highest   int64           // the highest ballot that any rank is known to have promised
+	card      json.RawMessage // of this generation; nil until the rank applies
+	history   []*Decision     // those that include this rank; its length is the generation
+	delivered int             // how many of history Step has returned
+	leftOutOf *Decision       // one that does not include this rank, if any is known
+
+	attempt  *attempt // nil unless the rank is waiting for a decision
+	attempts int
+	lastStep time.Duration
+	outbox   []Envelope
+}
+
+// proposal is a value and the ballot in which it was accepted.
+type proposal struct {
+	ballot int64
+	value  *Decision
+}
+
+// attempt is the time from Start until an outcome or Stop.
+type attempt struct {
+	excluded  []int
+	minority  bool
+	started   time.Duration
+	deadline  time.Duration // zero for none
+	survey    survey        // of the latest Step
+	recheckAt time.Duration // when lost ranks are next asked
+
+	ballot  *ballot       // that this rank leads, if any
+	retryAt time.Duration // before which it starts no other
+	backoff time.Duration
+}
+
+// Outcome is the state of an attempt.
+type Outcome int
+
+// Every outcome but Pending ends the attempt.
+const (
+	Pending  Outcome = iota
+	Included         // a decision includes this rank
+	LeftOut          // other ranks have gone on without this one, or exclude it
+	NoQuorum         // too few ranks are available; a later attempt may succeed
+	Repeated         // an earlier attempt was Included, and this one does not allow a minority
+)
+
+// Result describes an attempt.
+type Result struct {
+	Outcome Outcome
+	// Decision is set for Included, and for LeftOut if the others have decided.
+	Decision *Decision
+	// Missing is whom the attempt waits for or lacks.
+	Missing Missing
+}
+
+// New returns the voter of one rank.
+func New(rank, size int) *Voter {
+	return &Voter{rank: rank, peers: make([]peer, size), accepted: map[bool]proposal{}}
+}
+
+// SetWitness must come before the first attempt.
+func (v *Voter) SetWitness(w Witness) { v.witness = w }
+
+// Start begins an attempt. The owner then calls Step at once, after each Receive or Lost,
+// and at least every [StepInterval].
+func (v *Voter) Start(now time.Duration, a Application) {
+	v.attempt = &attempt{excluded: a.Excluded, minority: a.Minority, started: now, backoff: pingInterval}
+	if a.TimeLeft != 0 {
+		v.attempt.deadline = now + max(a.TimeLeft, 1)
+	}
+	if v.delivered == len(v.history) {
+		v.card = a.Card
+	}
+	v.attempts++
+	if v.attempts == 1 {
+		v.attempt.recheckAt = now + recheckInterval
+	}
+	for rank := range v.peers {
+		p := &v.peers[rank]
+		p.application, p.missing, p.nextRequest = nil, nil, now
+		// A connection that the network broke may work again in a later attempt.
+		if p.lost && v.attempts > 1 {
+			p.recheckUntil = now + AnswerTime
+		}
+	}
+}
+
+// Stop ends the attempt, and returns whom it was waiting for. A decision may still include
+// the rank. The next attempt then returns that decision.
+func (v *Voter) Stop() Missing {
+	missing, leader := &v.attempt.survey.missing, &v.peers[v.attempt.survey.leader]
+	if leader.missing != nil && !leader.overdue(v.lastStep) {
+		missing = leader.missing // only the leader asks every rank
+	}
+	awaited := missing.without(v.refused())
+	v.attempt = nil
+	return awaited
+}
+
+// Lost records that the connection to a rank has ended or was refused.
+func (v *Voter) Lost(rank int) {
+	p := &v.peers[rank]
+	p.lost, p.recheckUntil = true, 0
+	p.application, p.missing, p.asked = nil, nil, false
+}
+
+// TakeOutbox returns the messages to send, and forgets them.
+func (v *Voter) TakeOutbox() []Envelope {
+	out := v.outbox
+	v.outbox = nil
+	return out
+}
+
+// Receive handles a message, whether or not an attempt is running. It ignores malformed ones.
+func (v *Voter) Receive(now time.Duration, from int, m Message) {
+	if from == v.rank || m.Generation < 0 || !m.valid(len(v.peers)) {
+		return
+	}
+	p := &v.peers[from]
+	p.lost = false
+	if m.Kind == Decided {
+		v.learn(m.Generation, m.Value)
+		return
+	}
+	isRequest := m.Kind == Ping || m.Kind == Prepare || m.Kind == Accept
+	for generation, d := range v.history {
+		if generation == m.Generation || !d.includes(from) {
+			if isRequest {
+				v.announce(from, generation, d, false)
+			}
+			return
+		}
+	}
+	if m.Generation != len(v.history) {
+		return // this rank learns of the decision that it missed from the reply to its own request
+	}
+
+	v.highest = max(v.highest, m.Promised)
+	p.application, p.missing, p.reportedAt = m.Application, m.Missing, now
+	if isRequest {
+		v.answer(now, from, m)
+		return
+	}
+	p.asked = false
+	p.nextRequest = min(p.nextRequest, now+pingInterval)
+	if v.attempt != nil && v.attempt.ballot != nil {
+		v.attempt.ballot.count(from, m)
+	}
+}
+
+// answer is the acceptor.
+func (v *Voter) answer(now time.Duration, from int, m Message) {
+	if d := v.leftOutOf; d != nil && !d.includes(from) {
+		v.announce(from, len(v.history), d, false) // its members may have closed without reaching the sender
+	}
+	switch {
+	case m.Kind == Ping || m.Ballot < v.promised:
+		v.send(now, from, Message{Kind: Pong})
+	case m.Kind == Prepare:
+		earlier := v.promise(m.Ballot, m.Forced)
+		v.send(now, from, Message{Kind: Promise, Ballot: m.Ballot, Value: earlier.value, AcceptedIn: earlier.ballot})
+	default:
+		v.accept(m.Ballot, m.Value)
+		v.send(now, from, Message{Kind: Accepted, Ballot: m.Ballot})
+	}
+}
+
+func (v *Voter) promise(ballot int64, forced bool) proposal {
+	v.promised = ballot
+	v.highest = max(v.highest, ballot)
+	return v.accepted[forced]
+}
+
+func (v *Voter) accept(ballot int64, d *Decision) {
+	v.promise(ballot, d.Forced)
+	v.accepted[d.Forced] = proposal{ballot, d}
+}
+
+// learn records a decision.
+func (v *Voter) learn(generation int, d *Decision) {
+	position, included := slices.BinarySearch(d.Ranks, v.rank)
+	if !included {
+		for _, rank := range d.Ranks {
+			v.peers[rank].parted = true
+		}
+		if v.leftOutOf == nil || v.leftOutOf.Forced {
+			v.leftOutOf = d.forRank(v.rank)
+		}
+		return
+	}
+	if generation != len(v.history) || d.Cards == nil || !bytes.Equal(d.Cards[position], v.card) {
+		return
+	}
+	for rank := range v.peers {
+		p := &v.peers[rank]
+		p.application, p.missing = nil, nil
+		if !d.includes(rank) {
+			p.parted = true
+			v.announce(rank, generation, d, true)
+		}
+	}
+	v.history = append(v.history, d)
+	v.card, v.promised = nil, 0
+	clear(v.accepted)
+}
+
+func (v *Voter) announce(to, generation int, d *Decision, optional bool) {
+	m := Message{Kind: Decided, Generation: generation, Value: d.forRank(to)}
+	v.outbox = append(v.outbox, Envelope{Message: m, To: to, Optional: optional})
+}
+
+// send adds this rank's state to m, and queues it.
+func (v *Voter) send(now time.Duration, to int, m Message) {
+	m.Generation, m.Promised = len(v.history), v.promised
+	if a := v.attempt; a != nil && v.card != nil {
+		m.Application = &Application{Card: v.card, Excluded: v.refused(), Minority: a.minority}
+		if a.deadline != 0 {
+			m.Application.TimeLeft = max(a.deadline-now, 1)
+		}
+		if a.survey.candidates != nil && a.survey.leader == v.rank {
+			missing := a.survey.missing
+			m.Missing = &missing
+		}
+	}
+	v.outbox = append(v.outbox, Envelope{Message: m, To: to})
+}
+
+// refused lists the ranks that the running attempt will not go on with.
+func (v *Voter) refused() []int {
+	ranks := slices.Clone(v.attempt.excluded)
+	for rank := range v.peers {
+		if v.peers[rank].parted {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.Sort(ranks)
+	return slices.Compact(ranks)
+}
+
+// Step advances the running attempt.
+func (v *Voter) Step(now time.Duration) Result {
+	v.discountOwnPause(now)
+	a := v.attempt
+	result := v.knownResult()
+	if result.Outcome == Pending {
+		a.survey = v.survey(now)
+		v.lead(now)
+		result = v.knownResult()
+	}
+	if result.Outcome == Pending && !a.minority && !v.claimQuorum(a.survey.possible) {
+		result = Result{Outcome: NoQuorum, Missing: a.survey.missing.without(a.survey.possible)}
+		if a.survey.rejected || v.leftOutOf != nil {
+			result.Outcome, result.Decision = LeftOut, v.leftOutOf
+		}
+	}
+	if result.Outcome == Pending {
+		v.poll(now)
+		result.Missing = a.survey.missing
+		return result
+	}
+	if result.Outcome == Included {
+		v.delivered++
+	}
+	v.attempt = nil
+	return result
+}
+
+// knownResult returns what the decisions so far mean for the running attempt.
+func (v *Voter) knownResult() Result {
+	switch {
+	case v.delivered < len(v.history):
+		return Result{Outcome: Included, Decision: v.history[v.delivered]}
+	case v.attempt.minority:
+	case v.delivered > 0:
+		return Result{Outcome: Repeated}
+	case v.leftOutOf != nil && !v.leftOutOf.Forced:
+		return Result{Outcome: LeftOut, Decision: v.leftOutOf}
+	}
+	return Result{Outcome: Pending}
+}
