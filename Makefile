@@ -1,4 +1,5 @@
 GO ?= go
+GO_TEST ?= $(GO) test
 GOLANGCI_LINT ?= golangci-lint
 MODULE := github.com/weft/weft
 UCX_VERSION := 1.22
@@ -14,7 +15,7 @@ ARCH = $(shell $(GO) env GOARCH)
 export WEFT_NET_DEVICES := lo
 export UCX_NET_DEVICES := lo
 
-.PHONY: build libnccl demo test test-race test-plain soak lint test-gpu build-gpu-tests test-rdma bench clean
+.PHONY: build libnccl demo test test-race test-plain test-allocations test-slow soak lint test-gpu build-gpu-tests test-rdma bench clean
 .PHONY: install uninstall dist test-install test-dist record-api check-api
 
 build:
@@ -39,19 +40,29 @@ demo: build
 		echo "No GPU is usable, so GPU memory was left out; 'bin/weft info' says why."; \
 	fi
 
-test: test-race test-plain
+test: test-race test-plain test-allocations
 
 # The slowest packages start first, and `make lint` does the vetting. Left alone, the detector
 # sleeps for a second at each exit, and maps fresh shadow pages for every buffer above 64 KiB.
 test-race: export GORACE := atexit_sleep_ms=0 clear_shadow_mmap_threshold=33554432 $(GORACE)
 test-race:
-	$(GO) test -race -vet=off ./ucp ./test ./coll ./cmd/weft ./...
+	$(GO_TEST) -race -vet=off ./ucp ./test ./coll ./cmd/weft ./...
 
-# The race detector allocates, so the tests that count allocations, or start 64 ranks, also run without it.
-PLAIN_TESTS := Test[[:alnum:]]*Alloc|TestFarMoreRanks
+# The race detector's build has full fences in place of release stores, and no assembly. So the
+# packages that move data also run as users build them, less two long tests that would learn nothing new.
 test-plain:
-	$(GO) test -vet=off -run '$(PLAIN_TESTS)' \
-		$$(grep -rlE --include='*_test.go' --exclude-dir=.tools '^func ($(PLAIN_TESTS))' . | xargs dirname | sort -u)
+	$(GO_TEST) -vet=off -skip '^(TestThePTXIsCurrent|TestAThousandCyclesGiveEverythingBack)$$' \
+		./test ./coll/... ./ucp/... ./uct/... ./internal/...
+
+# The race detector allocates, so the other packages' tests that count allocations run without it.
+test-allocations:
+	$(GO_TEST) -vet=off -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=.tools '^func Test\w*Alloc' . | \
+		xargs dirname | grep -vE '^\./(test$$|(coll|ucp|uct|internal)(/|$$))' | sort -u)
+
+# Every pair of 8-bit values, every float32's rounding, and buffers beyond 2 and 4 GiB.
+test-slow:
+	$(GO_TEST) -vet=off -timeout 0 ./internal/kernels -run '^(TestEveryPair|TestRoundingEveryFloat32)$$' -exhaustive
+	COLL_TEST_HUGE=1 $(GO_TEST) -vet=off -timeout 0 ./coll -run '^TestMoreThanTwoGibibytes'
 
 # Pass flags as in: make soak SOAK_FLAGS='-soak 1h -seed 7'
 soak:

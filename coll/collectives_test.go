@@ -135,7 +135,7 @@ func TestLargeBuffersTakeBoundedMemory(t *testing.T) {
 
 func TestMoreThanTwoGibibytes(t *testing.T) {
 	if os.Getenv("COLL_TEST_HUGE") == "" {
-		t.Skip("needs 2 GiB of memory: set COLL_TEST_HUGE=1")
+		t.Skip("needs 2 GiB of memory: run make test-slow")
 	}
 	const n = 1<<31 + 24
 	for _, layout := range []JoinOption{onHosts(1), onHosts(2)} {

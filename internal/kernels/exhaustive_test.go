@@ -9,7 +9,7 @@ var exhaustive = flag.Bool("exhaustive", false, "round all 2^32 float32s to each
 
 func TestRoundingEveryFloat32(t *testing.T) {
 	if !*exhaustive || len(chosen) == 0 {
-		t.Skip("needs -exhaustive, vector instructions and no race detector")
+		t.Skip("needs vector instructions, and takes minutes: run make test-slow")
 	}
 	const n = 1 << 14
 	values := make([]uint32, n)
