@@ -31,7 +31,7 @@ type Comm struct {
 	Size    int     `json:"size"`
 	Worker  string  `json:"worker"`
 	Gone    []int   `json:"gone,omitempty"`
-	Running float64 `json:"running_s"` // the age of the last call, if it has not ended
+	Running float64 `json:"running_s"` // the age of the oldest call that has not ended
 	Calls   []Call  `json:"calls,omitempty"`
 }
 
@@ -49,6 +49,17 @@ func (c Comm) last() Call {
 		return Call{Number: -1, Ended: true}
 	}
 	return c.Calls[len(c.Calls)-1]
+}
+
+// current is the oldest call that has not ended, or else the last. Later calls can pass
+// one that is queued on a GPU.
+func (c Comm) current() Call {
+	for _, call := range c.Calls {
+		if !call.Ended {
+			return call
+		}
+	}
+	return c.last()
 }
 
 // Worker has the receives from any peer.

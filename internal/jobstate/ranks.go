@@ -13,11 +13,11 @@ type member struct {
 	Comm
 }
 
-func (m member) stuck() bool { return !m.last().Ended && m.Running >= stuckAfter }
+func (m member) stuck() bool { return !m.current().Ended && m.Running >= stuckAfter }
 
 // whereabouts is alike for ranks that are at the same point.
 func (m member) whereabouts() string {
-	switch call := m.last(); {
+	switch call := m.current(); {
 	case call.Number < 0:
 		return "no call yet"
 	case call.Error != "":
@@ -79,7 +79,7 @@ func (x *explanation) describeComm(members []member) {
 			continue
 		}
 		for _, other := range members {
-			if other.last().Number < m.last().Number {
+			if other.last().Number < m.current().Number {
 				x.waits.add(m.process, other.process)
 				x.settled[m.Worker] = true
 			}
