@@ -273,6 +273,9 @@ const maxChunkExtents = 1024
 func (r *Remote) startChunk() bool {
 	op := r.queue.Front()
 	e, state := r.e, &op.access
+	if r.importsFirst(op) {
+		return true
+	}
 	if !state.plan.lane().guarded() {
 		if r.pass, r.inside = r.gate.Enter(); !r.inside {
 			r.gate.Leave(r.pass)

@@ -78,7 +78,7 @@ func (d *direct) borrow(l *lane, key []byte, id protocolID) error {
 	if d.short = defers && id != protoRndvMapped && 2*d.chunk <= hostChunk; err != nil || id != protoRndvMapped {
 		return err
 	}
-	return d.mapIn(d.gpu.Ordinal)
+	return d.mapWindow(&d.window, d.gpu.Ordinal)
 }
 
 // stillLent reports whether the peer's buffer has been ours to use through l so far.

@@ -18,6 +18,9 @@ func posted(h Request) Request {
 	if !h.ended() && h.r.appStream != nil {
 		h.r.holdStream()
 	}
+	if !h.ended() && h.r.op >= opAttach && h.r.usesGPU() { // only a Remote starts a copy within a Post
+		h.r.w.launchForPost()
+	}
 	return h
 }
 

@@ -31,11 +31,12 @@ func (p *plan) chunk(a, b memtype.Type) int {
 
 // job is a copy to or from a peer's memory, which the worker does chunk by chunk.
 type job struct {
-	e       *Endpoint      // nil for the wait on a GPU stream
-	queued  list.Link[job] // in the worker's copying queue
-	pending uct.Pending    // the chunk that a GPU or a NIC is copying
-	short   bool           // its chunks can share a turn
-	owner   interface {
+	e         *Endpoint      // nil for the wait on a GPU stream
+	queued    list.Link[job] // in the worker's copying queue
+	pending   uct.Pending    // the chunk that a GPU or a NIC is copying
+	importing pendingImport
+	short     bool // its chunks can share a turn
+	owner     interface {
 		// startChunk calls started, or leaves the queue and reports false.
 		startChunk() bool
 		// copied follows each chunk.
@@ -120,7 +121,7 @@ func (w *Worker) copyChunk() (moved bool) {
 		case w.corked:
 			w.uncork()
 		}
-		if j.idle() {
+		if j.imported() && j.idle() {
 			if moved = true; j.e != nil {
 				j.e.lively = true
 			}

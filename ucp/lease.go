@@ -45,6 +45,9 @@ func (e *Endpoint) Borrow(key []byte, t memtype.Type, gpu int) (ucm.Buffer, Leas
 		err = w.open(l, key, 0)
 	}
 	if err == nil {
+		err = e.w.awaitImport(&w, gpu)
+	}
+	if err == nil {
 		err = w.mapIn(gpu)
 	}
 	if err != nil {

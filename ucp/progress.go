@@ -143,6 +143,7 @@ func (w *Worker) poll(ctx context.Context, r Request) {
 		moved                = true
 		idleSince, lastSched time.Duration
 	)
+	usesGPU := r.r.usesGPU()
 	for !r.ended() {
 		if w.holdLease(); w.budget <= 0 {
 			t := now()
@@ -158,7 +159,11 @@ func (w *Worker) poll(ctx context.Context, r Request) {
 			}
 			w.yieldCore(t)
 		}
-		if w.progress() {
+		progressed := w.progress()
+		if !w.copying.Empty() && !w.launchForPoller(usesGPU) {
+			return
+		}
+		if progressed {
 			if moved = true; r.ended() || ctx.Err() != nil {
 				break
 			}

@@ -65,6 +65,7 @@ func (r *request) startLeg(l *leg, dst, src ucm.Buffer) {
 	var err error
 	l.pending, err = r.w.startCopy(r.relay.gpu, dst, src)
 	r.relay.err = cmp.Or(r.relay.err, err)
+	r.w.launchUnderLock()
 }
 
 // readAhead returns a copy of at most n bytes from r.offset on, which stays valid

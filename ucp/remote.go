@@ -166,7 +166,8 @@ func (r *Remote) Map() (ucm.Buffer, error) {
 }
 
 func (r *Remote) lend() (ucm.Buffer, error) {
-	if err := cmp.Or(r.err, r.check(Map, 0, 0)); err != nil || r.length == 0 {
+	interrupted := r.awaitMapping()
+	if err := cmp.Or(interrupted, r.err, r.check(Map, 0, 0)); err != nil || r.length == 0 {
 		return ucm.Bytes(nil), err
 	}
 	for l := range r.e.reaching(uct.Map, r.class) {

@@ -40,7 +40,7 @@ func (e *Endpoint) onFill(h uct.Header, payload []byte) {
 	f.e, f.owner, d.fills = e, f, append(d.fills, f)
 	err := f.open(e.lanes[index], key, n)
 	if err == nil {
-		err = f.mapIn(d.gpu.Ordinal)
+		err = f.mapWindow(&f.window, d.gpu.Ordinal)
 	}
 	if err != nil {
 		f.copied(err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/ucs/memtype"
@@ -31,6 +32,7 @@ type transports struct {
 	copiers [memtype.ROCmManaged + 1]copiers
 	stages  stagePools
 	streamOrders
+	lastLaunch time.Duration // of a copy on a GPU
 }
 
 var errLeftOut = errors.New("left out by " + settings.Transports)

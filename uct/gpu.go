@@ -16,6 +16,10 @@ type GPUCopier interface {
 	Locate(b ucm.Buffer) (GPU, error)
 	// StartCopyOn is StartCopy by the GPU with this ordinal.
 	StartCopyOn(ordinal int, dst, src ucm.Buffer) (Pending, error)
+	// TakeLaunch returns a function that queues started copies on the GPU, or nil if none is
+	// ready for that. The function may block in the driver. The caller must call it once, and
+	// needs no lock for it. Copies that nobody takes are queued by a goroutine as they are polled.
+	TakeLaunch() func()
 
 	// The next three may block in the driver. So they are called without the lock that
 	// guards the other methods, and from several goroutines at once.
@@ -44,4 +48,8 @@ type GPUStream struct {
 type GPUMapper interface {
 	// MapFor is Map for copies by the GPU with this ordinal.
 	MapFor(ordinal int) (ucm.Buffer, error)
+	// StartMap returns nil if MapFor, or for a negative ordinal Map, would not wait for the
+	// driver. Otherwise it maps in the background, and the caller asks again once the channel
+	// has closed, or sooner. Close may be called meanwhile, and does not wait.
+	StartMap(ordinal int) <-chan struct{}
 }

@@ -29,6 +29,7 @@ type copier struct {
 	driver accel.Driver
 	pins   *pins
 	queues map[queueKey]*queue // made when used, since a stream needs a context
+	all    []*queue            // the same, for TakeLaunch
 
 	copies []accel.Copy // scratch
 
@@ -109,9 +110,10 @@ func (c *copier) StartCopyOn(ordinal int, dst, src ucm.Buffer) (uct.Pending, err
 }
 
 func (c *copier) Close() (err error) {
-	for _, q := range c.queues {
+	for _, q := range c.all {
 		err = errors.Join(err, q.close())
 	}
 	clear(c.queues)
+	c.all = nil
 	return err
 }

@@ -2,6 +2,8 @@ package gpucopy
 
 import (
 	"errors"
+	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft/internal/accel"
@@ -25,14 +27,23 @@ type queueKey struct {
 
 // queue runs one engine's copies on one device. Small ones gather in a batch while the
 // device is busy or a burst lasts, or else until somebody asks for their end.
+//
+// Queuing a copy can block in the driver, so launch.go does that without the worker's lock.
 type queue struct {
 	driver accel.Driver
 	device int
 	stream accel.Stream // nil until it is used
 
-	running []*step // oldest first
+	due     []*step // complete, and waiting for a launch
+	overdue int     // the rounds of asks for which they have waited
+	// While launching is set, the launch owns stream, and its steps' event and launchErr.
+	// Its store of false publishes them.
+	launching atomic.Bool
+	launched  []*step // those of the latest launch
+	launch    func()  // launchSteps
+
+	running []*step // given to a launch, oldest first
 	open    *step   // the batch that is gathering
-	batch   []accel.Copy
 
 	bursty    bool // the last batch had several users
 	seenUsers int  // of the open one
@@ -44,8 +55,12 @@ type queue struct {
 
 // step is copies that end together. It is the uct.Pending of each.
 type step struct {
-	queue *queue
-	event accel.Event
+	queue     *queue
+	copies    []accel.Copy
+	batchable bool
+	event     accel.Event // nil if launchErr says why
+	launchErr error
+
 	pin   *regcache.Entry[struct{}]
 	users int // that have yet to hear of its end
 	ended bool
@@ -56,7 +71,9 @@ func (c *copier) queue(key queueKey) *queue {
 	q := c.queues[key]
 	if q == nil {
 		q = &queue{driver: c.driver, device: key.device}
+		q.launch = q.launchSteps
 		c.queues[key] = q
+		c.all = append(c.all, q)
 	}
 	return q
 }
@@ -86,7 +103,8 @@ func (c *copier) start(w work) uct.Pending {
 	if !w.batchable {
 		s := q.newStep()
 		s.users, s.pin = 1, c.pins.use(w.device, w.host)
-		q.launch(s, w.copies, false)
+		s.copies = append(s.copies, w.copies...)
+		q.due = append(q.due, s)
 		return s
 	}
 	if q.open == nil {
@@ -97,8 +115,9 @@ func (c *copier) start(w work) uct.Pending {
 	if w.follows == nil || w.follows == q {
 		c.gathering = q
 	}
-	if q.batch = append(q.batch, w.copies...); len(q.batch) >= fullBatch {
-		q.launchBatch()
+	s.copies, s.batchable = append(s.copies, w.copies...), true
+	if len(s.copies) >= fullBatch {
+		q.closeBatch()
 	}
 	return s
 }
@@ -109,31 +128,13 @@ func (q *queue) newStep() *step {
 		return &step{queue: q}
 	}
 	s := q.spent[last]
-	*s, q.spent = step{queue: q}, q.spent[:last]
+	*s, q.spent = step{queue: q, copies: s.copies[:0]}, q.spent[:last]
 	return s
 }
 
-func (q *queue) launchBatch() {
+func (q *queue) closeBatch() {
 	q.bursty, q.seenUsers = q.open.users > 1, 0
-	q.launch(q.open, q.batch, true)
-	q.open, q.batch = nil, q.batch[:0]
-}
-
-func (q *queue) launch(s *step, copies []accel.Copy, batchable bool) {
-	err := q.use(func(stream accel.Stream) (err error) {
-		if err = enqueue(stream, copies, batchable); err == nil {
-			s.event, err = stream.Record()
-		}
-		if err != nil {
-			return errors.Join(err, stream.Synchronize()) // the callers take their buffers back
-		}
-		return nil
-	})
-	if err != nil {
-		s.end(err)
-	} else {
-		q.running = append(q.running, s)
-	}
+	q.due, q.open = append(q.due, q.open), nil
 }
 
 func enqueue(stream accel.Stream, copies []accel.Copy, batchable bool) error {
@@ -171,18 +172,31 @@ func (s *step) Done() (bool, error) {
 }
 
 func (q *queue) advance() {
-	for len(q.running) > 0 {
-		first := q.running[0]
-		done, err := first.event.Done()
-		if !done && err == nil {
-			return
-		}
-		first.end(err)
+	if q.launching.Load() {
+		return
+	}
+	for len(q.running) > 0 && q.running[0].poll() {
 		q.running = q.running[:copy(q.running, q.running[1:])]
 	}
-	if q.open != nil && (!q.bursty || q.burstIsOver()) {
-		q.launchBatch()
+	switch {
+	case len(q.due) > 0:
+		q.launchIfOverdue()
+	case len(q.running) == 0 && q.open != nil && (!q.bursty || q.burstIsOver()):
+		q.closeBatch()
 	}
+}
+
+// poll reports whether a step that was launched has ended.
+func (s *step) poll() bool {
+	if s.event == nil {
+		s.end(s.launchErr)
+		return true
+	}
+	done, err := s.event.Done()
+	if done || err != nil {
+		s.end(err)
+	}
+	return s.ended
 }
 
 func (q *queue) burstIsOver() bool {
@@ -194,6 +208,9 @@ func (q *queue) burstIsOver() bool {
 }
 
 func (q *queue) close() error {
+	for q.launching.Load() { // only if a caller has not waited for its copy
+		runtime.Gosched()
+	}
 	if q.stream == nil {
 		return nil
 	}

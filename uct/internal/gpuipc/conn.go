@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 
 	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/spare"
@@ -21,8 +22,8 @@ type conn struct {
 	exports *exports
 	grants  *grants // nil unless the driver is an accel.FileSharer
 
-	mapped int // remotes that hold a mapping
-	closed bool
+	mapped int         // remotes that hold a mapping, or are importing one
+	closed atomic.Bool // imports in the background read it too
 
 	spareRegistrations spare.List[registration]
 	spareRemotes       spare.List[remote]
@@ -148,7 +149,7 @@ func (c *conn) Trim() bool {
 }
 
 func (c *conn) Close() (err error) {
-	c.closed = true
+	c.closed.Store(true)
 	if c.notices != nil {
 		c.exports.close()
 		err = c.notices.close()

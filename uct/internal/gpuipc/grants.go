@@ -88,6 +88,18 @@ func (g *grants) acquire(held []*mapping, k *key, device int) ([]*mapping, error
 	return held, err
 }
 
+// acquireCached is acquire that never waits.
+func (g *grants) acquireCached(held []*mapping, k *key, device int) ([]*mapping, error) {
+	if k.kind == pooled {
+		return g.imports.acquireCached(held, k.identity, device)
+	}
+	chunks, err := g.chunksOf(make([]*chunk, 0, 8), k)
+	for i := 0; i < len(chunks) && err == nil; i++ {
+		held, err = g.imports.acquireCached(held, chunks[i].identity, device)
+	}
+	return held, err
+}
+
 func (g *grants) chunksOf(chunks []*chunk, k *key) ([]*chunk, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -144,7 +156,8 @@ func (p *pool) open(device int, h accel.Handle) (uintptr, func() error, error) {
 	return local, func() error { return errors.Join(p.files.Free(device, local), p.leave()) }, nil
 }
 
-func (p *pool) enter(device int) (_ accel.Pool, err error) {
+// enter runs within an opener, so one at a time.
+func (p *pool) enter(device int) (accel.Pool, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -153,10 +166,16 @@ func (p *pool) enter(device int) (_ accel.Pool, err error) {
 	case p.file == nil:
 		return 0, errNoFile
 	case p.handle == 0:
-		if p.handle, err = p.files.ImportPool(device, p.file); err != nil {
+		p.mu.Unlock() // revoke must not wait for the driver
+		handle, err := p.files.ImportPool(device, p.file)
+		p.mu.Lock()
+		if err != nil {
 			return 0, err
 		}
-		p.device, p.users = device, 1 // until it is revoked
+		p.handle, p.device = handle, device
+		if !p.revoked {
+			p.users = 1 // until it is
+		}
 	}
 	p.users++
 	return p.handle, nil

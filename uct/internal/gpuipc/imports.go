@@ -13,11 +13,14 @@ import (
 // maxMappings bounds the cache of one exporter. Only mappings in use exceed it.
 const maxMappings = 256
 
-// unimportPatience bounds how long an import waits for unimports. Its worker is locked
-// meanwhile, and they may be waiting for a stream that only that worker can release.
+// unimportPatience bounds how long an import waits for unimports. They may be waiting
+// for a stream that is held until the import's own transfer has ended.
 const unimportPatience = 400 * time.Millisecond
 
-var errBusy = errors.New("an earlier mapping is in the way until the GPU is less busy")
+var (
+	errBusy      = errors.New("an earlier mapping is in the way until the GPU is less busy")
+	errNotCached = errors.New("it is not mapped yet")
+)
 
 // A mapping is one of the exporter's allocations or chunks, imported for one device.
 type mapping struct {
@@ -59,23 +62,48 @@ type imports struct {
 
 	mu      sync.Mutex
 	byID    map[slot]*mapping
-	latest  *mapping // of those, or nil; it saves the hashing
-	devices int      // above the ordinal of every mapping
+	latest  *mapping      // of those, or nil; it saves the hashing
+	devices int           // above the ordinal of every mapping
+	opening *mapping      // the one that the driver is importing, without mu
+	opened  chan struct{} // closes when that has ended
 	dropped []*mapping
 	stalled bool // a wait has timed out since the last unimport
 	clock   uint64
 }
 
-// acquire appends the mapping of a to held. The caller must release it.
-func (c *imports) acquire(held []*mapping, a identity, device int, open opener) ([]*mapping, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// lookUp returns the mapping of a, or nil. The caller holds c.mu.
+func (c *imports) lookUp(a identity, device int) *mapping {
 	m := c.latest
 	if m == nil || m.id != a.id || m.device != device {
 		m = c.byID[slot{a.id, device}]
 	}
-	hit := m != nil && m.identity == a
-	if hits.Mapping.Count(hit); !hit {
+	if m == nil || m.identity != a {
+		return nil
+	}
+	return m
+}
+
+// acquireCached is acquire that never waits. It fails with errNotCached instead, and counts no hit.
+func (c *imports) acquireCached(held []*mapping, a identity, device int) ([]*mapping, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := c.lookUp(a, device)
+	if m == nil {
+		return held, errNotCached
+	}
+	m.users++
+	c.latest = m
+	return append(held, m), nil
+}
+
+// acquire appends the mapping of a to held. The caller must release it. On a miss it waits
+// for the driver, which can take as long as a kernel of the application's.
+func (c *imports) acquire(held []*mapping, a identity, device int, open opener) ([]*mapping, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := c.lookUp(a, device)
+	hits.Mapping.Count(m != nil)
+	if m == nil {
 		var err error
 		deadline := time.Now().Add(unimportPatience)
 		if m, err = c.find(a, device, open, deadline); err != nil && !c.stalled && len(c.byID)+len(c.dropped) > 0 {
@@ -102,6 +130,13 @@ func (c *imports) find(a identity, device int, open opener, deadline time.Time) 
 				return nil, errors.New("the key disagrees with an earlier one")
 			}
 			return m, nil
+		}
+		if c.opening != nil { // one import at a time, since it could be the same or a conflicting one
+			opened := c.opened
+			c.mu.Unlock()
+			<-opened
+			c.mu.Lock()
+			continue
 		}
 		c.makeRoom(a, device)
 		obstacle := c.obstacle(a, device)
@@ -143,9 +178,17 @@ func (c *imports) obstacle(a identity, device int) *mapping {
 	return nil
 }
 
-func (c *imports) open(a identity, device int, open opener) (_ *mapping, err error) {
+// open lets go of c.mu while the driver works, since workers take that under their own locks.
+func (c *imports) open(a identity, device int, open opener) (*mapping, error) {
 	m := &mapping{identity: a, device: device}
-	if m.local, m.undo, err = open(); err != nil {
+	c.opening, c.opened = m, make(chan struct{})
+	c.mu.Unlock()
+	local, undo, err := open()
+	c.mu.Lock()
+	c.opening = nil
+	close(c.opened)
+	m.local, m.undo = local, undo
+	if err != nil {
 		if m.undo != nil {
 			c.drop(m)
 		}
@@ -171,6 +214,9 @@ func (c *imports) release(mappings []*mapping) {
 func (c *imports) forget(id uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.opening != nil && c.opening.id == id {
+		c.opening.freed = true
+	}
 	for device := range c.devices {
 		if m := c.byID[slot{id, device}]; m != nil {
 			if m.freed = true; m.users == 0 {

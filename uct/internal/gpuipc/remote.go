@@ -14,6 +14,9 @@ type remote struct {
 	key    key
 	device int        // the one that holds the memory
 	held   []*mapping // from Map to Close: the key's, in order, for each device
+
+	counted   bool        // in conn.mapped, from the first mapping or import to Close
+	importing *importTask // that StartMap has begun; after a failure it stays until MapFor reports that
 }
 
 var _ uct.GPUMapper = (*remote)(nil)
@@ -41,36 +44,55 @@ func (r *remote) localBase(device int) (uintptr, error) {
 	case c.imports == nil:
 		return r.key.base, nil
 	}
-	for _, m := range r.held {
-		if m.device == device {
-			return m.local, nil
-		}
+	if m := r.mappingFor(device); m != nil {
+		return m.local, nil
 	}
-	before := len(r.held)
-	held, err := r.acquire(device)
-	if err != nil {
-		r.release(held[before:])
+	if err := r.takeImportError(device); err != nil {
 		return 0, err
 	}
-	if r.held = held; before == 0 {
-		c.mapped++
+	if c.closed.Load() {
+		return 0, errors.New("the connection is closed")
 	}
+	before := len(r.held)
+	held, err := c.acquire(r.held, &r.key, device)
+	if err != nil {
+		c.cacheOf(&r.key).release(held[before:])
+		return 0, err
+	}
+	r.held = held
+	r.count()
 	return held[before].local, nil
 }
 
-func (r *remote) acquire(device int) ([]*mapping, error) {
-	c, k := r.conn, &r.key
+// mappingFor returns the key's first mapping for the device, or nil.
+func (r *remote) mappingFor(device int) *mapping {
+	for _, m := range r.held {
+		if m.device == device {
+			return m
+		}
+	}
+	return nil
+}
+
+func (r *remote) count() {
+	if !r.counted {
+		r.counted = true
+		r.conn.mapped++
+	}
+}
+
+// acquire appends the mappings of k to held, even if it fails after some. It may wait for
+// the driver, and needs no lock of the worker's.
+func (c *conn) acquire(held []*mapping, k *key, device int) ([]*mapping, error) {
 	switch {
-	case c.closed:
-		return r.held, errors.New("the connection is closed")
 	case k.kind == byHandle:
-		return c.imports.acquire(r.held, k.identity, device, func() (uintptr, func() error, error) {
+		return c.imports.acquire(held, k.identity, device, func() (uintptr, func() error, error) {
 			return openHandle(c.iface.driver, k, device)
 		})
 	case k.kind == chunked && !c.grants.has(k.id) || k.kind == pooled && !c.grants.has(k.pool):
 		c.notices.catchUp()
 	}
-	return c.grants.acquire(r.held, k, device)
+	return c.grants.acquire(held, k, device)
 }
 
 // openHandle may return something to undo along with an error.
@@ -86,12 +108,11 @@ func openHandle(driver accel.Driver, k *key, device int) (uintptr, func() error,
 	return local, func() error { return driver.Unimport(device, local) }, err
 }
 
-func (r *remote) release(mappings []*mapping) {
-	cache := r.conn.imports
-	if r.key.kind != byHandle {
-		cache = r.conn.grants.imports
+func (c *conn) cacheOf(k *key) *imports {
+	if k.kind == byHandle {
+		return c.imports
 	}
-	cache.release(mappings)
+	return c.grants.imports
 }
 
 func (r *remote) Close() error {
@@ -99,13 +120,17 @@ func (r *remote) Close() error {
 	if c == nil {
 		return nil
 	}
-	if len(r.held) > 0 {
-		r.release(r.held)
-		if c.mapped--; c.closed {
+	if r.importing != nil {
+		r.importing.abandon(c)
+	}
+	if r.counted {
+		c.cacheOf(&r.key).release(r.held)
+		c.mapped--
+		if c.closed.Load() {
 			c.letGo()
 		}
 	}
-	r.conn, r.held = nil, r.held[:0]
+	r.conn, r.held, r.counted, r.importing = nil, r.held[:0], false, nil
 	c.spareRemotes.Put(r)
 	return nil
 }
