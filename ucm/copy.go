@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/internal/memfault"
 	"github.com/weft/weft/ucs/memtype"
 )
 
@@ -17,6 +18,9 @@ type CopyOption struct{ _ struct{} }
 // returns when the bytes are there. dst must be at least as long as src. It is an
 // error if the two overlap, unless both are contiguous host memory or they are the
 // same memory. Copy does not wait for kernels that use either buffer.
+//
+// Between host buffers, memory that is read-only or beyond the end of its file gives
+// an error that matches syscall.EFAULT.
 func Copy(dst, src Buffer, _ ...CopyOption) error {
 	if err := copyBuffer(dst, src); err != nil {
 		return fmt.Errorf("copy %d bytes: %w", src.n, err)
@@ -37,8 +41,7 @@ func copyBuffer(dst, src Buffer) (err error) {
 	case src.n == 0:
 		return nil
 	case dst.Bytes() != nil && src.Bytes() != nil:
-		copyHost(dst.Bytes()[:src.n], src.Bytes())
-		return nil
+		return memfault.Catch(func() { copyHost(dst.Bytes()[:src.n], src.Bytes()) })
 	}
 	return copyDisjoint(dst.Sub(0, src.n), src)
 }
@@ -57,7 +60,7 @@ func copyDisjoint(dst, src Buffer) error {
 	case dst.typ != memtype.Host || src.typ != memtype.Host:
 		return copyOnDevice(dst, src)
 	default:
-		copyScattered(dst, src)
+		return memfault.Catch(func() { copyScattered(dst, src) })
 	}
 	return nil
 }
@@ -177,8 +180,7 @@ func eachPair(dst, src Buffer, use func(to, from Buffer) error) error {
 func enqueue(s accel.Stream, vendor accel.Vendor, locator *accel.Locator, dst, src Buffer) error {
 	switch {
 	case dst.typ == memtype.Host && src.typ == memtype.Host:
-		copyHost(dst.Bytes(), src.Bytes())
-		return nil
+		return memfault.Catch(func() { copyHost(dst.Bytes(), src.Bytes()) })
 	case dst.typ != memtype.Host && src.typ != memtype.Host && vendorOf(dst.typ) != vendorOf(src.typ):
 		return copyThroughHost(dst, src)
 	}
