@@ -77,3 +77,13 @@ type ZeroCopier interface {
 	// Detach ends the loan by copying what is still to be sent.
 	Detach()
 }
+
+// Padder is a ZeroCopier whose connection can outlive a payload that it cannot read,
+// such as a mapping of a file that was truncated.
+type Padder interface {
+	ZeroCopier
+
+	// PadOnFault applies to the message of the last SendZeroCopy, until its loan ends. If the
+	// payload faults, the rest of the message is zeros, and *padded is set.
+	PadOnFault(padded *bool)
+}

@@ -77,6 +77,7 @@ func (s *Session) Read(p []byte) (int, error) {
 				return 0, err
 			}
 		}
+		s.starved = false // If p faults, the record is still there for the next call.
 		n, err := s.Conn.Read(p)
 		switch s.starved = errors.Is(err, unix.EAGAIN); {
 		case n > 0:

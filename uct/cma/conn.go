@@ -1,7 +1,6 @@
 package cma
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
@@ -61,7 +60,7 @@ func (c *conn) outcome(n int, errno unix.Errno, want int) error {
 	case errno != 0:
 		return fmt.Errorf("process_vm_readv or writev: %w", errno)
 	case n != 1+want:
-		return errors.New("the kernel cannot copy this memory between processes")
+		return fmt.Errorf("the kernel cannot copy this memory between processes: %w", unix.EFAULT)
 	}
 	return nil
 }

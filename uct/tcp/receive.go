@@ -98,7 +98,9 @@ func (r *receiver) read(to uct.Receiver) (bool, error) {
 				r.placed = true
 				to.Placed(r.nextPiece(n), n)
 			}
-			return n > 0, err
+			if !isFault(err) {
+				return n > 0, err
+			}
 		}
 	}
 	if r.buffer == nil {

@@ -23,26 +23,37 @@ func (s *sender) writeSealed() {
 
 // seal encrypts as much as the session takes.
 func (s *sender) seal() error {
-	if s.start == s.end && s.loan.Len() > 0 && !s.loan.Contiguous() {
-		// Gathered, since each piece would make a record of its own.
-		s.start, s.end = 0, min(s.loan.Len(), bufferSize)
-		_ = ucm.Copy(ucm.Bytes(s.buffer.B[:s.end]), s.loan.Sub(0, s.end)) // host memory, and it fits
-		s.loan = s.loan.Sub(s.end, s.loan.Len()-s.end)
+	if s.loan.Len() > 0 && (!s.loan.Contiguous() || s.padded != nil) {
+		s.gatherLoan() // Each piece would make a record of its own, and only a copy can be padded.
+	}
+	if s.err != nil {
+		return s.err
 	}
 	n, err := s.session.Seal(s.buffer.B[s.start:s.end])
-	if s.start += n; err != nil || s.start < s.end {
+	if s.start += n; err != nil || s.start < s.end || s.padded != nil {
 		return err
 	}
-	n, err = s.session.Seal(s.loan.Bytes())
+	n, err = s.sealLoan()
 	s.loan = s.loan.Sub(n, s.loan.Len()-n)
 	return err
+}
+
+// gatherLoan moves as much of the loan as fits to the end of the buffer.
+func (s *sender) gatherLoan() {
+	if s.start == s.end {
+		s.start, s.end = 0, 0
+	}
+	n := min(s.loan.Len(), bufferSize-s.end)
+	s.copyLoan(s.buffer.B[s.end:][:n])
+	s.end += n
+	s.loan = s.loan.Sub(n, s.loan.Len()-n)
 }
 
 // unsealInto fills place with what has arrived.
 func (r *receiver) unsealInto(place ucm.Buffer) (total int, _ error) {
 	for piece := range place.Pieces() {
 		for room := piece.Bytes(); len(room) > 0; {
-			n, err := r.session.Read(room)
+			n, err := r.unseal(room)
 			switch {
 			case n > 0:
 				room, total = room[n:], total+n

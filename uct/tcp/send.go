@@ -20,6 +20,7 @@ type sender struct {
 	buffer     *bufpool.Buffer
 	start, end int
 	loan       ucm.Buffer
+	padded     *bool // see PadOnFault
 	parts      sys.Parts
 	reserved   int
 	refused    bool
@@ -75,7 +76,7 @@ func (s *sender) SendZeroCopy(h uct.Header, payload ucm.Buffer) bool {
 		s.alignPayload()
 	}
 	s.putHeader(h, payload.Len(), 1)
-	s.loan = payload
+	s.loan, s.padded = payload, nil
 	return true
 }
 
@@ -98,7 +99,7 @@ func (s *sender) Detach() {
 	}
 	whole := bufpool.Get(max(s.end-s.start+s.loan.Len(), bufferSize))
 	n := copy(whole.B, s.buffer.B[s.start:s.end])
-	_ = ucm.Copy(ucm.Bytes(whole.B[n:]), s.loan) // host memory, and it fits
+	s.copyLoan(whole.B[n:][:s.loan.Len()])
 	n += s.loan.Len()
 	bufpool.Put(s.buffer)
 	s.buffer, s.start, s.end, s.loan = whole, 0, n, ucm.Buffer{}
@@ -142,7 +143,7 @@ func (s *sender) write() {
 		borrowed := max(n-len(own), 0)
 		s.loan = s.loan.Sub(borrowed, s.loan.Len()-borrowed)
 	case !sys.Transient(errno):
-		s.fail(os.NewSyscallError("send", errno))
+		s.loanFailed(os.NewSyscallError("send", errno))
 	}
 }
 
