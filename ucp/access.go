@@ -3,6 +3,7 @@ package ucp
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
@@ -37,7 +38,8 @@ type accessState struct {
 
 	attachment *attachment // of an answer
 	verdict    verdict
-	snapshot   int // the bytes of it that were copied out of the region
+	padded     bool // the transport could not read a part of it
+	snapshot   int  // the bytes of it that were copied out of the region
 }
 
 // peek appends the extents of the next bytes, within both limits, and counts those.
@@ -101,7 +103,7 @@ func (r *Remote) advance() (moved bool) {
 	}
 	r.startEarly()
 	r.advancing = false
-	if clear := r.host != nil && r.err == nil && r.pending == nil && r.queue.Empty() && r.settled(); clear != r.clear.Load() {
+	if clear := r.host != nil && r.err == nil && r.pending == nil && r.queue.Empty() && r.settled() && r.writeFaults == r.reportedFaults; clear != r.clear.Load() {
 		r.clear.Store(clear)
 	}
 	if r.e.accessFrames == framesBefore {
@@ -127,7 +129,7 @@ func (r *Remote) issue(op *request) {
 		}
 	case opFlush:
 		if r.settled() {
-			op.finish(r.checkGate())
+			op.finish(cmp.Or(r.checkGate(), r.takeWriteFault()))
 		} else {
 			r.askFlush(op)
 		}
@@ -173,7 +175,7 @@ func (r *Remote) issueAtomic(op *request) {
 	pass, open := r.gate.Enter()
 	err := errRegionClosed
 	if open {
-		state.value, err = state.atomic.Apply(r.host[state.one[0].Offset:])
+		state.value, err = applyTo(state.atomic, r.host[state.one[0].Offset:])
 	}
 	r.gate.Leave(pass)
 	if err == nil && state.old != nil {
@@ -241,7 +243,7 @@ func (r *Remote) issueCopy(op *request) {
 	switch {
 	case op.length == 0 && op.notify && r.asking > 0: // its notification must not pass a get
 	case op.length == 0:
-		op.putLanded(!r.settled())
+		op.putLanded(r.landed != r.written)
 	case state.plan.protocol == protoRMAFrames && op.op == opPut:
 		r.sendPut(op)
 	case state.plan.protocol == protoRMAFrames:
@@ -344,11 +346,13 @@ func (r *Remote) copied(err error) {
 		r.end(errRegionClosed)
 	case op.op == opAtomic:
 		r.applied(op, err)
+	case err != nil && state.plan.protocol == protoRMAMapped && isFault(err):
+		op.finish(fmt.Errorf("%w: %w", ErrAccess, err))
 	case err != nil && state.plan.lane() == r.hostLane:
 		op.finish(err) // the mapping is sound, so the buffer is at fault
 	case err != nil:
 		r.queued.Remove()
-		if l := state.plan.lane(); l.guarded() && errors.Is(err, uct.ErrUnsupported) {
+		if l := state.plan.lane(); isFault(err) || l.guarded() && errors.Is(err, uct.ErrUnsupported) {
 			r.e.laneFailed(l, err) // for this buffer only
 			state.avoid |= l.bit()
 		} else {
@@ -370,7 +374,11 @@ func (r *request) putLanded(inFrames bool) {
 		r.finish(nil)
 		return
 	}
-	e, remote := r.e, r.access.remote
+	e, remote, h := r.e, r.access.remote, r.handle()
+	if remote.writeFaults != remote.reportedFaults {
+		r.finish(fmt.Errorf("no notification was sent, since %w", errWriteFault))
+		return
+	}
 	r.link.Remove()
 	remote.forget(r)
 	r.tally()
@@ -380,10 +388,13 @@ func (r *request) putLanded(inFrames bool) {
 	r.access = accessState{}
 	r.op, r.tag, r.buffer, r.travel = opSend, r.notifyTag, ucm.Bytes(nil), travel{protocol: protoEagerShort}
 	if r.offset, r.length, r.notifies = 0, 0, true; inFrames {
-		r.guard, r.guardedWrites = remote.number, remote.written
+		r.guard, r.guardedWrites = guardOf(remote.number, remote.reportedFaults), remote.written
 	}
 	e.activate()
 	e.startOrQueue(r)
+	if inFrames && h.waitsToStart() {
+		remote.keepNotification(h)
+	}
 	e.push()
 	remote.advance()
 }

@@ -92,7 +92,15 @@ func (r *Remote) applyMapped(off int, op uct.Atomic) (uint64, bool) {
 	if !ok {
 		return 0, false
 	}
-	old, err := op.Apply(r.host[off:])
+	var (
+		old uint64
+		err error
+	)
+	if r.class.Shared {
+		old, err = op.Apply(r.host[off:])
+	} else { // a worker's own region can be any memory
+		old, err = applyTo(op, r.host[off:])
+	}
 	if err == nil {
 		r.mappedCounts.add(opAtomic, pass, op.Size)
 	}

@@ -17,16 +17,20 @@ const (
 	verdictClosed
 	verdictDenied
 	verdictFailed
+	verdictFault // the only one that leaves the attachment usable
 )
 
 var errRegionClosed = fmt.Errorf("region %w, or its key is not this peer's", ErrClosed)
 
 // verdictOf judges a copy to or from a region.
 func verdictOf(err error) verdict {
-	if err != nil {
-		return verdictFailed
+	switch {
+	case err == nil:
+		return verdictDone
+	case isFault(err):
+		return verdictFault
 	}
-	return verdictDone
+	return verdictFailed
 }
 
 func (v verdict) err() error {
@@ -37,6 +41,8 @@ func (v verdict) err() error {
 		return errRegionClosed
 	case verdictDenied:
 		return fmt.Errorf("%w by the peer", ErrAccess)
+	case verdictFault:
+		return errRegionFault
 	}
 	return fmt.Errorf("%w: it could not reach the region's memory, or has too many attached", ErrAborted)
 }
@@ -49,10 +55,11 @@ type attachment struct {
 	e      *Endpoint
 	number uint64
 	region *Region // nil once it is released
-	// fault is the first refusal of an access that wanted no answer. It is sticky,
+	// refusal is the first one of an access that wanted no answer. It is sticky,
 	// so that no later answer or notification vouches for that access.
-	fault     verdict
-	answering int // its answers in the endpoint's queue
+	refusal     verdict
+	writeFaults uint64 // see rma_faults.go
+	answering   int    // its answers in the endpoint's queue
 
 	gate          claim.Gate // for a peer that accesses the memory itself
 	registrations registrations
@@ -110,7 +117,7 @@ func (a *attachment) verdict() verdict {
 	if a == nil {
 		return verdictClosed
 	}
-	return a.fault
+	return a.refusal
 }
 
 // reach returns the memory of an access, if the peer has the right to it.
@@ -148,14 +155,18 @@ func (a *attachment) reachAll(right Access, list []byte) (ucm.Buffer, verdict) {
 
 // note records what came of an access that wanted no answer.
 func (a *attachment) note(v verdict) {
-	if a != nil && a.fault == verdictDone {
-		a.fault = v
+	switch {
+	case a.verdict() != verdictDone:
+	case v == verdictFault:
+		a.writeFaults++
+	default:
+		a.refusal = v
 	}
 }
 
 // shut stops every access that has not begun.
 func (a *attachment) shut() {
-	a.fault = verdictClosed
+	a.refusal = verdictClosed
 	if a.e.listedFor == a {
 		a.e.listed, a.e.listedFor = ucm.Buffer{}, nil
 	}

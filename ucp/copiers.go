@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/weft/weft/internal/memfault"
 	"github.com/weft/weft/internal/uncached"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
@@ -94,8 +95,7 @@ func (ts *transports) copierFor(a, b memtype.Type) *transport {
 // load fills dst from offset off of src.
 func (w *Worker) load(dst []byte, src ucm.Buffer, off int) error {
 	if host := src.Bytes(); host != nil {
-		copy(dst, host[off:])
-		return nil
+		return memfault.Copy(dst, host[off:])
 	}
 	return w.copyNow(ucm.Bytes(dst), src.Sub(off, len(dst)), src.Type())
 }
@@ -107,8 +107,7 @@ func (w *Worker) store(dst ucm.Buffer, off int, src []byte) error {
 		return nil
 	}
 	if host := dst.Bytes(); host != nil {
-		copy(host[off:], src)
-		return nil
+		return memfault.Copy(host[off:], src)
 	}
 	return w.copyNow(dst.Sub(off, n), ucm.Bytes(src[:n]), dst.Type())
 }
@@ -118,14 +117,16 @@ func (w *Worker) store(dst ucm.Buffer, off int, src []byte) error {
 const beyondCache = 32 << 20
 
 // storeUncached is store for such a message. It reports false unless dst is host
-// memory in large pieces.
+// memory in large pieces, and can be written.
 func storeUncached(dst ucm.Buffer, off int, src []byte) bool {
 	dst = inPlace(dst.Sub(off, min(len(src), dst.Len()-off)))
-	for piece := range dst.Pieces() {
-		src = src[uncached.Copy(piece.Bytes(), src):]
-	}
+	err := memfault.Catch(func() {
+		for piece := range dst.Pieces() {
+			src = src[uncached.Copy(piece.Bytes(), src):]
+		}
+	})
 	uncached.Fence()
-	return dst.Len() > 0
+	return dst.Len() > 0 && err == nil
 }
 
 // copyNow copies between host memory and a part of a buffer of type t.

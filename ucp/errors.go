@@ -19,8 +19,8 @@ var (
 	// ErrTruncated means that a message was longer than the buffer. The message is
 	// consumed, the buffer holds its start, and Status.Len is its full length.
 	ErrTruncated = errors.New("message truncated")
-	// ErrAccess means that a remote access is out of range, misaligned, or lacks
-	// the right.
+	// ErrAccess means that a remote access is out of range, misaligned or lacks the
+	// right, or that the region's memory is read-only or beyond the end of its file.
 	ErrAccess = errors.New("access denied")
 	// ErrAborted means that the peer cancelled or failed a transfer that had been
 	// matched. The endpoint still works.

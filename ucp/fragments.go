@@ -66,7 +66,7 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, borrowFrom i
 	}
 	if b.Len() >= borrowFrom && attrs.Abilities.Has(uct.ZeroCopy) {
 		if loan := inPlace(b.Sub(0, min(b.Len(), attrs.MaxZeroCopy))); loan.Len() > 0 {
-			if !e.messenger.(uct.ZeroCopier).SendZeroCopy(h, loan) {
+			if !e.lend(r, h, loan) {
 				return 0, nil
 			}
 			e.lender = r

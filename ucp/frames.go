@@ -41,7 +41,7 @@ import (
 //	listed    attachment offset in it   data
 //	detach    attachment
 //	reply     question  offset          data of a get
-//	answer    question  the old value   see describe, for an attach
+//	answer    question  the old value   see describe, for an attach; for a flush, Arg counts faulted writes
 //	revoked   attachment
 const (
 	frameWhole uint8 = iota + 1

@@ -60,7 +60,7 @@ func (e *Endpoint) onWhole(s space, h uct.Header, payload []byte) {
 	r := e.findReceive(s, Tag(h.Key))
 	sync, guard := h.Arg&1 != 0, h.Arg>>1
 	switch {
-	case guard != 0 && e.served[guard].verdict() != verdictDone:
+	case guard != 0 && !e.vouchesFor(guard):
 		if sync { // it is dropped, as it would tell of a put that did not land
 			e.sendRefusal(e.arrived)
 		}

@@ -40,6 +40,7 @@ type initiator struct {
 type question struct {
 	remote  *Remote // nil while the number is free
 	request *request
+	flush   bool
 	vouches uint64 // for a flush: the count of writes before it
 
 	offset, length, received int  // for a get: the part of the request's buffer
@@ -130,7 +131,7 @@ func (r *Remote) ask(op *request, h uct.Header, payload []byte, length int) *que
 
 func (r *Remote) askFlush(op *request) {
 	if q := r.ask(op, uct.Header{Kind: frameFlush}, nil, 0); q != nil {
-		q.vouches, r.flushAsked = r.written, r.written
+		q.flush, q.vouches, r.flushAsked = true, r.written, r.written
 	}
 }
 
@@ -259,14 +260,14 @@ func (e *Endpoint) onAnswer(h uct.Header, payload []byte) {
 	r, op := q.remote, q.request
 	r.asking--
 	r.endRead(q)
-	if err == nil {
-		r.landed = max(r.landed, q.vouches)
+	if err == nil && q.flush {
+		r.flushed(q.vouches, h.Arg)
 	}
 	if op != nil {
 		op.access.asking--
 		op.answered(h.Arg, payload, err)
 	}
-	if err != nil {
+	if err != nil && verdict(h.Flags) != verdictFault {
 		r.end(err) // the target refuses all that follows
 	}
 	if !e.askingRemotes.Empty() {
@@ -286,6 +287,8 @@ func (r *request) answered(value uint64, payload []byte, err error) {
 		err = state.remote.attached(payload)
 	case r.op == opAtomic:
 		*state.old = value
+	case r.op == opFlush:
+		err = state.remote.takeWriteFault()
 	}
 	r.finish(err)
 }

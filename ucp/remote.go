@@ -20,8 +20,9 @@ import (
 // were posted, on every transport. A cancelled put or atomic may still take effect.
 //
 // An access that is out of range, misaligned or lacks the right fails with
-// ErrAccess. After the region is closed, accesses fail with ErrClosed; a put or
-// Apply that was already on its way shows that at the next Flush.
+// ErrAccess, as does one to memory that is read-only or beyond the end of its file.
+// After the region is closed, accesses fail with ErrClosed. A put or Apply that was
+// already on its way shows either error at the next Flush.
 type Remote struct {
 	job // for the first operation in the queue, when it copies directly
 
@@ -58,6 +59,10 @@ type Remote struct {
 	written, flushAsked, landed uint64
 	asking                      int // questions without an answer
 	reading                     int // the bytes of unanswered gets that no write has followed
+
+	// See rma_faults.go.
+	writeFaults, reportedFaults uint64
+	notifications               []Request // that have a guard and wait to start, oldest first
 }
 
 // Attach gives access to the peer's region that has key k.
@@ -291,18 +296,4 @@ func (r *Remote) release() bool {
 	r.advance()
 	r.e.release()
 	return true
-}
-
-// endNotifications is for those that wait for credit or room. They would arrive
-// after the attachment is gone, when the target cannot vouch for their puts.
-func (r *Remote) endNotifications(cause error) {
-	for op := range r.e.channels[spaceTags].backlog.All() {
-		switch {
-		case op.guard != r.number:
-		case op.guardedWrites <= r.landed:
-			op.guard = 0
-		default:
-			op.finish(cause)
-		}
-	}
 }

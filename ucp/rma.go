@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/weft/weft/internal/memfault"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )
@@ -40,10 +41,15 @@ func (r *Remote) copyMapped(ctx context.Context, off int, local []byte, op opera
 			return false
 		}
 		n := min(len(local), mappedStep)
-		if op == opPut {
-			copy(r.host[off:], local[:n])
-		} else {
-			copy(local[:n], r.host[off:])
+		dst, src := r.host[off:], local[:n]
+		if op == opGet {
+			dst, src = src, dst
+		}
+		if r.class.Shared {
+			copy(dst, src)
+		} else if memfault.Copy(dst, src) != nil { // a worker's own region can be any memory
+			r.gate.Leave(pass)
+			return false
 		}
 		if n == len(local) {
 			r.mappedCounts.add(op, pass, total)

@@ -45,8 +45,8 @@ func (e *Endpoint) placePut(h uct.Header, n int) (ucm.Buffer, verdict) {
 
 func (e *Endpoint) onPut(h uct.Header, data []byte) {
 	b, v := e.placePut(h, len(data))
-	if v == verdictDone && e.w.store(b, 0, data) != nil {
-		v = verdictFailed
+	if v == verdictDone {
+		v = verdictOf(e.w.store(b, 0, data))
 	}
 	e.served[h.Key].note(v)
 }
@@ -75,6 +75,9 @@ func (e *Endpoint) onQuestion(h uct.Header, payload []byte) {
 		r.length = r.buffer.Len()
 	default:
 		answer.verdict = a.verdict()
+		if a != nil {
+			answer.value = a.writeFaults
+		}
 	}
 
 	// A short answer overtakes those of other attachments.
@@ -95,19 +98,22 @@ func (e *Endpoint) onQuestion(h uct.Header, payload []byte) {
 func (e *Endpoint) sendAnswer(r *request) (moved bool) {
 	e.raceSync()
 	answer := &r.access
-	for start := r.offset; r.offset < r.length && answer.verdict == verdictDone; moved = true {
+	for start := r.offset; r.offset < r.length && answer.verdict == verdictDone && !answer.padded; moved = true {
 		if answer.verdict = answer.attachment.verdict(); answer.verdict != verdictDone {
 			break
 		}
 		h := uct.Header{Kind: frameReply, Key: uint64(r.tag), Arg: uint64(r.offset)}
 		n, err := e.sendData(r, h, r.buffer.Sub(r.offset, r.length-r.offset), minBorrowed)
 		if err != nil {
-			answer.verdict = verdictFailed
+			answer.verdict = verdictOf(err)
 			break
 		}
 		if r.offset += n; n == 0 || r.offset-start >= bytesPerTurn {
 			return moved || n > 0
 		}
+	}
+	if answer.padded && answer.verdict == verdictDone {
+		answer.verdict = verdictFault
 	}
 	if e.lender == r || !e.put(uct.Header{Kind: frameAnswer, Flags: uint8(answer.verdict), Key: uint64(r.tag), Arg: answer.value}, r.header) {
 		return moved
@@ -135,14 +141,11 @@ func (e *Endpoint) doAtomic(a *attachment, payload []byte) (old uint64, _ verdic
 	case in.Err() != nil || op.Size != 4 && op.Size != 8 || word.Pointer()%uintptr(op.Size) != 0:
 		return 0, verdictDenied
 	case word.Bytes() != nil:
-		old, err = op.Apply(word.Bytes())
+		old, err = applyTo(op, word.Bytes())
 	default:
 		old, err = e.w.applyOnDevice(op, word)
 	}
-	if err != nil {
-		return 0, verdictFailed
-	}
-	return old, verdictDone
+	return old, verdictOf(err)
 }
 
 // deviceAtomics makes atomics on device memory indivisible against each other.
