@@ -28,7 +28,8 @@ func newTuneCommand() *cobra.Command {
 		Use:   "tune FILE [flags]",
 		Short: "Time the protocols on this machine, for WEFT_PROFILE",
 		Long: `Time each protocol for host memory between two processes on this machine, and
-save the times in FILE. It takes a few minutes, and needs two idle cores.`,
+save in FILE those that beat the built-in choice in every round. It takes a few
+minutes, and needs two idle cores.`,
 		Example: "  weft tune -c 0,1 profile.json\n  WEFT_PROFILE=profile.json weft info --protocols",
 		Args:    cobra.ExactArgs(1),
 		RunE:    f.run,
@@ -36,7 +37,7 @@ save the times in FILE. It takes a few minutes, and needs two idle cores.`,
 	flags := cmd.Flags()
 	flags.StringVarP(&f.plan.CPUs, "cpus", "c", "", "the two CPUs to run on, such as 0,1")
 	flags.StringVarP(&f.sizes, "size", "s", "2K..64M", "message size or sweep, as in perftest")
-	flags.IntVar(&f.plan.Rounds, "rounds", 3, "times to measure everything; their geometric mean counts")
+	flags.IntVar(&f.plan.Rounds, "rounds", 5, "times to measure everything; a difference counts only if it shows in each")
 	flags.DurationVar(&f.plan.Time, "time", 30*time.Millisecond, "how long each measurement takes")
 	return cmd
 }
@@ -55,7 +56,7 @@ func (f *tuneFlags) run(cmd *cobra.Command, args []string) error {
 	if err := checkReplaceable(path); err != nil {
 		return err
 	}
-	if err := os.Unsetenv(settings.Profile); err != nil { // it may name the file that is yet to be made
+	if err := dropProfileSetting(); err != nil {
 		return err
 	}
 	f.plan.Sizes, f.plan.Log = sizes, cmd.ErrOrStderr()
@@ -71,6 +72,25 @@ func (f *tuneFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	return tune.Summarize(cmd.OutOrStdout(), measured)
+}
+
+// dropProfileSetting keeps this process and its children from using a profile, which would
+// change the built-in choice, and may be the file that is yet to be made. An empty variable
+// does not override the settings file, so the file's values move to the environment.
+func dropProfileSetting() error {
+	if _, err := settings.Load(nil); err != nil {
+		return err
+	}
+	for _, s := range settings.Table {
+		text := s.Text()
+		if text == s.Default {
+			continue
+		}
+		if err := os.Setenv(s.Name, text); err != nil {
+			return err
+		}
+	}
+	return errors.Join(os.Unsetenv(settings.File), os.Unsetenv(settings.Profile))
 }
 
 // checkReplaceable finds out before minutes are spent whether a profile can go to path.

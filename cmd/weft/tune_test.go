@@ -10,21 +10,21 @@ import (
 	"github.com/weft/weft/internal/profile"
 )
 
-func TestTuneSavesWhatWorkersThenChoose(t *testing.T) {
+func TestTuneKeepsTheBuiltInChoiceAfterOneRound(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "profile.json")
-	tuned := "WEFT_TLS=shm WEFT_PROFILE=" + path
+	file := filepath.Join(t.TempDir(), "weft.env")
+	require.NoError(t, os.WriteFile(file, []byte("WEFT_TLS=shm\nWEFT_PROFILE='"+path+"'"), 0o600))
+	tuned := "WEFT_SETTINGS_FILE=" + file
 	summary := succeed(t, tuned+" tune -s 256K --rounds 1 --time 1ms", path)
 
 	p, err := profile.Load(path)
 	require.NoError(t, err)
-	ranking := p.Rank()[profile.Path{Transport: "shm", Memory: "shared host"}][0].Ranking
-	var measured []string
-	for _, rank := range ranking {
-		measured = append(measured, rank.Protocol)
+	require.Len(t, p, 8, "two kinds of memory in four workloads")
+	for _, m := range p {
+		require.True(t, m.BuiltIn)
+		require.Regexp(t, "\n"+m.Memory+" +256 KiB +"+m.Protocol+" +the same", summary)
 	}
-	require.ElementsMatch(t, []string{"rndv_mapped", "rndv_get", "rndv_put", "rndv_split", "rndv_pipeline"}, measured)
-	require.Regexp(t, "shared host +256 KiB +"+ranking[0].Protocol, summary)
-	require.Contains(t, succeed(t, tuned+" info --protocols -m shared"), "and more: "+ranking[0].Protocol)
+	require.Equal(t, succeed(t, "WEFT_TLS=shm info --protocols -m shared"), succeed(t, tuned+" info --protocols -m shared"))
 }
 
 func TestTuneReplacesOnlyAProfile(t *testing.T) {

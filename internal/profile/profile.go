@@ -29,6 +29,8 @@ type Measurement struct {
 	Bytes        int     `json:"bytes"`
 	Protocol     string  `json:"protocol"`
 	Microseconds float64 `json:"time_us"`
+	// BuiltIn marks a time of what Weft chooses without a profile. It is not ranked.
+	BuiltIn bool `json:"built_in,omitempty"`
 }
 
 // Path is what a measurement holds for.

@@ -11,7 +11,7 @@ import (
 type Range struct {
 	From, To int // inclusive
 	Measured int
-	Ranking  []Rank // best first
+	Ranking  []Rank // best first; empty where the built-in choice stays
 }
 
 // Rank is how one protocol did. A program does not say which workload it is like,
@@ -23,7 +23,8 @@ type Rank struct {
 }
 
 // Rank returns the ranges of each path, in order of size. The first begins a little
-// below the smallest size measured, and the last has no end.
+// below the smallest size measured, and the last has no end. A comparison with the built-in
+// choice says nothing of much larger sizes, so above twice the largest the ranking is empty.
 func (p Profile) Rank() map[Path][]Range {
 	bySize := map[Path]map[int][]Measurement{}
 	for _, m := range p {
@@ -44,6 +45,11 @@ func (p Profile) Rank() map[Path][]Range {
 			ranked[path] = append(ranked[path], Range{from, to, size, rank(measured[size])})
 			from = to + 1
 		}
+		largest := sizes[len(sizes)-1]
+		if slices.ContainsFunc(measured[largest], isBuiltIn) {
+			ranked[path][len(sizes)-1].To = 2 * largest
+			ranked[path] = append(ranked[path], Range{From: 2*largest + 1, To: math.MaxInt})
+		}
 	}
 	return ranked
 }
@@ -51,7 +57,10 @@ func (p Profile) Rank() map[Path][]Range {
 // between returns the geometric mean of a and b.
 func between(a, b int) int { return int(math.Sqrt(float64(a) * float64(b))) }
 
-func rank(rivals []Measurement) (ranking []Rank) {
+func isBuiltIn(m Measurement) bool { return m.BuiltIn }
+
+func rank(measured []Measurement) (ranking []Rank) {
+	rivals := slices.DeleteFunc(slices.Clone(measured), isBuiltIn)
 	fastest, slowdown := map[string]float64{}, map[string]float64{}
 	for _, m := range rivals {
 		fastest[m.Workload] = min(cmp.Or(fastest[m.Workload], m.Microseconds), m.Microseconds)

@@ -10,6 +10,9 @@ import (
 	"github.com/weft/weft/uct"
 )
 
+// builtIn is the value of WEFT_PROTOCOLS that forces none.
+const builtIn = "all"
+
 // trial is one protocol in one workload, at the sizes that it can carry.
 type trial struct {
 	path                          profile.Path
@@ -18,12 +21,17 @@ type trial struct {
 }
 
 func (t trial) String() string {
-	return fmt.Sprintf("%s memory, %s, %s", t.path.Memory, t.workload, t.protocol)
+	protocol := t.protocol
+	if protocol == builtIn {
+		protocol = "the built-in choice"
+	}
+	return fmt.Sprintf("%s memory, %s, %s", t.path.Memory, t.workload, protocol)
 }
 
-func (p Plan) trials() (trials []trial, err error) {
+// trials returns a group of rivals for each memory and workload.
+func (p Plan) trials() (groups [][]trial, err error) {
 	for _, memory := range memories {
-		choices, err := explain("all", memory.class)
+		choices, err := explain(builtIn, memory.class)
 		if err != nil {
 			return nil, err
 		}
@@ -32,25 +40,26 @@ func (p Plan) trials() (trials []trial, err error) {
 		for _, r := range smallest.Rejected {
 			protocols = append(protocols, r.Protocol)
 		}
-		var rivals []trial
+		path := profile.Path{Transport: smallest.Transports[0], Memory: memory.class.String()}
+		rivals := []trial{{path: path, allocator: memory.allocator, protocol: builtIn, sizes: p.Sizes}}
 		for _, protocol := range protocols {
 			sizes, err := carried(protocol, memory.class, p.Sizes)
 			if err != nil {
 				return nil, err
 			}
 			if len(sizes) > 0 {
-				path := profile.Path{Transport: smallest.Transports[0], Memory: memory.class.String()}
 				rivals = append(rivals, trial{path: path, allocator: memory.allocator, protocol: protocol, sizes: sizes})
 			}
 		}
 		for _, workload := range workloads {
-			for _, t := range rivals {
-				t.workload = workload
-				trials = append(trials, t)
+			group := slices.Clone(rivals)
+			for i := range group {
+				group[i].workload = workload
 			}
+			groups = append(groups, group)
 		}
 	}
-	return trials, nil
+	return groups, nil
 }
 
 // carried returns those of sizes at which a forced protocol is used.

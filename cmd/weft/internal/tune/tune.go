@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"os/exec"
 	"slices"
@@ -43,64 +42,44 @@ var memories = []struct {
 	{"weft", ucm.Class{Type: memtype.Host, Shared: true}},
 }
 
-// Run returns the time of each protocol at each size that it can carry.
+// Run returns the time of the built-in choice at each size, and of the protocols that beat it.
 func (p Plan) Run(ctx context.Context) (profile.Profile, error) {
-	trials, err := p.trials()
+	groups, err := p.trials()
 	if err != nil {
 		return nil, err
 	}
-	// A machine's speed drifts, so each round goes through all the rivals.
-	times := map[profile.Measurement][]float64{}
+	return p.compare(groups, func(t trial) (profile.Profile, error) { return p.measure(ctx, t) })
+}
+
+// compare runs the rounds. A machine's speed drifts, so the rivals of a group run one after
+// another, and each round starts with another of them.
+func (p Plan) compare(groups [][]trial, measure func(trial) (profile.Profile, error)) (profile.Profile, error) {
+	var schedule []trial
 	for round := range p.Rounds {
-		for i, t := range trials {
-			fmt.Fprintf(p.Log, "%d of %d: %s\n", round*len(trials)+i+1, p.Rounds*len(trials), t)
-			measured, err := p.measure(ctx, t)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", t, err)
-			}
-			for _, m := range measured {
-				took := m.Microseconds
-				m.Microseconds = 0
-				times[m] = append(times[m], took)
-			}
+		for _, rivals := range groups {
+			first := round % len(rivals)
+			schedule = slices.Concat(schedule, rivals[first:], rivals[:first])
 		}
 	}
-	if len(times) == 0 {
+	all := results{}
+	for i, t := range schedule {
+		fmt.Fprintf(p.Log, "%d of %d: %s\n", i+1, len(schedule), t)
+		measured, err := measure(t)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", t, err)
+		}
+		for _, m := range measured {
+			all.add(m)
+		}
+	}
+	decided := all.decide()
+	if len(decided) == 0 {
 		return nil, errors.New("no protocol could be measured")
 	}
-	if spread := typicalSpread(times); spread > steadySpread {
-		fmt.Fprintf(p.Log, "warning: rounds typically differed by %.1f times, so the profile may choose badly; tune on an idle machine, or with more --rounds\n", spread)
+	if p.Rounds < FewestRounds {
+		fmt.Fprintf(p.Log, "warning: a difference must show in %d rounds, so this profile changes nothing\n", FewestRounds)
 	}
-	return averaged(times), nil
-}
-
-const steadySpread = 1.5
-
-// typicalSpread returns the median ratio of a measurement's slowest round to its fastest.
-func typicalSpread(times map[profile.Measurement][]float64) float64 {
-	var spreads []float64
-	for _, all := range times {
-		spreads = append(spreads, slices.Max(all)/slices.Min(all))
-	}
-	slices.Sort(spreads)
-	return spreads[len(spreads)/2]
-}
-
-// averaged takes the geometric mean of the rounds. The best would favour a protocol that is
-// fast only while a hypervisor keeps the two cores on one cache.
-func averaged(times map[profile.Measurement][]float64) (p profile.Profile) {
-	for m, all := range times {
-		m.Microseconds = 1
-		for _, took := range all {
-			m.Microseconds *= math.Pow(took, 1/float64(len(all)))
-		}
-		p = append(p, m)
-	}
-	slices.SortFunc(p, func(a, b profile.Measurement) int {
-		return cmp.Or(cmp.Compare(a.Memory, b.Memory), cmp.Compare(a.Bytes, b.Bytes),
-			cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Microseconds, b.Microseconds))
-	})
-	return p
+	return decided, nil
 }
 
 // measure runs perftest in processes of its own, since they must be pinned and
@@ -135,8 +114,10 @@ func (p Plan) measure(ctx context.Context, t trial) (measured profile.Profile, e
 		if err := json.Unmarshal(line, &row); err != nil {
 			return nil, fmt.Errorf("read perftest's result: %w", err)
 		}
-		if row.Protocol == t.protocol { // or else its transport was refused
-			measured = append(measured, profile.Measurement{Path: t.path, Workload: t.workload, Bytes: row.Bytes, Protocol: t.protocol, Microseconds: row.Latency})
+		if row.Protocol == t.protocol || t.protocol == builtIn { // or else its transport was refused
+			measured = append(measured, profile.Measurement{
+				Path: t.path, Workload: t.workload, Bytes: row.Bytes, Protocol: row.Protocol, Microseconds: row.Latency, BuiltIn: t.protocol == builtIn,
+			})
 		}
 	}
 	return measured, nil
