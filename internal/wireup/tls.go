@@ -190,9 +190,18 @@ func (l *Link) startServer(c Credentials) error {
 	case frameKind(header[0]) == frameProof:
 		return errIntercepted
 	}
-	state := l.session.Conn.ConnectionState()
-	l.certified = len(state.VerifiedChains) > 0 || inForce.ClientAuth == tls.RequireAnyClientCert && verifiesItself(inForce)
+	l.certified = vouchesForClient(inForce, l.session.Conn.ConnectionState())
 	return err
+}
+
+// vouchesForClient reports whether the client's certificate admits it. Without ClientCAs,
+// crypto/tls verifies against the public CAs, from which anybody can get a certificate.
+func vouchesForClient(config *tls.Config, state tls.ConnectionState) bool {
+	verified := len(state.VerifiedChains) > 0
+	if verifiesItself(config) {
+		return verified || config.ClientAuth == tls.RequireAnyClientCert
+	}
+	return verified && config.ClientCAs != nil
 }
 
 // notTLS returns what arrived in place of a record's header, if that is what err says.

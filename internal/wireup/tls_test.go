@@ -1,6 +1,8 @@
 package wireup
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"os"
 	"path/filepath"
 	"testing"
@@ -20,4 +22,13 @@ func TestKeysInOtherFormsAreNamedAsSuch(t *testing.T) {
 		require.ErrorContains(t, err, settings.KeyFile)
 		require.ErrorContains(t, err, want)
 	}
+}
+
+func TestACertificateFromAPublicCAAdmitsNobody(t *testing.T) {
+	verified := tls.ConnectionState{VerifiedChains: [][]*x509.Certificate{{{}}}}
+	config := &tls.Config{ClientAuth: tls.RequireAndVerifyClientCert}
+	require.False(t, vouchesForClient(config, verified))
+	config.ClientCAs = x509.NewCertPool()
+	require.True(t, vouchesForClient(config, verified))
+	require.False(t, vouchesForClient(config, tls.ConnectionState{}))
 }
