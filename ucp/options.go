@@ -49,10 +49,10 @@ func WithTokenSource(tokens func() ([]string, error)) Option {
 	}
 }
 
-// WithTLSConfig requires TLS 1.3 of every TCP connection, and rules out the
-// transports that would cross the network without it. The worker uses config both
-// as a client and as a server, in place of WEFT_CERT_FILE and its like. A nil
-// config leaves it to those.
+// WithTLSConfig requires TLS 1.3 of every TCP connection and rules out RDMA, as
+// WEFT_ENCRYPT=yes does. The worker uses config both as a client and as a server, in
+// place of WEFT_CERT_FILE and its like. A nil config leaves it to the settings, which
+// by default encrypt TCP that leaves the host.
 func WithTLSConfig(config *tls.Config) Option { return func(c *workerConfig) { c.tls = config } }
 
 // WithMaxEndpoints caps the endpoints that the worker has at a time, as

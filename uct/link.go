@@ -52,6 +52,6 @@ type Link interface {
 	Exchange(ours Offer) (Offer, error)
 	// Socket returns a new non-blocking descriptor, which the caller owns, for
 	// the TCP connection that wire-up used. Leave it alone until the first call
-	// on the Conn. It fails if wire-up used none.
+	// on the Conn. It fails if wire-up used none, or has encrypted it.
 	Socket() (fd int, err error)
 }

@@ -16,7 +16,7 @@
 // numbered, and kept until the peer acknowledges it. Copies are cut into segments,
 // which go to whichever rail would finish them first. The socket carries the
 // notices that recovery needs, and tells of the peer's death. If the socket is cut,
-// heartbeats on the rails do that.
+// heartbeats on the rails do that. Between hosts, messages and notices are encrypted.
 package rdma
 
 import "github.com/weft/weft/uct"
