@@ -11,7 +11,7 @@ import (
 )
 
 // Address lets whoever has it connect to one worker. It holds a secret, so it
-// prints redacted; Encode and ParseAddress carry it as text.
+// prints redacted; Encode and ParseAddress carry it as text, as do JSON and gob.
 type Address struct {
 	text unique.Handle[string] // comparable, yet only a pointer to a printer that reflects
 }
