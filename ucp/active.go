@@ -109,7 +109,7 @@ func (m *ActiveMessage) Data() []byte { return m.data }
 // Recv fetches the payload into b, which may be any memory.
 func (m *ActiveMessage) Recv(ctx context.Context, b ucm.Buffer, opts ...CallOption) (Status, error) {
 	m.record()
-	return m.message.Recv(ctx, b, opts...)
+	return m.message.Recv(ctx, b, append([]CallOption{{pullOnly: true}}, opts...)...)
 }
 
 // Keep returns the payload as a Message, which can be received or dropped later
@@ -146,6 +146,9 @@ func (m *ActiveMessage) record() {
 // of their own. So a handler may block and make any call. That holds up only its own
 // messages, until those of one peer fill its cap on unmatched active messages. If
 // it panics, that is logged and the message is dropped.
+//
+// A call in the handler that waits for the message's sender fails with
+// context.DeadlineExceeded if that peer has stopped, and another one's message waits.
 func (w *Worker) Handle(id HandlerID, handler func(*ActiveMessage)) (stop func(), err error) {
 	w.lock()
 	defer w.unlock()
@@ -154,15 +157,15 @@ func (w *Worker) Handle(id HandlerID, handler func(*ActiveMessage)) (stop func()
 		err = errWorkerClosed
 	case handler == nil:
 		err = errors.New("the handler is nil")
-	case w.handlers[id]:
+	case w.handlers[id] != nil:
 		err = fmt.Errorf("id %d has a handler already", id)
 	}
 	if err != nil {
 		return nil, &OpError{Op: "handle", Err: err}
 	}
-	w.handlers[id] = true
 	ctx, cancel := context.WithCancel(context.Background())
 	d := &dispatcher{w: w, id: id, handler: handler, scratch: make([]byte, dispatcherScratch)}
+	w.handlers[id] = d
 	go d.run(ctx)
 	return sync.OnceFunc(func() {
 		cancel()
@@ -187,10 +190,17 @@ type dispatcher struct {
 	handler func(*ActiveMessage)
 	scratch []byte
 	current ActiveMessage
+
+	// The worker's lock guards these.
+	serving   *Endpoint // the sender of the message that the handler has, or nil
+	goroutine string
 }
 
 // run runs without the lock.
 func (d *dispatcher) run(ctx context.Context) {
+	d.w.lock()
+	d.goroutine = goroutineName()
+	d.w.unlock()
 	ended := false
 	defer func() {
 		if cause := recover(); !ended {
@@ -210,7 +220,15 @@ func (d *dispatcher) run(ctx context.Context) {
 func (d *dispatcher) next(ctx context.Context) bool {
 	d.w.lock()
 	d.current.message.drop()
+	if d.serving != nil {
+		d.serving.handling--
+		d.serving = nil
+	}
 	ok := ctx.Err() == nil && (d.takeNext() || d.probe(ctx))
+	if ok {
+		d.serving = d.current.From()
+		d.serving.handling++
+	}
 	d.w.unlock()
 	return ok
 }

@@ -215,7 +215,8 @@ func (w *Worker) tendIdle() {
 		if parked && !e.trimmed && t-e.parkedAt >= trimAfter {
 			e.trim()
 		}
-		if e.explainStalls(t) || parked && !e.trimmed {
+		stalled, windowsInUse := e.explainStalls(t), e.checkIdleWindows()
+		if stalled || windowsInUse || parked && !e.trimmed {
 			w.scheduleIdleWork()
 		}
 	}

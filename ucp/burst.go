@@ -41,7 +41,7 @@ func (e *Endpoint) postOnCostlyLane(r *request, err error) Request {
 	r.plain = r.space == spaceTags && r.CallOption == CallOption{} && len(host) <= e.shortUpTo && e.goesWhole(host, len(host))
 	e.holdBack(r)
 	if e.burstAt = t; e.burstLength%sendsPerFlush == 0 {
-		if e.channels[r.space].credit.bytes < e.peerRoom.bytes/2 {
+		if c := &e.channels[r.space]; c.credit.bytes < c.window.bytes/2 {
 			e.collectCredit()
 		}
 		if e.state != stateDown {

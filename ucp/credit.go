@@ -1,18 +1,45 @@
 package ucp
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/weft/weft/internal/bufpool"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/uct"
 )
 
-// credit is an amount of room for unmatched messages. A sender spends it on each
-// message, and the receiver gives it back once the message is matched. Frames of
-// other kinds need none, so the receiver can always drain its transport.
+// This is the sender's side of flow control. credit_grant.go has the receiver's.
+//
+// A receiver gives each space of an endpoint a window: room for unmatched messages. The
+// sender spends credit on each message, and gets it back once the message is matched.
+// Frames of other kinds need no credit, so the receiver can always drain its transport.
+//
+//	sender                       receiver
+//	            <- credit        the first window, when the endpoint is installed
+//	messages    ->
+//	            <- credit        when a quarter of the window is matched
+//	request     ->               the sender has too little credit
+//	            <- credit        the answer: a larger window, or that the worker is at its bound
+//	release     ->               the sender has not needed its window for a while
+
+// credit is an amount of room for unmatched messages.
 type credit struct{ messages, bytes int }
+
+func (c credit) plus(d credit) credit  { return credit{c.messages + d.messages, c.bytes + d.bytes} }
+func (c credit) minus(d credit) credit { return credit{c.messages - d.messages, c.bytes - d.bytes} }
+
+func (c credit) atMost(d credit) credit {
+	return credit{min(c.messages, d.messages), min(c.bytes, d.bytes)}
+}
+
+func (c credit) atLeast(d credit) credit {
+	return credit{max(c.messages, d.messages), max(c.bytes, d.bytes)}
+}
+
+func (c credit) covers(d credit) bool { return c.messages >= d.messages && c.bytes >= d.bytes }
 
 func (c *credit) add(bytes int) {
 	c.messages++
@@ -27,16 +54,25 @@ func chargeFor(payload int) int {
 	return bufpool.Capacity(payload)
 }
 
-// ledger is the receiver's account of the credit that it granted.
-type ledger struct {
-	granted credit
-	held    credit // by messages that are not matched
-	owed    credit // for those that are, until the sender is told
-}
+// Bits of a credit frame's Flags, below its space.
+const (
+	creditAnswers = 1 << iota // it is the first window, or answers a request
+	creditLimited             // the window could not grow, since the worker is at its bound
+)
 
-// left returns what the sender may still spend.
-func (l *ledger) left() credit {
-	return credit{l.granted.messages - l.held.messages - l.owed.messages, l.granted.bytes - l.held.bytes - l.owed.bytes}
+// sendWindow is what a sender knows of its window in one space.
+type sendWindow struct {
+	credit   credit // what it may still spend
+	window   credit // the size of the window, as last announced
+	first    credit // the size of the first window
+	answered bool   // no answer is awaited; the first window counts as one
+	limited  bool   // the last answer had creditLimited
+	backOff  bool   // it did so since the last idle check, so asking again has to wait
+	used     bool   // a credit frame has come since the last idle check
+	grown    bool   // the window may be larger than an idle sender keeps
+
+	stalledAt   time.Duration // when a send first found no credit, or 0
+	stallLogged bool
 }
 
 // spend accounts for a message whose first frame has gone out.
@@ -46,65 +82,87 @@ func (e *Endpoint) spend(c *channel, payload int) {
 	c.credit.bytes -= chargeFor(payload)
 }
 
-// admit charges the peer for a new message, and reports whether it had the credit.
-func (e *Endpoint) admit(s space, bytes int) bool {
-	l := &e.channels[s].ledger
-	l.held.add(bytes)
-	left := l.left()
-	if left.messages < 0 || left.bytes < 0 {
-		e.violate("it sent more than its credit")
-		return false
+// requestCredit asks for what is lacking. The answer also returns all that is owed.
+func (e *Endpoint) requestCredit(s space, lacking credit) {
+	e.channels[s].answered = false
+	e.sendControl(uct.Header{Kind: frameCreditRequest, Flags: flagsOf(s, 0), Key: uint64(lacking.messages), Arg: uint64(lacking.bytes)}, nil)
+}
+
+// awaitsCredit asks for a larger window if the peer may grant one. It reports whether
+// an answer is on its way.
+func (e *Endpoint) awaitsCredit(s space, lacking credit) bool {
+	c := &e.channels[s]
+	atCap := lacking.messages > 0 && c.window.messages == e.peerRoom.messages || lacking.bytes > 0 && c.window.bytes == e.peerRoom.bytes
+	if c.answered && !c.backOff && !atCap {
+		e.requestCredit(s, lacking)
 	}
-	e.arrived++
-	if left.messages == 0 {
-		e.repayIfDue(s)
-	}
-	return true
+	return !c.answered
 }
 
-// repay frees the credit of a message that has been matched.
-func (e *Endpoint) repay(s space, bytes int) {
-	l := &e.channels[s].ledger
-	l.held = credit{l.held.messages - 1, l.held.bytes - bytes}
-	if l.owe(bytes) {
-		e.repayIfDue(s)
-	}
+// hasEagerCredit reports whether a payload may be sent before it is matched. A worker
+// at its bound grants no bytes, and then does not keep empty messages either.
+func (e *Endpoint) hasEagerCredit(c *channel, payload int) bool {
+	return chargeFor(payload) <= c.credit.bytes && (c.window.bytes > 0 || e.peerRoom.bytes == 0)
 }
 
-// owe adds a matched message to the debt, and reports whether that is due.
-func (l *ledger) owe(bytes int) bool {
-	l.owed.add(bytes)
-	return l.due()
-}
-
-// due has credit go back in large steps, or at once to a sender that has none.
-func (l *ledger) due() bool {
-	return 4*l.owed.messages > l.granted.messages || 4*l.owed.bytes > l.granted.bytes ||
-		l.held.messages+l.owed.messages == l.granted.messages && l.owed.messages > 0
-}
-
-func (e *Endpoint) repayIfDue(s space) {
-	l := &e.channels[s].ledger
-	// Holding it back while frames queue bounds that queue for a peer that never reads.
-	if !l.due() || len(e.control) > 0 {
+func (e *Endpoint) onCredit(s space, h uct.Header, payload []byte) {
+	c, in := &e.channels[s], wire.NewReader(payload)
+	granted, window := credit{in.Int(), in.Int()}, credit{in.Int(), in.Int()}
+	limit := windowCap(s, e.peerRoom)
+	if in.Err() != nil || !limit.covers(window) || !limit.covers(c.credit.plus(granted)) {
+		e.violate("it granted more credit than it has room for")
 		return
 	}
-	owed := l.owed
-	l.owed = credit{}
-	e.sendControl(uct.Header{Kind: frameCredit, Flags: flagsOf(s, 0), Key: uint64(owed.messages), Arg: uint64(owed.bytes)}, nil)
+	c.credit, c.window = c.credit.plus(granted), window
+	if c.first == (credit{}) {
+		c.first = window
+	}
+	if h.Flags&creditAnswers != 0 {
+		c.answered, c.limited = true, h.Flags&creditLimited != 0
+		c.backOff = c.limited
+	}
+	if c.credit.messages > 0 {
+		c.stalledAt = 0
+	}
+	c.used, c.grown = true, !c.idleWindow().covers(window)
+	e.confirmed = max(e.confirmed, min(h.Key, e.announced))
+	if c.backOff || c.grown {
+		e.w.scheduleIdleWork()
+	}
 }
 
-func (e *Endpoint) onCredit(s space, h uct.Header) {
-	left := &e.channels[s].credit
-	if h.Key > uint64(e.peerRoom.messages-left.messages) || h.Arg > uint64(e.peerRoom.bytes-left.bytes) {
-		e.violate("it returned credit that was not spent")
-		return
+// idleWindow is what a sender keeps while it sends little.
+func (c *sendWindow) idleWindow() credit {
+	return c.first.atLeast(credit{minWindowMessages, minWindowBytes})
+}
+
+// checkIdleWindows runs a few times a second while it reports true. It lets a sender that
+// was held back ask again, and gives a window that is not used back to the peer's worker.
+func (e *Endpoint) checkIdleWindows() (again bool) {
+	// A frame that reaches a process which has exited resets its TCP connection, and
+	// with it the stream's bytes that are still on their way here.
+	streaming := e.stream != nil && e.arrived != e.arrivedAtIdleCheck
+	e.arrivedAtIdleCheck = e.arrived
+	for s := range spaceCount {
+		c := &e.channels[s]
+		if c.backOff && !c.backlog.Empty() {
+			e.activate()
+		}
+		if c.grown && !c.used && c.answered && c.backlog.Empty() && !streaming {
+			e.releaseCredit(s)
+		}
+		c.backOff, c.used = false, false
+		again = again || c.grown
 	}
-	left.messages += int(h.Key)
-	left.bytes += int(h.Arg)
-	e.channels[s].stalledAt = 0
-	e.repaid += h.Key
-	e.confirmed = max(e.confirmed, e.repaid)
+	return again
+}
+
+func (e *Endpoint) releaseCredit(s space) {
+	c := &e.channels[s]
+	kept := c.credit.atMost(c.idleWindow())
+	released := c.credit.minus(kept)
+	c.credit, c.window, c.grown = kept, kept, false
+	e.sendControl(uct.Header{Kind: frameCreditRelease, Flags: flagsOf(s, 0), Key: uint64(released.messages), Arg: uint64(released.bytes)}, nil)
 }
 
 // stallLoggedAfter tells a stall from a sender that is only ahead of its receiver.
@@ -128,12 +186,33 @@ func (e *Endpoint) explainStalls(t time.Duration) (again bool) {
 			again = true
 		default:
 			c.stallLogged = true
-			e.w.log.Warn("weft: sends are stalled until the peer receives", "peer", e.peer.String(), "cause", e.stallCause())
+			e.w.log.Warn("weft: sends are stalled until the peer receives", "peer", e.peer.String(), "cause", e.stallCause(c))
 		}
 	}
 	return again
 }
 
-func (e *Endpoint) stallCause() string {
-	return fmt.Sprintf("the peer holds %s unmatched, which is its %s", countOf(e.peerRoom.messages, "message"), settings.UnmatchedMessages)
+var (
+	errNoCredit    = errors.New("the peer holds its " + settings.UnmatchedBytes + " of unmatched messages")
+	errPeerAtBound = errors.New("unmatched messages have reached the bound of the peer's worker, " + settings.UnmatchedTotal)
+	errNoAnswer    = errors.New("the peer has not answered a request for credit")
+)
+
+// stallCause says why c has no credit for a message.
+func (e *Endpoint) stallCause(c *channel) error {
+	switch {
+	case c.window.messages == e.peerRoom.messages:
+		return fmt.Errorf("the peer holds %s unmatched, which is its %s", countOf(e.peerRoom.messages, "message"), settings.UnmatchedMessages)
+	case c.limited:
+		return errPeerAtBound
+	}
+	return errNoAnswer
+}
+
+// noBytesCause says why c has no credit for a payload.
+func (e *Endpoint) noBytesCause(c *channel) error {
+	if c.window.bytes == e.peerRoom.bytes {
+		return errNoCredit
+	}
+	return errPeerAtBound
 }

@@ -138,6 +138,11 @@ func (d *direct) startChunk() bool {
 
 func (d *direct) copied(err error) {
 	d.failed = err
+	if d.plan == nil {
+		d.e.steps++
+	} else if m := d.r.message; m != nil {
+		d.e.noteFetched(m.id)
+	}
 	if d.inside {
 		d.inside = false
 		d.held.Leave(err == nil)

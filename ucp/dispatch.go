@@ -57,7 +57,26 @@ func (e *Endpoint) dispatch(s space, h uct.Header, payload []byte) {
 	case frameFilled:
 		e.onFilled(h)
 	case frameCredit:
-		e.onCredit(s, h)
+		e.onCredit(s, h, payload)
+	case frameCreditRequest:
+		e.onCreditRequest(s, h)
+	case frameCreditRelease:
+		e.onCreditRelease(s, h)
+	case frameCommit:
+		e.byteStream().onCommit(h.Key)
+	case frameStreamEnd:
+		e.byteStream().onEnd(h.Arg != 0)
+	case framePing:
+		e.owesPong = true
+		e.sendPongIfOwed()
+	case framePong:
+		e.onPong()
+	case frameProgress:
+		if e.sends.Find(h.Key) != nil {
+			e.steps++
+		}
+	case frameReset:
+		e.peerAborted = true
 	case frameDraining:
 		e.onDraining()
 	case frameGoodbye:
@@ -71,6 +90,7 @@ func (e *Endpoint) dispatch(s space, h uct.Header, payload []byte) {
 	case frameDetach:
 		e.onDetach(h.Key)
 	case frameReply:
+		e.steps++
 		e.onGetReply(h, payload)
 	case frameAnswer:
 		e.onAnswer(h, payload)
@@ -137,6 +157,7 @@ func (f *frameReceiver) Placed(h uct.Header, n int) {
 		}
 		m.advance(n)
 	case frameReply:
+		f.steps++
 		q := (*Endpoint)(f).question(h.Key)
 		q.request.placed(n)
 		q.received += n

@@ -41,6 +41,7 @@ type Endpoint struct {
 	tcp  wireup.Addrs // of the connection that wire-up used; they do not change
 
 	messenger uct.Messenger
+	sendQueue uct.SendQueue // the messenger, if it is one
 	wholeLimits
 	costlyCalls bool // a poll or flush of the messenger takes longer than many messages do
 	slot        int  // in the worker's active slice; -1 while parked
@@ -56,6 +57,7 @@ type Endpoint struct {
 	path
 	lifecycle
 	tallies
+	peerLiveness
 
 	armed    uct.Wait
 	parkedAt time.Duration
@@ -99,9 +101,13 @@ func (e *Endpoint) lose(err error) {
 	case e.violation != nil:
 		e.w.log.Warn("weft: dropping a peer that broke the protocol", "peer", e.peer.String(), "cause", e.violation)
 		err = e.violation
+	case e.peerAborted:
+		err = errors.New("it aborted the endpoint")
 	case err == nil:
+		e.readToTheEnd = e.sendQueue == nil
 		err = errors.New("its process exited")
-	case errors.Is(err, io.EOF):
+	case errors.Is(err, io.EOF) || e.stream.resetByAnswer(err):
+		e.readToTheEnd = true
 		err = errors.New("it exited or aborted without closing the endpoint")
 	}
 	if !e.heardGoodbye {

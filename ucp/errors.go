@@ -1,8 +1,10 @@
 package ucp
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/weft/weft/uct"
 )
@@ -54,6 +56,14 @@ func (e *OpError) Error() string {
 }
 
 func (e *OpError) Unwrap() error { return e.Err }
+
+// Timeout reports whether a deadline ended the call, as os.IsTimeout and net.Error ask.
+func (e *OpError) Timeout() bool {
+	return errors.Is(e.Err, context.DeadlineExceeded) || errors.Is(e.Err, os.ErrDeadlineExceeded)
+}
+
+// Temporary is Timeout. It makes the error a net.Error.
+func (e *OpError) Temporary() bool { return e.Timeout() }
 
 // BusyError means that an operation has ended while a frozen peer, a GPU or a NIC is
 // in the middle of a copy that uses its buffer. The buffer is free again when

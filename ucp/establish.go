@@ -155,9 +155,6 @@ func (w *Worker) newEndpoint(peer PeerInfo, peerRoom credit) *Endpoint {
 		path:      path{local: w, distance: peer.Distance, peerBytes: peerRoom.bytes, pidfd: -1},
 		lifecycle: lifecycle{done: make(chan struct{}), holds: 1},
 	}
-	for s := range e.channels {
-		e.channels[s].credit, e.channels[s].ledger.granted = peerRoom, w.room()
-	}
 	return e
 }
 
@@ -323,7 +320,8 @@ func (e *Endpoint) install() (err error) {
 	e.startTallies()
 	w.endpoints[e] = struct{}{}
 	w.holds++
-	e.activate()
+	e.sendQueue, _ = e.messenger.(uct.SendQueue)
+	e.grantFirstWindows()
 
 	for _, m := range e.missing {
 		if _, unexpected := errors.AsType[connectError](m.why); unexpected {
@@ -332,10 +330,4 @@ func (e *Endpoint) install() (err error) {
 	}
 	w.log.Debug("weft: endpoint is up", "peer", e.peer.String(), "messages", e.messageLane.name, "lanes", len(e.lanes))
 	return nil
-}
-
-func (e *Endpoint) notifyExit() {
-	e.w.poller.Forget(e.pidfd)
-	e.peerExited = true
-	e.activate()
 }

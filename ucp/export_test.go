@@ -122,12 +122,12 @@ func (e *Endpoint) ReadWhenASweepIsDue(ctx context.Context, write func(), p []by
 	defer w.unlock()
 	s := e.byteStream()
 	write()
-	for e.activate(); s.nextSegment() == nil; {
+	for e.activate(); s.empty(); {
 		e.progress()
 	}
 	write()
 	w.budget, w.lastSweep, s.wasRead = 0, now()-sweepInterval, false
-	return s.read(ctx, ucm.Bytes(p), nil, nil)
+	return s.read(ctx, ucm.Bytes(p), nil, nil, false)
 }
 
 // LeasesForAReceive reports whether the fast path of a Recv takes the lease.
@@ -138,4 +138,49 @@ func (e *Endpoint) LeasesForAReceive() bool {
 	e.w.leased.Store(false)
 	e.recvNext(spaceTags, 0, 0, make([]byte, 1))
 	return e.w.leased.Load()
+}
+
+// Ping asks the peer for a pong.
+func (e *Endpoint) Ping() {
+	e.w.lock()
+	defer e.w.unlock()
+	e.ping()
+}
+
+// PeerDrains reports whether the peer has said that it is closing.
+func (e *Endpoint) PeerDrains() bool {
+	e.w.lock()
+	defer e.w.unlock()
+	return e.peerDraining
+}
+
+// Reserved returns how much of its bound on unmatched messages the worker has reserved.
+func (w *Worker) Reserved() int {
+	w.lock()
+	defer w.unlock()
+	return w.reservedBytes
+}
+
+// Landed returns how much of its message a receive has in its buffer, by data frames.
+func (r Request) Landed() int {
+	r.r.w.lock()
+	defer r.r.w.unlock()
+	if r.ended() || r.r.message == nil {
+		return 0
+	}
+	return r.r.message.streamed
+}
+
+// HeldBack reports whether the peer's worker has refused a larger window for tags.
+func (e *Endpoint) HeldBack() bool {
+	e.w.lock()
+	defer e.w.unlock()
+	return e.channels[spaceTags].limited
+}
+
+// HasWindows reports whether the peer's first credit frames have come.
+func (e *Endpoint) HasWindows() bool {
+	e.w.lock()
+	defer e.w.unlock()
+	return e.channels[spaceStream].answered
 }

@@ -39,12 +39,16 @@ func (e *Endpoint) sendFragment(r *request) bool {
 		borrowFrom = noLimit
 	}
 	n, err := e.sendData(r, h, r.buffer.Sub(r.offset, left), borrowFrom)
-	switch r.offset += n; {
+	r.offset += n
+	if r.travel.protocol == protoRndvPipeline && e.announced != r.id {
+		r.awaitsReceipt = true // a later message has overtaken it, which the receiver sees too
+	}
+	switch {
 	case err != nil:
 		r.cancel(err)
 	case n < left:
-	case e.lender == r:
-		r.link.Remove() // flush finishes it
+	case e.lender == r || r.awaitsReceipt:
+		r.link.Remove() // flush or the receipt finishes it
 	default:
 		r.finish(nil)
 	}
@@ -70,6 +74,7 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, borrowFrom i
 				return 0, nil
 			}
 			e.lender = r
+			r.noteSent()
 			return loan.Len(), nil
 		}
 	}
@@ -86,7 +91,16 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, borrowFrom i
 		return 0, err
 	}
 	e.messenger.Commit(h)
+	r.noteSent()
 	return n, nil
+}
+
+// noteSent counts a frame of r's as progress. The peer can ask for answers without end, so
+// those do not count.
+func (r *request) noteSent() {
+	if r.op != opAnswer {
+		r.e.steps++
+	}
 }
 
 // inPlace returns b if a transport should use it as it is, and else an empty buffer.
@@ -120,7 +134,11 @@ func (m *inbound) onData(h uct.Header, piece []byte) {
 	if !m.landing() {
 		copy(m.keep()[m.streamed:], piece)
 	} else if err := m.receive.store(m.streamed, piece); err != nil {
+		e, id := m.e, m.id
 		m.receive.cancel(err)
+		if e.incomplete.Find(id) != nil { // it was requeued
+			m.onData(h, piece)
+		}
 		return
 	}
 	m.advance(len(piece))
@@ -146,11 +164,21 @@ func (m *inbound) keep() []byte {
 }
 
 func (m *inbound) advance(n int) {
-	if m.streamed += n; m.streamed < m.streamLength {
+	m.e.noteReceived(m.id)
+	m.streamed += n
+	if m.streamed < m.streamLength {
 		return
 	}
 	m.e.incomplete.Remove(m.id)
-	if m.landing() {
+	if m.senderAwaitsReceipt() {
+		m.e.sendReceipt(m.id, travel{})
+	}
+	m.pipelined = false
+	switch {
+	case m.assembling:
+		m.assembling = false
+		m.arrive()
+	case m.landing():
 		m.receive.finish(nil)
 	}
 }

@@ -21,13 +21,20 @@ import (
 //	ready     message                                    its stream has reached it
 //	filled    slot      done                             the stage is yours again
 //	fill      message   offset          see staged.ask   into the slot in Flags
-//	stream    message   length                           send data frames
+//	stream    message   length                           send data frames; Flags 1: await a receipt
 //	push      message   length          see orderPush    write into my buffer
 //	received  message   travel                           the send has succeeded
 //	refused   message                                    the receiver gave up
-//	credit    messages  bytes                            for the space in Flags
+//	commit    message                                    deliver this segment of the byte stream
+//	end                 closed                           of the byte stream; closed: of reading too
+//	credit    arrived                   grant, window    for the space in Flags; see credit.go
+//	request   messages  bytes                            the sender lacks this credit
+//	release   messages  bytes                            the sender gives this credit back
+//	ping                                                 answered by a pong
 //	draining                                             Shutdown waits for sends
+//	progress  message                                    a piece was fetched from a side that drains
 //	goodbye   arrived
+//	reset                                                the endpoint was aborted
 //
 // For remote access, the initiator numbers its attachments and its questions. Each
 // question gets one answer, whose Flags hold a verdict.
@@ -71,6 +78,14 @@ const (
 	frameReady
 	frameFill
 	frameFilled
+	frameCommit
+	frameStreamEnd
+	frameCreditRequest
+	frameCreditRelease
+	framePing
+	framePong
+	frameProgress
+	frameReset
 )
 
 func flagsOf(s space, p protocolID) uint8 { return uint8(s)<<4 | uint8(p) }

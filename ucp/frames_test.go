@@ -62,7 +62,7 @@ func strayFrames(t testing.TB) func(*rapid.T) {
 			b.PostSend(2, ucm.Bytes(nil), ucp.Sync()),
 		}
 		for range rapid.IntRange(1, 8).Draw(rt, "frames") {
-			h := uct.Header{Kind: rapid.ByteRange(0, 31).Draw(rt, "kind"), Flags: rapid.ByteRange(0, 0x33).Draw(rt, "flags"), Key: words.Draw(rt, "key"), Arg: words.Draw(rt, "arg")}
+			h := uct.Header{Kind: rapid.ByteRange(0, 37).Draw(rt, "kind"), Flags: rapid.ByteRange(0, 0x33).Draw(rt, "flags"), Key: words.Draw(rt, "key"), Arg: words.Draw(rt, "arg")}
 			a.SendRawFrame(h, payloads.Draw(rt, "payload"))
 		}
 		require.NoError(rt, a.Abort())

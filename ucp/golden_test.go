@@ -38,6 +38,16 @@ type conversation struct {
 	frames                string
 }
 
+// firstWindows begins each conversation: a credit frame for each space, from each side.
+const firstWindows = `
+	> 0b010000 0 0 {32}
+	> 0b110000 0 0 {32}
+	> 0b210000 0 0 {32}
+	< 0b010000 0 0 {32}
+	< 0b110000 0 0 {32}
+	< 0b210000 0 0 {32}
+`
+
 const goldenTag = 0x0807060504030201
 
 func bytesOf(text string) ucm.Buffer { return ucm.Bytes([]byte(text)) }
@@ -142,7 +152,7 @@ var conversations = []conversation{
 		options: []ucp.Option{ucp.WithUnmatchedMessages(1)}, run: sendABC(heap),
 		frames: `
 			> 01010000 807060504030201 0 616263
-			< 0b000000 1 4 # credit
+			< 0b000000 1 0 0100000000000000 0400000000000000 0100000000000000 0000040000000000 # credit
 			> 0d000000 0 0
 			< 0d000000 1 0`,
 	},
@@ -189,9 +199,70 @@ var conversations = []conversation{
 		frames: `
 			> 01120000 204030201 0 6864 616263
 			> 01220000 0 0 616263
-			> 01220000 1 0
+			> 1d000000 0 0 # end
 			> 0d000000 0 0
-			< 0d000000 3 0`,
+			< 0d000000 2 0`,
+	},
+	{
+		name: "a segment of the byte stream by rendezvous, and its credit", transports: "tcp,cma", protocols: "rndv_get",
+		options: []ucp.Option{ucp.WithUnmatchedTotal(1 << 20)},
+		run: func(t *testing.T, p pair) {
+			wait(t, p.a.PostStreamWrite(bytesOf("abc"), ucp.Sync()))
+		},
+		frames: `
+			> 1e200000 0 4 # request
+			< 0b210000 0 0 0000000000000000 0010000000000000 1000000000000000 0010000000000000
+			> 03200000 0 3 010000 00 0300000000000000 0100000000040000 01 10 {8} 0300000000000000
+			< 09000000 1 20006
+			> 1c000000 1 0 # commit
+			> 0d000000 0 0
+			< 0d000000 1 0`,
+	},
+	{
+		name: "a window that is not used", transports: "tcp", protocols: "eager_short",
+		run: func(t *testing.T, p pair) {
+			for range 65 {
+				sendABC(heap)(t, p)
+			}
+			eventually(t, func() bool { return p.workerA.AtRest() })
+		},
+		frames: strings.Repeat("> 01010000 807060504030201 0 616263\n", 65) + `
+			< 0b000000 41 0 4103000000000000 0401000000000000 0004000000000000 0000040000000000
+			> 1f000000 300 0 # release
+			> 0d000000 0 0
+			< 0d000000 41 0`,
+	},
+	{
+		name: "a ping", transports: "tcp", protocols: "all",
+		run: func(t *testing.T, p pair) { p.a.Ping() },
+		frames: `
+			> 20000000 0 0 # ping
+			< 21000000 0 0 # pong
+			> 0d000000 0 0
+			< 0d000000 0 0`,
+	},
+	{
+		name: "a fetch from a side that drains", transports: "tcp,cma", protocols: "rndv_get",
+		run: func(t *testing.T, p pair) {
+			p.a.PostSend(goldenTag, bytesOf("abc"))
+			var closing sync.WaitGroup
+			closing.Go(func() { assert.NoError(t, p.a.Shutdown(testContext(t))) })
+			eventually(t, p.b.PeerDrains)
+			wait(t, p.b.PostRecv(goldenTag, ucp.Exact, bytesOf("...")))
+			closing.Wait()
+		},
+		frames: `
+			> 03000000 807060504030201 3 010000 00 0300000000000000 0100000000040000 01 10 {8} 0300000000000000
+			> 0c000000 0 0
+			< 22000000 1 0 # progress
+			< 09000000 1 20006
+			> 0d000000 0 0
+			< 0d000000 1 0`,
+	},
+	{
+		name: "an abort", transports: "tcp", protocols: "all",
+		run:    func(t *testing.T, p pair) { require.NoError(t, p.a.Abort()) },
+		frames: `> 23000000 0 0 # reset`,
 	},
 	{
 		name: "remote access", transports: "tcp", protocols: "rma_frames",
@@ -253,17 +324,18 @@ func TestFramesAreThoseOfTheFirstRelease(t *testing.T) {
 	for _, c := range conversations {
 		t.Run(c.name, func(t *testing.T) {
 			p, overheard := overhear(t, append(c.options, ucp.WithTransports(c.transports), ucp.WithProtocols(c.protocols))...)
+			eventually(t, func() bool { return p.a.HasWindows() && p.b.HasWindows() })
 			c.run(t, p)
 			_ = p.a.Shutdown(testContext(t)) // the frames tell how that went
 			for mark, got := range overheard() {
-				assert.Regexp(t, patternOf(c.frames, mark), got)
+				assert.Regexp(t, patternOf(firstWindows+c.frames, mark), got)
 			}
 		})
 	}
 }
 
 func TestEveryKindOfFrameIsInAConversation(t *testing.T) {
-	var all string
+	all := firstWindows
 	for _, c := range conversations {
 		all += c.frames
 	}

@@ -15,6 +15,11 @@ type inbox struct {
 	arrived     uint64                 // messages begun
 	receiving   int                    // matched messages that are still moving
 	staged      *staging               // made on first use
+
+	handling           int // handlers that are running for its messages
+	failedMessages     int // that are kept only to say why they cannot be received
+	reserved           int // its part of the worker's bound
+	arrivedAtIdleCheck uint64
 }
 
 // inbound is a message from its first frame until it has been received. A whole
@@ -32,6 +37,11 @@ type inbound struct {
 	tallied bool // the fast path has counted it
 	travel  travel
 	sync    bool // the sender of a whole frame waits for a receipt
+
+	requeued     bool // a cancelled receive gave it back, so its charge is outside the window
+	assembling   bool // an eager active message, which is not dispatched until all of it is here
+	pipelined    bool // it is a rendezvous whose data frames are under way
+	receiptAsked bool // the sender of those was told to wait for a receipt
 
 	rendezvous bool
 	offer      offer
@@ -89,6 +99,10 @@ func (m *inbound) free() {
 	if m.receive != nil {
 		e.receiving--
 	}
+	if m.err != nil {
+		e.failedMessages--
+	}
+	m.repay()
 	bufpool.Put(m.payload)
 	if *m = (inbound{header: m.header[:0], keys: m.keys[:0]}); len(e.w.freeInbound) < maxFreeListed {
 		e.w.freeInbound = append(e.w.freeInbound, m)
@@ -98,15 +112,19 @@ func (m *inbound) free() {
 func (m *inbound) unqueue() {
 	m.inEndpoint.remove()
 	m.inWorker.remove()
-	if m.e.sendErr != nil {
-		m.e.unpair()
-	}
 }
 
+// repay ends the charge for m, if that has not happened yet.
 func (m *inbound) repay() {
-	if !m.repaid {
+	switch e := m.e; {
+	case m.requeued:
+		m.requeued = false
+		l := &e.channels[m.space].ledger
+		l.requeued = l.requeued.minus(credit{1, m.charge})
+		e.updateReservation()
+	case !m.repaid:
 		m.repaid = true
-		m.e.repay(m.space, m.charge)
+		e.repay(m.space, m.charge)
 	}
 }
 
@@ -120,25 +138,32 @@ func (e *Endpoint) findReceive(s space, t Tag) *request {
 // arrive gives a new message to its receive, or else drops or keeps it.
 func (m *inbound) arrive() {
 	e, s := m.e, m.space
+	e.resumeDispatch()
 	e.w.lastArrival++
 	m.arrival = e.w.lastArrival
-	switch r := e.findReceive(s, m.tag); {
+	if m.matchPosted() {
+		return
+	}
+	e.channels[s].unmatched.add(&m.inEndpoint, m)
+	e.w.anyPeer[s].unmatched.add(&m.inWorker, m)
+	e.w.noteStray()
+	if e.refuses(m) {
+		m.refuse()
+	}
+}
+
+// matchPosted gives m to a posted receive or to Discard, and reports whether one took it.
+func (m *inbound) matchPosted() bool {
+	switch r := m.e.findReceive(m.space, m.tag); {
 	case r != nil:
 		r.link.Remove()
 		m.match(r)
-	case s == spaceTags && e.discards.find(m.tag, nil) != nil:
+	case m.space == spaceTags && m.e.discards.find(m.tag, nil) != nil:
 		m.drop()
 	default:
-		e.channels[s].unmatched.add(&m.inEndpoint, m)
-		e.w.anyPeer[s].unmatched.add(&m.inWorker, m)
-		e.w.noteStray()
-		if e.refuses(m) {
-			m.refuse()
-		}
-		if s == spaceStream {
-			e.byteStream().arrived(m.tag)
-		}
+		return false
 	}
+	return true
 }
 
 // post matches a receive or probe with a message that is waiting, or queues it.
@@ -238,26 +263,31 @@ func (r *request) storeStart(data []byte) error {
 	return err
 }
 
-// onAbort forgets a message that nobody has seen, and fails one that somebody has,
-// or whose loss would leave a gap in a stream.
+// onAbort forgets a message that nobody has seen, and fails one that somebody has.
 func (m *inbound) onAbort() {
-	if !m.inEndpoint.all.Linked() || m.space == spaceStream {
+	if m.inEndpoint.all.Linked() {
+		m.free()
+	} else {
 		m.fail(ErrAborted)
-		return
 	}
-	m.repay()
-	m.free()
 }
 
 // fail ends a message that cannot be completed. Unmatched, it keeps its place for
 // receives from its peer, so that they cannot skip it unawares; receives from any
 // peer do not depend on it.
 func (m *inbound) fail(err error) {
-	if m.receive != nil {
+	switch {
+	case m.receive != nil:
 		m.receive.finish(err)
-		return
+	case m.assembling:
+		m.free()
+	default:
+		m.err = err
+		m.e.failedMessages++
+		m.inWorker.remove()
+		m.e.incomplete.Remove(m.id)
+		bufpool.Put(m.payload)
+		m.payload = nil
+		m.repay()
 	}
-	m.err = err
-	m.inWorker.remove()
-	m.e.incomplete.Remove(m.id)
 }

@@ -104,7 +104,7 @@ func (e *Endpoint) describeReceiving() (ops listing) {
 func (e *Endpoint) describeSending() (ops listing) {
 	for r := range e.sends.All() {
 		waitsFor := "the peer to receive it"
-		if !r.offered && !r.sync {
+		if !r.offered && !r.sync && r.offset < r.length {
 			waitsFor = "room in the transport"
 		}
 		if r.space != spaceStream && !ops.add(r, waitsFor) {
@@ -114,7 +114,7 @@ func (e *Endpoint) describeSending() (ops listing) {
 	for s := range spaceStream {
 		waitsFor := "room in the transport"
 		if e.channels[s].credit.messages == 0 {
-			waitsFor = "credit: " + e.stallCause()
+			waitsFor = "credit: " + e.stallCause(&e.channels[s]).Error()
 		}
 		ops = append(ops, describeQueue(&e.channels[s].backlog, waitsFor)...)
 	}

@@ -49,10 +49,10 @@ func (e *Endpoint) ownedStream() net.Conn { return ownedStream{e.Stream().(*stre
 
 type ownedStream struct{ *stream }
 
-// Close does not report what the peer left unread, as a socket's would not.
+// Close returns at once, as a socket's does. What was written needs no more calls to arrive.
 func (s ownedStream) Close() error {
 	err := s.stream.Close()
-	_ = s.e.Close()
+	s.e.closeInBackground()
 	return err
 }
 

@@ -81,9 +81,10 @@ type requestState struct {
 	offset        int    // how much has been streamed
 	dropping      bool   // a receive that wants none of the payload
 	offered       bool   // a send waits for the answer to its offer
+	awaitsReceipt bool   // a pipelined send does not end with its last frame
 	travel        travel
 	message       *inbound // that a receive has matched
-	probed        *Message // where a probe puts it
+	probed        *Message // where a probe puts it, or where a receive took it from
 	direct        *direct
 	staged        *staged
 	relay         *relay
@@ -183,17 +184,18 @@ func (r *request) cancel(cause error) {
 	case r.op == opWrite:
 		r.e.stream.cancelWrite(r, cause)
 	case r.stage == stageQueued && r.op == opSend && r.e.channels[r.space].credit.messages == 0:
-		r.finish(fmt.Errorf("%w (%s)", cause, r.e.stallCause()))
+		r.finish(fmt.Errorf("%w (%s)", cause, r.e.stallCause(&r.e.channels[r.space]).Error()))
 	case r.stage == stageQueued || r.op >= opAttach:
 		r.finish(cause)
 	case r.op == opSend:
 		e, id := r.e, r.id
+		if r.offered && e.channels[r.space].limited {
+			cause = fmt.Errorf("%w (%s)", cause, errPeerAtBound.Error())
+		}
 		r.finish(cause)
 		e.sendAbort(id)
 	default:
-		e, id := r.e, r.message.id
-		r.finish(fmt.Errorf("%w (the message that it had matched is lost)", cause))
-		e.sendRefusal(id)
+		r.cancelMatched(cause)
 	}
 }
 
@@ -201,8 +203,12 @@ func (r *request) cancel(cause error) {
 func (r *request) finish(err error) {
 	r.link.Remove()
 	if r.e != nil {
-		if r.e.recall(r); r.e.state == stateDraining {
+		r.e.recall(r)
+		if r.e.state == stateDraining {
 			r.e.activate() // Shutdown may have been waiting for r alone
+			if r.op == opSend || r.op >= opAttach {
+				r.e.steps++
+			}
 		}
 	}
 	if r.relay != nil {

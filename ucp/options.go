@@ -80,7 +80,7 @@ func WithKeepalive(d time.Duration) Option { return override(settings.Keepalive,
 // WithConnectTimeout bounds the setting up of an endpoint, as WEFT_CONNECT_TIMEOUT does.
 func WithConnectTimeout(d time.Duration) Option { return override(settings.ConnectTimeout, d.String()) }
 
-// WithLinger sets how long Close waits for delivery, as WEFT_LINGER does.
+// WithLinger sets how long Close waits while nothing moves, as WEFT_LINGER does.
 func WithLinger(d time.Duration) Option { return override(settings.Linger, d.String()) }
 
 // WithUnmatchedBytes caps the payload that is kept for each endpoint before it is
@@ -92,6 +92,10 @@ func WithUnmatchedBytes(n int) Option { return override(settings.UnmatchedBytes,
 func WithUnmatchedMessages(n int) Option {
 	return override(settings.UnmatchedMessages, strconv.Itoa(n))
 }
+
+// WithUnmatchedTotal bounds the memory of all messages that the worker keeps before they
+// are received, as WEFT_UNMATCHED_TOTAL does. At the bound, senders wait for the match.
+func WithUnmatchedTotal(n int) Option { return override(settings.UnmatchedTotal, strconv.Itoa(n)) }
 
 // WithLogger sends logs to l, not to standard error at WEFT_LOG_LEVEL. Its handler
 // is called with the worker locked, so it must not use the worker.

@@ -1,10 +1,8 @@
 package ucp
 
 import (
-	"errors"
 	"slices"
 
-	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/ucp/internal/list"
 	"github.com/weft/weft/uct"
 )
@@ -22,8 +20,7 @@ type outbox struct {
 	sends     list.Numbered[request] // that have started and not ended
 	announced uint64                 // messages begun
 	confirmed uint64                 // of those, how many are known to have arrived
-	repaid    uint64                 // and how many to have been matched
-	peerRoom  credit                 // all that the peer grants, in each space
+	peerRoom  credit                 // the largest window that the peer grants
 
 	burst
 	scratch []byte // for building a frame's payload
@@ -82,17 +79,20 @@ func (w *Worker) uncork() {
 	w.corked, w.unflushed = false, w.unflushed[:0]
 }
 
-// push is flush for a caller that is not prepared for a request to end.
-func (e *Endpoint) push() {
-	if !e.messenger.Flush() || e.lender != nil {
+// push is flush for a caller that is not prepared for a request to end. It reports
+// whether all frames are gone.
+func (e *Endpoint) push() (gone bool) {
+	gone = e.messenger.Flush()
+	if !gone || e.lender != nil {
 		e.backedUp = true
 	}
+	return gone
 }
 
 // submit starts a send, or queues it behind those that wait.
 func (e *Endpoint) submit(r *request) {
 	e.activate()
-	if left := e.channels[r.space].credit.bytes; left < r.buffer.Len()*2 && left < e.peerRoom.bytes/2 {
+	if c := &e.channels[r.space]; !c.answered || c.credit.bytes < r.buffer.Len()*2 && c.credit.bytes < c.window.bytes/2 {
 		e.collectCredit()
 	}
 	if e.sendErr != nil {
@@ -116,13 +116,16 @@ func (e *Endpoint) collectCredit() {
 	}
 }
 
-var errNoCredit = errors.New("the peer holds its " + settings.UnmatchedBytes + " of unmatched messages")
-
-// start sends r's first frame, if there is room and credit for it.
+// start sends r's first frame, if there is room and credit for it, and the other frames
+// of an eager send. It reports whether the next send may start.
 func (e *Endpoint) start(r *request) bool {
-	left := e.channels[r.space].credit
-	if left.messages == 0 {
-		e.noteStall(&e.channels[r.space])
+	c := &e.channels[r.space]
+	if r.stage == stageStarted {
+		return e.sendFragments(r)
+	}
+	if c.credit.messages == 0 {
+		e.awaitsCredit(r.space, credit{messages: 1})
+		e.noteStall(c)
 		return false
 	}
 	e.raceSync()
@@ -131,10 +134,11 @@ func (e *Endpoint) start(r *request) bool {
 		return eagerShort{}.start(r)
 	}
 	p := e.eagerPlan(r.buffer, size, r.sync)
-	if p != nil && chargeFor(size) > left.bytes {
-		if r.space != spaceStream {
-			e.w.warnOnce("sends wait to be matched", "credit", e, errNoCredit)
+	if p != nil && !e.hasEagerCredit(c, size) {
+		if e.awaitsCredit(r.space, credit{bytes: max(chargeFor(size), 1)}) {
+			return false
 		}
+		e.w.warnOnce("sends wait to be matched", "credit", e, e.noBytesCause(c))
 		p = nil
 	}
 	if p == nil || r.awaitsStream {
@@ -182,6 +186,9 @@ func (e *Endpoint) pump() (moved bool) {
 				moved = true
 			}
 		}
+		if e.stream.writing() {
+			moved = e.stream.cut() || moved
+		}
 		moved = e.pumpBulk() || moved
 	}
 	if moved = e.flush() || moved; moved && e.burstLength >= loneSends {
@@ -200,6 +207,7 @@ func (e *Endpoint) pumpControl() bool {
 		for s := range spaceCount {
 			e.repayIfDue(s)
 		}
+		e.sendPongIfOwed()
 	}
 	return sent > 0
 }
@@ -228,7 +236,7 @@ func (e *Endpoint) flush() (returned bool) {
 		e.lender, returned = nil, true
 		r.loanReturned() // which may send more
 	}
-	if !gone || len(e.control) > 0 || e.hasBacklog() || !e.streaming.Empty() || e.hasWaitingAccesses() || !e.answers.Empty() {
+	if !gone || len(e.control) > 0 || e.hasBacklog() || e.stream.writing() || !e.streaming.Empty() || e.hasWaitingAccesses() || !e.answers.Empty() {
 		e.backedUp = true
 	}
 	return returned
@@ -236,7 +244,7 @@ func (e *Endpoint) flush() (returned bool) {
 
 func (r *request) loanReturned() {
 	switch {
-	case r.offset < r.length || r.op == opAnswer:
+	case r.offset < r.length || r.op == opAnswer || r.awaitsReceipt:
 	case r.op == opPut:
 		r.putLanded(true)
 	default:

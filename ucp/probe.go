@@ -54,8 +54,8 @@ func (m *Message) Len() int { return m.status.Len }
 // From returns the endpoint that the message came on.
 func (m *Message) From() *Endpoint { return m.status.From }
 
-// Recv receives the message into b. If b is unusable, or ctx has ended already,
-// the message stays claimed.
+// Recv receives the message into b. If b is unusable or ctx ends first, the message
+// stays claimed, or its send fails.
 func (m *Message) Recv(ctx context.Context, b ucm.Buffer, opts ...CallOption) (Status, error) {
 	w := m.From().w
 	b, err := w.prepare(ctx, b)
@@ -83,8 +83,9 @@ func (m *Message) post(b ucm.Buffer, opts []CallOption, err error) Request {
 	case r.w.closed:
 		r.complete(errWorkerClosed)
 	default:
-		m.claimed.match(r)
-		m.claimed = nil
+		claimed := m.claimed
+		m.claimed, r.probed = nil, m
+		claimed.match(r)
 	}
 	return r.handle()
 }

@@ -45,7 +45,8 @@ func (p *path) eagerStream(t transfer, c cost) ([]plan, error) {
 	return []plan{{cost: c, limit: p.peerBytes / window}}, nil
 }
 
-// startStream sends the begin frame, and as many data frames as there is room for.
+// startStream sends the begin frame, and as many data frames as there is room for. It
+// reports whether all have gone; if not, r has to be at the front of its backlog.
 func (r *request) startStream() bool {
 	e, size := r.e, r.buffer.Len()
 	if size == 0 {
@@ -54,16 +55,24 @@ func (r *request) startStream() bool {
 	if !e.put(r.firstFrame(frameBegin, uint64(size)), r.header) {
 		return false
 	}
-	e.begun(r, size)
+	e.spend(&e.channels[r.space], size)
+	r.stage, r.length = stageStarted, size
 	e.track(r)
-	e.startStreaming(r, size)
-	for e.streaming.Front() == r && e.sendFragment(r) {
+	return e.sendFragments(r)
+}
+
+// sendFragments sends the data frames of an eager send, and reports whether none is left.
+func (e *Endpoint) sendFragments(r *request) bool {
+	for h := r.handle(); !h.ended() && r.stage == stageStarted && r.offset < r.length; {
+		if !e.sendFragment(r) {
+			return false
+		}
 	}
 	return true
 }
 
 func (e *Endpoint) onBegin(s space, h uct.Header, payload []byte) {
-	if h.Arg == 0 || h.Arg > wire.MaxInt {
+	if h.Arg == 0 || h.Arg > wire.MaxInt || s == spaceStream {
 		e.violate("it began a message of %d bytes", h.Arg)
 		return
 	}
@@ -74,6 +83,10 @@ func (e *Endpoint) onBegin(s space, h uct.Header, payload []byte) {
 	if m, _ := e.newInbound(s, h.Key, payload, chargeFor(size)); m != nil {
 		m.travel.protocol, m.size, m.streamLength = protocolOf(h), size, size
 		e.incomplete.Add(m.id, m)
-		m.arrive()
+		// A handler must not wait for the rest, since the sender may stop before that.
+		m.assembling = s == spaceActive
+		if !m.assembling {
+			m.arrive()
+		}
 	}
 }

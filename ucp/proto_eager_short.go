@@ -57,6 +57,10 @@ func (e *Endpoint) onWhole(s space, h uct.Header, payload []byte) {
 	if !e.admit(s, charge) {
 		return
 	}
+	if s == spaceStream {
+		e.byteStream().onFrame(h, payload)
+		return
+	}
 	r := e.findReceive(s, Tag(h.Key))
 	sync, guard := h.Arg&1 != 0, h.Arg>>1
 	switch {
@@ -64,29 +68,27 @@ func (e *Endpoint) onWhole(s space, h uct.Header, payload []byte) {
 		if sync { // it is dropped, as it would tell of a put that did not land
 			e.sendRefusal(e.arrived)
 		}
-	case r == nil || r.op == opProbe || r.awaitsStream:
+	case r == nil || r.op == opProbe || r.awaitsStream || !e.deliverWhole(r, h, payload, sync):
 		if m, payload := e.newInbound(s, h.Key, payload, charge); m != nil {
 			m.travel.protocol, m.sync = protocolOf(h), sync
 			m.hold(payload)
 			m.arrive()
 		}
 		return
-	default:
-		e.deliverWhole(r, h, payload, sync)
 	}
 	e.repay(s, charge)
 }
 
-func (e *Endpoint) deliverWhole(r *request, h uct.Header, payload []byte, sync bool) {
+// deliverWhole ends r, and reports whether its buffer took the message.
+func (e *Endpoint) deliverWhole(r *request, h uct.Header, payload []byte, sync bool) bool {
 	r.link.Remove()
 	r.e, r.status, r.travel.protocol = e, Status{Tag(h.Key), len(payload), e}, protocolOf(h)
 	err := r.storeStart(payload)
-	switch {
-	case !sync:
-	case err == nil:
+	if err != nil {
+		r.status = Status{}
+	} else if sync {
 		e.sendReceipt(e.arrived, travel{})
-	default:
-		e.sendRefusal(e.arrived)
 	}
 	r.complete(err)
+	return err == nil
 }

@@ -3,7 +3,8 @@ package ucp
 import "github.com/weft/weft/uct"
 
 // rndvPipeline has the sender stream data frames once the message is matched. It
-// needs only messages, so it serves any memory and any peer. Three trips.
+// needs only messages, so it serves any memory and any peer. Three trips, and a fourth
+// for a receipt where recv_cancel.go needs one.
 type rndvPipeline struct{}
 
 func (rndvPipeline) name() string { return "rndv_pipeline" }
@@ -17,8 +18,8 @@ func (rndvPipeline) price(p *path, t transfer) ([]plan, error) {
 }
 
 func (rndvPipeline) accept(m *inbound, _ *plan) bool {
-	m.streamLength = m.receive.length
-	m.e.sendControl(uct.Header{Kind: frameStream, Key: m.id, Arg: uint64(m.streamLength)}, nil)
+	m.streamLength, m.pipelined, m.receiptAsked = m.receive.length, true, !m.mayRequeue()
+	m.e.sendControl(uct.Header{Kind: frameStream, Flags: uint8(index(m.receiptAsked)), Key: m.id, Arg: uint64(m.streamLength)}, nil)
 	return true
 }
 
@@ -28,5 +29,6 @@ func (r *request) onStreamOrder(h uct.Header) {
 		return
 	}
 	r.offered, r.travel = false, travel{protocol: protoRndvPipeline}
+	r.awaitsReceipt = h.Flags != 0
 	r.e.startStreaming(r, int(h.Arg))
 }

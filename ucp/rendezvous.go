@@ -42,16 +42,30 @@ func (e *Endpoint) startRendezvous(r *request) bool {
 		return false
 	}
 	r.offered = true
-	e.begun(r, 0)
+	e.begun(r, offeredPayload(r.space, r.buffer.Len()))
 	e.track(r)
 	return true
 }
 
+// offeredPayload returns how much of an offered message the receiver may keep before it
+// is received. Only a stream's segments are fetched that early.
+func offeredPayload(s space, size int) int {
+	if s == spaceStream {
+		return size
+	}
+	return 0
+}
+
 func (e *Endpoint) onOffer(s space, h uct.Header, payload []byte) {
-	if !e.admit(s, 0) {
+	if s == spaceStream && (h.Arg == 0 || h.Arg > maxSegment) {
+		e.violate("it sent a stream segment of %d bytes", h.Arg)
 		return
 	}
-	m, payload := e.newInbound(s, h.Key, payload, 0)
+	charge := chargeFor(offeredPayload(s, int(h.Arg)))
+	if !e.admit(s, charge) {
+		return
+	}
+	m, payload := e.newInbound(s, h.Key, payload, charge)
 	if m == nil {
 		return
 	}
@@ -76,7 +90,11 @@ func (e *Endpoint) onOffer(s space, h uct.Header, payload []byte) {
 		m.keys = append(m.keys, in.Rest()...)
 	}
 	e.incomplete.Add(m.id, m)
-	m.arrive()
+	if s == spaceStream {
+		e.byteStream().onOffer(m)
+	} else {
+		m.arrive()
+	}
 }
 
 func (m *inbound) allows(p *plan) bool {
@@ -93,6 +111,9 @@ func (m *inbound) acceptRendezvous() {
 		e.electDriver()
 		t.receiverDrives = e.drives
 		t.apart = e.linkBetween(m.offer.gpu, nameOf(e.w.locate(r.buffer)))
+	}
+	if r.pullOnly && t.onHost() {
+		m.offer.noPush |= ^e.guarded
 	}
 	if r.length == 0 {
 		r.travel = travel{protocol: protoRndvPipeline}

@@ -113,13 +113,27 @@ func (w *Worker) wait(ctx context.Context, h Request) (Status, error) {
 
 // awaitOrCancel returns when h has ended. It may let go of the lock.
 func (w *Worker) awaitOrCancel(ctx context.Context, h Request) {
-	if w.await(ctx, h) {
+	var cause error
+	if h.r.e.inHandler() {
+		cause = w.awaitInHandler(ctx, h)
+	} else {
+		cause = w.awaitContext(ctx, h)
+	}
+	if cause == nil {
 		return
 	}
-	h.r.cancel(contextError(ctx))
+	h.r.cancel(cause)
 	for !h.ended() { // what is left to wait for is bounded
 		h.r.sleep(nil)
 	}
+}
+
+// awaitContext is await that returns why h is to be cancelled, or nil if it has ended.
+func (w *Worker) awaitContext(ctx context.Context, h Request) error {
+	if w.await(ctx, h) {
+		return nil
+	}
+	return contextError(ctx)
 }
 
 // await reports whether h ended before ctx did. It may let go of the lock.

@@ -185,6 +185,10 @@ func TestACancelledSendNeverDeliversLaterContent(t *testing.T) {
 		sent.Cancel()
 		_, sendErr := sent.Wait(testContext(t))
 		require.NoError(t, ucm.Copy(src, scribble))
+		if sendErr != nil { // if it was still waiting for credit, nothing of it comes
+			defer p.b.Discard(tag, ucp.Exact)()
+			p.a.PostSend(tag, ucm.Bytes(bytes.Repeat([]byte{original}, src.Len())))
+		}
 
 		if _, err := received.Wait(testContext(t)); err == nil {
 			require.True(t, holdsOnly(t, dst, original))

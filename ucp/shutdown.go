@@ -27,12 +27,19 @@ type lifecycle struct {
 	peerDraining bool
 	heardGoodbye bool
 	peerExited   bool
+	peerAborted  bool
+	readToTheEnd bool  // the peer exited, and all that it had sent has arrived
+	unreported   bool  // nobody asks for the result of closing
 	sendErr      error // what sends fail with; nil while the endpoint is open
 	recvErr      error // what receives fail with when no message is left
 	unfinished   int   // sends that the closing failed, beyond those counted as unconfirmed
 	result       error // of Shutdown
 	done         chan struct{}
 	holds        int // the endpoint itself and its direct copies, which keep the lanes open
+
+	linger         *linger // nil until Close
+	steps          uint64  // counts the pieces of transfers that have moved, to tell a slow peer from a stopped one
+	arrivedAtClose uint64
 }
 
 // Done returns a channel that closes when the endpoint has ended, for any reason.
@@ -55,10 +62,35 @@ func (e *Endpoint) Err() error {
 // If ctx ends first, the endpoint is aborted. The error says how many messages
 // may not have been delivered; every call returns the same one.
 func (e *Endpoint) Shutdown(ctx context.Context) error {
-	w := e.w
-	w.lock()
-	defer w.unlock()
+	e.w.lock()
+	defer e.w.unlock()
 	e.beginShutdown()
+	e.awaitShutdown(ctx)
+	return e.result
+}
+
+// Close is Shutdown, which gives up when nothing has moved for the worker's linger time.
+func (e *Endpoint) Close() error {
+	e.w.lock()
+	defer e.w.unlock()
+	e.beginShutdown()
+	e.startLinger()
+	e.awaitShutdown(context.Background())
+	return e.result
+}
+
+// closeInBackground is a Close that does not wait. It runs without the lock.
+func (e *Endpoint) closeInBackground() {
+	e.w.lock()
+	defer e.w.unlock()
+	e.unreported = true
+	e.beginShutdown()
+	e.startLinger()
+}
+
+// awaitShutdown returns when the endpoint is down. It may let go of the lock.
+func (e *Endpoint) awaitShutdown(ctx context.Context) {
+	w := e.w
 	if e.state != stateDown {
 		w.sleepers++
 		w.summon()
@@ -73,15 +105,6 @@ func (e *Endpoint) Shutdown(ctx context.Context) error {
 	if e.state != stateDown {
 		e.goDown(contextError(ctx))
 	}
-	e.dropUnmatched()
-	return e.result
-}
-
-// Close is Shutdown, bounded by the worker's linger time.
-func (e *Endpoint) Close() error {
-	ctx, cancel := e.w.linger()
-	defer cancel()
-	return e.Shutdown(ctx)
 }
 
 // Abort closes the endpoint at once. Its operations fail with ErrClosed, and the
@@ -99,8 +122,11 @@ func (e *Endpoint) Abort() error {
 
 func (e *Endpoint) beginShutdown() {
 	e.closedHere = true
+	if e.state == stateDown {
+		e.dropUnmatched()
+	}
 	if e.state == stateOpen {
-		e.state, e.sendErr = stateDraining, errEndpointClosed
+		e.state, e.sendErr, e.arrivedAtClose = stateDraining, errEndpointClosed, e.arrived
 		e.unpair()
 		if e.advanceShutdown(); e.state == stateDraining {
 			e.sendControl(uct.Header{Kind: frameDraining}, nil)
@@ -132,7 +158,6 @@ func (e *Endpoint) refuseWaiting() {
 
 func (m *inbound) refuse() {
 	m.e.sendRefusal(m.id)
-	m.repay()
 	m.sync = false
 	m.fail(errEndpointClosed)
 }
@@ -140,8 +165,7 @@ func (m *inbound) refuse() {
 func (e *Endpoint) canAdvanceShutdown() bool {
 	switch e.state {
 	case stateDraining:
-		return !e.hasBacklog() && e.sends.Empty() && e.receiving == 0 && e.accesses == 0 &&
-			(e.stream == nil || e.stream.writers.Empty())
+		return !e.hasBacklog() && e.sends.Empty() && e.receiving == 0 && e.accesses == 0 && !e.stream.writing()
 	case stateLeaving:
 		return e.heardGoodbye && !e.backedUp
 	default:
@@ -181,10 +205,14 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 	e.unfinished += e.accesses
 	e.endAccesses(sendErr)
 	e.endServing()
+	if e.stream != nil {
+		e.unfinished += e.stream.failWrites(sendErr)
+	}
 	for s := range e.channels {
-		// The end of one may take others with it, as a stream's segments do.
 		for r := e.channels[s].backlog.Front(); r != nil; r = e.channels[s].backlog.Front() {
-			e.unfinished++
+			if r.stage == stageQueued {
+				e.unfinished++
+			}
 			r.finish(sendErr)
 		}
 	}
@@ -200,9 +228,10 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 	e.endStaging()
 	e.channels[spaceTags].posted.fail(recvErr)
 	if e.stream != nil {
-		e.unfinished += e.stream.failWrites(sendErr) // those that wait for a GPU stream have no segment
+		e.stream.abortUncommitted()
 		e.stream.advance(false)
 	}
+	e.resumeDispatch()
 	e.unpair()
 }
 
@@ -215,11 +244,12 @@ func (e *Endpoint) goDown(cause error) {
 			err = errEndpointClosed
 		}
 		e.endOperations(err, err)
+		e.sendReset()
 	}
 	if e.heardGoodbye {
 		cause = errPeerClosed
 	}
-	if n := e.unfinished + int(e.announced-e.confirmed); n > 0 {
+	if n := e.unfinished + int(e.announced-e.confirmed); n > 0 && !e.unreported {
 		e.result = &OpError{Op: "close", Peer: e.peer.String(), Err: fmt.Errorf("%s may not have been delivered: %w", countOf(n, "message"), cause)}
 	}
 	e.w.log.Debug("weft: endpoint ended", "peer", e.peer.String(), "cause", cause)
@@ -232,9 +262,24 @@ func (e *Endpoint) goDown(cause error) {
 	e.w.poller.Forget(e.pidfd)
 	e.countAwaited()
 	delete(e.w.endpoints, e)
+	if e.linger != nil {
+		e.linger.timer.Stop()
+	}
+	if e.closedHere {
+		e.dropUnmatched()
+	}
+	e.updateReservation()
 	close(e.done)
 	e.w.woke = true
 	e.release()
+}
+
+// sendReset lets the peer tell an abort from an exit, if the transport has room for that.
+func (e *Endpoint) sendReset() {
+	if e.closedHere || e.violation != nil {
+		e.messenger.Send(uct.Header{Kind: frameReset}, nil)
+		e.messenger.Flush()
+	}
 }
 
 func countOf(n int, noun string) string {

@@ -120,6 +120,7 @@ func (e *Endpoint) onFilled(h uct.Header) {
 	t := &g.slots[h.Key]
 	e.logRelease(t.registrations.close())
 	if s := t.transfer; s != nil && h.Arg != 0 && !s.failed {
+		e.noteReceived(s.r.message.id)
 		t.enqueue()
 		return
 	}

@@ -58,6 +58,7 @@ func (f *fill) copied(err error) {
 	if err != nil {
 		f.e.laneFailed(f.lane, err)
 	}
+	f.e.steps++
 	f.end(err == nil)
 }
 

@@ -15,13 +15,16 @@ import (
 type Stats struct {
 	Traffic []Traffic
 	// Fallbacks counts the falls from a fast path, by what was missing: a transport's
-	// name, "credit", "claims", "gates" or "stages".
+	// name, "credit", "claims", "gates", "stages", or "peer" for one that kept a handler waiting.
 	Fallbacks map[string]uint64
 	Caches    []CacheStats
 	PeersLost uint64
 
 	// The rest is the state now, and no sum.
-	Workers, Endpoints                int
+	Workers, Endpoints int
+	// DepartedEndpoints have ended, and hold messages that nobody has received. Those
+	// count among the unmatched ones.
+	DepartedEndpoints                 int
 	UnmatchedMessages, UnmatchedBytes int
 }
 
@@ -84,6 +87,12 @@ func ReadStats() Stats {
 				r.addMappedCounts(&sum)
 			}
 		}
+		stats.DepartedEndpoints += len(w.departed)
+		for e := range w.departed {
+			unmatched := e.unmatched()
+			stats.UnmatchedMessages += unmatched.messages
+			stats.UnmatchedBytes += unmatched.bytes
+		}
 		sum.add(&w.counters)
 		w.unlock()
 	}
@@ -110,7 +119,7 @@ func (c *counters) listTraffic() (list []Traffic) {
 func (e *Endpoint) unmatched() (held credit) {
 	for s := range e.channels {
 		l := &e.channels[s].ledger
-		held = credit{held.messages + l.held.messages, held.bytes + l.held.bytes}
+		held = held.plus(l.held).plus(l.requeued)
 	}
 	return held
 }

@@ -15,6 +15,7 @@ import (
 
 var (
 	errStreamClosed = fmt.Errorf("stream %w: %w", ErrClosed, net.ErrClosed)
+	errWriteClosed  = fmt.Errorf("stream %w for writing: %w", ErrClosed, syscall.EPIPE)
 	errStreamReset  = fmt.Errorf("stream %w by the peer: %w", ErrClosed, syscall.EPIPE)
 )
 
@@ -24,7 +25,7 @@ type stream struct {
 	closed bool
 	streamReader
 	streamWriter
-	onFetched, onSegmentSent func(*request) // made once, as a method value allocates
+	onOfferEnded func(*request) // made once, as a method value allocates
 
 	readDeadline, writeDeadline deadline
 }
@@ -32,7 +33,7 @@ type stream struct {
 func (e *Endpoint) byteStream() *stream {
 	if e.stream == nil {
 		s := &stream{e: e}
-		s.onFetched, s.onSegmentSent = s.fetched, s.segmentSent
+		s.onOfferEnded = s.offerEnded
 		s.readDeadline.renew()
 		s.writeDeadline.renew()
 		e.stream = s
@@ -41,8 +42,8 @@ func (e *Endpoint) byteStream() *stream {
 }
 
 // Stream returns the endpoint's one byte stream, which is independent of its
-// messages. Large writes go straight into a large enough read, by the protocols of
-// messages. The connection also has CloseWrite. Its Close leaves the endpoint open.
+// messages. It behaves as a TCP socket does, and also has CloseWrite. Its Close leaves
+// the endpoint open.
 func (e *Endpoint) Stream() net.Conn {
 	e.w.lock()
 	defer e.w.unlock()
@@ -73,7 +74,7 @@ func (e *Endpoint) StreamRead(ctx context.Context, b ucm.Buffer, opts ...CallOpt
 	b, err := e.w.prepare(ctx, b)
 	e.w.lock()
 	defer e.w.unlock()
-	return e.byteStream().read(ctx, b, opts, err)
+	return e.byteStream().read(ctx, b, opts, err, false)
 }
 
 // PostStreamRead starts a StreamRead, behind those posted before. Its Status has
@@ -95,12 +96,15 @@ func (s *stream) write(ctx context.Context, b ucm.Buffer, opts []CallOption, err
 }
 
 // read may let go of the lock.
-func (s *stream) read(ctx context.Context, b ucm.Buffer, opts []CallOption, err error) (int, error) {
+func (s *stream) read(ctx context.Context, b ucm.Buffer, opts []CallOption, err error, pullOnly bool) (int, error) {
 	if host := b.Bytes(); err == nil && len(opts) == 0 && len(host) > 0 {
 		s.wasRead = true
-		if _, n, ok := s.e.recvNext(spaceStream, uint64(segmentData), uint64(Exact), host); ok && n > 0 {
+		if _, n, ok := s.e.recvNext(spaceStream, 0, 0, host); ok && n > 0 {
 			return n, nil
 		}
+	}
+	if pullOnly {
+		opts = []CallOption{{pullOnly: true}}
 	}
 	status, err := s.e.w.wait(ctx, s.postRead(b, opts, err))
 	return status.Len, err
@@ -111,8 +115,17 @@ func (s *stream) read(ctx context.Context, b ucm.Buffer, opts []CallOption, err 
 func (s *stream) Read(p []byte) (int, error) {
 	s.e.w.lock()
 	ctx := s.readDeadline.ctx
-	n, err := s.read(ctx, ucm.Bytes(p), nil, expired(ctx))
-	if s.e.w.unlock(); err != nil {
+	err := expired(ctx)
+	if len(p) == 0 {
+		err = nil
+	}
+	// A net.Conn's caller knows no BusyError, so the peer may not write its buffer.
+	n, err := s.read(ctx, ucm.Bytes(p), nil, err, true)
+	if err != nil && s.e.readToTheEnd && errors.Is(err, ErrPeerLost) {
+		err = io.EOF // the peer's exit closes its end, as it does a socket's
+	}
+	s.e.w.unlock()
+	if err != nil {
 		err = s.netError("read", err)
 	}
 	return n, err
@@ -143,6 +156,9 @@ func (s *stream) netError(op string, err error) error {
 	_, busy := errors.AsType[*BusyError](err)
 	switch {
 	case busy:
+		err = &OpError{Op: op, Err: err} // for its Timeout method
+	case op == "write" && (errors.Is(err, errPeerClosed) || errors.Is(err, ErrPeerLost)):
+		err = fmt.Errorf("%w: %w", err, syscall.EPIPE)
 	case errors.Is(err, io.EOF):
 		return io.EOF
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -161,8 +177,9 @@ func (s *stream) CloseWrite() error {
 	if s.closed {
 		return s.netError("close", errStreamClosed)
 	}
-	if !errors.Is(s.writeErr, errStreamClosed) {
-		s.stopWriting(segmentEnd)
+	if !s.sentEnd {
+		s.e.drainTransport()
+		s.stopWriting(errWriteClosed)
 	}
 	return nil
 }
@@ -174,7 +191,7 @@ func (s *stream) Close() error {
 		return s.netError("close", errStreamClosed)
 	}
 	s.stopReading()
-	s.stopWriting(segmentClose)
+	s.stopWriting(errStreamClosed)
 	s.readDeadline.end()
 	s.writeDeadline.end()
 	return nil

@@ -8,28 +8,43 @@ import (
 	"github.com/weft/weft/internal/bufpool"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/list"
+	"github.com/weft/weft/uct"
 )
 
-// readAheadLimit is how much a stream fetches while nobody reads, so that a large
-// write does not wait for a reader, as it would not on a socket.
-const readAheadLimit = 4 << 20
-
-// streamReader turns the segments of a stream back into bytes. A segment goes
-// straight into a reader's buffer if it fits there, and else into a chunk.
+// streamReader turns the segments of a stream back into bytes. stream_write.go shows
+// the frames. A segment holds its credit until all of it has been read.
 type streamReader struct {
 	readers  list.Queue[request]
-	chunks   []*bufpool.Buffer
-	consumed int   // of the first chunk
-	buffered int   // the memory of the chunks
-	readErr  error // what follows the chunks
+	segments []segment // from first on
+	first    int
+	consumed int   // of the first segment
+	readErr  error // what follows the segments
 
-	fetch     *request        // receives one segment
-	fetchInto *bufpool.Buffer // nil if that goes to the first reader
-	advancing bool
-	wasRead   bool // since the last sweep
+	uncommittedFetch *segmentFetch // of the last segment, until the writer commits or aborts it
+	answeredAt       exchanged     // when the writer's last request for credit was answered
+	advancing        bool
+	wasRead          bool // since the last sweep
 }
 
-func weight(chunk *bufpool.Buffer) int { return max(cap(chunk.B), 256) }
+// segment is a part of the stream that has not been read.
+type segment struct {
+	size    int
+	payload *bufpool.Buffer // of a frame
+	fetch   *segmentFetch   // of a rendezvous
+}
+
+// segmentFetch is the rendezvous of a segment. It goes straight into the first reader's
+// buffer if it fits there, and else into a payload of its own.
+type segmentFetch struct {
+	id      uint64
+	offer   *inbound        // until the receive starts
+	receive *request        // while that runs
+	payload *bufpool.Buffer // nil while the bytes go to, or are in, the first reader's buffer
+	direct  bool            // that is the case
+	travel  travel
+	// The segment is delivered if the writer commits it, and else skipped.
+	committed, aborted bool
+}
 
 // postRead starts a read, or ends it with err.
 func (s *stream) postRead(b ucm.Buffer, opts []CallOption, err error) Request {
@@ -51,14 +66,91 @@ func (s *stream) postRead(b ucm.Buffer, opts []CallOption, err error) Request {
 	return r.handle()
 }
 
-func (s *streamReader) idle() bool {
-	return s.readers.Empty() && len(s.chunks) == 0 && s.fetch == nil && s.readErr == nil
+func (s *streamReader) empty() bool { return s.first == len(s.segments) }
+
+// idle reports whether the next frame may go straight to a caller.
+func (s *stream) idle() bool {
+	return s.readers.Empty() && s.empty() && s.readErr == nil && !s.e.channels[spaceStream].ledger.requested
 }
 
-// arrived follows each new segment.
-func (s *stream) arrived(kind Tag) {
-	if kind == segmentClose {
+// readerStarves reports whether a read waits, and nothing is left for it.
+func (s *streamReader) readerStarves() bool { return !s.readers.Empty() && s.empty() }
+
+// onFrame takes a segment that has come in one frame.
+func (s *stream) onFrame(h uct.Header, data []byte) {
+	e, size := s.e, len(data)
+	s.abortUncommitted()
+	e.wholeCount(opRecv, protocolOf(h)).add(1, uint64(size))
+	if s.readErr != nil || size == 0 {
+		e.repay(spaceStream, chargeFor(size))
+		return
+	}
+	r := s.readers.Front()
+	if r != nil && s.empty() && !r.awaitsStream && size <= r.buffer.Len() && e.w.store(r.buffer, 0, data) == nil {
+		e.repay(spaceStream, chargeFor(size))
+		r.status.Len, r.travel.protocol = size, protocolOf(h)
+		r.finish(nil)
+		return
+	}
+	payload := bufpool.Get(size)
+	copy(payload.B, data)
+	s.segments = append(s.segments, segment{size: size, payload: payload})
+	e.w.noteStray()
+	s.advance(false)
+}
+
+// onOffer takes a segment that is to be fetched. The segment takes over its credit.
+func (s *stream) onOffer(m *inbound) {
+	m.repaid = true
+	s.abortUncommitted()
+	if s.readErr != nil {
+		s.e.repay(spaceStream, chargeFor(m.size))
+		m.drop()
+		return
+	}
+	s.uncommittedFetch = &segmentFetch{id: m.id, offer: m}
+	s.segments = append(s.segments, segment{size: m.size, fetch: s.uncommittedFetch})
+	s.advance(false)
+}
+
+func (s *stream) onCommit(id uint64) {
+	f := s.uncommittedFetch
+	if f == nil || f.id != id {
+		return // the stream was closed here meanwhile
+	}
+	if f.offer != nil || f.receive != nil && f.receive.stage < stageReleasing {
+		s.e.violate("it committed a segment that has not been received")
+		return
+	}
+	f.committed, s.uncommittedFetch = true, nil
+	s.advance(false)
+}
+
+// onEnd takes the end of the peer's writing, and of its reading too if it has closed.
+func (s *stream) onEnd(closed bool) {
+	s.readErr = cmp.Or(s.readErr, io.EOF)
+	s.abortUncommitted()
+	if closed {
 		s.writeErr = cmp.Or(s.writeErr, errStreamReset)
+		s.failWrites(s.writeErr)
+	}
+	s.advance(false)
+}
+
+// abortUncommitted is for any sign that the writer has given its last segment up.
+func (s *stream) abortUncommitted() {
+	f := s.uncommittedFetch
+	if f == nil {
+		return
+	}
+	s.uncommittedFetch, f.aborted = nil, true
+	if f.offer != nil {
+		s.e.sendRefusal(f.id)
+		f.offer.free()
+		f.offer = nil
+	}
+	if f.receive != nil {
+		f.receive.cancel(ErrAborted)
 	}
 	s.advance(false)
 }
@@ -85,139 +177,200 @@ func (s *stream) advance(ahead bool) (moved bool) {
 		return false
 	}
 	s.advancing = true
-	for s.serveReader() || s.fetchSegment(ahead) {
+	for s.skipAborted() || s.serveReader() || s.fetchSegment(ahead) {
 		moved = true
 	}
 	s.advancing = false
+	if s.readerStarves() {
+		s.e.repayIfDue(spaceStream)
+	}
 	return moved
 }
 
-func (s *stream) nextSegment() *inbound { return s.e.channels[spaceStream].unmatched.all.Front() }
+// skipAborted drops the first segment if it will not be delivered, and nothing copies it any more.
+func (s *stream) skipAborted() bool {
+	if s.empty() {
+		return false
+	}
+	f := s.segments[s.first].fetch
+	if f != nil && f.receive != nil || !s.closed && (f == nil || !f.aborted) {
+		return false
+	}
+	s.dropSegment()
+	return true
+}
 
 func (s *stream) serveReader() bool {
 	r := s.readers.Front()
-	switch {
-	case r == nil || r.awaitsStream:
+	if r == nil || r.awaitsStream {
 		return false
-	case len(s.chunks) > 0:
-		r.finish(s.fill(r))
-	case s.fetch != nil:
+	}
+	if s.empty() {
+		err := cmp.Or(s.readErr, s.e.recvErr)
+		if err != nil {
+			r.finish(err)
+		}
+		return err != nil
+	}
+	switch next := s.segments[s.first]; {
+	case !next.readable():
 		return false
-	case s.readErr != nil:
-		r.finish(s.readErr)
-	case s.e.recvErr != nil && s.nextSegment() == nil:
-		r.finish(s.e.recvErr)
+	case next.fetch != nil && next.fetch.direct:
+		r.status.Len, r.travel = next.size, next.fetch.travel
+		s.dropSegment()
+		r.finish(nil)
 	default:
-		return false
+		r.finish(s.fill(r))
 	}
 	return true
 }
 
-// fill copies chunks into a reader's buffer.
+func (g *segment) readable() bool {
+	return g.fetch == nil || g.fetch.committed && g.fetch.receive == nil
+}
+
+// buffer returns the memory of the segment's own, or nil.
+func (g *segment) buffer() *bufpool.Buffer {
+	if g.fetch != nil {
+		return g.fetch.payload
+	}
+	return g.payload
+}
+
+// fill copies segments into a reader's buffer.
 func (s *stream) fill(r *request) error {
-	for n := &r.status.Len; len(s.chunks) > 0 && *n < r.buffer.Len(); {
-		chunk := s.chunks[0]
-		data := chunk.B[s.consumed:]
-		data = data[:min(len(data), r.buffer.Len()-*n)]
-		if err := s.e.w.store(r.buffer, *n, data); err != nil {
+	for !s.empty() && s.segments[s.first].readable() && r.status.Len < r.buffer.Len() {
+		next := &s.segments[s.first]
+		data := next.buffer().B[s.consumed:]
+		data = data[:min(len(data), r.buffer.Len()-r.status.Len)]
+		if err := s.e.w.store(r.buffer, r.status.Len, data); err != nil {
 			return err
 		}
-		*n += len(data)
-		if s.consumed += len(data); s.consumed == len(chunk.B) {
-			s.dropChunk()
+		r.status.Len += len(data)
+		s.consumed += len(data)
+		if s.consumed == next.size {
+			s.dropSegment()
 		}
 	}
 	return nil
 }
 
-func (s *streamReader) addChunk(chunk *bufpool.Buffer) {
-	s.chunks, s.buffered = append(s.chunks, chunk), s.buffered+weight(chunk)
-}
-
-func (s *streamReader) dropChunk() {
-	chunk := s.chunks[0]
-	s.buffered, s.consumed = s.buffered-weight(chunk), 0
-	bufpool.Put(chunk)
-	if s.chunks[0] = nil; len(s.chunks) == 1 {
-		s.chunks = s.chunks[:0]
-	} else {
-		s.chunks = s.chunks[1:]
+func (s *stream) dropSegment() {
+	dropped := s.segments[s.first]
+	bufpool.Put(dropped.buffer())
+	s.segments[s.first] = segment{}
+	s.first, s.consumed = s.first+1, 0
+	if 2*s.first >= len(s.segments) {
+		n := copy(s.segments, s.segments[s.first:])
+		clear(s.segments[n:])
+		s.segments, s.first = s.segments[:n], 0
 	}
+	s.e.repay(spaceStream, chargeFor(dropped.size))
 }
 
+// fetchSegment starts the rendezvous of the last segment, if a reader wants it or ahead is set.
 func (s *stream) fetchSegment(ahead bool) bool {
-	m, reader := s.nextSegment(), s.readers.Front()
-	switch {
-	case m == nil || s.fetch != nil || reader != nil && reader.awaitsStream:
+	f, reader := s.uncommittedFetch, s.readers.Front()
+	if f == nil || f.offer == nil || reader == nil && !ahead || reader != nil && reader.awaitsStream {
 		return false
-	case s.readErr != nil || m.size == 0:
-		if m.tag != segmentData {
-			s.readErr = cmp.Or(s.readErr, io.EOF)
-		}
-		m.drop()
-		return true
-	case m.size > maxSegment:
-		s.e.violate("it sent a stream segment of %d bytes", m.size)
-		s.readErr = ErrPeerLost
-		return true
-	case reader != nil && m.size <= reader.buffer.Len():
-		s.startFetch(m, reader.buffer)
-	case reader == nil && (!ahead || s.buffered >= readAheadLimit):
-		return false
-	case m.whole():
-		s.addChunk(m.payload)
-		m.payload = nil
-		m.drop()
-	default:
-		s.fetchInto = bufpool.Get(m.size)
-		s.startFetch(m, ucm.Bytes(s.fetchInto.B))
 	}
+	m, target := f.offer, ucm.Buffer{}
+	f.offer = nil
+	f.direct = reader != nil && s.segments[s.first].fetch == f && m.size <= reader.buffer.Len()
+	if f.direct {
+		target = reader.buffer
+	} else {
+		f.payload = bufpool.Get(m.size)
+		target = ucm.Bytes(f.payload.B)
+	}
+	f.receive = s.e.w.newRequest(opRecv, s.e, 0, target, nil)
+	f.receive.pullOnly = f.direct && reader.pullOnly
+	f.receive.then = func(r *request) { s.fetched(f, r) }
+	m.match(f.receive)
 	return true
 }
 
-func (s *stream) startFetch(m *inbound, b ucm.Buffer) {
-	s.fetch = s.e.w.newRequest(opRecv, s.e, m.tag, b, nil)
-	s.fetch.then = s.onFetched
-	m.match(s.fetch)
-}
-
-func (s *stream) fetched(f *request) {
-	chunk := s.fetchInto
-	s.fetch, s.fetchInto = nil, nil
-	switch {
-	case f.err != nil: // the stream has a gap from here on
-		cause := errors.Unwrap(f.err)
-		if chunk == nil {
-			s.readers.Front().finish(cause) // which may say that its buffer is busy
-		}
-		s.readErr = cmp.Or(s.readErr, withoutBusy(cause))
-	case chunk == nil:
-		r := s.readers.Front()
-		r.status.Len, r.travel = f.status.Len, f.travel
-		r.finish(nil)
-	case s.readErr == nil:
-		s.addChunk(chunk)
+func (s *stream) fetched(f *segmentFetch, r *request) {
+	f.receive, f.travel = nil, r.travel
+	if cause := errors.Unwrap(r.err); cause != nil {
+		s.fetchFailed(f, cause)
 	}
 	s.advance(false)
 }
 
-// cancelRead ends a read without losing a byte: a segment that is on its way into
-// the reader's buffer is sent to a chunk instead.
+// fetchFailed skips a segment. Its writer has not counted it.
+func (s *stream) fetchFailed(f *segmentFetch, cause error) {
+	if s.uncommittedFetch == f {
+		s.uncommittedFetch = nil
+	}
+	if f.committed { // it was received, and then the GPU failed or stalled
+		s.breakOff(withoutBusy(cause))
+	}
+	f.aborted, f.committed = true, false
+	busy := errors.Is(cause, &BusyError{})
+	if busy {
+		f.payload = nil // a copy still uses it, so it must not go back to the pool
+	}
+	byPeer := errors.Is(cause, ErrAborted) || s.e.recvErr != nil
+	if f.direct && (busy || !byPeer) {
+		s.readers.Front().finish(cause)
+	}
+	f.direct = false
+}
+
+// breakOff ends the stream at a gap.
+func (s *stream) breakOff(cause error) {
+	s.readErr = cmp.Or(s.readErr, cause)
+	for i := s.first; i < len(s.segments); i++ {
+		if g := &s.segments[i]; g.fetch == nil {
+			g.fetch = &segmentFetch{payload: g.payload}
+		}
+		s.segments[i].fetch.aborted, s.segments[i].fetch.committed = true, false
+	}
+}
+
+// cancelRead ends a read without losing a byte: a segment that is in the reader's
+// buffer, or on its way there, gets a payload of its own.
 func (s *stream) cancelRead(r *request, cause error) {
-	f := s.fetch
-	if f == nil || s.fetchInto != nil || s.readers.Front() != r {
+	var f *segmentFetch
+	if s.readers.Front() == r && !s.empty() {
+		f = s.segments[s.first].fetch
+	}
+	switch {
+	case f == nil || !f.direct:
 		r.finish(cause)
-		return
+	case f.receive == nil:
+		s.copyBack(f, r.buffer, s.segments[s.first].size, nil)
+		r.finish(cause)
+	case f.receive.message == nil:
+		// The receive has ended, and waits only for the buffer. So does r.
+		then := f.receive.then
+		f.receive.then = func(receive *request) {
+			h := r.handle()
+			then(receive)
+			if !h.ended() {
+				r.cancel(cause)
+			}
+		}
+	default:
+		s.redirect(f, r, cause)
 	}
-	m := f.message
-	if m == nil {
-		return // it has ended, and waits only for its buffer
+}
+
+// copyBack gives f a payload, with the first n bytes of b.
+func (s *stream) copyBack(f *segmentFetch, b ucm.Buffer, n int, err error) {
+	f.payload, f.direct = bufpool.Get(s.segments[s.first].size), false
+	if err := cmp.Or(err, s.e.w.load(f.payload.B[:n], b, 0)); err != nil {
+		s.breakOff(err)
 	}
-	s.fetchInto = bufpool.Get(m.size)
-	if err := cmp.Or(f.endRelay(true), s.e.w.load(s.fetchInto.B[:m.streamed], f.buffer, 0)); err != nil {
-		s.readErr = err
-	}
-	f.buffer, r.direct, r.staged, f.direct, f.staged = ucm.Bytes(s.fetchInto.B), f.direct, f.staged, nil, nil
+}
+
+// redirect has a running rendezvous go on into a payload, and ends r.
+func (s *stream) redirect(f *segmentFetch, r *request, cause error) {
+	receive, m := f.receive, f.receive.message
+	s.copyBack(f, receive.buffer, m.streamed, receive.endRelay(true))
+	receive.buffer = ucm.Bytes(f.payload.B)
+	r.direct, r.staged, receive.direct, receive.staged = receive.direct, receive.staged, nil, nil
 	restart := r.loan() != nil
 	r.finish(cause) // which takes the buffer back from the direct copy
 	if restart {
@@ -229,11 +382,12 @@ func (s *stream) cancelRead(r *request, cause error) {
 // stopReading fails reads, and drops what has come and what will.
 func (s *stream) stopReading() {
 	s.closed, s.readErr = true, errStreamClosed
-	for len(s.chunks) > 0 {
-		s.dropChunk()
-	}
+	advancing := s.advancing
+	s.advancing = true // so that no segment is dropped under a read that is being cancelled
 	for r := range s.readers.All() {
 		s.cancelRead(r, errStreamClosed)
 	}
+	s.advancing = advancing
+	s.abortUncommitted()
 	s.advance(false)
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func TestAWriteNeedsNoReaderAndHalfCloseLeavesTheWayBack(t *testing.T) {
 			}
 			closeWrite(t, ends[0])
 			_, err := ends[0].Write(want)
-			require.ErrorIs(t, err, net.ErrClosed)
+			require.ErrorIs(t, err, syscall.EPIPE)
 			got, err := io.ReadAll(ends[1])
 			require.NoError(t, err)
 			requireSame(t, want, got)

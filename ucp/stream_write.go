@@ -3,48 +3,78 @@ package ucp
 import (
 	"cmp"
 	"errors"
-	"runtime"
-	"slices"
+	"math/bits"
 
-	"github.com/weft/weft/internal/bufpool"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/list"
+	"github.com/weft/weft/ucs/memtype"
+	"github.com/weft/weft/uct"
 )
 
-// The tags of a stream's messages.
-const (
-	segmentData  Tag = iota
-	segmentEnd       // no more data follows
-	segmentClose     // and none is read any more
-)
+// A write counts a byte only when it will arrive even if this process exits: when it is
+// in a frame that the transport has passed on, or when the peer has it. So a write is cut
+// into segments of two kinds.
+//
+//	writer                  reader
+//	whole   ->              a frame, which counts at once
+//
+//	offer   ->              a rendezvous, for a large write or GPU memory
+//	        <- received     the reader has fetched it, and does not deliver it yet
+//	commit  ->              it counts, and is delivered
+//
+// Any other frame of the stream in place of the commit means that the write was cancelled.
 
 const (
 	// maxSegment bounds what a reader with a small buffer has to keep.
 	maxSegment = 1 << 20
-	// segmentWindow of them are under way at a time.
-	segmentWindow = 4
+	// maxFramed is the longest write of host memory that never waits for the peer's
+	// worker, as it would not on a socket.
+	maxFramed = 256 << 10
 )
 
-// streamWriter cuts writes into segments, one write after another. What a write
-// counts is delivered, and nothing else of it is.
+// streamWriter cuts writes into segments, one write after another.
 type streamWriter struct {
-	writers  list.Queue[request]
-	segments []*request // of the first writer, in order
-	adopted  int        // segments of cancelled writes that are still on their way
-	writeErr error
-	cutting  bool
+	writers     list.Queue[request]
+	offer       *request // the first writer's rendezvous, until that has ended
+	uncommitted receivedSegment
+	writeErr    error
+	sentEnd     bool
+	asked       bool // credit was requested for the next segment, so that takes what there is
+	framesOnly  bool // a rendezvous was interrupted; frames make progress under any deadline
+	cutting     bool
+}
+
+// receivedSegment is a rendezvous that the peer has fetched. Its id is 0 if there is none.
+type receivedSegment struct {
+	id     uint64
+	size   int
+	travel travel
+}
+
+// sendRoom returns the longest payload that the transport would pass on at once.
+func (e *Endpoint) sendRoom() int {
+	if e.sendQueue == nil {
+		return noLimit
+	}
+	return e.sendQueue.Room()
 }
 
 // writeShort is a whole write, if nothing makes it wait.
 func (s *stream) writeShort(p []byte) bool {
-	return s.writeErr == nil && s.writers.Empty() && s.e.goesWhole(p, len(p)) && s.e.sendWhole(spaceStream, uint64(segmentData), p)
+	e := s.e
+	return s.writeErr == nil && s.writers.Empty() && e.sendQueue == nil && e.goesWhole(p, len(p)) && e.sendWhole(spaceStream, 0, p)
 }
 
 // postWrite starts a write, or ends it with err.
 func (s *stream) postWrite(b ucm.Buffer, opts []CallOption, err error) Request {
 	e := s.e
 	r := e.w.newRequest(opWrite, e, 0, b, opts)
-	if r.status.From, err = e, cmp.Or(s.writeErr, r.unfit(err), e.sendErr); err != nil {
+	r.status.From = e
+	err = cmp.Or(r.unfit(err), s.writeErr, e.sendErr)
+	if s.closed {
+		err = errStreamClosed
+	}
+	if err != nil {
 		r.complete(err)
 		return r.handle()
 	}
@@ -54,148 +84,181 @@ func (s *stream) postWrite(b ucm.Buffer, opts []CallOption, err error) Request {
 	return r.handle()
 }
 
-// cut posts segments as far as the window goes, and ends the writes that are done.
-func (s *stream) cut() {
-	if s.cutting {
-		return
+// writing reports whether a write has yet to end. It accepts nil.
+func (s *stream) writing() bool { return s != nil && !s.writers.Empty() }
+
+// cut sends a bounded number of segments, and ends the writes that are done. It reports
+// whether it did either. Endpoint.pump calls it for the rest.
+func (s *stream) cut() (moved bool) {
+	const stepsPerCall = 8
+	if s.cutting || s.writers.Empty() {
+		return false
+	}
+	if s.e.slot < 0 {
+		s.e.activate()
 	}
 	s.cutting = true
-	for r := s.writers.Front(); r != nil && s.advanceWrite(r); {
-		r = s.writers.Front()
+	for i := 0; i < stepsPerCall && !s.writers.Empty() && s.advanceWrite(s.writers.Front()); i++ {
+		moved = true
 	}
 	s.cutting = false
+	s.e.lively = s.e.lively || moved
+	s.e.backedUp = s.e.backedUp || s.writing()
+	return moved
 }
 
 // advanceWrite takes the first write one step on, and reports whether it could.
 func (s *stream) advanceWrite(r *request) bool {
-	switch left := r.buffer.Len() - r.offset; {
-	case s.writeErr != nil && left > 0:
-		s.cancelWrite(r, s.writeErr)
+	switch {
+	case s.offer != nil:
+		return s.offer.stage == stageQueued && s.sendOffer()
 	case r.awaitsStream:
 		return false
-	case left > 0 && len(s.segments)+s.adopted < segmentWindow:
-		s.postSegment(r, min(left, maxSegment))
-	case left == 0 && len(s.segments) == 0:
-		r.finish(nil)
+	case r.status.Len == r.buffer.Len():
+		return s.finishIfFlushed(r)
+	case s.uncommitted.id != 0:
+		return s.commit(r)
+	}
+	return s.sendSegment(r)
+}
+
+// finishIfFlushed flushes, and ends r if that was the last of it.
+func (s *stream) finishIfFlushed(r *request) bool {
+	if !s.e.push() || r.status.Len < r.buffer.Len() {
+		return false
+	}
+	s.framesOnly = false
+	r.finish(nil)
+	return true
+}
+
+// sendSegment sends as much of r as there is credit and room for, in one segment.
+func (s *stream) sendSegment(r *request) bool {
+	e, c := s.e, &s.e.channels[spaceStream]
+	if !c.answered {
+		return false
+	}
+	rest := r.buffer.Sub(r.status.Len, min(r.buffer.Len()-r.status.Len, maxSegment))
+	needed := credit{1, 1}
+	if !s.asked && s.prefersRendezvous(rest, r.sync) {
+		needed.bytes = min(chargeFor(rest.Len()), windowCap(spaceStream, e.peerRoom).bytes)
+	}
+	if !c.credit.covers(needed) {
+		s.asked = true
+		e.requestCredit(spaceStream, needed.minus(c.credit).atLeast(credit{}))
+		return false
+	}
+	s.asked = false
+	if chargeFor(rest.Len()) > c.credit.bytes {
+		rest = rest.Sub(0, 1<<(bits.Len(uint(c.credit.bytes))-1))
+	}
+	if !s.prefersRendezvous(rest, r.sync) {
+		return s.sendFrame(r, rest)
+	}
+	s.offer = e.w.newRequest(opSend, e, 0, rest, nil)
+	s.offer.space, s.offer.status.Len, s.offer.then = spaceStream, rest.Len(), s.onOfferEnded
+	return s.sendOffer()
+}
+
+// prefersRendezvous reports whether b would be copied directly or through stages.
+func (s *stream) prefersRendezvous(b ucm.Buffer, sync bool) bool {
+	if s.framesOnly || !sync && b.Type() == memtype.Host && b.Len() <= maxFramed {
+		return false
+	}
+	best := s.e.menu(s.e.asSent(b.Class(), false)).cheapest(b.Len(), anyPlan)
+	return sync || isRendezvous(best) && best.protocol != protoRndvPipeline
+}
+
+func (s *stream) sendOffer() bool {
+	s.e.raceSync()
+	sent := s.e.startRendezvous(s.offer)
+	s.e.push()
+	return sent
+}
+
+// sendFrame sends the start of b, which is the rest of r, in one frame.
+func (s *stream) sendFrame(r *request, b ucm.Buffer) bool {
+	e := s.e
+	n := min(b.Len(), e.messageLane.attrs.MaxCopy, e.sendRoom())
+	if n == 0 {
+		return false
+	}
+	room := e.messenger.Reserve(n)
+	if room == nil {
+		return false
+	}
+	if err := e.w.load(room, b, 0); err != nil {
+		r.finish(err)
+		return true
+	}
+	e.raceSync()
+	e.messenger.Commit(uct.Header{Kind: frameWhole, Flags: flagsOf(spaceStream, protoEagerCopy)})
+	e.spend(&e.channels[spaceStream], n)
+	e.tally(opSend, travel{protocol: protoEagerCopy}.with(b.Type()), n)
+	r.status.Len, r.travel = r.status.Len+n, travel{protocol: protoEagerCopy}
+	s.finishIfFlushed(r)
+	return true
+}
+
+// offerEnded takes the result of the first writer's rendezvous.
+func (s *stream) offerEnded(offer *request) {
+	s.offer = nil
+	switch cause := errors.Unwrap(offer.err); {
+	case cause == nil:
+		s.uncommitted = receivedSegment{offer.id, offer.status.Len, offer.travel}
+	case errors.Is(cause, ErrAborted) && !errors.Is(cause, &BusyError{}):
+		s.framesOnly = true // the reader could not fetch it, and nothing of it is delivered
 	default:
-		return false
+		s.writers.Front().finish(cause)
 	}
-	return true
-}
-
-func (s *stream) postSegment(r *request, n int) {
-	segment := s.newSegment(segmentData, r.buffer.Sub(r.offset, n), s.onSegmentSent)
-	segment.sync = r.sync
-	r.offset += n
-	s.segments = append(s.segments, segment)
-	s.send(segment)
-}
-
-func (s *stream) newSegment(kind Tag, b ucm.Buffer, then func(*request)) *request {
-	segment := s.e.w.newRequest(opSend, s.e, kind, b, nil)
-	segment.space, segment.status.Len, segment.then = spaceStream, b.Len(), then
-	return segment
-}
-
-// send goes on while the endpoint drains, since that waits for what was written.
-func (s *stream) send(segment *request) {
-	e := s.e
-	if e.recvErr != nil {
-		segment.complete(e.sendErr)
-		return
-	}
-	e.activate()
-	e.startOrQueue(segment)
-	e.push()
-}
-
-func (s *stream) segmentSent(segment *request) {
-	s.segments = slices.DeleteFunc(s.segments, func(other *request) bool { return other == segment })
-	r := s.writers.Front()
-	if segment.err != nil { // the stream has a gap from here on
-		cause := errors.Unwrap(segment.err)
-		s.writeErr = cmp.Or(s.writeErr, withoutBusy(cause))
-		s.cancelWrite(r, cause)
-		return
-	}
-	r.status.Len, r.travel = r.status.Len+segment.status.Len, segment.travel
 	s.cut()
 }
 
-// cancelWrite ends a write and frees its buffer. A segment that the peer has heard
-// of cannot be taken back, so it goes on from a copy, and counts.
+func (s *stream) commit(r *request) bool {
+	e, segment := s.e, s.uncommitted
+	if e.sendRoom() == 0 || !e.messenger.Send(uct.Header{Kind: frameCommit, Key: segment.id}, nil) {
+		return false
+	}
+	s.uncommitted = receivedSegment{}
+	r.status.Len, r.travel = r.status.Len+segment.size, segment.travel
+	s.finishIfFlushed(r)
+	return true
+}
+
+// cancelWrite ends a write once its buffer is free.
 func (s *stream) cancelWrite(r *request, cause error) {
-	if s.writers.Front() == r {
-		for _, segment := range s.segments {
-			segment.then = forget
-		}
-		for _, segment := range s.segments {
-			if n := segment.status.Len; s.adopt(segment, cause) {
-				r.status.Len += n
-			}
-		}
-		s.segments = s.segments[:0]
+	if s.writers.Front() != r {
+		r.finish(cause)
+		return
 	}
-	r.finish(cause)
+	offer := s.offer
+	s.framesOnly = s.framesOnly || offer != nil || s.uncommitted.id != 0
+	s.offer, s.uncommitted = nil, receivedSegment{}
+	if offer == nil {
+		r.finish(cause)
+	} else {
+		r.link.Remove()
+		r.stage = stageReleasing
+		offer.then = func(offer *request) { r.finish(cmp.Or(errors.Unwrap(offer.err), cause)) }
+		offer.cancel(cause)
+	}
 	s.cut()
 }
 
-// adopt reports whether the segment will be delivered; if not, it has ended.
-func (s *stream) adopt(segment *request, cause error) bool {
-	e := s.e
-	if d := segment.direct; d != nil {
-		for d.drain(); !d.stopFills(); {
-			runtime.Gosched()
-		}
-	}
-	if segment.stage != stageStarted || e.recvErr != nil {
-		segment.cancel(cause)
-		return false
-	}
-	copied := bufpool.Get(segment.buffer.Len())
-	if err := e.w.load(copied.B, segment.buffer, 0); err != nil {
-		s.writeErr = cmp.Or(s.writeErr, err)
-		segment.cancel(err)
-		return false
-	}
-	s.adopted++
-	segment.buffer = ucm.Bytes(copied.B)
-	segment.then = func(*request) {
-		bufpool.Put(copied)
-		s.adopted--
-		s.cut()
-	}
-	// With its claim revoked, the receiver asks for data frames.
-	if d := segment.direct; d != nil {
-		pushing := d.queued.Linked()
-		d.release()
-		if segment.direct = nil; pushing {
-			segment.sendPushed(false)
-		}
-	}
-	if e.lender == segment {
-		e.recall(segment)
-		if segment.offset == segment.length {
-			segment.then, s.adopted = forget, s.adopted-1
-			segment.finish(nil)
-			return true
-		}
-	}
-	_ = segment.endRelay(false) // the copy has all of it
-	return true
+// stopWriting fails the writes that have not ended, and tells the peer that no data follows.
+func (s *stream) stopWriting(cause error) {
+	s.writeErr, s.sentEnd = cause, true
+	s.failWrites(cause)
+	s.e.sendControl(uct.Header{Kind: frameStreamEnd, Arg: uint64(index(s.closed))}, nil)
 }
 
-// stopWriting fails the writes that have not ended, and ends this direction.
-func (s *stream) stopWriting(kind Tag) {
-	s.writeErr = errStreamClosed
-	s.failWrites(errStreamClosed)
-	s.send(s.newSegment(kind, ucm.Bytes(nil), forget))
-}
-
-// failWrites ends every write, and counts those that no earlier one took with it.
+// failWrites ends every write, and counts them.
 func (s *stream) failWrites(cause error) (n int) {
+	cutting := s.cutting
+	s.cutting = true // so that the end of one does not start the next
 	for ; !s.writers.Empty(); n++ {
 		s.cancelWrite(s.writers.Front(), cause)
 	}
+	s.cutting = cutting
 	return n
 }

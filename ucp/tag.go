@@ -69,7 +69,7 @@ func (e *Endpoint) PostSend(t Tag, b ucm.Buffer, opts ...CallOption) Request {
 
 // Recv receives into b the oldest message from this peer that matches. After the
 // peer has closed, and what it sent has been received, it returns io.EOF. If ctx
-// ends first it consumes nothing, or fails the message that it had matched.
+// ends first, a message that it had matched stays for the next receive, or its send fails.
 func (e *Endpoint) Recv(ctx context.Context, t, mask Tag, b ucm.Buffer, opts ...CallOption) (Status, error) {
 	w := e.w
 	if host := b.Bytes(); len(opts) == 0 && len(host) > 0 && ctx.Err() == nil {

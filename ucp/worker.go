@@ -30,12 +30,14 @@ type Worker struct {
 	freeInbound  []*inbound
 	endpoints    map[*Endpoint]struct{} // that are not down
 	pairs        map[wireup.Signature]*pairing
-	handlers     map[HandlerID]bool
+	handlers     map[HandlerID]*dispatcher
 	regions      map[Key]*Region // that are open
 	warned       map[[2]string]bool
 	counters     counters
 	closed       bool
 	holds        int // the worker itself and its endpoints, which keep the transports open
+
+	unmatchedBound
 
 	// These do not change.
 	settings settings.Values
@@ -65,7 +67,7 @@ func NewWorker(opts ...Option) (*Worker, error) {
 	w := &Worker{
 		endpoints: map[*Endpoint]struct{}{},
 		pairs:     map[wireup.Signature]*pairing{},
-		handlers:  map[HandlerID]bool{},
+		handlers:  map[HandlerID]*dispatcher{},
 		regions:   map[Key]*Region{},
 		warned:    map[[2]string]bool{},
 		holds:     1,
@@ -107,7 +109,7 @@ func (w *Worker) open(config workerConfig) (err error) {
 }
 
 // Close closes the worker's listeners, and its endpoints as Endpoint.Close does,
-// all within one linger time. Calls that still wait fail with ErrClosed. Every
+// all at the same time. Calls that still wait fail with ErrClosed. Every
 // Close returns the same result.
 func (w *Worker) Close() error { return w.close() }
 
@@ -122,15 +124,14 @@ func (w *Worker) shutDown() error {
 	endpoints := slices.Collect(maps.Keys(w.endpoints))
 	for _, e := range endpoints {
 		e.beginShutdown()
+		e.startLinger()
 	}
-	w.unlock()
-
-	ctx, cancel := w.linger()
-	defer cancel()
 	var errs []error
 	for _, e := range endpoints {
-		errs = append(errs, e.Shutdown(ctx))
+		e.awaitShutdown(context.Background())
+		errs = append(errs, e.result)
 	}
+	w.unlock()
 	w.wireUps.Wait()
 	w.stopBackground()
 	w.retire()
@@ -142,11 +143,6 @@ func (w *Worker) shutDown() error {
 	}
 	clear(w.pairs)
 	return errors.Join(errors.Join(errs...), w.poller.Close(), w.release())
-}
-
-func (w *Worker) linger() (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(context.Background(), w.settings.Linger,
-		fmt.Errorf("%w: gave up after %s (%s)", context.DeadlineExceeded, w.settings.Linger, settings.Linger))
 }
 
 // release closes the transports with the last hold. A stalled copy can keep an

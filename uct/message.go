@@ -65,6 +65,20 @@ type Messenger interface {
 	Notify()
 }
 
+// SendQueue is a Messenger that keeps messages in this process until a kernel or a device
+// has room for them. Those are lost if the process exits. Any other Messenger passes
+// each message on when it takes it.
+type SendQueue interface {
+	Messenger
+
+	// Room returns the longest payload that the next Flush would pass on whole, without
+	// waiting for the peer. If that is 0, it counts as a refused message for Arm.
+	Room() int
+	// Outstanding returns the bytes that were queued, and that the peer's host has not
+	// acknowledged.
+	Outstanding() int
+}
+
 // ZeroCopier is a Messenger that can send without copying.
 type ZeroCopier interface {
 	Messenger

@@ -24,6 +24,7 @@ const (
 	Linger            = "WEFT_LINGER"
 	UnmatchedBytes    = "WEFT_UNMATCHED_BYTES"
 	UnmatchedMessages = "WEFT_UNMATCHED_MESSAGES"
+	UnmatchedTotal    = "WEFT_UNMATCHED_TOTAL"
 	CUDALibrary       = "WEFT_CUDA_LIBRARY"
 	Rank              = "WEFT_RANK"
 	Size              = "WEFT_SIZE"
@@ -46,6 +47,7 @@ type Values struct {
 	Linger            time.Duration
 	UnmatchedBytes    int
 	UnmatchedMessages int
+	UnmatchedTotal    int
 	CUDALibrary       string
 	Rank              int // -1 when not set
 	Size              int // -1 when not set
@@ -99,12 +101,14 @@ var workerTable = []Setting{
 		parse: into(durationIn(2*time.Second, 8*time.Hour), func(v *Values) *time.Duration { return &v.Keepalive })},
 	{Name: ConnectTimeout, Default: "20s", Help: "longest time that setting up an endpoint may take",
 		parse: into(durationIn(time.Millisecond, 24*time.Hour), func(v *Values) *time.Duration { return &v.ConnectTimeout })},
-	{Name: Linger, Default: "2s", Help: "how long Close waits for delivery",
+	{Name: Linger, Default: "2s", Help: "how long Close waits for delivery while nothing moves",
 		parse: into(durationIn(0, 24*time.Hour), func(v *Values) *time.Duration { return &v.Linger })},
 	{Name: UnmatchedBytes, Default: "8MiB", Help: "payload kept for each endpoint before it is received",
 		parse: into(bytesIn(0, 1<<40), func(v *Values) *int { return &v.UnmatchedBytes })},
 	{Name: UnmatchedMessages, Default: "65536", Help: "messages kept for each endpoint before they are received",
 		parse: into(countIn(1, 1<<30), func(v *Values) *int { return &v.UnmatchedMessages })},
+	{Name: UnmatchedTotal, Default: "256MiB", Help: "memory of all messages that a worker keeps before they are received",
+		parse: into(bytesIn(0, 1<<44), func(v *Values) *int { return &v.UnmatchedTotal })},
 	{Name: CUDALibrary, Default: "libcuda.so.1", Help: "name or path of the CUDA driver library",
 		parse: into(parseText, func(v *Values) *string { return &v.CUDALibrary })},
 	{Name: Rank, Help: "this process's rank; the launcher sets it",

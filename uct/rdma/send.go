@@ -58,6 +58,32 @@ type sender struct {
 	unblocked bool // and since then, something has moved
 }
 
+// Room is not 0 only if the next message would be posted at once, or go to an empty socket.
+func (c *conn) Room() int {
+	if !c.takesAtOnce() {
+		c.look()
+		c.push()
+	}
+	if !c.takesAtOnce() {
+		c.blocked = true
+		return 0
+	}
+	return maxCopy
+}
+
+func (c *conn) takesAtOnce() bool {
+	if c.ended != nil {
+		return true
+	}
+	if c.carrier == nil {
+		return c.unacked.len() == 0 && c.socket.queued() == 0
+	}
+	const others = 3 // an acknowledgement and a heartbeat may come first
+	return c.posted == c.unacked.len() && c.posted < c.window && c.latest.sends-c.completed <= c.carrier.depth-others
+}
+
+func (c *conn) Outstanding() int { return int(c.ring.head-c.confirmed) + c.socket.queued() }
+
 func (c *conn) Reserve(n int) []byte {
 	packet, _ := c.ring.next(packetHeader + n + c.sealer.tagSize)
 	if packet == nil || c.unacked.len() == maxUnacked || c.completed < c.lastRepeat {

@@ -24,6 +24,7 @@ type sender struct {
 	parts      sys.Parts
 	reserved   int
 	refused    bool
+	awaitsRoom bool // Room has returned 0
 	err        error
 
 	session *records.Session // nil without TLS
@@ -31,6 +32,27 @@ type sender struct {
 }
 
 func (s *sender) queued() bool { return s.start < s.end || s.loan.Len() > 0 || s.sealed }
+
+// Room counts on half of the socket's free memory, since the kernel charges each packet
+// for more than its bytes. The socket is writable again when a third of it is free.
+func (s *sender) Room() int {
+	const framing = 1 << 10 // the frame's header, and those of its records
+	room := 0
+	if !s.queued() {
+		free, err := sys.FreeSendMemory(s.fd)
+		if err != nil || s.err != nil {
+			return maxCopy // nothing would end a wait for room
+		}
+		room = max(free/2-framing, 0)
+	}
+	s.awaitsRoom = room == 0
+	return room
+}
+
+func (s *sender) Outstanding() int {
+	inKernel, _ := unix.IoctlGetInt(s.fd, unix.SIOCOUTQ) // 0 for a socket that has failed
+	return s.end - s.start + s.loan.Len() + inKernel
+}
 
 func (s *sender) Reserve(n int) []byte {
 	if s.loan.Len() > 0 || s.end+frameHeader+n > bufferSize {

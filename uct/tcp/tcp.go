@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/bufpool"
 	"github.com/weft/weft/internal/records"
-	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 	"github.com/weft/weft/uct/internal/liveness"
 )
@@ -100,7 +100,8 @@ func (c *conn) Arm() uct.Wait {
 	switch {
 	case c.receiver.ready(), c.session != nil && c.session.Buffered():
 		return uct.NoWait
-	case c.queued():
+	case c.queued() || c.awaitsRoom:
+		c.awaitsRoom = false
 		return uct.WaitReadWrite
 	case c.refused:
 		c.refused = false
@@ -134,6 +135,9 @@ func (c *conn) checkPeer() bool {
 }
 
 func (c *conn) Close() error {
-	c.loan = ucm.Buffer{}
+	// The endpoint of a departed peer lives on while it holds messages, and must not pin these.
+	bufpool.Put(c.buffer)
+	bufpool.Put(c.receiver.buffer)
+	c.sender, c.receiver = sender{}, receiver{}
 	return unix.Close(c.fd)
 }

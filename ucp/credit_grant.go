@@ -1,0 +1,180 @@
+package ucp
+
+import (
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/uct"
+)
+
+// This is the receiver's side of flow control. credit.go shows the frames, and
+// credit_bound.go decides how large a window the worker can afford.
+
+const (
+	// minWindowMessages is granted even at the worker's bound, so that a sender can
+	// offer messages to receives that are posted.
+	minWindowMessages = 16
+	// minWindowBytes is the smallest window that is worth granting.
+	minWindowBytes = 4 << 10
+	// minStreamWindow is granted to a stream whose reader waits, whatever the bounds.
+	minStreamWindow = 64 << 10
+	// windowGrowth is the factor by which a window that is in use grows.
+	windowGrowth = 4
+)
+
+// windowCap returns the largest window in a space, for a worker with these settings.
+func windowCap(s space, room credit) credit {
+	if s == spaceStream {
+		return room.atLeast(credit{minWindowMessages, minStreamWindow})
+	}
+	return room
+}
+
+// ledger is the receiver's account of one window.
+type ledger struct {
+	granted  credit // the size of the window
+	held     credit // by messages that are not matched
+	owed     credit // for those that are, until the sender is told
+	requeued credit // by messages that a cancelled receive gave back; they are outside the window
+
+	requested bool   // the sender waits for an answer
+	lacking   credit // what it asked for
+	// onRequestOnly is set for the stream. The writer sends nothing while it waits for an
+	// answer, so no credit frame can reset its TCP connection after it has exited.
+	onRequestOnly bool
+}
+
+// left returns what the sender may still spend.
+func (l *ledger) left() credit { return l.granted.minus(l.held).minus(l.owed) }
+
+// grantFirstWindows lets the peer of a new endpoint send.
+func (e *Endpoint) grantFirstWindows() {
+	e.channels[spaceStream].ledger.onRequestOnly = true
+	first := e.w.firstWindow()
+	e.w.corked = true
+	for s := range spaceCount {
+		e.sendCredit(s, first.atMost(windowCap(s, e.w.room())), creditAnswers)
+	}
+	e.w.uncork()
+}
+
+// admit charges the peer for a new message, and reports whether it had the credit.
+func (e *Endpoint) admit(s space, bytes int) bool {
+	l := &e.channels[s].ledger
+	if !l.left().covers(credit{1, bytes}) {
+		e.violate("it sent more than its credit")
+		return false
+	}
+	l.held.add(bytes)
+	e.arrived++
+	if l.left().messages == 0 {
+		e.repayIfDue(s)
+	}
+	return true
+}
+
+// repay frees the credit of a message that has been matched.
+func (e *Endpoint) repay(s space, bytes int) {
+	l := &e.channels[s].ledger
+	l.held = l.held.minus(credit{1, bytes})
+	if e.state == stateDown {
+		e.updateReservation()
+	} else if l.owe(bytes) {
+		e.repayIfDue(s)
+	}
+}
+
+// owe adds a matched message to the debt, and reports whether that is due.
+func (l *ledger) owe(bytes int) bool {
+	l.owed.add(bytes)
+	return l.due() && (!l.onRequestOnly || l.requested)
+}
+
+// due has credit go back in large steps, or at once to a sender that has none.
+func (l *ledger) due() bool {
+	return 4*l.owed.messages > l.granted.messages || 4*l.owed.bytes > l.granted.bytes ||
+		l.held.messages+l.owed.messages == l.granted.messages && l.owed.messages > 0
+}
+
+// repayIfDue answers a request, or returns credit unasked.
+func (e *Endpoint) repayIfDue(s space) {
+	switch l := &e.channels[s].ledger; {
+	case len(e.control) > 0 || e.state >= stateLeaving:
+		// Holding credit back while frames queue bounds that queue for a peer that never reads.
+	case l.requested:
+		e.answerRequest(s)
+	case l.due() && !l.onRequestOnly:
+		wanted := l.granted
+		if 4*l.owed.messages > l.granted.messages {
+			wanted.messages *= windowGrowth
+		}
+		if 4*l.owed.bytes > l.granted.bytes {
+			wanted.bytes *= windowGrowth
+		}
+		if !e.w.hasSpareRoom() {
+			wanted = l.granted
+		}
+		e.sendCredit(s, e.affordableWindow(s, wanted), 0)
+	}
+}
+
+func (e *Endpoint) onCreditRequest(s space, h uct.Header) {
+	l, limit := &e.channels[s].ledger, windowCap(s, e.w.room())
+	l.lacking = credit{int(min(h.Key, uint64(limit.messages))), int(min(h.Arg, uint64(limit.bytes)))}
+	if s == spaceStream {
+		e.byteStream().abortUncommitted()
+	}
+	l.requested = true
+	e.repayIfDue(s)
+}
+
+func (e *Endpoint) answerRequest(s space) {
+	l := &e.channels[s].ledger
+	wanted := l.granted
+	if l.lacking.messages > 0 {
+		wanted.messages = max(windowGrowth*wanted.messages, wanted.messages+minWindowMessages)
+	}
+	if l.lacking.bytes > 0 {
+		wanted.bytes = max(windowGrowth*wanted.bytes, wanted.bytes+l.lacking.bytes, minWindowBytes)
+	}
+	wanted = wanted.atMost(windowCap(s, e.w.room()))
+	window, flags := e.affordableWindow(s, wanted), uint8(creditAnswers)
+	if !window.covers(wanted) && !window.minus(l.held).covers(l.lacking) {
+		flags |= creditLimited
+		e.warnAtBound()
+	}
+	if s == spaceStream {
+		if e.stream.readerStarves() {
+			window = window.atLeast(credit{minWindowMessages, minStreamWindow})
+		}
+		// The writer has no other way to send, so the answer waits until it is of use.
+		free := window.minus(l.held)
+		if 4*free.messages <= window.messages || 4*free.bytes <= window.bytes {
+			return
+		}
+		e.stream.answeredAt = e.stream.exchanged()
+	}
+	l.requested = false
+	e.sendCredit(s, window, flags)
+}
+
+// sendCredit returns what is owed, and changes the window. That can shrink by what is
+// owed at most, since the sender may have spent the rest.
+func (e *Endpoint) sendCredit(s space, window credit, flags uint8) {
+	l := &e.channels[s].ledger
+	granted := l.owed.plus(window).minus(l.granted)
+	l.granted, l.owed = window, credit{}
+	e.updateReservation()
+	e.scratch = wire.Writer(e.scratch[:0]).Int(granted.messages).Int(granted.bytes).Int(window.messages).Int(window.bytes)
+	e.sendControl(uct.Header{Kind: frameCredit, Flags: flagsOf(s, 0) | flags, Key: e.arrived}, e.scratch)
+}
+
+// onCreditRelease shrinks the window by what the sender gives back, and by what it is owed.
+func (e *Endpoint) onCreditRelease(s space, h uct.Header) {
+	l := &e.channels[s].ledger
+	released := credit{int(min(h.Key, wire.MaxInt)), int(min(h.Arg, wire.MaxInt))}
+	if !l.left().covers(released) {
+		e.violate("it released credit that it did not have")
+		return
+	}
+	l.granted, l.owed = l.granted.minus(released).minus(l.owed), credit{}
+	e.updateReservation()
+}

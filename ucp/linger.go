@@ -1,0 +1,76 @@
+package ucp
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/uct"
+)
+
+// lingerChecks is how often a closing endpoint is looked at within one linger time. Checks
+// are counted, and time is not, so that a pause of this process does not use the linger up.
+const lingerChecks = 8
+
+// linger aborts a closing endpoint that has made no progress for WEFT_LINGER. Only the
+// transfers that closing waits for count, so a peer cannot prolong it with new traffic.
+type linger struct {
+	e           *Endpoint
+	timer       *time.Timer
+	steps       uint64
+	outstanding int // the least that the transport has had since steps changed
+	quietChecks int
+}
+
+// startLinger follows beginShutdown.
+func (e *Endpoint) startLinger() {
+	if e.linger != nil || e.state == stateDown {
+		return
+	}
+	e.linger = &linger{e: e, steps: e.announced + e.steps, outstanding: e.outstanding()}
+	e.linger.timer = time.AfterFunc(e.w.settings.Linger/lingerChecks, e.linger.check)
+}
+
+// check runs without the lock.
+func (l *linger) check() {
+	e, limit := l.e, l.e.w.settings.Linger
+	e.w.lock()
+	defer e.w.unlock()
+	if e.state == stateDown {
+		return
+	}
+	steps, outstanding := e.announced+e.steps, e.outstanding()
+	l.quietChecks++
+	if steps != l.steps || outstanding < l.outstanding {
+		l.steps, l.outstanding, l.quietChecks = steps, outstanding, 0
+	}
+	if l.quietChecks < lingerChecks {
+		l.timer.Reset(limit / lingerChecks)
+		return
+	}
+	e.goDown(fmt.Errorf("%w: gave up after %s without progress (%s)", context.DeadlineExceeded, limit, settings.Linger))
+}
+
+// outstanding returns the bytes that the transport has taken, and the peer's host has not.
+func (e *Endpoint) outstanding() int {
+	if e.sendQueue == nil {
+		return 0
+	}
+	return e.sendQueue.Outstanding()
+}
+
+// noteReceived counts a piece of message id as progress, unless that began after closing did.
+func (e *Endpoint) noteReceived(id uint64) {
+	if e.state == stateOpen || id <= e.arrivedAtClose {
+		e.steps++
+	}
+}
+
+// noteFetched is noteReceived for a piece that this side copied, which the sender cannot see.
+func (e *Endpoint) noteFetched(id uint64) {
+	e.noteReceived(id)
+	if e.peerDraining && len(e.control) == 0 {
+		e.sendControl(uct.Header{Kind: frameProgress, Key: id}, nil)
+	}
+}

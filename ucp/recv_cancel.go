@@ -1,0 +1,73 @@
+package ucp
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/weft/weft/internal/bufpool"
+)
+
+// A receive that is cancelled after its match must not lose the message. If the sender
+// waits for a receipt, it gets a refusal, and its send fails. Otherwise its send may have
+// succeeded, so the message goes back among the unmatched ones.
+//
+// That keeps the order, since a message whose sender waits for no receipt is the newest
+// of its space until all of it has arrived. The frames of an eager message are sent before
+// the next message begins, and a pipeline that a later message overtakes needs a receipt.
+
+// cancelMatched ends a receive that has matched a message.
+func (r *request) cancelMatched(cause error) {
+	m := r.message
+	switch {
+	case m.senderAwaitsReceipt():
+		e, id := r.e, m.id
+		r.finish(fmt.Errorf("%w (the send that it had matched fails)", cause))
+		e.sendRefusal(id)
+	case m.payload == nil && m.streamed >= r.length && r.length < m.size && !r.awaitsStream:
+		r.finish(nil) // its buffer is full, so it has all that a truncated receive gets
+	default:
+		if m.payload == nil && m.streamed > 0 {
+			m.payload = bufpool.Get(m.size)
+			if err := cmp.Or(r.endRelay(true), r.w.load(m.payload.B[:m.streamed], r.buffer, 0)); err != nil {
+				r.finish(fmt.Errorf("%w; the start of its message cannot be read back from the buffer: %w", cause, err))
+				return
+			}
+		}
+		r.message, r.status = nil, Status{}
+		m.requeue(r.probed)
+		r.finish(cause)
+	}
+}
+
+func (m *inbound) senderAwaitsReceipt() bool {
+	if m.pipelined {
+		return m.receiptAsked || m.e.arrived != m.id
+	}
+	return m.rendezvous
+}
+
+// mayRequeue reports whether the worker could keep m, should its receive be cancelled
+// while the pipeline runs.
+func (m *inbound) mayRequeue() bool {
+	w, requeued := m.e.w, m.e.channels[m.space].ledger.requeued
+	room := min(w.settings.UnmatchedBytes-requeued.bytes, w.unreserved())
+	return m.space == spaceTags && m.receive.length == m.size && chargeFor(m.size) <= room
+}
+
+// requeue undoes the match. A message that was claimed goes back to its Message.
+func (m *inbound) requeue(claim *Message) {
+	e := m.e
+	m.receive, m.rendezvous = nil, false
+	e.receiving--
+	m.charge, m.requeued = chargeFor(m.size), true
+	e.channels[m.space].ledger.requeued.add(m.charge)
+	e.updateReservation()
+	if claim != nil {
+		claim.claimed = m
+		return
+	}
+	if !m.matchPosted() {
+		e.channels[m.space].unmatched.restore(&m.inEndpoint, m)
+		e.w.anyPeer[m.space].unmatched.restore(&m.inWorker, m)
+	}
+}
