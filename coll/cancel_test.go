@@ -97,3 +97,13 @@ func TestAFailureIsRecordedWhileTheWorkerIsStalled(t *testing.T) {
 	assert.ErrorContains(t, refused(), "no such rank")
 	assert.Error(t, barrier.Wait(ctx))
 }
+
+func TestACollectiveNamesTheFailedSendThatInterruptedIt(t *testing.T) {
+	ctx, g := testContext(t), joinGroup(t, 2)
+	barrier := g[0].PostBarrier()
+	g[:1].awaitCall(t, 1)
+	require.Error(t, g[0].Send(ctx, none, 7))
+	err := barrier.Wait(ctx)
+	requireBlame(t, RankError{Absent: []int{0}}, err)
+	assert.ErrorContains(t, err, "no such rank")
+}

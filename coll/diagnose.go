@@ -154,6 +154,12 @@ func (c *Comm) findings(q inquiry) (_ verdict, settled bool) {
 	if collective && c.verdictApplies(q.number) || !collective && c.heardOfFail {
 		return *c.verdict, true
 	}
+	if collective && !q.deadline && c.heardOfFail && c.err != nil {
+		// A failed send or receive, or Shrink, has interrupted this call. No peer's verdict will come.
+		v := *c.verdict
+		v.Call = q.number
+		return v, true
+	}
 
 	v := verdict{Call: q.number, Finder: c.rank, Deadline: q.deadline}
 	numbers := c.numberingFor(q.number)
