@@ -169,10 +169,9 @@ func (c *Comm) sendVotes() {
 
 // dialVoter connects to m, and sends the notices that wait for that.
 func (c *Comm) dialVoter(m *member) {
-	e, err := c.reach(c.life.ctx, m)
-	if err == nil && m.gone.Load() {
-		address, _ := ucp.ParseAddress(m.card.Address) // reach has parsed it
-		e, err = c.worker.Connect(c.life.ctx, address)
+	e, err := c.reconnect(m)
+	for errors.Is(err, context.DeadlineExceeded) && c.isVoting() { // a stopped rank does not finish the handshake
+		e, err = c.reconnect(m)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -186,9 +185,27 @@ func (c *Comm) dialVoter(m *member) {
 		for _, n := range unsent {
 			c.tell(n, e)
 		}
-	case errors.Is(err, context.DeadlineExceeded): // a stopped rank does not finish the handshake
+	case errors.Is(err, context.DeadlineExceeded): // m is silent, and not known to be lost
 	case errors.Is(err, ucp.ErrPeerLost), errors.Is(err, ucp.ErrAuth):
 		c.voter.Lost(m.rank)
 		c.publish()
 	}
+}
+
+// reconnect is reach, but makes a new endpoint if m's has ended.
+func (c *Comm) reconnect(m *member) (*ucp.Endpoint, error) {
+	if !m.gone.Load() {
+		return c.reach(c.life.ctx, m)
+	}
+	address, err := ucp.ParseAddress(m.card.Address)
+	if err != nil {
+		return nil, err
+	}
+	return c.worker.Connect(c.life.ctx, address)
+}
+
+func (c *Comm) isVoting() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.voter.Waiting()
 }

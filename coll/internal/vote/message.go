@@ -26,7 +26,7 @@ type Message struct {
 	Generation int
 	// Application is the sender's. It is nil unless the sender is waiting for a decision.
 	Application *Application `json:",omitempty"`
-	// Missing is the sender's view of the other ranks. Only a leader sends it.
+	// Missing is the sender's view of the other ranks. Only a rank that asks all others sends it.
 	Missing *Missing `json:",omitempty"`
 	// Promised is the highest ballot that the sender has promised.
 	Promised int64

@@ -20,6 +20,7 @@ type simulation struct {
 	cut      map[[2]int]bool // pairs between which all messages are dropped
 	latency  time.Duration   // the longest; messages overtake each other
 	lossRate float64
+	lateRate float64 // of messages that take up to three seconds more
 
 	onSend    func(from int, e *Envelope) // may inject a fault
 	onOutcome func(r *simRank)            // is the program that called Shrink
@@ -188,7 +189,11 @@ func (s *simulation) transmit(from *simRank, e Envelope) {
 	case to.gone:
 		s.report(from, e.To)
 	default:
-		s.on(to, s.upTo(s.latency), func() {
+		delay := s.upTo(s.latency)
+		if s.chance(s.lateRate) {
+			delay += s.upTo(3 * time.Second)
+		}
+		s.on(to, delay, func() {
 			to.Receive(s.now, from.rank, e.Message)
 			s.step(to)
 		})

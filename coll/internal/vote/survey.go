@@ -19,8 +19,8 @@ const (
 	pingInterval = 250 * time.Millisecond
 	// recheckInterval is how often lost ranks are asked, in case the network has healed.
 	recheckInterval = 5 * time.Second
-	// leaderTime is how long a follower asks only its leader, which saves connections.
-	leaderTime = 500 * time.Millisecond
+	// contactTime is how long a contact may take to answer or to apply before the next rank is asked.
+	contactTime = 500 * time.Millisecond
 )
 
 // Patience returns how long to wait for a silent rank when this much time is left. The
@@ -33,7 +33,8 @@ type peer struct {
 	recheckUntil time.Duration // until when a lost rank is waited for all the same
 	parted       bool          // a decision includes only one of the two ranks
 
-	// These are from its latest message.
+	// These are from its latest message in the running attempt.
+	heard       bool
 	application *Application
 	missing     *Missing
 	reportedAt  time.Duration
@@ -73,7 +74,8 @@ func (v *Voter) discountOwnPause(now time.Duration) {
 
 // survey sorts the ranks by their part in the running attempt.
 type survey struct {
-	leader     int
+	leader     int    // the lowest rank that is neither out nor given up
+	contact    int    // the lowest of those that keeps up; it asks all ranks, and reports on them
 	candidates []int  // the applicants that this rank can go on with, itself included
 	possible   []int  // the candidates, and the ranks that may still become candidates
 	excluded   []bool // by rank
@@ -85,7 +87,7 @@ type survey struct {
 
 func (v *Voter) survey(now time.Duration) survey {
 	deadline := v.earliestDeadline()
-	s := survey{leader: v.rank, minority: v.attempt.minority}
+	s := survey{leader: v.rank, contact: v.rank, minority: v.attempt.minority}
 	s.excluded, s.rejected = v.exclusions()
 	for rank := range v.peers {
 		p := &v.peers[rank]
@@ -108,6 +110,10 @@ func (v *Voter) survey(now time.Duration) survey {
 			}
 		default:
 			s.addAvailable(rank, p, now)
+			late := p.heard && p.application == nil && now-v.attempt.started >= contactTime
+			if !late && p.silence(now) < contactTime {
+				s.contact = min(s.contact, rank)
+			}
 		}
 	}
 	return s
@@ -168,21 +174,22 @@ func (v *Voter) exclusions() (excluded []bool, rejected bool) {
 	return excluded, rejected
 }
 
-// poll sends the requests that are due. A follower asks only its leader, unless that one
-// is slow to apply, is slow to answer, or lacks a majority.
+// poll sends the requests that are due. Few ranks ask all others, since a connection between
+// every pair would overload a large job. The rest ask only the ranks up to their contact.
 func (v *Voter) poll(now time.Duration) {
 	a := v.attempt
-	leader := &v.peers[a.survey.leader]
-	lacking := leader.application == nil || leader.missing != nil && 2*leader.missing.Count() >= len(v.peers)
-	askAll := a.survey.leader == v.rank || leader.silence(now) >= leaderTime || lacking && now-a.started >= leaderTime
+	last := a.survey.contact
+	// A contact that allows a minority never gives up, so this rank must see for itself if it has to.
+	if theirs := v.peers[last].application; last == v.rank || theirs != nil && theirs.Minority && !a.minority {
+		last = len(v.peers) - 1
+	}
 	recheck := now >= a.recheckAt
 	if recheck {
 		a.recheckAt = now + recheckInterval
 	}
 	for rank := range v.peers {
 		p := &v.peers[rank]
-		// An application that is known is kept fresh, since the survey relies on it.
-		wanted := askAll || rank == a.survey.leader || p.application != nil || p.asked
+		wanted := rank <= last || p.asked
 		switch {
 		case rank == v.rank || p.parted || slices.Contains(a.excluded, rank):
 		case p.lost && recheck:
@@ -200,6 +207,6 @@ func (v *Voter) request(now time.Duration, to int, m Message) {
 	if !p.asked {
 		p.asked, p.askedAt = true, now
 	}
-	p.nextRequest = now + max(pingInterval, p.silence(now)/4)
+	p.nextRequest = now + max(pingInterval, p.silence(now)/2)
 	v.send(now, to, m)
 }

@@ -37,6 +37,10 @@ func newHistory(seed uint64, w Witness) *history {
 	h.lossRate = []float64{0, 0.2, 0.5, 0.8}[h.IntN(4)]
 	h.exitRate = []float64{0, 0.5}[h.IntN(2)]
 	h.minorityRate = []float64{0, 0, 0, 0.5, 1}[h.IntN(5)]
+	h.lateRate = []float64{0, 0.5}[h.IntN(2)]
+	if h.chance(0.4) { // ranks 0 and 1 both lead, and compete for the same acceptors
+		h.sever(h.ranks[0], h.ranks[1], faultsEnd)
+	}
 	h.onOutcome, h.onSend = h.react, h.strikeLeader
 	for _, r := range h.ranks {
 		h.apply(r, h.upTo(2*time.Second))
@@ -121,7 +125,7 @@ func (h *history) sever(a, b *simRank, length time.Duration) {
 }
 
 func (h *history) settle() {
-	h.lossRate = 0
+	h.lossRate, h.lateRate = 0, 0
 	for _, r := range h.ranks {
 		if !h.chance(0.15) {
 			continue
@@ -328,6 +332,32 @@ func TestGroupsThatExcludeEachOther(t *testing.T) {
 			requireIncluded(t, s, 2, 5)
 		}
 		assert.Equal(t, 2, s.ranks[5].generation)
+	}
+}
+
+func TestASlowLeaderDoesNotMakeAllRanksConnect(t *testing.T) {
+	const size = 64
+	s, links := newSimulation(1, size, nil), map[[2]int]bool{}
+	s.onSend = func(from int, e *Envelope) { links[pair(from, e.To)] = true }
+	s.ranks[0].pausedUntil = 3 * time.Second
+	s.shrinkAll(Application{})
+	s.runUntil(4 * time.Second)
+	require.Len(t, s.decision.Ranks, size)
+	assert.Less(t, len(links), 3*size)
+}
+
+// Rank 2 answers two leaders that cannot reach each other. Their messages arrive in any order.
+func TestRivalLeaders(t *testing.T) {
+	for seed := range *seeds {
+		s := newSimulation(seed, 3, nil)
+		s.latency = 900 * time.Millisecond
+		s.cut[pair(0, 1)] = true
+		s.ranks[0].Lost(1)
+		s.ranks[1].Lost(0)
+		s.shrinkAll(Application{})
+		s.runUntil(time.Minute)
+		require.Empty(t, s.violations, "seed %d", seed)
+		require.NotNil(t, s.decision, "seed %d", seed)
 	}
 }
 

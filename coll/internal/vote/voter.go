@@ -101,7 +101,8 @@ func (v *Voter) Start(now time.Duration, a Application) {
 	}
 	for rank := range v.peers {
 		p := &v.peers[rank]
-		p.application, p.missing, p.nextRequest = nil, nil, now
+		p.heard, p.application, p.missing = false, nil, nil
+		p.nextRequest = now
 		// A connection that the network broke may work again in a later attempt.
 		if p.lost && v.attempts > 1 {
 			p.recheckUntil = now + AnswerTime
@@ -112,14 +113,17 @@ func (v *Voter) Start(now time.Duration, a Application) {
 // Stop ends the attempt, and returns whom it was waiting for. A decision may still include
 // the rank. The next attempt then returns that decision.
 func (v *Voter) Stop() Missing {
-	missing, leader := &v.attempt.survey.missing, &v.peers[v.attempt.survey.leader]
-	if leader.missing != nil && !leader.overdue(v.lastStep) {
-		missing = leader.missing // only the leader asks every rank
+	missing, contact := &v.attempt.survey.missing, &v.peers[v.attempt.survey.contact]
+	if contact.missing != nil {
+		missing = contact.missing // it asks every rank, and this one does not
 	}
 	awaited := missing.without(v.refused())
 	v.attempt = nil
 	return awaited
 }
+
+// Waiting reports whether an attempt is running.
+func (v *Voter) Waiting() bool { return v.attempt != nil }
 
 // Lost records that the connection to a rank has ended or was refused.
 func (v *Voter) Lost(rank int) {
@@ -160,7 +164,8 @@ func (v *Voter) Receive(now time.Duration, from int, m Message) {
 	}
 
 	v.highest = max(v.highest, m.Promised)
-	p.application, p.missing, p.reportedAt = m.Application, m.Missing, now
+	p.heard, p.application, p.missing = true, m.Application, m.Missing
+	p.reportedAt = now
 	if isRequest {
 		v.answer(now, from, m)
 		return
@@ -241,7 +246,7 @@ func (v *Voter) send(now time.Duration, to int, m Message) {
 		if a.deadline != 0 {
 			m.Application.TimeLeft = max(a.deadline-now, 1)
 		}
-		if a.survey.candidates != nil && a.survey.leader == v.rank {
+		if a.survey.candidates != nil && a.survey.contact == v.rank {
 			missing := a.survey.missing
 			m.Missing = &missing
 		}
