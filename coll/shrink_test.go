@@ -170,8 +170,8 @@ func TestShrinkResumesAfterADeadlineInTheSetUp(t *testing.T) {
 }
 
 func TestShrinkWithCardsThatOutgrowTheNoticeBuffer(t *testing.T) {
-	longName := func(c *joinConfig) { c.host = func(int) string { return strings.Repeat("h", maxClaim/2) } }
-	joinGroup(t, 4, longName).without(t, 2).shrink(testContext(t), t)
+	longName := func(c *joinConfig) { c.host = func(int) string { return strings.Repeat("h", maxClaim/4) } }
+	joinGroup(t, 6, longName).without(t, 2).shrink(testContext(t), t)
 }
 
 func TestSplitBlamesInTheOldNumbers(t *testing.T) {
