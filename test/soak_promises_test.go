@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -31,16 +32,19 @@ var soakChecks = map[string]func(*round){
 	"departed": checkDepartedClients,
 }
 
+var longSoakOnly = []string{"stream", "close", "deadline", "handler", "departed"}
+
 // TestSoakPromises runs all checks at the same time. Each round has the next seed. The short
 // form runs one round of each.
 func TestSoakPromises(t *testing.T) {
 	if isLongSoak() {
 		t.Parallel()
-	} else {
-		t.Skip("run make soak")
 	}
 	var all sync.WaitGroup
 	for name, check := range soakChecks {
+		if !isLongSoak() && slices.Contains(longSoakOnly, name) {
+			continue
+		}
 		all.Go(func() { t.Run(name, func(t *testing.T) { repeatCheck(t, check) }) })
 	}
 	all.Wait()

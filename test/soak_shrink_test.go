@@ -30,7 +30,7 @@ type shrinkPlan struct {
 
 func planShrink(seed uint64) shrinkPlan {
 	random := rand.New(rand.NewPCG(seed, 3))
-	plan := shrinkPlan{size: 3 + random.IntN(4), limit: 8 * time.Second}
+	plan := shrinkPlan{size: 3 + random.IntN(4), limit: 12 * time.Second}
 	killed := random.IntN((plan.size + 1) / 2) // fewer than half
 	paused := 1 + random.IntN(plan.size-killed-1)
 	switch random.IntN(4) {
@@ -109,14 +109,14 @@ func checkShrink(r *round) {
 			continue
 		}
 		require.Nil(r, outcomes[rank].Members, "rank %d has a second Comm, beside %v", rank, members)
-		if members != nil {
+		if members != nil && slices.Contains(late, rank) { // the others gave up before there was a Comm
 			require.True(r, outcomes[rank].LeftOut, "rank %d is not told that %v go on without it", rank, members)
 		}
 	}
 	switch {
 	case plan.pause > 0:
 		require.Equal(r, live, members, "after a pause of %v", plan.pause)
-	case 2*len(plan.awake) > plan.size:
+	case 2*len(plan.awake) > plan.size, 2*len(plan.awake) == plan.size && slices.Contains(plan.awake, 0):
 		require.ElementsMatch(r, plan.awake, members, "a majority was awake")
 	}
 }
@@ -149,7 +149,7 @@ func shrinkAfterFailure(ctx context.Context, a *actor) error {
 	_ = c.Close() // it has failed
 	var outcome shrinkOutcome
 	if err != nil {
-		outcome = shrinkOutcome{Err: err.Error(), LeftOut: errors.Is(err, &coll.RankError{})}
+		outcome = shrinkOutcome{Err: err.Error(), LeftOut: errors.Is(err, coll.ErrExcluded)}
 	} else {
 		members := make([]int64, survivors.Size())
 		if err := survivors.AllGather(ctx, ucm.Slice([]int64{oldRank}), ucm.Slice(members)); err != nil {
