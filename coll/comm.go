@@ -134,7 +134,7 @@ func (c *Comm) Err() error {
 
 // Close leaves the group, and ends unfinished calls with [ucp.ErrClosed]. It waits
 // only for what this rank has sent to be delivered, at most for the linger time,
-// and up to a second for the GPU. Calls that this rank has finished still succeed on the others.
+// and up to three seconds for the GPU. Calls that this rank has finished still succeed on the others.
 func (c *Comm) Close() error { return c.close() }
 
 // Abort is Close that delivers nothing more. The others find this rank dead, perhaps

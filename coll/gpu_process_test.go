@@ -75,7 +75,7 @@ func inProcesses(t *testing.T, size int, body func(ctx context.Context, t *testi
 
 // stall stands for a kernel that runs until resume is called.
 func (a application) stall(t *testing.T) (resume func()) {
-	release, err := gputest.Require(t).(accel.Orderer).Hold(accel.PrimaryStream(a.Handle, 0))
+	release, err := gputest.Require(t).(accel.Orderer).Hold(accel.PrimaryStream(a.Handle, 0), func(error) {})
 	require.NoError(t, err)
 	resume = sync.OnceFunc(func() { assert.NoError(t, release()) })
 	t.Cleanup(resume)

@@ -10,8 +10,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/internal/cuda/cudatest"
 	"github.com/weft/weft/internal/flight"
 	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/ucm"
 )
 
 // watchEnds returns a function that lists the collectives that have ended since.
@@ -70,4 +74,16 @@ func TestAPostedKernelIsRecordedWhenItEnds(t *testing.T) {
 			a.Synchronize()
 		})
 	}
+}
+
+func TestACallWhoseHoldStallsTheDriverIsRecordedAsFailed(t *testing.T) {
+	gputest.Require(t)
+	ctx, comms, a := testContext(t), joinGroup(t, 2, withSetting(settings.GPUDriver, noDriver)), newApplication(t)
+	onHost := ucm.Bytes([]byte{1})
+	posted := comms[0].PostAllReduce(onHost, onHost, Uint8, Sum, OnStream(a.Handle))
+	cudatest.Primary(t).AllocAndFree()
+
+	assert.ErrorIs(t, posted.Wait(ctx), accel.ErrStalled)
+	assert.ErrorIs(t, comms[0].Err(), accel.ErrStalled)
+	assert.Error(t, comms[0].Recent()[1].Err)
 }

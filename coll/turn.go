@@ -26,6 +26,7 @@ type turn struct {
 	mu      sync.Mutex
 	release func() error
 	over    bool
+	stalled error // why stop was called
 }
 
 func (k *call) ride() *ride {
@@ -79,7 +80,7 @@ func (t *turn) hold(c *Comm, r *request) {
 	var err error
 	t.mu.Lock()
 	if !t.over && t.marked {
-		t.release, err = t.orderer.Hold(t.id)
+		t.release, err = t.orderer.Hold(t.id, func(cause error) { t.stop(c, r, cause) })
 	}
 	t.mu.Unlock()
 	if err != nil {
@@ -88,6 +89,15 @@ func (t *turn) hold(c *Comm, r *request) {
 	if err != nil || !t.marked {
 		<-r.done
 	}
+}
+
+// stop fails a call whose stream keeps the driver from working.
+func (t *turn) stop(c *Comm, r *request, cause error) {
+	t.mu.Lock()
+	t.stalled = cause
+	t.mu.Unlock()
+	_ = c.failWith(fmt.Errorf("a call on a stream, on rank %d: %w", c.rank, cause))
+	r.cancel(cause)
 }
 
 // pass lets the stream go on once the buffers are free, and returns the call's result.
@@ -102,6 +112,9 @@ func (t *turn) pass(c *Comm, result error) error {
 	t.mu.Lock()
 	release := t.release
 	t.over = true
+	if result != nil {
+		result = withDetail(result, t.stalled)
+	}
 	t.mu.Unlock()
 	if release == nil {
 		return result

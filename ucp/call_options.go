@@ -22,7 +22,7 @@ func Notify(t Tag) CallOption { return CallOption{notify: true, notifyTag: t} }
 // It touches its buffer only after the work that is queued there, and work queued
 // after the call runs only when it has ended, for any reason. A Post form returns
 // at once; its Wait gives the result. Until it has ended, a call that waits for the
-// whole GPU, such as cudaFree, stalls the driver, and fails it after three seconds.
+// whole GPU, such as cudaFree, stalls the driver, and cancels it after three seconds.
 //
 // A default stream is that of the calling thread's current context. If the thread has none,
 // or the buffer is device memory of another GPU, it is that of the buffer's GPU, or else of GPU 0.

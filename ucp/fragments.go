@@ -1,6 +1,8 @@
 package ucp
 
 import (
+	"cmp"
+
 	"github.com/weft/weft/internal/bufpool"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
@@ -68,6 +70,9 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, borrowFrom i
 			return 0, err
 		}
 	}
+	if err := r.hold.overtaken(); err != nil {
+		return 0, err
+	}
 	if b.Len() >= borrowFrom && attrs.Abilities.Has(uct.ZeroCopy) {
 		if loan := inPlace(b.Sub(0, min(b.Len(), attrs.MaxZeroCopy))); loan.Len() > 0 {
 			if !e.lend(r, h, loan) {
@@ -87,7 +92,7 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, borrowFrom i
 	if room == nil {
 		return 0, nil
 	}
-	if err := e.w.load(room, b, 0); err != nil {
+	if err := cmp.Or(e.w.load(room, b, 0), r.hold.overtaken()); err != nil {
 		return 0, err
 	}
 	e.messenger.Commit(h)

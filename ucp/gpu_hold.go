@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -27,13 +28,35 @@ func posted(h Request) Request {
 // streamHold keeps a stream waiting for one request. The wait is queued without the
 // worker's lock, so the request may end before that is done.
 type streamHold struct {
+	request Request
+	stopped atomic.Pointer[error] // set, before the stream can go on, if the driver has stalled
+
 	mu      sync.Mutex
 	release func() error // nil until the wait is queued
 	ended   bool
 }
 
+// stop runs without the lock.
+func (h *streamHold) stop(cause error) {
+	h.stopped.Store(&cause)
+	h.request.cancel(cause)
+}
+
+// overtaken returns an error if later kernels may have written the buffer. A caller that has
+// kept the lock during a copy asks before it sends, since stop could not cancel the request.
+// It accepts nil.
+func (h *streamHold) overtaken() error {
+	if h == nil {
+		return nil
+	}
+	if cause := h.stopped.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
 func (h *streamHold) begin(stream *appStream) error {
-	release, err := stream.copier.Hold(stream.id)
+	release, err := stream.copier.Hold(stream.id, h.stop)
 	if err != nil {
 		return err
 	}
@@ -65,8 +88,8 @@ func (r *request) holdStream() {
 			return
 		}
 	}
-	hold, stream := new(streamHold), r.appStream
-	r.releaseStream = hold.end
+	hold, stream := &streamHold{request: h}, r.appStream
+	r.hold = hold
 	w.unlock()
 	err := hold.begin(stream)
 	w.lock()
@@ -77,15 +100,15 @@ func (r *request) holdStream() {
 
 // passStream lets the stream go on, once the buffer is free. It returns r's result.
 func (r *request) passStream(result error) error {
-	release := r.releaseStream
-	r.releaseStream = nil
+	hold := r.hold
+	r.hold = nil
 	busy, ok := errors.AsType[*BusyError](result)
 	if !ok {
-		return cmp.Or(release(), result)
+		return cmp.Or(hold.end(), result)
 	}
 	go func() {
 		<-busy.Released
-		_ = release() // r has failed already
+		_ = hold.end() // r has failed already
 	}()
 	return result
 }

@@ -197,15 +197,42 @@ func TestAFreeOfOursWaitsUntilNoStreamIsHeld(t *testing.T) {
 	requireSame(t, want, contentOf(t, b))
 }
 
-func TestAFreeOfTheApplicationsFailsAPostedTransferAndDoesNotHang(t *testing.T) {
+// The cases share one free, since each stall takes seconds.
+func TestAFreeOfTheApplicationsCancelsPostedTransfers(t *testing.T) {
+	gputest.Require(t)
+	type outgoing struct {
+		pair
+		sent ucp.Request
+		got  []byte
+	}
+	postSend := func(transports string) outgoing {
+		s, onStream := newStream(t)
+		p, src := newPair(t, transports), bufferOf(t, device, filled(1, small))
+		sent := p.a.PostSend(1, src, onStream)
+		s.Fill(src.Pointer(), 2, small)
+		p.settle(t)
+		return outgoing{p, sent, make([]byte, small)}
+	}
 	_, onStream := newStream(t)
-	p := newPair(t, "tcp")
-	b := bufferOf(t, device, filled(0, small))
+	p, b := newPair(t, "tcp"), bufferOf(t, device, filled(0, small))
+	unmatched, copying := postSend("all"), postSend("tcp")
 	received := p.b.PostRecv(1, ucp.Exact, b, onStream)
-	cudatest.Primary(t).AllocAndFree()
+
+	endStall := cudatest.Primary(t).StallDriver()
+	whileCopying := copying.b.PostRecv(1, ucp.Exact, ucm.Bytes(copying.got)) // its sender copies under the worker's lock
+	endStall()
+
+	// No receiver gets what a later kernel wrote.
+	require.ErrorIs(t, failure(t, whileCopying), ucp.ErrAborted)
+	require.ErrorContains(t, failure(t, copying.sent), "do not free GPU memory")
+	require.True(t, unmatched.sent.Test())
+	require.ErrorContains(t, failure(t, unmatched.sent), "do not free GPU memory")
+
+	// A receive that has failed takes no message.
 	wait(t, p.a.PostSend(1, ucm.Bytes(noise(1, small))))
 	require.ErrorContains(t, failure(t, received), "do not free GPU memory")
-	p.transfer(t, device, device, small, false)
+	wait(t, p.b.PostRecv(1, ucp.Exact, b))
+	requireSame(t, noise(1, small), contentOf(t, b))
 }
 
 // holdBack keeps the stream from going on until release is called.

@@ -88,9 +88,9 @@ type requestState struct {
 	direct        *direct
 	staged        *staged
 	relay         *relay
-	appStream     *appStream   // that OnStream names
-	awaitsStream  bool         // the GPU has yet to run what was queued before it
-	releaseStream func() error // lets it run what was queued after
+	appStream     *appStream  // that OnStream names
+	awaitsStream  bool        // the GPU has yet to run what was queued before it
+	hold          *streamHold // keeps it from running what was queued after
 
 	status   Status
 	err      error
@@ -242,7 +242,7 @@ func (r *request) finish(err error) {
 }
 
 func (r *request) complete(err error) {
-	if r.releaseStream != nil {
+	if r.hold != nil {
 		err = r.passStream(err)
 	}
 	if err == nil && r.op == opRecv && r.status.Len > r.buffer.Len() && !r.dropping {

@@ -1,5 +1,7 @@
 package ucp
 
+import "cmp"
+
 // eagerCopy copies the message, from any memory, into one frame of the
 // transport's. One frame; two copies, one after the other.
 type eagerCopy struct{}
@@ -27,7 +29,7 @@ func (eagerCopy) start(r *request) bool {
 	if room == nil {
 		return false
 	}
-	if err := e.w.load(room[copy(room, r.header):], r.buffer, 0); err != nil {
+	if err := cmp.Or(e.w.load(room[copy(room, r.header):], r.buffer, 0), r.hold.overtaken()); err != nil {
 		r.finish(err)
 		return true
 	}

@@ -32,8 +32,9 @@ type GPUCopier interface {
 	Mark(s GPUStream) (Pending, error)
 	// Hold keeps what is queued on s from now on from starting, until
 	// release is called, once, from any goroutine. Copies go on meanwhile. If
-	// they cannot, the stream is let go early, and release says why.
-	Hold(s GPUStream) (release func() error, err error)
+	// they cannot, stop is called on a goroutine of its own, to end the transfer. If
+	// release does not follow soon, the stream is let go early, and release says why.
+	Hold(s GPUStream, stop func(cause error)) (release func() error, err error)
 }
 
 // GPUStream identifies a stream of the application's. Equal values are the same stream.

@@ -33,9 +33,10 @@ type Orderer interface {
 	// Mark returns an event that ends when all that is queued on s has run.
 	Mark(s AppStream) (Event, error)
 	// Hold keeps what is queued on s from now on from starting, until release
-	// is called, once. Release is a store to memory, so it cannot block. It gives
-	// ErrStalled if the stream was let go earlier, as Holds describes.
-	Hold(s AppStream) (release func() error, err error)
+	// is called, once. Release is a store to memory, so it cannot block. If the driver
+	// stalls, stop is called, as Holds describes. Release gives ErrStalled if the stream
+	// had to be let go earlier.
+	Hold(s AppStream, stop func(cause error)) (release func() error, err error)
 }
 
 // DMABufExporter is a Driver that can name device memory to other devices.

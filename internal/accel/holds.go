@@ -7,19 +7,23 @@ import (
 	"time"
 )
 
-// ErrStalled means that a held stream was let go before its transfer had ended.
-var ErrStalled = errors.New("the GPU's driver stalled behind the stream that waited for this transfer, so that stream was let go: " +
+// ErrStalled means that a transfer was stopped, or its stream let go early, to end a stall of the driver.
+var ErrStalled = errors.New("the GPU's driver stalled behind the stream that waited for this transfer, so the transfer was stopped: " +
 	"until a transfer posted on a stream has ended, do not free GPU memory or load a kernel (see CUDA_MODULE_LOADING=EAGER), " +
 	"or else use the blocking call")
 
 // stallPatience is far longer than any copy or call takes that is not stalled.
 const stallPatience = 3 * time.Second
 
+// stopPatience is how long a transfer has to stop, before its stream is let go all the same.
+const stopPatience = time.Second
+
 // Holds keeps a driver's held streams from deadlocking it. A hold may be waiting for
 // a copy of ours, and a call that waits for the whole device, such as a free, keeps
 // every copy from starting. So our own such calls wait until nothing is held. If the
 // application makes one, or a copy shares a hardware queue with a held stream, every
-// hold is broken.
+// hold is broken: first its transfer is stopped, so that no peer gets what later kernels
+// write, and then its stream is let go.
 type Holds struct {
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -31,6 +35,7 @@ type Holds struct {
 
 type hold struct {
 	letGo  func()
+	stop   func(cause error) // nil once it has been called
 	broken bool
 }
 
@@ -41,7 +46,8 @@ func (h *Holds) wait() {
 
 // Begin comes before a stream is made to wait for letGo, which must not block. While
 // it is held, probe is called now and then to make a call that a stall would block.
-func (h *Holds) Begin(letGo, probe func()) (release func() error) {
+// After a stall, stop is called on a goroutine of its own, and should bring about release.
+func (h *Holds) Begin(letGo, probe func(), stop func(cause error)) (release func() error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for h.draining > 0 {
@@ -50,7 +56,7 @@ func (h *Holds) Begin(letGo, probe func()) (release func() error) {
 	if h.open == nil {
 		h.open = map[*hold]struct{}{}
 	}
-	one := &hold{letGo: letGo}
+	one := &hold{letGo: letGo, stop: stop}
 	h.open[one] = struct{}{}
 	h.count.Add(1)
 	if h.canary == nil {
@@ -131,9 +137,19 @@ func (h *Holds) breakAll() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for one := range h.open {
-		one.broken = true
-		h.end(one)
+		if one.stop != nil {
+			go one.stop(ErrStalled)
+			one.stop = nil
+			time.AfterFunc(stopPatience, func() { h.force(one) })
+		}
 	}
+}
+
+func (h *Holds) force(one *hold) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_, one.broken = h.open[one]
+	h.end(one)
 }
 
 // Any reports whether a stream is held.

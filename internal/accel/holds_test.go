@@ -12,7 +12,7 @@ import (
 // hold returns whether the stream has been let go.
 func (h *Holds) hold(probe func()) (free *atomic.Bool, release func() error) {
 	free = new(atomic.Bool)
-	return free, h.Begin(func() { free.Store(true) }, probe)
+	return free, h.Begin(func() { free.Store(true) }, probe, func(error) {})
 }
 
 func TestAHoldLastsWhileTheDriverAnswers(t *testing.T) {
@@ -53,6 +53,22 @@ func TestAStallBreaksEveryHold(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestATransferIsStoppedBeforeItsStreamGoesOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			h    Holds
+			free atomic.Bool
+		)
+		stopped := make(chan error)
+		release := h.Begin(func() { free.Store(true) }, func() {}, func(cause error) { stopped <- cause })
+		h.Watch()
+		assert.ErrorIs(t, <-stopped, ErrStalled)
+		assert.False(t, free.Load())
+		assert.NoError(t, release())
+		assert.True(t, free.Load())
+	})
 }
 
 func TestADrainNeverOverlapsAHold(t *testing.T) {

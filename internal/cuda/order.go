@@ -86,7 +86,7 @@ func (d *driver) Mark(s accel.AppStream) (accel.Event, error) {
 	return e, nil
 }
 
-func (d *driver) Hold(s accel.AppStream) (release func() error, err error) {
+func (d *driver) Hold(s accel.AppStream, stop func(error)) (release func() error, err error) {
 	if strings.TrimSpace(os.Getenv("CUDA_DEVICE_MAX_CONNECTIONS")) == "1" {
 		return nil, errOneQueue
 	}
@@ -103,7 +103,7 @@ func (d *driver) Hold(s accel.AppStream) (release func() error, err error) {
 		return nil, fmt.Errorf("CUDA streams of device %d wait for %d transfers already", s.Device, maxHolds)
 	}
 	next := atomic.LoadUint32(word) + 1
-	release = d.holds.Begin(func() { gates.raise(word, next) }, func() { d.probe(s.Device) })
+	release = d.holds.Begin(func() { gates.raise(word, next) }, func() { d.probe(s.Device) }, stop)
 	err = d.check(C.weft_cuda_wait_for_word(context, C.uintptr_t(s.Handle), C.uintptr_t(uintptr(unsafe.Pointer(word))), C.uint32_t(next)))
 	if err != nil {
 		return nil, errors.Join(err, release())

@@ -32,7 +32,7 @@ func find(t *testing.T, o accel.Orderer, handle uintptr) accel.AppStream {
 
 // hold lets go after a while in any case, so that a test fails and does not hang.
 func hold(t *testing.T, o accel.Orderer, s cudatest.Stream) (release func()) {
-	end, err := o.Hold(find(t, o, s.Handle))
+	end, err := o.Hold(find(t, o, s.Handle), func(error) {})
 	require.NoError(t, err)
 	release = func() { assert.NoError(t, end()) }
 	overdue := time.AfterFunc(10*time.Second, func() { t.Error("the hold was not released"); release() })
@@ -83,7 +83,7 @@ func TestAHoldStallsWhatFollowsUntilItsOwnRelease(t *testing.T) {
 func TestEveryDefaultStreamCanBeHeld(t *testing.T) {
 	o := gputest.Require(t).(accel.Orderer)
 	for stream := range uintptr(3) {
-		release, err := o.Hold(find(t, o, stream))
+		release, err := o.Hold(find(t, o, stream), func(error) {})
 		require.NoError(t, err)
 		require.NoError(t, release())
 		assert.NoError(t, await(o.Mark(find(t, o, stream))))
@@ -94,7 +94,7 @@ func TestACapturingStreamIsRefused(t *testing.T) {
 	o := gputest.Require(t).(accel.Orderer)
 	s := cudatest.Primary(t).NewStream()
 	s.Capture(func() {
-		_, err := o.Hold(find(t, o, s.Handle))
+		_, err := o.Hold(find(t, o, s.Handle), func(error) {})
 		assertOneLine(t, err, "capturing")
 		_, err = o.Mark(find(t, o, s.Handle))
 		assertOneLine(t, err, "capturing")
@@ -108,8 +108,8 @@ func TestHoldsAreBounded(t *testing.T) {
 	o := gputest.Require(t).(accel.Orderer)
 	s := cudatest.Primary(t).NewStream()
 	var releases []func() error
-	release, err := o.Hold(find(t, o, s.Handle))
-	for ; err == nil && len(releases) < 1<<20; release, err = o.Hold(find(t, o, s.Handle)) {
+	release, err := o.Hold(find(t, o, s.Handle), func(error) {})
+	for ; err == nil && len(releases) < 1<<20; release, err = o.Hold(find(t, o, s.Handle), func(error) {}) {
 		releases = append(releases, release)
 	}
 	assertOneLine(t, err, "16384 transfers")

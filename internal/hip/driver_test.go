@@ -151,7 +151,7 @@ func TestStreamsThatCannotBeHeldSayWhy(t *testing.T) {
 		} {
 			found, err := orderer.FindStream(stream, accel.HostMemory, 0)
 			if err == nil {
-				_, err = orderer.Hold(found)
+				_, err = orderer.Hold(found, func(error) {})
 			}
 			assert.ErrorContains(t, err, want)
 		}
@@ -178,7 +178,7 @@ func TestAHoldEndsWithItsOwnRelease(t *testing.T) {
 		orderer, stream := hiptest.Driver(t).(accel.Orderer), hiptest.NewStream(t, 0)
 		earlier := func() error { return nil }
 		for range 3 { // on one signal
-			release, err := orderer.Hold(accel.PrimaryStream(stream, 0))
+			release, err := orderer.Hold(accel.PrimaryStream(stream, 0), func(error) {})
 			require.NoError(t, err)
 			require.NoError(t, earlier())
 			assert.NotZero(t, hiptest.Call(t, "hipStreamQuery", stream))
@@ -193,12 +193,12 @@ func TestCopiesPassAHeldStreamAndOneThatCannotBreaksTheHold(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
 		orderer, device := hiptest.Driver(t).(accel.Orderer), ucm.Pointer(hiptest.Make(t, "hipMalloc", 1, 0), 1)
 		require.NoError(t, ucm.Copy(device, ucm.Bytes([]byte{7})))
-		release, err := orderer.Hold(accel.PrimaryStream(0, 0))
+		release, err := orderer.Hold(accel.PrimaryStream(0, 0), func(error) {})
 		require.NoError(t, err)
 		assert.Equal(t, []byte{7}, gputest.Read(t, device))
 		require.NoError(t, release())
 
-		release, err = orderer.Hold(accel.PrimaryStream(0, 0))
+		release, err = orderer.Hold(accel.PrimaryStream(0, 0), func(error) {})
 		require.NoError(t, err)
 		// The application makes a stream that shares our queue wait, as if for the held one.
 		const signalMemory = 2

@@ -42,7 +42,7 @@ func (d *driver) Mark(stream accel.AppStream) (accel.Event, error) {
 
 // Hold has the stream wait until a signal has reached its next value. A signal only
 // rises, so a stream that comes to its wait late still passes.
-func (d *driver) Hold(stream accel.AppStream) (release func() error, err error) {
+func (d *driver) Hold(stream accel.AppStream, stop func(error)) (release func() error, err error) {
 	s, err := describeStream(stream)
 	if err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func (d *driver) Hold(stream accel.AppStream) (release func() error, err error) 
 		if probe, err := d.NewStream(int(g.ordinal)); err == nil {
 			_ = probe.Close() // only how long it takes matters
 		}
-	})
+	}, stop)
 	if err := check(C.weft_hip_wait_for_signal(g.ordinal, C.uintptr_t(stream.Handle), (*C.uint64_t)(signal), C.uint64_t(next))); err != nil {
 		return nil, errors.Join(err, release())
 	}

@@ -48,10 +48,10 @@ func (c *copier) Mark(s uct.GPUStream) (uct.Pending, error) {
 	return orderer.Mark(accel.AppStream(s))
 }
 
-func (c *copier) Hold(s uct.GPUStream) (func() error, error) {
+func (c *copier) Hold(s uct.GPUStream, stop func(error)) (func() error, error) {
 	orderer, err := c.orderer()
 	if err != nil {
 		return nil, err
 	}
-	return orderer.Hold(accel.AppStream(s))
+	return orderer.Hold(accel.AppStream(s), stop)
 }
