@@ -12,8 +12,8 @@ import (
 const (
 	// minTracked is the length from which a slice costs more to scan than to track.
 	minTracked = 64
-	// scanTime is about how long a scan takes over one request.
-	scanTime = 20 * time.Nanosecond
+	// scanTime is about what one request costs in the scans before a sleep, with its cache misses.
+	scanTime = 200 * time.Nanosecond
 )
 
 // tracker spares WaitAny a scan of a long slice in every call. One scan ties the live
