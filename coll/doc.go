@@ -6,7 +6,8 @@
 // Every call starts with an exchange in which the ranks compare their arguments,
 // so ranks that disagree get [ErrMismatch] instead of wrong data. A rank that
 // dies, or misses a deadline, is named in a [RankError]. After any failure the
-// call's output is undefined, and the [Comm] stays failed.
+// call's output may be partly written, and the [Comm] stays failed until [Comm.Shrink]
+// replaces it.
 //
 // Buffers may have any memory type, layout and alignment, whatever the other ranks
 // pass. Without [OnStream], kernels that use a GPU buffer must have ended before the
