@@ -55,11 +55,16 @@ func (w *Worker) takeStage(kind stageKind) (*ucm.Allocation, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.count(kind)
+	return stage, nil
+}
+
+// count notes a new stage.
+func (p *stagePools) count(kind stageKind) {
 	if p.made == nil {
 		p.idle, p.made = map[stageKind][]*ucm.Allocation{}, map[stageKind]int{}
 	}
 	p.made[kind]++
-	return stage, nil
 }
 
 func (w *Worker) putStage(kind stageKind, stage *ucm.Allocation) {

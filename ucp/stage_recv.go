@@ -13,6 +13,8 @@ type staging struct {
 	waiting []*staged // that have pieces to ask for
 	slots   [max(hostStageWindow, deviceStageWindow)]slot
 	asking  bool
+
+	allocation stageAllocation
 }
 
 // staged is the receiver's part in a staged rendezvous.
@@ -69,7 +71,7 @@ func (e *Endpoint) askForPieces() {
 		s := g.waiting[0]
 		_, window, _ := s.kind.geometry()
 		number := slices.IndexFunc(g.slots[:window], func(t slot) bool { return t.stage == nil })
-		if number < 0 {
+		if number < 0 || e.allocatesStage(s.kind) {
 			break
 		}
 		stage, err := e.w.takeStage(s.kind)

@@ -34,6 +34,7 @@ type gpu struct {
 	kernels   kernels
 	functions functions
 	gates     gates
+	marks     markPool
 	pool      sharedPool
 }
 

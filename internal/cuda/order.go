@@ -74,6 +74,9 @@ func (d *driver) Mark(s accel.AppStream) (accel.Event, error) {
 	if err != nil {
 		return nil, err
 	}
+	if uintptr(context.handle) == d.gpus[s.Device].primary.handle.Load() {
+		return d.recordMark(&d.gpus[s.Device].marks, context, s.Handle)
+	}
 	// A closed stream keeps no spent event, which could outlive the application's context.
 	closed := &stream{driver: d, context: context}
 	e, err := closed.takeEvent()

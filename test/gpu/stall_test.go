@@ -164,6 +164,7 @@ func TestAWorkerGoesOnWhileAnImportWaitsForAFree(t *testing.T) {
 	t.Run("send", message(p.mapper, p.owner, malloc))
 	t.Run("receive of virtual memory", message(p.owner, p.mapper, virtual))
 	t.Run("send through stages", message(p.mapper, p.owner, defaultPool))
+	t.Run("receive through stages", message(p.owner, p.mapper, defaultPool))
 	t.Run("put", func(t *testing.T) {
 		src, dst := p.filled(t, p.mapper, malloc), p.owner.alloc(t, malloc, large)
 		ask[bool](t, p.mapper, "Attach", ask[string](t, p.owner, "Expose", dst))

@@ -13,7 +13,7 @@
 //     kernel of a collective. Those kernels are the real ones, compiled for the host.
 //   - Each context has its own default stream, and each thread its own per-thread stream there.
 //   - Releasing memory waits for every stream, and loading a module for those of its context.
-//     Nothing can be queued meanwhile, not even an event.
+//     Meanwhile nothing can be queued, no event made or destroyed, and no device memory allocated.
 //     With CUDA_DEVICE_MAX_CONNECTIONS=1, nothing in a context passes
 //     a wait for a word that was queued before it. With CUDA_DOUBLE_IMPORTS_WAIT set, an
 //     IPC handle does not open during a release either.

@@ -112,6 +112,7 @@ CUresult allocate(enum kind kind, CUdeviceptr *addr, size_t n) {
 
 CUresult cuMemAlloc_v2(CUdeviceptr *addr, size_t n) {
 	ENTER_CONTEXT();
+	await_drains();
 	return allocate(DEVICE, addr, n);
 }
 

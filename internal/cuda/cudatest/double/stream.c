@@ -325,6 +325,7 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
 	ENTER_CONTEXT();
 	REQUIRE(flags == CU_EVENT_DISABLE_TIMING, CUDA_ERROR_NOT_SUPPORTED);
+	await_drains();
 	REQUIRE(*event = malloc(sizeof **event), CUDA_ERROR_OUT_OF_MEMORY);
 	**event = (struct CUevent_st){.context = current_context()};
 	return CUDA_SUCCESS;
@@ -351,6 +352,7 @@ CUresult cuEventQuery(CUevent event) {
 
 CUresult cuEventDestroy_v2(CUevent event) {
 	ENTER_CONTEXT();
+	await_drains();
 	REQUIRE_OURS(event);
 	event->context = NULL;
 	return CUDA_SUCCESS;
