@@ -31,6 +31,8 @@ const (
 	longestNap  = time.Millisecond
 	shortestNap = 50 * time.Microsecond
 	trimAfter   = 500 * time.Millisecond
+	// idleWorkInterval is the least time between two runs of tendIdle.
+	idleWorkInterval = trimAfter / 2
 	// quietRounds of polling find nothing before the goroutine sleeps.
 	quietRounds = 2
 )
@@ -199,7 +201,7 @@ func (w *Worker) parkAll() bool {
 func (b *background) scheduleIdleWork() {
 	if !b.idleTimerSet {
 		b.idleTimerSet = true
-		b.idleTimer.Reset(trimAfter / 2)
+		b.idleTimer.Reset(idleWorkInterval)
 	}
 }
 

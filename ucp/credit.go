@@ -70,6 +70,7 @@ type sendWindow struct {
 	backOff  bool   // it did so since the last idle check, so asking again has to wait
 	used     bool   // a credit frame has come since the last idle check
 	grown    bool   // the window may be larger than an idle sender keeps
+	released bool   // since the last answer; a credit frame that crossed the release overstates the window
 
 	stalledAt   time.Duration // when a send first found no credit, or 0
 	stallLogged bool
@@ -93,7 +94,7 @@ func (e *Endpoint) requestCredit(s space, lacking credit) {
 func (e *Endpoint) awaitsCredit(s space, lacking credit) bool {
 	c := &e.channels[s]
 	atCap := lacking.messages > 0 && c.window.messages == e.peerRoom.messages || lacking.bytes > 0 && c.window.bytes == e.peerRoom.bytes
-	if c.answered && !c.backOff && !atCap {
+	if c.answered && !c.backOff && (!atCap || c.released) {
 		e.requestCredit(s, lacking)
 	}
 	return !c.answered
@@ -119,7 +120,7 @@ func (e *Endpoint) onCredit(s space, h uct.Header, payload []byte) {
 	}
 	if h.Flags&creditAnswers != 0 {
 		c.answered, c.limited = true, h.Flags&creditLimited != 0
-		c.backOff = c.limited
+		c.backOff, c.released = c.limited, false
 	}
 	if c.credit.messages > 0 {
 		c.stalledAt = 0
@@ -139,16 +140,18 @@ func (c *sendWindow) idleWindow() credit {
 // checkIdleWindows runs a few times a second while it reports true. It lets a sender that
 // was held back ask again, and gives a window that is not used back to the peer's worker.
 func (e *Endpoint) checkIdleWindows() (again bool) {
-	// A frame that reaches a process which has exited resets its TCP connection, and
-	// with it the stream's bytes that are still on their way here.
-	streaming := e.stream != nil && e.arrived != e.arrivedAtIdleCheck
-	e.arrivedAtIdleCheck = e.arrived
+	e.silentChecks++
+	if e.arrived != e.arrivedAtIdleCheck {
+		e.arrivedAtIdleCheck, e.silentChecks = e.arrived, 0
+	}
 	for s := range spaceCount {
 		c := &e.channels[s]
 		if c.backOff && !c.backlog.Empty() {
 			e.activate()
 		}
-		if c.grown && !c.used && c.answered && c.backlog.Empty() && !streaming {
+		// A write that waits for room in the transport has counted on its credit already.
+		waiting := !c.backlog.Empty() || s == spaceStream && e.stream.writing()
+		if c.grown && !c.used && c.answered && !waiting && !e.streamMayBeInFlight() {
 			e.releaseCredit(s)
 		}
 		c.backOff, c.used = false, false
@@ -157,11 +160,22 @@ func (e *Endpoint) checkIdleWindows() (again bool) {
 	return again
 }
 
+// streamMayBeInFlight reports whether the kernel of a peer that has exited could still be
+// sending its stream. A frame of ours would reset the TCP connection, and lose those bytes.
+// One frame can take long on a slow link, so only a silence of WEFT_KEEPALIVE rules that out.
+func (e *Endpoint) streamMayBeInFlight() bool {
+	if e.sendQueue == nil || e.stream == nil || e.stream.readErr != nil {
+		return false
+	}
+	return time.Duration(e.silentChecks)*idleWorkInterval < e.w.settings.Keepalive
+}
+
 func (e *Endpoint) releaseCredit(s space) {
 	c := &e.channels[s]
 	kept := c.credit.atMost(c.idleWindow())
 	released := c.credit.minus(kept)
-	c.credit, c.window, c.grown = kept, kept, false
+	c.credit, c.window = kept, kept
+	c.grown, c.released = false, true
 	e.sendControl(uct.Header{Kind: frameCreditRelease, Flags: flagsOf(s, 0), Key: uint64(released.messages), Arg: uint64(released.bytes)}, nil)
 }
 

@@ -40,6 +40,9 @@ type ledger struct {
 	// onRequestOnly is set for the stream. The writer sends nothing while it waits for an
 	// answer, so no credit frame can reset its TCP connection after it has exited.
 	onRequestOnly bool
+	// heldAtRelease counts the segments that were held when the writer gave its window back.
+	// Each leaves the window when it is read, since an idle writer would never ask for it.
+	heldAtRelease int
 }
 
 // left returns what the sender may still spend.
@@ -75,9 +78,14 @@ func (e *Endpoint) admit(s space, bytes int) bool {
 func (e *Endpoint) repay(s space, bytes int) {
 	l := &e.channels[s].ledger
 	l.held = l.held.minus(credit{1, bytes})
-	if e.state == stateDown {
+	switch {
+	case e.state == stateDown:
 		e.updateReservation()
-	} else if l.owe(bytes) {
+	case l.heldAtRelease > 0:
+		l.heldAtRelease--
+		l.granted = l.granted.minus(credit{1, bytes})
+		e.updateReservation()
+	case l.owe(bytes):
 		e.repayIfDue(s)
 	}
 }
@@ -120,6 +128,7 @@ func (e *Endpoint) onCreditRequest(s space, h uct.Header) {
 	l, limit := &e.channels[s].ledger, windowCap(s, e.w.room())
 	l.lacking = credit{int(min(h.Key, uint64(limit.messages))), int(min(h.Arg, uint64(limit.bytes)))}
 	if s == spaceStream {
+		l.heldAtRelease = 0
 		e.byteStream().abortUncommitted()
 	}
 	l.requested = true
@@ -176,5 +185,8 @@ func (e *Endpoint) onCreditRelease(s space, h uct.Header) {
 		return
 	}
 	l.granted, l.owed = l.granted.minus(released).minus(l.owed), credit{}
+	if l.onRequestOnly {
+		l.heldAtRelease = l.held.messages
+	}
 	e.updateReservation()
 }

@@ -40,6 +40,7 @@ func strayFrames(t testing.TB) func(*rapid.T) {
 		rapid.Just(ucm.Slice([]uint64{0, 400, 490, 7}).Bytes()), // a get that runs over the end
 	)
 	t.Cleanup(func() { bystander.transfer(t, heap, heap, large, true) })
+	reserved := victim.Reserved()
 	return func(rt *rapid.T) {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
@@ -72,6 +73,7 @@ func strayFrames(t testing.TB) func(*rapid.T) {
 			require.True(rt, r.Test())
 		}
 		require.NoError(rt, errors.Join(b.Abort(), region.Close()))
+		require.Equal(rt, reserved, victim.Reserved())
 		require.Equal(rt, make([]byte, 500), memory[:500])
 		require.Equal(rt, make([]byte, 500), memory[1000:])
 	}

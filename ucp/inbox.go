@@ -19,6 +19,7 @@ type inbox struct {
 	handling           int // handlers that are running for its messages
 	failedMessages     int // that are kept only to say why they cannot be received
 	reserved           int // its part of the worker's bound
+	silentChecks       int // idle checks in a row that found no new message
 	arrivedAtIdleCheck uint64
 }
 
@@ -74,6 +75,7 @@ func (e *Endpoint) newInbound(s space, key uint64, payload []byte, charge int) (
 		var ok bool
 		if t, header, payload, ok = splitKey(key, payload); !ok {
 			e.violate("it sent an active message with a malformed header")
+			e.repay(s, charge)
 			return nil, nil
 		}
 	}

@@ -74,6 +74,7 @@ func (e *Endpoint) onOffer(s space, h uct.Header, payload []byte) {
 	m.rendezvous, m.size, m.offer = true, int(h.Arg), offer{class: class, early: in.Bool(), noPush: ^laneSet(in.Uint64())}
 	if in.Err() != nil || !sound || h.Arg > wire.MaxInt || len(payload) > uct.MinCopy {
 		e.violate("it sent a malformed offer")
+		m.free()
 		return
 	}
 	if s == spaceStream { // a cancelled write cannot wait for a put to cross a network
