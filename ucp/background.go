@@ -217,6 +217,7 @@ func (w *Worker) tendIdle() {
 		if parked && !e.trimmed && t-e.parkedAt >= trimAfter {
 			e.trim()
 		}
+		e.retryStreamRequest()
 		stalled, windowsInUse := e.explainStalls(t), e.checkIdleWindows()
 		if stalled || windowsInUse || parked && !e.trimmed {
 			w.scheduleIdleWork()

@@ -153,3 +153,22 @@ func TestADepartedPeerTakesLittleMemory(t *testing.T) {
 		require.Less(t, heapInUse()-before, s.Reserved(), transports)
 	}
 }
+
+func TestAStreamThatWasHeldBackGoesOnWhenThereIsRoom(t *testing.T) {
+	s := newBoundedServer(t, "shm", 256<<10)
+	var departed []*ucp.Endpoint
+	for sent := 1; sent > 0; {
+		client, accepted := s.dial()
+		sent = sendUntilHeldBack(t, client, 100, make([]byte, 1000))
+		require.NoError(t, client.Close())
+		departed = append(departed, accepted)
+	}
+	client, _ := s.dial()
+	written := client.PostStreamWrite(ucm.Bytes(make([]byte, 16<<10)))
+	time.Sleep(50 * time.Millisecond) // for its request to arrive
+	require.False(t, written.Test())
+	for _, e := range departed {
+		require.NoError(t, e.Close())
+	}
+	wait(t, written)
+}

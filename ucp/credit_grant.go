@@ -37,6 +37,7 @@ type ledger struct {
 
 	requested bool   // the sender waits for an answer
 	lacking   credit // what it asked for
+	atBound   bool   // the worker could not afford the window that the last request called for
 	// onRequestOnly is set for the stream. The writer sends nothing while it waits for an
 	// answer, so no credit frame can reset its TCP connection after it has exited.
 	onRequestOnly bool
@@ -146,7 +147,8 @@ func (e *Endpoint) answerRequest(s space) {
 	}
 	wanted = wanted.atMost(windowCap(s, e.w.room()))
 	window, flags := e.affordableWindow(s, wanted), uint8(creditAnswers)
-	if !window.covers(wanted) && !window.minus(l.held).covers(l.lacking) {
+	l.atBound = !window.covers(wanted)
+	if l.atBound && !window.minus(l.held).covers(l.lacking) {
 		flags |= creditLimited
 		e.warnAtBound()
 	}
@@ -157,12 +159,24 @@ func (e *Endpoint) answerRequest(s space) {
 		// The writer has no other way to send, so the answer waits until it is of use.
 		free := window.minus(l.held)
 		if 4*free.messages <= window.messages || 4*free.bytes <= window.bytes {
+			if l.atBound {
+				e.w.scheduleIdleWork() // for retryStreamRequest
+			}
 			return
 		}
 		e.stream.answeredAt = e.stream.exchanged()
 	}
 	l.requested = false
 	e.sendCredit(s, window, flags)
+}
+
+// retryStreamRequest answers a writer that waits at the worker's bound, if other endpoints
+// have made room. If they have not, answerRequest schedules the next try.
+func (e *Endpoint) retryStreamRequest() {
+	l := &e.channels[spaceStream].ledger
+	if l.requested && l.atBound {
+		e.repayIfDue(spaceStream)
+	}
 }
 
 // sendCredit returns what is owed, and changes the window. That can shrink by what is

@@ -72,7 +72,7 @@ func (e *Endpoint) dispatch(s space, h uct.Header, payload []byte) {
 	case framePong:
 		e.onPong()
 	case frameProgress:
-		if e.sends.Find(h.Key) != nil {
+		if e.sends.Find(h.Key) != nil || s == spaceStream && e.stream.writing() {
 			e.steps++
 		}
 	case frameReset:

@@ -32,7 +32,7 @@ import (
 //	release   messages  bytes                            the sender gives this credit back
 //	ping                                                 answered by a pong
 //	draining                                             Shutdown waits for sends
-//	progress  message                                    a piece was fetched from a side that drains
+//	progress  message                                    a piece was fetched, or read, from a side that drains
 //	goodbye   arrived
 //	reset                                                the endpoint was aborted
 //

@@ -74,3 +74,13 @@ func (e *Endpoint) noteFetched(id uint64) {
 		e.sendControl(uct.Header{Kind: frameProgress, Key: id}, nil)
 	}
 }
+
+// noteRead tells a closing writer that waits for credit that its stream is being read.
+// The credit itself comes only when a quarter of the window is free.
+func (s *stream) noteRead() {
+	e := s.e
+	if e.peerDraining && e.channels[spaceStream].ledger.requested && len(e.control) == 0 {
+		s.answeredAt = s.exchanged()
+		e.sendControl(uct.Header{Kind: frameProgress, Flags: flagsOf(spaceStream, 0)}, nil)
+	}
+}

@@ -71,3 +71,21 @@ func TestAPeerCannotProlongACloseWithItsOwnTraffic(t *testing.T) {
 		require.NoError(t, ctx.Err())
 	}, ucp.WithLinger(50*time.Millisecond))
 }
+
+func TestCloseDoesNotCutAStreamThatIsReadSlowly(t *testing.T) {
+	t.Parallel()
+	const linger, slowReads = time.Second, 100 // they take two linger times
+	p := newPair(t, "tcp", ucp.WithLinger(linger), ucp.WithUnmatchedBytes(1<<20))
+	want, got, closed := noise(1, large), make([]byte, large), make(chan error, 1)
+	p.a.PostStreamWrite(ucm.Bytes(want))
+	go func() { closed <- p.a.Close() }()
+	for i := range slowReads {
+		_, err := p.b.Stream().Read(got[i : i+1])
+		require.NoError(t, err)
+		time.Sleep(2 * linger / slowReads)
+	}
+	_, err := io.ReadFull(p.b.Stream(), got[slowReads:])
+	require.NoError(t, err)
+	require.NoError(t, next(t, closed))
+	requireSame(t, want, got)
+}

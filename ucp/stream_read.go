@@ -21,7 +21,7 @@ type streamReader struct {
 	readErr  error // what follows the segments
 
 	uncommittedFetch *segmentFetch // of the last segment, until the writer commits or aborts it
-	answeredAt       exchanged     // when the writer's last request for credit was answered
+	answeredAt       exchanged     // when the writer's request for credit last got an answer or a progress frame
 	advancing        bool
 	wasRead          bool // since the last sweep
 }
@@ -221,6 +221,7 @@ func (s *stream) serveReader() bool {
 		r.finish(nil)
 	default:
 		r.finish(s.fill(r))
+		s.noteRead()
 	}
 	return true
 }
