@@ -161,6 +161,7 @@ func (w *Worker) takeOver() bool {
 		if w.progress() {
 			quiet, w.longCopy = 0, false
 		}
+		w.launchOnGoroutines()
 		if w.woke || w.mu.Wanted() {
 			w.giveWay()
 			continue

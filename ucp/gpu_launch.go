@@ -66,6 +66,13 @@ func (w *Worker) launchForPoller(callerUsesGPU bool) bool {
 	return true
 }
 
+// launchOnGoroutines is for the background goroutine, which must not block in the driver.
+func (w *Worker) launchOnGoroutines() {
+	if !w.copying.Empty() {
+		w.nextLaunch(false)
+	}
+}
+
 // launchForPost starts a copy that a Post call has begun. It may let go of the lock.
 func (w *Worker) launchForPost() {
 	if launch := w.nextLaunch(true); launch != nil {
