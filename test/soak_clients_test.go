@@ -93,9 +93,14 @@ func acceptAll(ctx context.Context, listener *ucp.Listener) {
 	}
 }
 
-// askChecksum requires a reply to every request whose send returned nil.
+// askChecksum requires a reply to every request whose send returned nil. It sends again if
+// the server gives up on it, as on any client that is stopped or starved for long enough.
 func askChecksum(ctx context.Context, e *ucp.Endpoint, payload []byte) error {
-	if err := e.SendActive(ctx, checksumHandler, nil, ucm.Bytes(payload)); err != nil {
+	err := ucp.ErrAborted
+	for errors.Is(err, ucp.ErrAborted) {
+		err = e.SendActive(ctx, checksumHandler, nil, ucm.Bytes(payload))
+	}
+	if err != nil {
 		return err
 	}
 	sum := make([]uint32, 1)
@@ -118,11 +123,7 @@ func upload(ctx context.Context, a *actor) error {
 	for done := 0; ; {
 		last := len(a.signals) > 0
 		payload[a.random.IntN(len(payload))]++
-		err := askChecksum(ctx, e, payload)
-		if errors.Is(err, ucp.ErrAborted) { // the server may give up on a client that is stopped
-			continue
-		}
-		if err != nil {
+		if err := askChecksum(ctx, e, payload); err != nil {
 			return err
 		}
 		done++

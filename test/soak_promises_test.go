@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
-	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -32,8 +31,6 @@ var soakChecks = map[string]func(*round){
 	"departed": checkDepartedClients,
 }
 
-var longSoakOnly = []string{"stream", "close", "deadline", "handler", "departed"}
-
 // TestSoakPromises runs all checks at the same time. Each round has the next seed. The short
 // form runs one round of each.
 func TestSoakPromises(t *testing.T) {
@@ -42,9 +39,6 @@ func TestSoakPromises(t *testing.T) {
 	}
 	var all sync.WaitGroup
 	for name, check := range soakChecks {
-		if !isLongSoak() && slices.Contains(longSoakOnly, name) {
-			continue
-		}
 		all.Go(func() { t.Run(name, func(t *testing.T) { repeatCheck(t, check) }) })
 	}
 	all.Wait()
