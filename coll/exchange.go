@@ -24,6 +24,7 @@ type exchange struct {
 	board *board
 
 	own, relayed []byte
+	secret       bool // the payloads of the running step hold addresses or keys
 }
 
 // A note is laid out like this. The first word is the step's number on a board, and
@@ -131,6 +132,14 @@ func (r *runner) tellAll(own ...int) [][4]int {
 
 var errGarbled = errors.New("its message is malformed")
 
+// buffer returns a part of x.relayed for a transfer.
+func (x *exchange) buffer(b []byte) ucm.Buffer {
+	if x.secret {
+		return secretBuffer(b)
+	}
+	return ucm.Bytes(b)
+}
+
 // relay collects the notes of members me, me+1 and so on, back to back.
 func (r *runner) relay(x *exchange) {
 	size, room := x.size(), len(x.own)
@@ -145,8 +154,8 @@ func (r *runner) relay(x *exchange) {
 		if wanted < have {
 			sent = len(x.relayed) - len(x.notes[x.wrap(x.me+wanted)])
 		}
-		r.postRecv(from, tagRelay, ucm.Bytes(x.relayed[end:][:wanted*room]))
-		r.postSend(x.at(x.me-have), tagRelay, ucm.Bytes(x.relayed[:sent]))
+		r.postRecv(from, tagRelay, x.buffer(x.relayed[end:][:wanted*room]))
+		r.postSend(x.at(x.me-have), tagRelay, x.buffer(x.relayed[:sent]))
 		limit := end + r.arrive()
 		for i := 0; i < wanted && r.ok(); i++ {
 			note := x.relayed[end:]

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 )
 
@@ -22,7 +21,7 @@ func sendJSON[M control](ctx context.Context, tag ucp.Tag, message M, to ...*ucp
 	}
 	requests := make([]ucp.Request, len(to))
 	for i, endpoint := range to {
-		requests[i] = endpoint.PostSend(tag, ucm.Bytes(encoded))
+		requests[i] = endpoint.PostSend(tag, secretBuffer(encoded))
 	}
 	errs := make([]error, len(to))
 	for i, request := range requests {
@@ -45,7 +44,7 @@ func recvJSON[M control](ctx context.Context, tag ucp.Tag, from *ucp.Endpoint, l
 	ctx, cancel := outlive(ctx)
 	defer cancel()
 	encoded := make([]byte, arrived.Len())
-	if _, err := arrived.Recv(ctx, ucm.Bytes(encoded)); err != nil {
+	if _, err := arrived.Recv(ctx, secretBuffer(encoded)); err != nil {
 		return message, err
 	}
 	return message, json.Unmarshal(encoded, &message)

@@ -195,7 +195,7 @@ func (r *runner) reduce(dst []byte, inputs [][]byte, job kernels.Job) {
 	clear(inputs)
 }
 
-// gatherBytes returns every rank's bytes, of which there may be any number.
+// gatherBytes returns every rank's bytes, of which there may be any number. They may be secrets.
 func (r *runner) gatherBytes(own []byte) [][]byte {
 	k := newCall(allGather, ucm.Bytes(own), none)
 	var all [][]byte
@@ -206,7 +206,9 @@ func (r *runner) gatherBytes(own []byte) [][]byte {
 		k.lengths, k.longest = append(k.lengths, n), max(k.longest, n)
 	}
 	if r.ok() {
+		r.all.secret = true
 		r.oneShot(r.all, k)
+		r.all.secret = false
 	}
 	if !r.ok() {
 		return nil

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 )
 
@@ -35,7 +34,7 @@ type presence struct {
 // of another rank's fault has said so before it is seen to be gone.
 func (c *Comm) listen() {
 	buffer := make([]byte, maxClaim+8*c.Size())
-	expect := func() ucp.Request { return c.worker.PostRecv(tagNotice, ucp.Exact, ucm.Bytes(buffer)) }
+	expect := func() ucp.Request { return c.worker.PostRecv(tagNotice, ucp.Exact, secretBuffer(buffer)) }
 	for request := expect(); ; {
 		var departed *member
 		select {
@@ -156,7 +155,7 @@ func (c *Comm) flushNotices() {
 	c.outbox = nil
 	c.mu.Unlock()
 	for _, n := range queued {
-		request := n.to.PostSend(tagNotice, ucm.Bytes(n.encoded))
+		request := n.to.PostSend(tagNotice, secretBuffer(n.encoded))
 		c.helpers.Go(func() {
 			<-request.Done()
 			_, _ = request.Wait(context.Background())
