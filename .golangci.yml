@@ -37,7 +37,7 @@ linters:
     depguard:
       rules:
         internal:
-          files: ["${base-path}/internal/**", "!**/internal/wireup/**", "!**/internal/gputest/**", "!**/internal/hip/hiptest/**", "!$test"]
+          files: ["${base-path}/internal/**", "!**/internal/wireup/**", "!**/internal/testutil/gputest/**", "!**/internal/testutil/hiptest/**", "!$test"]
           deny:
             - &no-ucs { pkg: github.com/weft/weft/ucs, desc: imports point down only }
             - &no-ucm { pkg: github.com/weft/weft/ucm, desc: imports point down only }
@@ -98,12 +98,12 @@ linters:
           deny:
             - { pkg: github.com/prometheus, desc: metrics is the one library package that imports Prometheus }
         test-support:
-          files: ["!${base-path}/test/**", "!**/internal/gputest/**", "!**/uct/ucttest/**", "!**/internal/{ctest,gdr/gdrtest,hip/hiptest}/**", "!$test"]
+          files: ["!${base-path}/test/**", "!**/internal/testutil/gputest/**", "!**/uct/ucttest/**", "!**/internal/{ctest,gdr/gdrtest,hip/hiptest}/**", "!$test"]
           deny:
             - { pkg: github.com/stretchr/testify, desc: for tests only }
             - { pkg: go.uber.org/goleak, desc: for tests only }
             - { pkg: pgregory.net/rapid, desc: for tests only }
-            - { pkg: github.com/weft/weft/internal/gputest, desc: for tests only }
+            - { pkg: github.com/weft/weft/internal/testutil/gputest, desc: for tests only }
             - { pkg: github.com/weft/weft/uct/ucttest, desc: for tests only }
 
     gocritic:

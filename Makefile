@@ -61,7 +61,7 @@ test-allocations:
 
 # Every pair of 8-bit values, every float32's rounding, and buffers beyond 2 and 4 GiB.
 test-slow:
-	$(GO_TEST) -vet=off -timeout 0 ./internal/kernels -run '^(TestEveryPair|TestRoundingEveryFloat32)$$' -exhaustive
+	$(GO_TEST) -vet=off -timeout 0 ./internal/cpu/reduce -run '^(TestEveryPair|TestRoundingEveryFloat32)$$' -exhaustive
 	COLL_TEST_HUGE=1 $(GO_TEST) -vet=off -timeout 0 ./coll -run '^TestMoreThanTwoGibibytes'
 
 # Pass flags as in: make soak SOAK_FLAGS='-soak 1h -seed 7'
@@ -81,7 +81,7 @@ build-gpu-tests:
 	rm -rf bin/gpu
 	install -D test/run-gpu-tests.sh bin/gpu/run
 	$(GO) list -f '{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} ' ./... >bin/gpu/imports
-	for package in $$(sed -n '\| $(MODULE)/internal/gputest |s|^$(MODULE)/\([^ ]*\).*|\1|p' bin/gpu/imports); do \
+	for package in $$(sed -n '\| $(MODULE)/internal/testutil/gputest |s|^$(MODULE)/\([^ ]*\).*|\1|p' bin/gpu/imports); do \
 		$(GO) test -c -ldflags '-s -w' -o bin/gpu/$$package.test ./$$package || exit; \
 	done
 	rm bin/gpu/imports

@@ -31,7 +31,7 @@ var tree = algorithm{
 			return l.price(depth, depth*w.block)
 		case w.kind == gather || w.kind == scatter:
 			return l.price(depth+w.ranks/4, (w.ranks-1)*w.block)
-		case w.kind == reduce:
+		case w.kind == reduceToRoot:
 			return l.price(p.rounds(w)*depth, depth*w.partial)
 		case w.reduces:
 			return l.price(p.rounds(w)*2*depth, depth*(w.partial+w.whole))

@@ -49,7 +49,7 @@ func (p *plan) amongLeaders(w work) (best *algorithm, lowest cost) {
 
 func (d *round) byHosts() {
 	sums, result := d.sumsOf(0, d.count), d.resultOf(0, d.count)
-	d.onBoard(newCall(reduce, sums, sums).reducing(d.sumsType(), Op(d.k.job().Op)))
+	d.onBoard(newCall(reduceToRoot, sums, sums).reducing(d.sumsType(), Op(d.k.job().Op)))
 	if d.leaders.me >= 0 {
 		d.shareAmong(d.leaders)
 		d.scatters, d.root = false, -1

@@ -34,7 +34,7 @@ func (r *runner) readDirectly(k *call, send, recv place) {
 			from := t.at(t.me + i)
 			r.readWindow(piece(k.recv.whole, from*share, share), recv, from, from*share)
 		}
-	case reduce:
+	case reduceToRoot:
 		r.reduceWindows(k, send, 0, k.recv.whole)
 	case reduceScatter:
 		r.reduceWindows(k, send, t.me*n, k.recv.whole)

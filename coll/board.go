@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/cpu/fence"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/ucm"
@@ -28,7 +28,7 @@ type board struct {
 	notes     [2][][]byte // by parity and member
 	neighbour int
 	revision  revision // the oldest of the members'
-	fence     order.Fence
+	fence     fence.Fence
 	pace
 }
 
@@ -127,7 +127,7 @@ func (b *board) post() {
 	b.step++
 	b.syncSiblings()
 	own := &b.panels[b.me]
-	order.Release64(own.steps[b.step%2], b.step)
+	fence.Release64(own.steps[b.step%2], b.step)
 	b.hasPosted(b.neighbour)
 	b.fence.Wait()
 	own.ring()

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/cpu/reduce"
 	"github.com/weft/weft/ucm"
 )
 
@@ -21,7 +21,7 @@ type call struct {
 	longest int   // bytes in the longest block of any rank
 	lengths []int // of a varying call, the bytes in each rank's block
 	// These two make a reduction's job; scales is by rank.
-	scales  []kernels.Scalar
+	scales  []reduce.Scalar
 	divisor int
 }
 
@@ -64,13 +64,13 @@ func (k *call) length(rank int) int {
 	return k.longest
 }
 
-func (k *call) job() kernels.Job {
-	op := kernels.Op(k.op)
+func (k *call) job() reduce.Job {
+	op := reduce.Op(k.op)
 	if k.op == Avg {
-		op = kernels.Sum
+		op = reduce.Sum
 	}
 	// Several ranks may compute one element, on processors that make different NaNs.
-	return kernels.Job{Type: kernels.Type(k.dtype), Op: op, Scales: k.scales, Divisor: k.divisor, Canonical: true}
+	return reduce.Job{Type: reduce.Type(k.dtype), Op: op, Scales: k.scales, Divisor: k.divisor, Canonical: true}
 }
 
 // check finds the memory types, and checks all that one rank can check alone.

@@ -21,7 +21,7 @@ func (c *Comm) AllReduce(ctx context.Context, send, recv ucm.Buffer, t DType, op
 
 // Reduce is AllReduce with a result on root only. The other ranks' recv is ignored.
 func (c *Comm) Reduce(ctx context.Context, send, recv ucm.Buffer, t DType, op Op, root int, opts ...CallOption) error {
-	return c.do(ctx, newCall(reduce, send, recv).reducing(t, op).rootedAt(root), opts)
+	return c.do(ctx, newCall(reduceToRoot, send, recv).reducing(t, op).rootedAt(root), opts)
 }
 
 // ReduceScatter is AllReduce of a send that has one block for each rank, as long as

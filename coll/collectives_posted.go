@@ -14,7 +14,7 @@ func (c *Comm) PostAllReduce(send, recv ucm.Buffer, t DType, op Op, opts ...Call
 
 // PostReduce starts a [Comm.Reduce].
 func (c *Comm) PostReduce(send, recv ucm.Buffer, t DType, op Op, root int, opts ...CallOption) Request {
-	return c.post(newCall(reduce, send, recv).reducing(t, op).rootedAt(root), opts)
+	return c.post(newCall(reduceToRoot, send, recv).reducing(t, op).rootedAt(root), opts)
 }
 
 // PostReduceScatter starts a [Comm.ReduceScatter].

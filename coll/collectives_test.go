@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/gputest"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 )
@@ -125,7 +125,7 @@ func TestLargeBuffersTakeBoundedMemory(t *testing.T) {
 		}
 		ctx, g := testContext(t), joinGroup(t, 3, layout, smallRounds)
 		for _, tr := range everyForm() {
-			if tr.dtype, tr.count, tr.root = Int64, 1<<13+5, 1; tr.kind != reduce && tr.kind != gather && !tr.varying {
+			if tr.dtype, tr.count, tr.root = Int64, 1<<13+5, 1; tr.kind != reduceToRoot && tr.kind != gather && !tr.varying {
 				tr.run(ctx, t, g)
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/weft/weft/internal/flight"
+	"github.com/weft/weft/internal/diag/commlog"
 	"github.com/weft/weft/ucp"
 )
 
@@ -19,9 +19,9 @@ type Comm struct {
 	origin      origin
 	plan        plan
 	worker      *ucp.Worker
-	members     []*member   // by rank, with this one
-	flight      *flight.Log // for metrics and weft status
-	runner      runner      // belongs to the running call
+	members     []*member    // by rank, with this one
+	flight      *commlog.Log // for metrics and weft status
+	runner      runner       // belongs to the running call
 	gpu         lazy[gpu]
 	missedLulls int // guarded by gpu.opening
 	conveyor    lazy[conveyor]
@@ -94,7 +94,7 @@ func newComm(worker *ucp.Worker, o origin, rank int, cards []card) *Comm {
 		c.members = append(c.members, &member{rank: r, card: card})
 	}
 	c.runner.init(c)
-	c.flight = flight.Open(fmt.Sprintf("%.4x", sha256.Sum256([]byte(cards[0].Address))), rank, c.describe)
+	c.flight = commlog.Open(fmt.Sprintf("%.4x", sha256.Sum256([]byte(cards[0].Address))), rank, c.describe)
 	c.helpers.Go(c.listen)
 	return c
 }

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weft/weft/internal/flight"
-	"github.com/weft/weft/internal/ranklist"
+	"github.com/weft/weft/internal/diag/commlog"
+	"github.com/weft/weft/internal/diag/ranklist"
 	"github.com/weft/weft/ucp"
 )
 
@@ -27,7 +27,7 @@ type errand struct {
 	next      *errand // in its series, or among the spent
 	operation string  // of a collective, like number
 	number    int64
-	timing    *flight.Queued
+	timing    *commlog.Queued
 	letter    *letter
 }
 

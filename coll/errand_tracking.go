@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/spare"
+	"github.com/weft/weft/internal/pool/freelist"
 )
 
 // tracker has the errands whose callers have gone on. While there are any, a goroutine follows them.
@@ -26,7 +26,7 @@ type tracker struct {
 	spent *errand
 
 	tidying sync.Mutex // guards spare
-	spare   spare.List[errand]
+	spare   freelist.List[errand]
 }
 
 // track takes x over, and ends its request when it has ended. The caller is a running call.

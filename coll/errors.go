@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/weft/weft/internal/ranklist"
+	"github.com/weft/weft/internal/diag/ranklist"
 	"github.com/weft/weft/ucp"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/weft/weft/internal/ranklist"
+	"github.com/weft/weft/internal/diag/ranklist"
 	"github.com/weft/weft/ucm"
 )
 

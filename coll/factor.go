@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/cpu/reduce"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 )
@@ -19,16 +19,16 @@ type factor struct {
 	addr   uintptr
 }
 
-func (f *factor) scalar(t DType) (kernels.Scalar, error) {
+func (f *factor) scalar(t DType) (reduce.Scalar, error) {
 	switch {
 	case t == Float64:
-		return kernels.Scalar(math.Float64bits(f.real)), nil
+		return reduce.Scalar(math.Float64bits(f.real)), nil
 	case t > Uint64:
-		return kernels.Scalar(math.Float32bits(float32(f.real))), nil
+		return reduce.Scalar(math.Float32bits(float32(f.real))), nil
 	case f.real != math.Trunc(f.real) || f.real < math.MinInt64 || f.real > math.MaxUint64:
 		return 0, fmt.Errorf("cannot premultiply %s elements by %g, which is not an integer", t, f.real)
 	}
-	return kernels.Scalar(f.bits), nil
+	return reduce.Scalar(f.bits), nil
 }
 
 // deviceFactor is empty unless the call has a factor that the host cannot simply read.
@@ -42,11 +42,11 @@ func (k *call) deviceFactor() ucm.Buffer {
 // agreeOnScales is a step in which each rank tells its factor.
 func (r *runner) agreeOnScales(k *call) {
 	for _, words := range r.tellAll(int(r.ownScale(k))) {
-		k.scales = append(k.scales, kernels.Scalar(words[0]))
+		k.scales = append(k.scales, reduce.Scalar(words[0]))
 	}
 }
 
-func (r *runner) ownScale(k *call) kernels.Scalar {
+func (r *runner) ownScale(k *call) reduce.Scalar {
 	from := k.factorBuffer
 	switch d := k.ride(); {
 	case !k.factor.stored:
@@ -62,7 +62,7 @@ func (r *runner) ownScale(k *call) kernels.Scalar {
 	}
 	element := make([]byte, from.Len())
 	r.copy(ucm.Bytes(element), from)
-	return kernels.Type(k.dtype).Scalar(element)
+	return reduce.Type(k.dtype).Scalar(element)
 }
 
 // offersFactors reports whether the call's offers end with a buffer, which is empty for a number.

@@ -17,13 +17,13 @@ import (
 
 func TestGoldenHeader(t *testing.T) {
 	var h header
-	h.encode(&signature{count: 0x0102, label: 0x0304, root: 5, kind: reduce, dtype: Float64, op: Max, manner: labelled | reproducible})
+	h.encode(&signature{count: 0x0102, label: 0x0304, root: 5, kind: reduceToRoot, dtype: Float64, op: Max, manner: labelled | reproducible})
 	assert.Equal(t, "0201000000000000"+"0403000000000000"+"05000000"+"02"+"09"+"03"+"09", hex.EncodeToString(h[:]))
 }
 
 func TestGoldenNumbers(t *testing.T) {
 	for i, kind := range []collective{
-		barrier, allReduce, reduce, reduceScatter, allGather, broadcast, allToAll, gather, scatter,
+		barrier, allReduce, reduceToRoot, reduceScatter, allGather, broadcast, allToAll, gather, scatter,
 		joining, splitting, growing, registering, deregistering,
 	} {
 		assert.EqualValues(t, i, kind)

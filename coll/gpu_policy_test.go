@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/gputest"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucs/memtype"
 )
 

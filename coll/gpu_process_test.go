@@ -21,10 +21,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/cuda/cudatest"
-	"github.com/weft/weft/internal/gputest"
-	"github.com/weft/weft/internal/hits"
+	"github.com/weft/weft/internal/diag/cachestats"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/cudatest"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"
@@ -146,11 +146,11 @@ func TestAGPUWindowIsMappedWhenItIsRegistered(t *testing.T) {
 		arena := allocate(t, memtype.CUDA, windowSize)
 		window, err := c.Register(ctx, arena)
 		require.NoError(t, err)
-		misses := hits.Mapping.Misses.Load()
+		misses := cachestats.Mapping.Misses.Load()
 		assert.Equal(t, uint64(1-c.Rank()), misses)
 		tr := trial{kind: allReduce, dtype: BFloat16, count: 99, memory: inHalves([]ucm.Buffer{arena, arena})}
 		assert.Equal(t, gpuAlgorithm, tr.run(ctx, t, group{c}))
-		assert.Equal(t, misses, hits.Mapping.Misses.Load())
+		assert.Equal(t, misses, cachestats.Mapping.Misses.Load())
 		require.NoError(t, window.Deregister(ctx))
 
 		_, err = c.Register(ctx, arena)

@@ -11,25 +11,25 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/cuda/cudatest"
-	"github.com/weft/weft/internal/flight"
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/diag/commlog"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/cudatest"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 )
 
 // watchEnds returns a function that lists the collectives that have ended since.
-func watchEnds(t *testing.T) func() []flight.Event {
+func watchEnds(t *testing.T) func() []commlog.Event {
 	var (
 		mu     sync.Mutex
-		events []flight.Event
+		events []commlog.Event
 	)
-	t.Cleanup(flight.Watch(func(e flight.Event) {
+	t.Cleanup(commlog.Watch(func(e commlog.Event) {
 		mu.Lock()
 		defer mu.Unlock()
 		events = append(events, e)
 	}))
-	return func() []flight.Event {
+	return func() []commlog.Event {
 		mu.Lock()
 		defer mu.Unlock()
 		return events

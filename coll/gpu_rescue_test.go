@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/cuda/cudatest"
+	"github.com/weft/weft/internal/testutil/cudatest"
 	"github.com/weft/weft/ucs/memtype"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/cuda/cudatest"
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/testutil/cudatest"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucp"
 )
 

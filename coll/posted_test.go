@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"
@@ -106,10 +106,10 @@ func TestSendAndRecvOnGPUMemory(t *testing.T) {
 	gputest.Require(t)
 	ctx, g := testContext(t), joinGroup(t, 2)
 	onGPU := inMemory(func(int, bool) memtype.Type { return memtype.CUDA })
-	from, to := onGPU(t, 0, false, len(fence)), onGPU(t, 1, true, len(fence))
-	require.NoError(t, ucm.Copy(from, ucm.Bytes(fence)))
+	from, to := onGPU(t, 0, false, len(guardBytes)), onGPU(t, 1, true, len(guardBytes))
+	require.NoError(t, ucm.Copy(from, ucm.Bytes(guardBytes)))
 	require.NoError(t, WaitAll(ctx, g[0].PostSend(from, 1), g[1].PostRecv(to, 0)))
-	assert.Equal(t, fence, contentOf(t, to))
+	assert.Equal(t, guardBytes, contentOf(t, to))
 }
 
 func TestRecvChecksLengthAndLabel(t *testing.T) {

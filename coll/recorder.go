@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/weft/weft/internal/flight"
+	"github.com/weft/weft/internal/diag/commlog"
 )
 
 // Record is an entry of the flight recorder.
@@ -75,10 +75,10 @@ func (c *Comm) Recent() []Record {
 	return records
 }
 
-func (c *Comm) describe() flight.Comm {
-	state := flight.Comm{Size: c.Size(), Worker: strings.TrimPrefix(c.worker.String(), "weft worker ")}
+func (c *Comm) describe() commlog.Comm {
+	state := commlog.Comm{Size: c.Size(), Worker: strings.TrimPrefix(c.worker.String(), "weft worker ")}
 	for _, r := range c.Recent() {
-		state.Calls = append(state.Calls, flight.Call{Number: r.Number, Text: r.Call, Ended: r.Ended, Algorithm: r.Algorithm, Err: r.Err})
+		state.Calls = append(state.Calls, commlog.Call{Number: r.Number, Text: r.Call, Ended: r.Ended, Algorithm: r.Algorithm, Err: r.Err})
 	}
 	for _, m := range c.members {
 		if m.gone.Load() {

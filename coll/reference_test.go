@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/weft/weft/internal/floats"
+	"github.com/weft/weft/internal/cpu/floats"
 )
 
 // This file is a second, slow AllReduce that works one element at a time.

@@ -1,7 +1,7 @@
 package coll
 
 import (
-	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/cpu/reduce"
 	"github.com/weft/weft/ucm"
 )
 
@@ -71,7 +71,7 @@ func (d *round) begin(blocks, off, step int, out ucm.Buffer) {
 		d.sums = d.partial.take(d.count * d.wide)
 	}
 
-	widen := kernels.Job{Type: k.job().Type, PartialDst: true}
+	widen := reduce.Job{Type: k.job().Type, PartialDst: true}
 	if k.scales != nil {
 		widen.Scales = k.scales[d.c.rank:][:1]
 	}
@@ -129,7 +129,7 @@ func (d *round) fetch(member, from, to int) []byte {
 
 func (d *round) combine(from, to int, theirs []byte) {
 	ours := d.sumsOf(from, to).Bytes()
-	d.reduce(ours, append(d.inputs[:0], theirs, ours), kernels.Job{Type: kernels.Type(d.sumsType()), Op: d.k.job().Op, Canonical: true})
+	d.reduce(ours, append(d.inputs[:0], theirs, ours), reduce.Job{Type: reduce.Type(d.sumsType()), Op: d.k.job().Op, Canonical: true})
 }
 
 var onePartialInput = []bool{true}

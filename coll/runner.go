@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/cpu/reduce"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/ucm"
 )
@@ -187,10 +187,10 @@ func (r *runner) checkLife() {
 	}
 }
 
-// reduce is kernels.Reduce.
-func (r *runner) reduce(dst []byte, inputs [][]byte, job kernels.Job) {
+// reduce is reduce.Reduce.
+func (r *runner) reduce(dst []byte, inputs [][]byte, job reduce.Job) {
 	if r.ok() && len(dst) > 0 {
-		kernels.Reduce(dst, inputs, job)
+		reduce.Reduce(dst, inputs, job)
 	}
 	clear(inputs)
 }

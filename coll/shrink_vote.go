@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/coll/internal/vote"
-	"github.com/weft/weft/internal/ranklist"
+	"github.com/weft/weft/internal/diag/ranklist"
 	"github.com/weft/weft/ucp"
 )
 

@@ -12,7 +12,7 @@ type collective uint8
 const (
 	barrier collective = iota
 	allReduce
-	reduce
+	reduceToRoot
 	reduceScatter
 	allGather
 	broadcast
@@ -40,7 +40,7 @@ type traits struct {
 var traitsOf = [...]traits{
 	barrier:       {name: "Barrier"},
 	allReduce:     {name: "AllReduce", moves: true, reduces: true},
-	reduce:        {name: "Reduce", moves: true, reduces: true, toRoot: true},
+	reduceToRoot:  {name: "Reduce", moves: true, reduces: true, toRoot: true},
 	reduceScatter: {name: "ReduceScatter", moves: true, reduces: true, deals: true},
 	allGather:     {name: "AllGather", moves: true, collects: true},
 	broadcast:     {name: "Broadcast", moves: true, fromRoot: true},

@@ -1,7 +1,7 @@
 package coll
 
 import (
-	"github.com/weft/weft/internal/farcopy"
+	"github.com/weft/weft/internal/cpu/prefetchcopy"
 	"github.com/weft/weft/ucm"
 )
 
@@ -31,7 +31,7 @@ func (r *runner) copy(dst, src ucm.Buffer) {
 	switch to, from := dst.Bytes(), src.Bytes(); {
 	case !r.ok() || src.Len() == 0 || dst == src:
 	case to != nil && from != nil:
-		farcopy.Copy(to, from)
+		prefetchcopy.Copy(to, from)
 	default:
 		r.fail(ucm.Copy(dst, src))
 	}
@@ -49,7 +49,7 @@ func (r *runner) store(dst ucm.Buffer, src []byte) { r.copy(dst, ucm.Bytes(src[:
 // take is store from cells that this rank is the next to write.
 func (r *runner) take(dst ucm.Buffer, cells []byte) {
 	if host := dst.Bytes(); host != nil && r.ok() {
-		farcopy.Take(host, cells)
+		prefetchcopy.Take(host, cells)
 	} else {
 		r.store(dst, cells)
 	}

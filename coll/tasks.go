@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/cpu/reduce"
 	"github.com/weft/weft/ucm"
 )
 
@@ -12,7 +12,7 @@ import (
 type gpuWork struct {
 	parties         []party // by rank
 	inputs, outputs []ucm.Buffer
-	job             kernels.Job
+	job             reduce.Job
 	tasks           [2]accel.Task
 }
 
@@ -44,7 +44,7 @@ func (r *runner) tasks(k *call) []accel.Task {
 		task.Job, task.Inputs = &w.job, len(parties)
 		for rank := range w.job.Scales {
 			if f := parties[rank].factor; f.Len() > 0 {
-				w.job.Scales[rank], task.Indirect = kernels.Scalar(f.Pointer()), task.Indirect|1<<rank
+				w.job.Scales[rank], task.Indirect = reduce.Scalar(f.Pointer()), task.Indirect|1<<rank
 			}
 		}
 	}
@@ -53,7 +53,7 @@ func (r *runner) tasks(k *call) []accel.Task {
 	}
 	switch k.kind {
 	case barrier:
-	case allReduce, reduce, broadcast:
+	case allReduce, reduceToRoot, broadcast:
 		inputs := w.column(&w.inputs, func(p *party) ucm.Buffer { return r.slice(p.send.whole) })
 		outputs := w.column(&w.outputs, func(p *party) ucm.Buffer { return r.slice(p.recv.whole) })
 		if t.fromRoot {

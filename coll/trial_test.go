@@ -31,7 +31,7 @@ type trial struct {
 	stream func(rank int) uintptr
 }
 
-var fence = []byte("do not touch!")
+var guardBytes = []byte("do not touch!")
 
 // fenced is a buffer at an odd address, between bytes that must not change.
 type fenced struct {
@@ -41,13 +41,13 @@ type fenced struct {
 }
 
 func (tr trial) newFenced(t *testing.T, rank int, output bool, blocks [][]byte) fenced {
-	image := slices.Concat(fence, slices.Concat(blocks...), fence)
+	image := slices.Concat(guardBytes, slices.Concat(blocks...), guardBytes)
 	whole := ucm.Bytes(image)
 	if tr.memory != nil {
 		whole = tr.memory(t, rank, output, len(image))
 		require.NoError(t, ucm.Copy(whole, ucm.Bytes(image)))
 	}
-	f, off := fenced{Buffer: whole.Sub(len(fence), len(image)-2*len(fence)), whole: whole}, 0
+	f, off := fenced{Buffer: whole.Sub(len(guardBytes), len(image)-2*len(guardBytes)), whole: whole}, 0
 	for _, block := range blocks {
 		f.blocks, off = append(f.blocks, f.Sub(off, len(block))), off+len(block)
 	}
@@ -62,7 +62,7 @@ func contentOf(t *testing.T, b ucm.Buffer) []byte {
 
 func (f fenced) intact(t *testing.T) bool {
 	image := contentOf(t, f.whole)
-	return bytes.HasPrefix(image, fence) && bytes.HasSuffix(image, fence)
+	return bytes.HasPrefix(image, guardBytes) && bytes.HasSuffix(image, guardBytes)
 }
 
 func inMemory(types func(rank int, output bool) memtype.Type) func(*testing.T, int, bool, int) ucm.Buffer {

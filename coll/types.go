@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/cpu/reduce"
 )
 
 // DType is the type of a buffer's elements.
@@ -50,7 +50,7 @@ func (t DType) Size() int {
 	if !t.valid() {
 		return 0
 	}
-	return kernels.Type(t).Size()
+	return reduce.Type(t).Size()
 }
 
 // ParseDType reads what String returns, or float16, float32 or float64, in any

@@ -112,7 +112,7 @@ func (all windows) places(k *call) (send, recv place) {
 	switch {
 	case k.has(varying) || k.kind == gather || k.kind == scatter:
 		return place{}, place{}
-	case k.kind == reduce:
+	case k.kind == reduceToRoot:
 		return all.find(k.send.whole), place{}
 	case k.kind == broadcast, k.kind == allGather && k.send.whole.Overlaps(k.recv.whole):
 		return all.find(k.recv.whole), all.find(k.recv.whole)

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/chrometrace"
-	"github.com/weft/weft/internal/flight"
+	"github.com/weft/weft/internal/diag/chrometrace"
+	"github.com/weft/weft/internal/diag/commlog"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 )
@@ -64,8 +64,8 @@ func TestAMistakenTagShows(t *testing.T) {
 }
 
 func TestACallThatBeganUnwatchedHasAnAge(t *testing.T) {
-	defer flight.Open("c0", 1, func() flight.Comm {
-		return flight.Comm{Size: 2, Worker: "w1", Gone: []int{0}, Calls: []flight.Call{{Number: 4, Text: "Barrier()"}}}
+	defer commlog.Open("c0", 1, func() commlog.Comm {
+		return commlog.Comm{Size: 2, Worker: "w1", Gone: []int{0}, Calls: []commlog.Call{{Number: 4, Text: "Barrier()"}}}
 	}).Close()
 	assert.Regexp(t, `"communicators":\[{"name":"c0","rank":1,"size":2,"worker":"w1","gone":\[0\],"running_s":[0-9.]*[1-9][0-9]*,`+
 		`"calls":\[{"number":4,"call":"Barrier\(\)","ended":false}\]}\]`, serve("GET", "/status").Body.String())
@@ -89,7 +89,7 @@ func TestAHeldLockCostsOneGoroutine(t *testing.T) {
 
 func TestTrace(t *testing.T) {
 	ctx, ends := newPair(t)
-	log := flight.Open("c0", 1, func() flight.Comm { return flight.Comm{} })
+	log := commlog.Open("c0", 1, func() commlog.Comm { return commlog.Comm{} })
 	defer log.Close()
 	var out bytes.Buffer
 	stop, err := StartTrace(&out)
@@ -126,7 +126,7 @@ func TestTrace(t *testing.T) {
 func TestATraceKeepsTheLatest(t *testing.T) {
 	var l latest
 	for n := range int64(traceLimit + 2) {
-		l.add(flight.Event{Number: n})
+		l.add(commlog.Event{Number: n})
 	}
 	events, dropped := l.take()
 	assert.Equal(t, []int64{2, traceLimit, traceLimit + 1, 2}, []int64{int64(dropped), events[0].Number, events[1].Number, events[2].Number})

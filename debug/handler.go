@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft/weft/internal/jobstate"
+	"github.com/weft/weft/internal/diag/jobstate"
 )
 
 // Option configures a handler or a trace. There is none yet.

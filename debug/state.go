@@ -6,14 +6,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/flight"
-	"github.com/weft/weft/internal/jobstate"
+	"github.com/weft/weft/internal/diag/commlog"
+	"github.com/weft/weft/internal/diag/jobstate"
 	"github.com/weft/weft/ucp"
 )
 
 // watchedSince has each collective note when it began, and says from when on.
 var watchedSince = sync.OnceValue(func() time.Time {
-	flight.Watch(func(flight.Event) {})
+	commlog.Watch(func(commlog.Event) {})
 	return time.Now()
 })
 
@@ -61,7 +61,7 @@ func (r reader[T]) read() (state T, ok bool) {
 }
 
 func readComms() (all []jobstate.Comm) {
-	for _, log := range flight.Logs() {
+	for _, log := range commlog.Logs() {
 		c, age := describe(log)
 		state := jobstate.Comm{Name: c.Name, Rank: c.Rank, Size: c.Size, Worker: c.Worker, Gone: c.Gone, Running: age.Seconds()}
 		for _, call := range c.Calls {
@@ -73,7 +73,7 @@ func readComms() (all []jobstate.Comm) {
 }
 
 // describe also returns the age of the call that is running.
-func describe(log *flight.Log) (flight.Comm, time.Duration) {
+func describe(log *commlog.Log) (commlog.Comm, time.Duration) {
 	c := log.Describe()
 	call, isRunning := running(c)
 	if age := log.Running(); !isRunning {
@@ -90,13 +90,13 @@ func describe(log *flight.Log) (flight.Comm, time.Duration) {
 }
 
 // running returns the oldest call that has not ended. Later ones can pass one that is queued on a GPU.
-func running(c flight.Comm) (flight.Call, bool) {
+func running(c commlog.Comm) (commlog.Call, bool) {
 	for _, call := range c.Calls {
 		if !call.Ended {
 			return call, true
 		}
 	}
-	return flight.Call{}, false
+	return commlog.Call{}, false
 }
 
 func readWorkers() (all []jobstate.Worker) {

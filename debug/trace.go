@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/chrometrace"
-	"github.com/weft/weft/internal/flight"
+	"github.com/weft/weft/internal/diag/chrometrace"
+	"github.com/weft/weft/internal/diag/commlog"
 	"github.com/weft/weft/ucp"
 )
 
@@ -29,7 +29,7 @@ func StartTrace(w io.Writer, _ ...Option) (stop func() error, err error) {
 		return nil, err
 	}
 	var recent latest
-	stopCollectives := flight.Watch(recent.add)
+	stopCollectives := commlog.Watch(recent.add)
 	return sync.OnceValue(func() error {
 		transfers, droppedTransfers := stopTransfers()
 		stopCollectives()
@@ -52,11 +52,11 @@ func StartTrace(w io.Writer, _ ...Option) (stop func() error, err error) {
 // latest is a ring of collectives.
 type latest struct {
 	mu     sync.Mutex
-	events []flight.Event
+	events []commlog.Event
 	total  int
 }
 
-func (l *latest) add(e flight.Event) {
+func (l *latest) add(e commlog.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.events) < traceLimit {
@@ -68,7 +68,7 @@ func (l *latest) add(e flight.Event) {
 }
 
 // take returns them in no order, which viewers do not need.
-func (l *latest) take() (events []flight.Event, dropped int) {
+func (l *latest) take() (events []commlog.Event, dropped int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.events), l.total - len(l.events)
@@ -89,7 +89,7 @@ func (t *trace) at(when time.Time) float64 {
 	return chrometrace.Microseconds(max(when.Sub(t.Other.Start), 0))
 }
 
-func (t *trace) addCollective(e flight.Event, unfinished bool) {
+func (t *trace) addCollective(e commlog.Event, unfinished bool) {
 	rank := fmt.Sprintf("rank %d of %s", e.Rank, e.Comm)
 	if t.threads[rank] == 0 {
 		t.threads[rank] = t.pid + len(t.threads) + 1
@@ -104,16 +104,16 @@ func (t *trace) addCollective(e flight.Event, unfinished bool) {
 
 // addUnfinished adds the collectives that are still running, which are all that a stuck
 // job has to show.
-func (t *trace) addUnfinished(ended []flight.Event) {
+func (t *trace) addUnfinished(ended []commlog.Event) {
 	states, _ := comms.read()
 	for _, c := range states {
 		if c.Running == 0 {
 			continue
 		}
 		call, age := c.Calls[len(c.Calls)-1], time.Duration(c.Running*1e9)
-		if !slices.ContainsFunc(ended, func(e flight.Event) bool { return e.Comm == c.Name && e.Rank == c.Rank && e.Number == call.Number }) {
+		if !slices.ContainsFunc(ended, func(e commlog.Event) bool { return e.Comm == c.Name && e.Rank == c.Rank && e.Number == call.Number }) {
 			op, _, _ := strings.Cut(call.Text, "(")
-			t.addCollective(flight.Event{Comm: c.Name, Rank: c.Rank, Number: call.Number, Op: op, Start: time.Now().Add(-age), Duration: age}, true)
+			t.addCollective(commlog.Event{Comm: c.Name, Rank: c.Rank, Number: call.Number, Op: op, Start: time.Now().Add(-age), Duration: age}, true)
 		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/weft/weft/internal/flight"
+	"github.com/weft/weft/internal/diag/commlog"
 )
 
 var collectiveRunning = newFamily(gauge, "weft_collective_running_seconds", "Age of the oldest collective that has not ended, or 0.")
@@ -37,11 +37,11 @@ var watchCollectives = sync.OnceValue(func() *collectives {
 		}, []string{"op"}),
 	}
 	c.known.Store(new([]series))
-	flight.Watch(c.observe)
+	commlog.Watch(c.observe)
 	return c
 })
 
-func (c *collectives) observe(e flight.Event) {
+func (c *collectives) observe(e commlog.Event) {
 	if e.Err != nil {
 		c.failures.WithLabelValues(e.Op).Inc()
 		return
@@ -67,7 +67,7 @@ func (c *collectives) collect(to chan<- prometheus.Metric) {
 	c.durations.Collect(to)
 	c.failures.Collect(to)
 	var oldest time.Duration
-	for _, l := range flight.Logs() {
+	for _, l := range commlog.Logs() {
 		oldest = max(oldest, l.Running())
 	}
 	collectiveRunning.send(to, oldest.Seconds())

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/flight"
-	"github.com/weft/weft/internal/hits"
+	"github.com/weft/weft/internal/diag/cachestats"
+	"github.com/weft/weft/internal/diag/commlog"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 )
@@ -102,7 +102,7 @@ func exercise(t *testing.T, tag ucp.Tag) {
 	_ = connect(2, 0).Abort()
 	<-flooded.Done()
 
-	log := flight.Open("test", 0, nil)
+	log := commlog.Open("test", 0, nil)
 	defer log.Close()
 	for _, err := range []error{nil, nil, errors.New("rank 1 is dead")} {
 		log.Begin()
@@ -115,7 +115,7 @@ func TestCountsFollowTheTraffic(t *testing.T) {
 	before := values(t, host)
 	exercise(t, 1)
 	for _, hit := range []bool{false, true, true} {
-		hits.Mapping.Count(hit)
+		cachestats.Mapping.Count(hit)
 	}
 	after := values(t, host)
 	const short = `{memory="host",op="receive",protocol="eager_short",transport="shm"}`
@@ -135,7 +135,7 @@ func TestCountsFollowTheTraffic(t *testing.T) {
 }
 
 func TestARunningCollectiveAges(t *testing.T) {
-	host, log := newHost(t), flight.Open("test", 0, nil)
+	host, log := newHost(t), commlog.Open("test", 0, nil)
 	defer log.Close()
 	log.Begin()
 	time.Sleep(10 * time.Millisecond)
@@ -159,7 +159,7 @@ func TestPortCounters(t *testing.T) {
 
 func BenchmarkTimingACollective(b *testing.B) {
 	NewCollector()
-	log := flight.Open("test", 0, nil)
+	log := commlog.Open("test", 0, nil)
 	defer log.Close()
 	for b.Loop() {
 		log.Begin()

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucp"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/coll"
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"

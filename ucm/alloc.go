@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/ucs/memtype"
 )
@@ -70,8 +70,8 @@ func alloc(t memtype.Type, n int, config allocConfig) (*Allocation, error) {
 // adopt announces new memory, which release gives back, as it does on failure.
 func adopt(t memtype.Type, addr uintptr, n int, pinned bool, release func() error) (*Allocation, error) {
 	size := max(n, 1)
-	entry := &known.Allocation{Range: known.Range{Base: addr, Size: size, Type: uint8(t)}, Pinned: pinned, Free: release}
-	if !known.Add(entry) {
+	entry := &alloctable.Allocation{Range: alloctable.Range{Base: addr, Size: size, Type: uint8(t)}, Pinned: pinned, Free: release}
+	if !alloctable.Add(entry) {
 		return nil, errors.Join(fmt.Errorf("a hint outlived its memory: it overlaps %d bytes at %#x", size, addr), release())
 	}
 	return &Allocation{buffer: Pointer(addr, size).As(t).Sub(0, n), free: entry.End}, nil

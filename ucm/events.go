@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
 	"github.com/weft/weft/ucs/memtype"
 )
 
@@ -44,8 +44,8 @@ func Subscribe(notify func(Event)) (cancel func()) {
 	if notify == nil {
 		return func() {}
 	}
-	return known.Subscribe(func(e known.Event) {
-		if e.Origin == known.Mapped {
+	return alloctable.Subscribe(func(e alloctable.Event) {
+		if e.Origin == alloctable.Mapped {
 			return // a peer's memory is a matter for the transports
 		}
 		kind := Allocated
@@ -69,9 +69,9 @@ func ReportFree(addr uintptr, n int) error {
 	if addr == 0 {
 		return nil // as free(NULL) does
 	}
-	touched := known.Within(addr, max(n, 1))
+	touched := alloctable.Within(addr, max(n, 1))
 	for _, a := range touched {
-		if a.Origin != known.Hinted {
+		if a.Origin != alloctable.Hinted {
 			return fmt.Errorf("cannot report a free at %#x: the memory is Weft's, which frees it itself", max(addr, a.Base))
 		}
 	}
@@ -79,7 +79,7 @@ func ReportFree(addr uintptr, n int) error {
 	next, end := freed.Base, freed.Base+uintptr(freed.Size)
 	announceUpTo := func(limit uintptr) {
 		if next < limit {
-			known.AnnounceRelease(known.Range{Base: next, Size: int(limit - next), Type: freed.Type})
+			alloctable.AnnounceRelease(alloctable.Range{Base: next, Size: int(limit - next), Type: freed.Type})
 		}
 	}
 	for _, hint := range touched {
@@ -92,9 +92,9 @@ func ReportFree(addr uintptr, n int) error {
 }
 
 // foreignRange gives a reported free its type, and its extent if n is 0.
-func foreignRange(addr uintptr, n int, hints []*known.Allocation) known.Range {
+func foreignRange(addr uintptr, n int, hints []*alloctable.Allocation) alloctable.Range {
 	t, _ := memtype.Detect(addr, 1) // Unknown is an answer too
-	r := known.Range{Base: addr, Size: n, Type: uint8(t)}
+	r := alloctable.Range{Base: addr, Size: n, Type: uint8(t)}
 	if n > 0 || len(hints) > 0 || t == memtype.Host || t == memtype.Unknown {
 		return r
 	}

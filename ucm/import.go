@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
 	"github.com/weft/weft/ucs/memtype"
 )
 
@@ -114,7 +114,7 @@ func Import(t memtype.Type, from Foreign, opts ...AllocOption) (*Allocation, err
 	}
 	// It stays out of the table of allocations: a handle opened twice has one address.
 	return &Allocation{buffer: Pointer(m.addr, m.size).As(t), free: func() error {
-		known.AnnounceRelease(known.Range{Base: m.addr, Size: m.size, Type: uint8(t)})
+		alloctable.AnnounceRelease(alloctable.Range{Base: m.addr, Size: m.size, Type: uint8(t)})
 		return m.close()
 	}}, nil
 }

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/weft/weft/internal/records"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/internal/wireup"
 	"github.com/weft/weft/uct"
 )
@@ -114,7 +114,7 @@ var errInTheClear = errors.New("TLS is required, and it would cross the network 
 // that is required. It does so for a peer on this host too, as a NIC may send that
 // traffic to a switch.
 func (a *admission) checkEncryption(t *transport) error {
-	if _, encrypts := t.iface.(records.Carrier); a.tls != nil && t.Attrs.Reach == uct.Network && !encrypts {
+	if _, encrypts := t.iface.(tlsrecord.Carrier); a.tls != nil && t.Attrs.Reach == uct.Network && !encrypts {
 		return errInTheClear
 	}
 	return nil

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/weft/weft/internal/cpu/ntcopy"
 	"github.com/weft/weft/internal/memfault"
-	"github.com/weft/weft/internal/uncached"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
@@ -122,10 +122,10 @@ func storeUncached(dst ucm.Buffer, off int, src []byte) bool {
 	dst = inPlace(dst.Sub(off, min(len(src), dst.Len()-off)))
 	err := memfault.Catch(func() {
 		for piece := range dst.Pieces() {
-			src = src[uncached.Copy(piece.Bytes(), src):]
+			src = src[ntcopy.Copy(piece.Bytes(), src):]
 		}
 	})
-	uncached.Fence()
+	ntcopy.Fence()
 	return dst.Len() > 0 && err == nil
 }
 

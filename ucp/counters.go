@@ -3,7 +3,7 @@ package ucp
 import (
 	"sync/atomic"
 
-	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/cpu/fence"
 	"github.com/weft/weft/ucp/internal/claim"
 	"github.com/weft/weft/ucs/memtype"
 )
@@ -137,8 +137,8 @@ type sharedCount struct{ messages, bytes atomic.Uint64 }
 // add is called within the gate. The first to pass it is alone, and needs no fence.
 func (m *mappedCounts) add(op operation, first claim.Pass, n int) {
 	if c := &m[op-opPut].first; first {
-		order.Release64(&c.messages, c.messages.Load()+1)
-		order.Release64(&c.bytes, c.bytes.Load()+uint64(n))
+		fence.Release64(&c.messages, c.messages.Load()+1)
+		fence.Release64(&c.bytes, c.bytes.Load()+uint64(n))
 		return
 	}
 	m[op-opPut].others.messages.Add(1)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weft/weft/internal/bufpool"
+	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/uct"

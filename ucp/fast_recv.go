@@ -1,7 +1,7 @@
 package ucp
 
 import (
-	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/cpu/fence"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )
@@ -96,7 +96,7 @@ func (e *Endpoint) hasOlder(s space) bool {
 	return !e.channels[s].unmatched.all.Empty() || s == spaceStream && !e.stream.idle()
 }
 
-// pollsPerRelax is how many polls take as long as order.Relax.
+// pollsPerRelax is how many polls take as long as fence.Relax.
 const pollsPerRelax = 2
 
 // recvNext is a whole receive, if e is all that the worker has to poll, and the
@@ -130,7 +130,7 @@ func (e *Endpoint) recvNext(s space, key, mask uint64, buffer []byte) (uint64, i
 		if moved, err = e.messenger.Poll((*frameReceiver)(e)); moved || err != nil {
 			break
 		}
-		order.Relax()
+		fence.Relax()
 	}
 	if a.buffer, e.lively = nil, true; err != nil {
 		e.lose(err)

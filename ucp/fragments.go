@@ -3,7 +3,7 @@ package ucp
 import (
 	"cmp"
 
-	"github.com/weft/weft/internal/bufpool"
+	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"

@@ -1,7 +1,7 @@
 package ucp
 
 import (
-	"github.com/weft/weft/internal/bufpool"
+	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/list"
 )

@@ -1,7 +1,7 @@
 package ucp_test
 
 import (
-	"github.com/weft/weft/internal/rdmatest"
+	"github.com/weft/weft/internal/testutil/rdmatest"
 	_ "github.com/weft/weft/plugin/rdma"
 )
 

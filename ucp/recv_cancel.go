@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/weft/weft/internal/bufpool"
+	"github.com/weft/weft/internal/pool/bufpool"
 )
 
 // A receive that is cancelled after its match must not lose the message. If the sender

@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/records"
 	"github.com/weft/weft/internal/sys"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/internal/wireup"
 	"github.com/weft/weft/uct"
 )
@@ -66,7 +66,7 @@ func (w *Worker) installSocket(link *wireup.Link) (*socket, error) {
 	return s, nil
 }
 
-func (s *socket) open(session *records.Session) (err error) {
+func (s *socket) open(session *tlsrecord.Session) (err error) {
 	if s.raw, err = s.tcp.SyscallConn(); err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (s *socket) open(session *records.Session) (err error) {
 	if err != nil {
 		return err
 	}
-	s.bytes, err = records.NewStream(s.tcp, ciphers)
+	s.bytes, err = tlsrecord.NewStream(s.tcp, ciphers)
 	return err
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/weft/weft/internal/hits"
+	"github.com/weft/weft/internal/diag/cachestats"
 	"github.com/weft/weft/ucs/memtype"
 )
 
@@ -97,7 +97,7 @@ func ReadStats() Stats {
 		w.unlock()
 	}
 	stats.Traffic, stats.Fallbacks, stats.PeersLost = sum.listTraffic(), maps.Clone(sum.fallbacks), sum.peersLost
-	for _, c := range hits.All {
+	for _, c := range cachestats.All {
 		stats.Caches = append(stats.Caches, CacheStats{c.Name, c.Hits.Load(), c.Misses.Load()})
 	}
 	return stats

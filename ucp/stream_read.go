@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/weft/weft/internal/bufpool"
+	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/list"
 	"github.com/weft/weft/uct"

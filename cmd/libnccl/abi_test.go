@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/ctest"
+	"github.com/weft/weft/internal/testutil/ctest"
 )
 
 // realHeader returns nccl.h and its version, and a flag with which it compiles without CUDA's headers.

@@ -21,7 +21,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/cmd/libnccl/internal/nccl"
-	"github.com/weft/weft/internal/cuda"
+	"github.com/weft/weft/internal/driver/cuda"
 	_ "github.com/weft/weft/plugin/cuda"
 	_ "github.com/weft/weft/plugin/rdma"
 )

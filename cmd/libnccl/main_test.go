@@ -21,9 +21,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/ctest"
-	"github.com/weft/weft/internal/cuda"
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/driver/cuda"
+	"github.com/weft/weft/internal/testutil/ctest"
+	"github.com/weft/weft/internal/testutil/gputest"
 )
 
 var (

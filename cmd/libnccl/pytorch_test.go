@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/testutil/gputest"
 )
 
 // training is what rank 0 of testdata/train.py reports.

@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/cmd/weft/internal/doctor"
-	"github.com/weft/weft/internal/gputest"
-	"github.com/weft/weft/internal/nvml/nvmltest"
-	"github.com/weft/weft/internal/rdmatest"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/testutil/nvmltest"
+	"github.com/weft/weft/internal/testutil/rdmatest"
 )
 
 // examine returns the exit status, and the findings by check and subject.

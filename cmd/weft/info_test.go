@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/weft/weft/internal/gputest"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/gputest"
 )
 
 func TestInfoListsTransportsAndSettings(t *testing.T) {

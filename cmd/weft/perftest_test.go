@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/testutil/gputest"
 )
 
 type perftestLine struct {

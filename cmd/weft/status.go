@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft/cmd/weft/internal/monitor"
-	"github.com/weft/weft/internal/jobstate"
+	"github.com/weft/weft/internal/diag/jobstate"
 )
 
 type statusFlags struct {

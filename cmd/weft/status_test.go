@@ -22,8 +22,8 @@ import (
 
 	"github.com/weft/weft/cmd/weft/internal/monitor"
 	"github.com/weft/weft/coll"
-	"github.com/weft/weft/internal/chrometrace"
-	"github.com/weft/weft/internal/jobstate"
+	"github.com/weft/weft/internal/diag/chrometrace"
+	"github.com/weft/weft/internal/diag/jobstate"
 	"github.com/weft/weft/ucm"
 )
 

@@ -3,7 +3,7 @@ package accel
 import (
 	"sync/atomic"
 
-	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/cpu/reduce"
 )
 
 // Computer is a Driver that has kernels for collectives.
@@ -86,7 +86,7 @@ func (w *GateWords) Quiet() bool {
 type Task struct {
 	// Job is the reduction whose canonical result goes to every output. Without one, a
 	// single input goes to every output, or each of two inputs to its own.
-	Job *kernels.Job
+	Job *reduce.Job
 	// Indirect has bit i set if the job's scale i is the address of an element: aligned, and in no output.
 	Indirect        uint32
 	Inputs, Outputs int

@@ -8,8 +8,8 @@ import (
 	"net"
 	"os"
 
-	"github.com/weft/weft/internal/records"
 	"github.com/weft/weft/internal/sys"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/uct"
 )
 
@@ -21,10 +21,10 @@ type Link struct {
 	conn    net.Conn     // carries the frames: the Unix socket if there is one
 	tcp     *net.TCPConn // nil if wire-up began on a Unix socket
 
-	session   *records.Session // TLS on tcp, or nil
-	binding   []byte           // a secret that only the two ends of the session have
-	certified bool             // the peer's certificate was checked
-	loopback  bool             // tcp joins the two processes inside the kernel; see nearby.go
+	session   *tlsrecord.Session // TLS on tcp, or nil
+	binding   []byte             // a secret that only the two ends of the session have
+	certified bool               // the peer's certificate was checked
+	loopback  bool               // tcp joins the two processes inside the kernel; see nearby.go
 
 	unwatch  []func() bool
 	received []*os.File
@@ -113,7 +113,7 @@ func (l *Link) Exchange(ours uct.Offer) (uct.Offer, error) {
 func (l *Link) Version() int { return int(l.version) }
 
 // Session returns the TLS session of the TCP connection, or nil.
-func (l *Link) Session() *records.Session { return l.session }
+func (l *Link) Session() *tlsrecord.Session { return l.session }
 
 // Socket returns a new descriptor for the TCP connection, unless that has TLS.
 func (l *Link) Socket() (fd int, err error) {

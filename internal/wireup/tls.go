@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/records"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/tlsrecord"
 )
 
 // LoadTLS reads the files that the settings name. With a CA, each side demands a
@@ -132,7 +132,7 @@ func (l *Link) startClient(c Credentials) error {
 		verifyChainOnly(config)
 	}
 	config.ServerName = cmp.Or(config.ServerName, c.host, "localhost")
-	l.session = records.New(l.tcp, config, true)
+	l.session = tlsrecord.New(l.tcp, config, true)
 	// Not a hang-up, nor a refusal in the clear, but a failed check on either side.
 	err := l.session.Conn.Handshake()
 	if _, isIO := errors.AsType[net.Error](err); err != nil && !isIO && !hungUp(err) && notTLS(err) == nil {
@@ -181,7 +181,7 @@ func (l *Link) startServer(c Credentials) error {
 			return inForce, nil
 		}
 	}
-	l.session = records.New(l.tcp, config, false)
+	l.session = tlsrecord.New(l.tcp, config, false)
 	err := l.session.Conn.Handshake()
 	switch header := notTLS(err); {
 	case header == nil:

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/ctest"
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
+	"github.com/weft/weft/internal/testutil/ctest"
 	_ "github.com/weft/weft/plugin/cfree"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
@@ -40,7 +40,7 @@ func TestALibraryReportsAFreeFromItsOwnThread(t *testing.T) {
 	require.Zero(t, ctest.Call(t, library, "release", addr+100, 0))
 	require.Len(t, events, 1)
 	assert.Equal(t, ucm.Event{Kind: ucm.Released, Pointer: addr, Len: len(memory), Type: memtype.Host}, <-events)
-	assert.Empty(t, known.Within(addr, len(memory)))
+	assert.Empty(t, alloctable.Within(addr, len(memory)))
 
 	own, err := ucm.Alloc(memtype.Host, 8)
 	require.NoError(t, err)

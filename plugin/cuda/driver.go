@@ -4,7 +4,7 @@ package cuda
 
 import (
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/cuda"
+	"github.com/weft/weft/internal/driver/cuda"
 )
 
 func init() { accel.Register(accel.CUDA, cuda.Load) }

@@ -15,7 +15,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/weft/weft/internal/nvml"
+	"github.com/weft/weft/internal/driver/nvml"
 	"github.com/weft/weft/ucs/topo"
 )
 

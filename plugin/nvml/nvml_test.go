@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/gputest"
-	"github.com/weft/weft/internal/nvml/nvmltest"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/testutil/nvmltest"
 	_ "github.com/weft/weft/plugin/nvml"
 	"github.com/weft/weft/ucs/topo"
 )

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/weft/weft/internal/gdr/gdrtest"
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/testutil/gdrtest"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucs/memtype"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/cuda/cudatest"
+	"github.com/weft/weft/internal/testutil/cudatest"
 	"github.com/weft/weft/ucp"
 )
 

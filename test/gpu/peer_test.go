@@ -19,8 +19,8 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/cuda/cudatest"
-	"github.com/weft/weft/internal/gputest"
+	"github.com/weft/weft/internal/testutil/cudatest"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"

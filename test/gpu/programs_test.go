@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/gputest"
 	"github.com/weft/weft/internal/sys"
+	"github.com/weft/weft/internal/testutil/gputest"
 )
 
 var (

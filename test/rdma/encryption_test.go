@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/rdmatest"
+	"github.com/weft/weft/internal/testutil/rdmatest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 )

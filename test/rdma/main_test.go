@@ -15,8 +15,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/gputest"
-	"github.com/weft/weft/internal/rdmatest"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/testutil/rdmatest"
 	_ "github.com/weft/weft/plugin/rdma"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"

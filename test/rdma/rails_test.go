@@ -6,9 +6,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/gputest"
-	"github.com/weft/weft/internal/rdmatest"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/testutil/rdmatest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"

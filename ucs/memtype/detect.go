@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
 )
 
 // ErrUndetectable means that no GPU plugin is linked, so that nothing can tell
@@ -24,7 +24,7 @@ var vendors = []struct {
 // Detect returns the type of the n bytes at addr. It fails if they start in a
 // known allocation and run past its end.
 func Detect(addr uintptr, n int) (Type, error) {
-	if a, room := known.Find(addr); a != nil {
+	if a, room := alloctable.Find(addr); a != nil {
 		return within(Type(a.Type), addr, n, room)
 	}
 	// Any other address may be freed and reused unseen, so it is looked up in the
@@ -74,8 +74,8 @@ func Hint(addr uintptr, n int, t Type) (forget func(), err error) {
 	case n <= 0 || addr+uintptr(n) < addr:
 		return nil, fmt.Errorf("cannot hint at %d bytes at %#x", n, addr)
 	}
-	a := &known.Allocation{Range: known.Range{Base: addr, Size: n, Type: uint8(t)}, Origin: known.Hinted}
-	if !known.Add(a) {
+	a := &alloctable.Allocation{Range: alloctable.Range{Base: addr, Size: n, Type: uint8(t)}, Origin: alloctable.Hinted}
+	if !alloctable.Add(a) {
 		return nil, fmt.Errorf("%d bytes at %#x overlap an allocation or an earlier hint", n, addr)
 	}
 	return func() { _ = a.End() }, nil // a hint frees nothing

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/spare"
+	"github.com/weft/weft/internal/pool/freelist"
 	"github.com/weft/weft/internal/sys"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
@@ -25,8 +25,8 @@ type conn struct {
 
 	gets, puts deferredQueue
 
-	spareRegistrations spare.List[registration]
-	spareRemotes       spare.List[remote]
+	spareRegistrations freelist.List[registration]
+	spareRemotes       freelist.List[remote]
 }
 
 func newConn(pid int, guard uintptr) *conn {

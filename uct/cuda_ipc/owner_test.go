@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/gputest"
 	"github.com/weft/weft/internal/sys"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"

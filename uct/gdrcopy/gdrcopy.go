@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/gdr"
+	"github.com/weft/weft/internal/driver/gdr"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"

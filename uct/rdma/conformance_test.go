@@ -5,9 +5,9 @@ package rdma
 import (
 	"testing"
 
-	"github.com/weft/weft/internal/gputest"
-	"github.com/weft/weft/internal/rdmatest"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/testutil/rdmatest"
 	"github.com/weft/weft/uct"
 	"github.com/weft/weft/uct/ucttest"
 )

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/shmem"
-	"github.com/weft/weft/internal/verbs"
 	"github.com/weft/weft/uct"
 )
 

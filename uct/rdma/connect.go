@@ -11,8 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/sys"
-	"github.com/weft/weft/internal/verbs"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/uct"
 )

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/weft/weft/internal/verbs"
+	"github.com/weft/weft/internal/driver/verbs"
 )
 
 // device is one worker's use of a NIC.

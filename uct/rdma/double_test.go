@@ -16,11 +16,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/ctest"
-	"github.com/weft/weft/internal/cuda/cudatest"
-	"github.com/weft/weft/internal/gputest"
-	"github.com/weft/weft/internal/rdmatest"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/ctest"
+	"github.com/weft/weft/internal/testutil/cudatest"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/testutil/rdmatest"
 	"github.com/weft/weft/internal/wireup"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"

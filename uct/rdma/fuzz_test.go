@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/verbs"
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )

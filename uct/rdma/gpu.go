@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/verbs"
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"

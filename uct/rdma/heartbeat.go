@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/verbs"
+	"github.com/weft/weft/internal/driver/verbs"
 )
 
 // heartbeatID marks an empty packet that asks whether the peer's queue pair exists.

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/settings"
-	"github.com/weft/weft/internal/verbs"
 	"github.com/weft/weft/ucs/topo"
 	_ "github.com/weft/weft/ucs/topo/rdmanics" // so that the topology has the NICs
 	"github.com/weft/weft/uct"

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/shmem"
-	"github.com/weft/weft/internal/verbs"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct/internal/regcache"

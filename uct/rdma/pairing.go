@@ -5,7 +5,7 @@ package rdma
 import (
 	"net/netip"
 
-	"github.com/weft/weft/internal/verbs"
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/wire"
 )
 

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/shmem"
-	"github.com/weft/weft/internal/verbs"
 )
 
 // A pool grows by a slab for each rail, up to ampleSlots. From there on the rails'

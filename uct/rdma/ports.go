@@ -14,9 +14,9 @@ import (
 
 	"github.com/Mellanox/rdmamap"
 
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/sys"
-	"github.com/weft/weft/internal/verbs"
 	"github.com/weft/weft/ucs/topo"
 )
 

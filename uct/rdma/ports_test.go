@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/settings"
-	"github.com/weft/weft/internal/verbs"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/ucs/topo"

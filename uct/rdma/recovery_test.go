@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/gputest"
-	"github.com/weft/weft/internal/rdmatest"
-	"github.com/weft/weft/internal/verbs"
+	"github.com/weft/weft/internal/driver/verbs"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/testutil/rdmatest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )

@@ -5,7 +5,7 @@ package rdma
 import (
 	"fmt"
 
-	"github.com/weft/weft/internal/verbs"
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )

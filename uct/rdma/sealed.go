@@ -3,7 +3,7 @@
 package rdma
 
 import (
-	"github.com/weft/weft/internal/records"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/uct"
 )
 
@@ -21,24 +21,24 @@ const readableHeader = 16
 // sealer encrypts a connection's packets. Its zero value leaves them as they are.
 type sealer struct {
 	tagSize                      int // 0 without encryption
-	messages, notices            records.Ciphers
+	messages, notices            tlsrecord.Ciphers
 	noticesSent, noticesReceived uint64
 }
 
 // sessionOf returns the TLS session of the link's connection, or nil.
-func sessionOf(link uct.Link) *records.Session {
-	secured, ok := link.(records.Link)
+func sessionOf(link uct.Link) *tlsrecord.Session {
+	secured, ok := link.(tlsrecord.Link)
 	if !ok {
 		return nil
 	}
 	return secured.Session()
 }
 
-func newSealer(session *records.Session) (s sealer, err error) {
+func newSealer(session *tlsrecord.Session) (s sealer, err error) {
 	if session == nil {
 		return s, nil
 	}
-	s.tagSize = records.TagSize
+	s.tagSize = tlsrecord.TagSize
 	if s.messages, err = session.Ciphers("rdma-messages"); err != nil {
 		return s, err
 	}
@@ -77,19 +77,19 @@ func (s *sealer) openNotice(packet []byte) ([]byte, error) {
 	return openPacket(s.notices.Receive, s.noticesReceived, packet)
 }
 
-func sealPacket(cipher *records.Cipher, number uint64, packet []byte) {
-	text := packet[readableHeader : len(packet)-records.TagSize]
+func sealPacket(cipher *tlsrecord.Cipher, number uint64, packet []byte) {
+	text := packet[readableHeader : len(packet)-tlsrecord.TagSize]
 	cipher.Seal(text[:0], number, packet[:readableHeader], text)
 }
 
-func openPacket(cipher *records.Cipher, number uint64, packet []byte) ([]byte, error) {
-	if len(packet) < packetHeader+records.TagSize {
-		return nil, records.ErrForged
+func openPacket(cipher *tlsrecord.Cipher, number uint64, packet []byte) ([]byte, error) {
+	if len(packet) < packetHeader+tlsrecord.TagSize {
+		return nil, tlsrecord.ErrForged
 	}
 	sealed := packet[readableHeader:]
 	if _, err := cipher.Open(sealed[:0], number, packet[:readableHeader], sealed); err != nil {
 		return nil, err
 	}
-	end := len(packet) - records.TagSize
+	end := len(packet) - tlsrecord.TagSize
 	return packet[:end:end], nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/records"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/uct"
 )
 
@@ -22,9 +22,9 @@ func sealedConn(t *testing.T, isClient bool) (c *conn, far int) {
 	require.NoError(t, err)
 	c.socket.fd = ends[0]
 	c.sealer = sealer{
-		tagSize:  records.TagSize,
-		messages: records.NewCiphers([]byte("the secret for messages"), isClient),
-		notices:  records.NewCiphers([]byte("the secret for notices"), isClient),
+		tagSize:  tlsrecord.TagSize,
+		messages: tlsrecord.NewCiphers([]byte("the secret for messages"), isClient),
+		notices:  tlsrecord.NewCiphers([]byte("the secret for notices"), isClient),
 	}
 	t.Cleanup(func() {
 		require.NoError(t, c.Close())
@@ -67,7 +67,7 @@ func TestMessagesAreEncryptedAndChecked(t *testing.T) {
 	require.ErrorIs(t, err, io.EOF)
 	require.Equal(t, inbox{short, long}, got)
 
-	for i := range packetHeader + len(short) + records.TagSize {
+	for i := range packetHeader + len(short) + tlsrecord.TagSize {
 		changed := slices.Clone(sent)
 		changed[i] ^= 1
 		got, err := receiveSealed(t, changed)
@@ -87,5 +87,5 @@ func TestNoticesAreEncryptedAndCannotBeReplayed(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, uct.Header{Key: 0x50515051, Arg: 7}, headerOf(opened).Header)
 	_, err = peer.sealer.openNotice(sent)
-	require.ErrorIs(t, err, records.ErrForged)
+	require.ErrorIs(t, err, tlsrecord.ErrForged)
 }

@@ -3,8 +3,8 @@
 package rdma
 
 import (
+	"github.com/weft/weft/internal/driver/verbs"
 	"github.com/weft/weft/internal/shmem"
-	"github.com/weft/weft/internal/verbs"
 	"github.com/weft/weft/uct"
 )
 

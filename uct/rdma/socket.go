@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/bufpool"
+	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/internal/sys"
 	"github.com/weft/weft/uct"
 	"github.com/weft/weft/uct/internal/liveness"

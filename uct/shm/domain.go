@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/internal/sys"
 	"github.com/weft/weft/internal/wire"
@@ -32,8 +32,8 @@ func newSegments(trusted bool) segments {
 // mapping is a segment of the peer's. The table and each Remote hold a reference.
 type mapping struct {
 	mem   []byte
-	err   error             // why mem is nil
-	entry *known.Allocation // lets caches register mem; nil if a stale hint covers it
+	err   error                  // why mem is nil
+	entry *alloctable.Allocation // lets caches register mem; nil if a stale hint covers it
 	refs  int
 }
 
@@ -41,12 +41,12 @@ func (m *mapping) open(file *os.File, size int) {
 	if m.mem, m.err = shmem.Map(file, size); m.err != nil {
 		return
 	}
-	m.entry = &known.Allocation{
-		Range:  known.Range{Base: shmem.Addr(m.mem), Size: size, Type: uint8(memtype.Host)},
-		Origin: known.Mapped,
+	m.entry = &alloctable.Allocation{
+		Range:  alloctable.Range{Base: shmem.Addr(m.mem), Size: size, Type: uint8(memtype.Host)},
+		Origin: alloctable.Mapped,
 		Free:   func() error { return shmem.Unmap(m.mem) },
 	}
-	if !known.Add(m.entry) {
+	if !alloctable.Add(m.entry) {
 		m.entry = nil
 	}
 }

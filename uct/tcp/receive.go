@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/bufpool"
-	"github.com/weft/weft/internal/records"
+	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/internal/sys"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )
@@ -23,7 +23,7 @@ const readAfterPlacing = 2 << 10
 // they belong. What is read and not yet handed over is buffer[start:end].
 type receiver struct {
 	fd         int
-	session    *records.Session // nil without TLS
+	session    *tlsrecord.Session // nil without TLS
 	buffer     *bufpool.Buffer
 	start, end int
 	placed     bool

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/records"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/uct"
 	"github.com/weft/weft/uct/ucttest"
 )
@@ -25,10 +25,10 @@ type sealedIface struct {
 
 type sealedLink struct {
 	uct.Link
-	session *records.Session
+	session *tlsrecord.Session
 }
 
-func (l sealedLink) Session() *records.Session { return l.session }
+func (l sealedLink) Session() *tlsrecord.Session { return l.session }
 
 func (i sealedIface) Connect(ctx context.Context, link uct.Link) (uct.Conn, error) {
 	fd, err := link.Socket()
@@ -42,7 +42,7 @@ func (i sealedIface) Connect(ctx context.Context, link uct.Link) (uct.Conn, erro
 		return nil, err
 	}
 	defer socket.Close()
-	session := records.New(socket.(*net.TCPConn), i.config, link.Peer().Dialer)
+	session := tlsrecord.New(socket.(*net.TCPConn), i.config, link.Peer().Dialer)
 	if err := session.Conn.HandshakeContext(ctx); err != nil {
 		return nil, err
 	}

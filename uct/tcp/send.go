@@ -6,9 +6,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/bufpool"
-	"github.com/weft/weft/internal/records"
+	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/internal/sys"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )
@@ -27,8 +27,8 @@ type sender struct {
 	awaitsRoom bool // Room has returned 0
 	err        error
 
-	session *records.Session // nil without TLS
-	sealed  bool             // the session holds records that come before all else
+	session *tlsrecord.Session // nil without TLS
+	sealed  bool               // the session holds records that come before all else
 }
 
 func (s *sender) queued() bool { return s.start < s.end || s.loan.Len() > 0 || s.sealed }

@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/bufpool"
-	"github.com/weft/weft/internal/records"
+	"github.com/weft/weft/internal/pool/bufpool"
+	"github.com/weft/weft/internal/tlsrecord"
 	"github.com/weft/weft/uct"
 	"github.com/weft/weft/uct/internal/liveness"
 )
@@ -58,9 +58,9 @@ func (iface) Close() error { return nil }
 func (iface) CarriesRecords() {}
 
 func (i iface) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
-	var session *records.Session
+	var session *tlsrecord.Session
 	socket := link.Socket
-	if secured, ok := link.(records.Link); ok && secured.Session() != nil {
+	if secured, ok := link.(tlsrecord.Link); ok && secured.Session() != nil {
 		session = secured.Session()
 		socket = session.Take
 	}

@@ -9,7 +9,7 @@ import (
 	"log"
 	"os"
 
-	"github.com/weft/weft/internal/cuda/cudatest"
+	"github.com/weft/weft/internal/testutil/cudatest"
 )
 
 func main() {

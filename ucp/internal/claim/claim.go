@@ -17,7 +17,7 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/cpu/fence"
 	"github.com/weft/weft/internal/shmem"
 )
 
@@ -168,7 +168,7 @@ func (t *Table) Hold(ticket Ticket) Held {
 }
 
 // Prefetch hides the cache miss of a first look that comes a little later.
-func (c Held) Prefetch() { order.PrefetchForWrite(c.word) }
+func (c Held) Prefetch() { fence.PrefetchForWrite(c.word) }
 
 func (c Held) valid(word uint64) bool {
 	return word>>generationShift == c.generation && word&revoked == 0

@@ -4,7 +4,7 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/cpu/fence"
 	"github.com/weft/weft/internal/shmem"
 )
 
@@ -73,7 +73,7 @@ func (g *Gate) Enter() (Pass, bool) {
 // Leave ends an access.
 func (g *Gate) Leave(first Pass) {
 	if first {
-		order.Release32(g.first, 0)
+		fence.Release32(g.first, 0)
 	} else {
 		g.others.Add(^uint32(0))
 	}

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/cpu/fence"
 )
 
 // Lock is unlocked as its zero value.
@@ -30,7 +30,7 @@ func (l *Lock) Lock() {
 }
 
 // Unlock releases the lock.
-func (l *Lock) Unlock() { order.Release32(&l.held, 0) }
+func (l *Lock) Unlock() { fence.Release32(&l.held, 0) }
 
 // Wanted reports whether a goroutine is waiting for the lock.
 func (l *Lock) Wanted() bool { return l.waiters.Load() > 0 }

@@ -2,7 +2,7 @@ package gpuipc
 
 import (
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/hits"
+	"github.com/weft/weft/internal/diag/cachestats"
 )
 
 // An importTask maps one key on a goroutine, so that the worker never waits for the driver.
@@ -58,7 +58,7 @@ func (r *remote) acquireCached(device int) bool {
 		return false
 	}
 	for range held[before:] {
-		hits.Mapping.Count(true)
+		cachestats.Mapping.Count(true)
 	}
 	r.held = held
 	r.count()

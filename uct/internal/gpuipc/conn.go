@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/spare"
+	"github.com/weft/weft/internal/pool/freelist"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/uct"
 )
@@ -25,8 +25,8 @@ type conn struct {
 	mapped int         // remotes that hold a mapping, or are importing one
 	closed atomic.Bool // imports in the background read it too
 
-	spareRegistrations spare.List[registration]
-	spareRemotes       spare.List[remote]
+	spareRegistrations freelist.List[registration]
+	spareRemotes       freelist.List[remote]
 }
 
 // listen starts the exchange of notices with a peer in another process.

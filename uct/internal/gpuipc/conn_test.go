@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/hits"
+	"github.com/weft/weft/internal/diag/cachestats"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
@@ -47,12 +47,12 @@ func TestHandlesAreCachedWithinABound(t *testing.T) {
 
 func TestLookupsOfMappingsAreCounted(t *testing.T) {
 	c := newDriver().connect(t, otherPeer)
-	found, missed := hits.Mapping.Hits.Load(), hits.Mapping.Misses.Load()
+	found, missed := cachestats.Mapping.Hits.Load(), cachestats.Mapping.Misses.Load()
 	for range 3 {
 		touch(t, c, keyOf(1, 1))
 	}
-	assert.Equal(t, found+2, hits.Mapping.Hits.Load())
-	assert.Equal(t, missed+1, hits.Mapping.Misses.Load())
+	assert.Equal(t, found+2, cachestats.Mapping.Hits.Load())
+	assert.Equal(t, missed+1, cachestats.Mapping.Misses.Load())
 }
 
 func TestAPeerInThisProcessGetsThePointer(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/hits"
+	"github.com/weft/weft/internal/diag/cachestats"
 )
 
 // maxMappings bounds the cache of one exporter. Only mappings in use exceed it.
@@ -102,7 +102,7 @@ func (c *imports) acquire(held []*mapping, a identity, device int, open opener) 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	m := c.lookUp(a, device)
-	hits.Mapping.Count(m != nil)
+	cachestats.Mapping.Count(m != nil)
 	if m == nil {
 		var err error
 		deadline := time.Now().Add(unimportPatience)

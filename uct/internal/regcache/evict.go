@@ -3,7 +3,7 @@ package regcache
 import (
 	"time"
 
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
 )
 
 const (
@@ -170,7 +170,7 @@ func (c *Cache[V]) report(e *Entry[V], err error) {
 
 // released undoes, before the memory goes, each of its entries that is not in use.
 // It does not wait for the others: their user may be a worker that waits for us.
-func (c *Cache[V]) released(event known.Event) {
+func (c *Cache[V]) released(event alloctable.Event) {
 	if !event.Released {
 		return
 	}

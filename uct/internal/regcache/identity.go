@@ -2,7 +2,7 @@ package regcache
 
 import (
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 )
@@ -15,8 +15,8 @@ type Allocation struct {
 	Type   memtype.Type
 	Pinned bool // from ucm.Alloc with ucm.Pinned
 
-	id    uint64            // the table's or the driver's, above two bits that say whose
-	known *known.Allocation // nil if only the driver can tell whether it still exists
+	id    uint64                 // the table's or the driver's, above two bits that say whose
+	known *alloctable.Allocation // nil if only the driver can tell whether it still exists
 }
 
 // Identify returns the allocation that holds all of b, whose type is known. It
@@ -32,7 +32,7 @@ func (a *Allocation) identify(addr uintptr, n int, t memtype.Type) bool {
 		return false
 	}
 	// A hint at GPU memory need not cover the allocation, so the driver is asked.
-	if k, room := known.Find(addr); k != nil && (t == memtype.Host || k.Origin == known.Owned) {
+	if k, room := alloctable.Find(addr); k != nil && (t == memtype.Host || k.Origin == alloctable.Owned) {
 		*a = Allocation{Base: k.Base, Size: k.Size, Type: memtype.Type(k.Type), Pinned: k.Pinned, id: k.ID() << 2, known: k}
 		return n <= room && a.Type == t
 	}
@@ -67,4 +67,4 @@ func (a *Allocation) exists() bool {
 }
 
 // watched reports whether a can go, or lose its use, with nothing announced.
-func (a *Allocation) watched() bool { return a.known == nil || a.known.Origin == known.Mapped }
+func (a *Allocation) watched() bool { return a.known == nil || a.known.Origin == alloctable.Mapped }

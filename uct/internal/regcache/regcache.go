@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/hits"
-	"github.com/weft/weft/internal/known"
+	"github.com/weft/weft/internal/alloctable"
+	"github.com/weft/weft/internal/diag/cachestats"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/ucm"
 )
@@ -104,7 +104,7 @@ type Entry[V any] struct {
 func New[V any](config Config[V]) *Cache[V] {
 	c := &Cache[V]{config: config, entries: map[uint64]*Entry[V]{}}
 	c.recent.prev, c.recent.next = &c.recent, &c.recent
-	c.unsubscribe = known.Subscribe(c.released)
+	c.unsubscribe = alloctable.Subscribe(c.released)
 	return c
 }
 
@@ -127,7 +127,7 @@ func (c *Cache[V]) Acquire(b ucm.Buffer) (*Entry[V], error) {
 	}
 	if e != nil && e.state == registered && !e.closing {
 		c.stats.Hits++
-		hits.Registration.Count(true)
+		cachestats.Registration.Count(true)
 		e.refs++
 		c.touch(e)
 		c.mu.Unlock()
@@ -149,7 +149,7 @@ func (c *Cache[V]) Acquire(b ucm.Buffer) (*Entry[V], error) {
 // now, it returns the entry with its work locked.
 func (c *Cache[V]) miss(e *Entry[V], a *Allocation) (*Entry[V], error) {
 	c.stats.Misses++
-	hits.Registration.Count(false)
+	cachestats.Registration.Count(false)
 	if e == nil {
 		if c.closed || a.Size > c.config.Bytes || !c.makeRoom(1, 0, nil) {
 			return nil, nil

@@ -1,6 +1,6 @@
 package ring
 
-import "github.com/weft/weft/internal/order"
+import "github.com/weft/weft/internal/cpu/fence"
 
 // A cache line takes longer to cross between cores than a small message takes to handle,
 // so each side asks for its lines early. Nothing here changes what is delivered.
@@ -25,7 +25,7 @@ func strideFor(n int) int {
 // that is nearer would take every line from under the writer, at a crossing each.
 func (r *Reader) fetchSlots(n int) {
 	if _, ready := r.peek(r.tail.slots + readGroup - 1); ready {
-		order.PrefetchEvery(r.group(r.tail.slots+readGroup, readGroup), strideFor(n))
+		fence.PrefetchEvery(r.group(r.tail.slots+readGroup, readGroup), strideFor(n))
 	}
 }
 
@@ -38,9 +38,9 @@ func (w *Writer) claimSlots(n int) {
 			return
 		}
 	case end-w.tail.slots > slotCount-writeGroup:
-		order.PrefetchEvery(w.consumedLine, cacheLine)
+		fence.PrefetchEvery(w.consumedLine, cacheLine)
 	}
-	order.PrefetchEveryForWrite(w.group(first, writeGroup), strideFor(n))
+	fence.PrefetchEveryForWrite(w.group(first, writeGroup), strideFor(n))
 }
 
 // longestClaimed is the payload beyond which a copy keeps enough misses under way itself.
@@ -49,7 +49,7 @@ const longestClaimed = 4 << 10
 // claimBulk starts taking the cache lines that another payload of n bytes would fill.
 func (w *Writer) claimBulk(n int) {
 	if offset, end := placeBulk(w.head.bulk, n); end-w.tail.bulk <= bulkSize {
-		order.PrefetchEveryForWrite(w.bulk[offset:][:n], cacheLine)
+		fence.PrefetchEveryForWrite(w.bulk[offset:][:n], cacheLine)
 	}
 }
 
@@ -75,7 +75,7 @@ func (w *Writer) claimWhileIdle() {
 	}
 	start := c.next % bulkSize
 	if n := min(c.end-c.next, step, bulkSize-start); n > 0 {
-		order.PrefetchEveryForWrite(w.bulk[start:][:n], cacheLine)
+		fence.PrefetchEveryForWrite(w.bulk[start:][:n], cacheLine)
 		c.next += n
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/cpu/fence"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/uct"
 )
@@ -81,7 +81,7 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 
 	if r.tail.slots == r.idleAt && r.replies != nil {
 		// A lone message is often answered, and the lines can come while the answer is made.
-		order.PrefetchEveryForWrite(r.replies.slot(r.replies.head.slots)[:slotBytes(n)], cacheLine)
+		fence.PrefetchEveryForWrite(r.replies.slot(r.replies.head.slots)[:slotBytes(n)], cacheLine)
 	}
 	if r.tail.slots++; r.tail.slots%readGroup == 0 {
 		r.endGroup(n)
@@ -98,7 +98,7 @@ func (r *Reader) endGroup(n int) {
 	case unpublished >= publishSlots:
 		r.publish()
 	case unpublished >= publishSlots-readGroup:
-		order.PrefetchForWrite(r.consumed)
+		fence.PrefetchForWrite(r.consumed)
 	}
 	if r.tail.slots-r.idleAt >= readGroup {
 		r.fetchSlots(n)

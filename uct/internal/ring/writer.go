@@ -3,7 +3,7 @@ package ring
 import (
 	"encoding/binary"
 
-	"github.com/weft/weft/internal/order"
+	"github.com/weft/weft/internal/cpu/fence"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/uct"
 )
@@ -19,7 +19,7 @@ type Writer struct {
 	reservedEnd uint32 // head.bulk after the reserved payload
 
 	idle      idleClaim
-	fence     order.Fence
+	fence     fence.Fence
 	refused   bool
 	refusedAt position
 }
@@ -35,7 +35,7 @@ func (w *Writer) Send(h uct.Header, payload []byte) bool {
 	slot := w.slot(w.head.slots)
 	word := w.describe(slot, h, len(payload))
 	copy(slot[slotHeader:][:len(payload)], payload)
-	if order.Release64(shmem.Word64(slot[:]), word); w.head.slots%writeGroup == 0 {
+	if fence.Release64(shmem.Word64(slot[:]), word); w.head.slots%writeGroup == 0 {
 		w.claimSlots(int(word & lengthMask))
 	}
 	return true
@@ -74,7 +74,7 @@ func (w *Writer) fitsNow(bulkEnd uint32) bool {
 func (w *Writer) Commit(h uct.Header) {
 	w.head.bulk = w.reservedEnd
 	slot := w.slot(w.head.slots)
-	if order.Release64(shmem.Word64(slot[:]), w.describe(slot, h, w.reserved)); w.head.slots%writeGroup == 0 {
+	if fence.Release64(shmem.Word64(slot[:]), w.describe(slot, h, w.reserved)); w.head.slots%writeGroup == 0 {
 		w.claimSlots(w.reserved)
 	}
 	if w.reserved > MaxInline && w.reserved <= longestClaimed {

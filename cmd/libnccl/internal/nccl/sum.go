@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft/weft/coll"
-	"github.com/weft/weft/internal/kernels"
+	"github.com/weft/weft/internal/cpu/reduce"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 )
@@ -76,7 +76,7 @@ func factorAt(addr uintptr, t coll.DType, onDevice bool) (coll.CallOption, error
 	if scalar.Type() == memtype.CUDA || ucm.Copy(ucm.Bytes(element), scalar) != nil {
 		return coll.CallOption{}, badArgument("the scalar at %#x is not in host memory", addr)
 	}
-	switch bits := kernels.Type(t).Scalar(element); {
+	switch bits := reduce.Type(t).Scalar(element); {
 	case t == coll.Float64:
 		return coll.Premultiply(math.Float64frombits(uint64(bits))), nil
 	case t > coll.Uint64:

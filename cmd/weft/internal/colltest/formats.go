@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/weft/weft/coll"
-	"github.com/weft/weft/internal/floats"
+	"github.com/weft/weft/internal/cpu/floats"
 )
 
 // format describes an element type well enough to make inputs whose reduction is exact.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft/weft/internal/nvml"
+	"github.com/weft/weft/internal/driver/nvml"
 	"github.com/weft/weft/internal/settings"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/nvml"
+	"github.com/weft/weft/internal/driver/nvml"
 	"github.com/weft/weft/internal/settings"
 )
 

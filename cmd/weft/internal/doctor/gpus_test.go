@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/nvml/nvmltest"
+	"github.com/weft/weft/internal/testutil/nvmltest"
 )
 
 func TestGPUFaults(t *testing.T) {

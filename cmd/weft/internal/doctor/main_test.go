@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/gputest"
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 )

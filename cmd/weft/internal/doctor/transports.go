@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/weft/weft/internal/accel"
-	"github.com/weft/weft/internal/nvml"
+	"github.com/weft/weft/internal/driver/nvml"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"

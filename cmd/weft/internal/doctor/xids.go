@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/nvml"
+	"github.com/weft/weft/internal/driver/nvml"
 )
 
 // xid is one of the errors that NVIDIA's driver reports by number.

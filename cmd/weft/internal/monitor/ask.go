@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft/weft/internal/chrometrace"
-	"github.com/weft/weft/internal/jobstate"
+	"github.com/weft/weft/internal/diag/chrometrace"
+	"github.com/weft/weft/internal/diag/jobstate"
 )
 
 // Target is the debug handler of one process.

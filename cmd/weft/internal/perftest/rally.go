@@ -1,7 +1,7 @@
 package perftest
 
 import (
-	ordering "github.com/weft/weft/internal/order"
+	ordering "github.com/weft/weft/internal/cpu/fence"
 	"github.com/weft/weft/ucm"
 )
 

@@ -1,0 +1,18 @@
+package fence
+
+import "sync/atomic"
+
+// PrefetchForWrite starts taking the word's cache line from other cores, and does not wait.
+//
+//go:noescape
+func PrefetchForWrite(word *atomic.Uint64)
+
+// PrefetchEvery starts reading the line of b's first byte, and of every stride'th after it.
+//
+//go:noescape
+func PrefetchEvery(b []byte, stride int)
+
+// PrefetchEveryForWrite is PrefetchEvery with the effect of PrefetchForWrite.
+//
+//go:noescape
+func PrefetchEveryForWrite(b []byte, stride int)

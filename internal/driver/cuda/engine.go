@@ -1,0 +1,228 @@
+package cuda
+
+/*
+#include <stdlib.h>
+#include "calls.h"
+*/
+import "C"
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/weft/weft/internal/accel"
+	host "github.com/weft/weft/internal/cpu/reduce"
+)
+
+//go:generate kernel/compile.sh kernel/collective.cu kernel/collective.ptx
+//go:embed kernel/collective.ptx
+var collectivePTX string
+
+var _ accel.Computer = (*driver)(nil)
+
+// functions are a device's kernels for collectives. A failure to load them is remembered.
+type functions struct {
+	once   sync.Once
+	loaded C.weft_functions
+	tried  atomic.Bool // once has ended
+}
+
+func (f *functions) load(context C.weft_context) C.weft_result {
+	f.once.Do(func() {
+		ptx := C.CString(collectivePTX)
+		defer C.free(unsafe.Pointer(ptx))
+		f.loaded = C.weft_cuda_load_functions(context, ptx)
+		f.tried.Store(true)
+	})
+	return f.loaded.result
+}
+
+type engine struct {
+	driver    *driver
+	device    int
+	context   C.weft_context
+	functions *functions
+	own       *stream
+	tallies   uintptr       // device memory, with a weft_tally for each gate
+	peers     []atomic.Bool // by device: kernels reach its memory
+
+	mu     sync.Mutex
+	pinned []uintptr
+}
+
+// contextForSetUp refuses while a stream is held, which a wait for the GPU would never let go.
+func (d *driver) contextForSetUp(device int) (C.weft_context, error) {
+	context, err := d.context(device)
+	if err == nil && d.holds.Any() {
+		err = errors.New("that may wait for the GPU, while a stream waits for a transfer")
+	}
+	return context, err
+}
+
+func (d *driver) Prepare(device int) error {
+	context, err := d.contextForSetUp(device)
+	if err != nil {
+		return err
+	}
+	_, err = d.openGates(device)
+	return errors.Join(err, d.check(d.gpus[device].functions.load(context)))
+}
+
+func (d *driver) LoadingWaitsFor(device int, stream uintptr) (bool, error) {
+	context, err := d.streamContext(device, stream) // it refuses one that is capturing, which a query would ruin
+	if err != nil || d.gpus[device].functions.tried.Load() {
+		return false, err
+	}
+	return C.weft_cuda_query_stream(context, C.uintptr_t(stream)).code == C.CUDA_ERROR_NOT_READY, nil
+}
+
+func (d *driver) OpenEngine(device int) (accel.Engine, error) {
+	context, err := d.contextForSetUp(device)
+	if err != nil {
+		return nil, err
+	}
+	e := &engine{driver: d, device: device, context: context, functions: &d.gpus[device].functions, peers: make([]atomic.Bool, len(d.gpus))}
+	if e.own, err = d.newStream(context, nil); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *engine) LoadKernels() (err error) {
+	if err := e.driver.check(e.functions.load(e.context)); err != nil {
+		return err
+	}
+	zeros := make([]C.weft_tally, accel.MaxGates)
+	size := len(zeros) * C.sizeof_weft_tally
+	if e.tallies, err = e.driver.Alloc(e.device, accel.DeviceMemory, size); err != nil {
+		return err
+	}
+	var pinner runtime.Pinner // which also keeps it off the stack
+	pinner.Pin(&zeros[0])
+	defer pinner.Unpin()
+	return errors.Join(e.own.Copy(e.tallies, uintptr(unsafe.Pointer(&zeros[0])), size), e.own.Synchronize())
+}
+
+func (e *engine) Stream() uintptr { return e.own.Handle() }
+
+func (e *engine) CheckStream(stream uintptr) error {
+	context, err := e.driver.streamContext(e.device, stream)
+	if err == nil && context != e.context {
+		return fmt.Errorf("the stream is not of the primary context of device %d", e.device)
+	}
+	return err
+}
+
+// Reach is strict, since a kernel that faults ruins the application's context.
+func (e *engine) Reach(addr uintptr, n int) error {
+	d := e.driver
+	found := C.weft_cuda_query(d.library, C.uintptr_t(addr))
+	device, owner := int(int32(found.device)), uintptr(found.context)
+	switch err := d.check(found.result); {
+	case err != nil:
+		return err
+	case found.memory_type != C.CU_MEMORYTYPE_DEVICE || found.managed != 0:
+		return fmt.Errorf("%#x is not device memory", addr)
+	case uint64(n) > uint64(found.size)-(uint64(addr)-uint64(found.base)):
+		return fmt.Errorf("%d bytes at %#x run past the end of their allocation", n, addr)
+	case owner == uintptr(e.context.handle), owner == 0 && device == e.device: // virtual and pooled memory have no context
+		return nil
+	case owner == 0:
+		return fmt.Errorf("virtual or pooled memory of device %d is not mapped for device %d", device, e.device)
+	}
+	peer, err := d.context(device)
+	switch {
+	case err != nil:
+		return err
+	case owner != uintptr(peer.handle):
+		return fmt.Errorf("%#x is not memory of a primary context", addr)
+	case !e.peers[device].Load():
+		err = d.check(C.weft_cuda_enable_peer(e.context, peer))
+		e.peers[device].Store(err == nil)
+	}
+	return err
+}
+
+func (e *engine) MapHost(addr uintptr, n int) (uintptr, error) {
+	mapped, err := e.driver.value(C.weft_cuda_map_host(e.context, C.uintptr_t(addr), C.size_t(n)))
+	if err == nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.pinned = append(e.pinned, addr)
+	}
+	return mapped, err
+}
+
+func (e *engine) Copy(stream, dst, src uintptr, n int) error {
+	return e.driver.check(C.weft_cuda_copy(e.context, C.uintptr_t(stream), C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
+}
+
+func (e *engine) Write(stream, word uintptr, value uint32) error {
+	return e.driver.check(C.weft_cuda_write_word(e.context, C.uintptr_t(stream), C.uintptr_t(word), C.uint32_t(value)))
+}
+
+func (e *engine) Await(stream, word uintptr, least uint32) error {
+	return e.driver.check(C.weft_cuda_wait_for_word(e.context, C.uintptr_t(stream), C.uintptr_t(word), C.uint32_t(least)))
+}
+
+var kernelOf = [...]int{
+	host.Int8: C.WEFT_int8, host.Uint8: C.WEFT_int8, host.Int32: C.WEFT_int32, host.Uint32: C.WEFT_int32,
+	host.Int64: C.WEFT_int64, host.Uint64: C.WEFT_int64, host.Float16: C.WEFT_half, host.BFloat16: C.WEFT_bfloat16,
+	host.Float32: C.WEFT_float, host.Float64: C.WEFT_double, host.Float8E4M3: C.WEFT_e4m3, host.Float8E5M2: C.WEFT_e5m2,
+}
+
+func (e *engine) Launch(stream uintptr, g *accel.Gate, t *accel.Task) error {
+	l := C.weft_launch{
+		gate: C.ulonglong(g.Words), tally: C.ulonglong(e.tallies) + C.ulonglong(g.Slot*C.sizeof_weft_tally),
+		inputs: C.unsigned(t.Inputs), outputs: C.unsigned(t.Outputs), indirect: C.unsigned(t.Indirect),
+	}
+	kernel, words := C.WEFT_move, unsafe.Slice((*uint64)(unsafe.Pointer(&l.words)), len(l.words))
+	if job := t.Job; job != nil {
+		kernel, l.op, l.divisor, l.scales = kernelOf[job.Type], C.unsigned(job.Op), C.unsigned(job.Divisor), C.unsigned(len(job.Scales))
+		if job.Type != host.Uint8 && job.Type != host.Uint32 && job.Type != host.Uint64 {
+			l.is_signed = 1
+		}
+		for _, scale := range job.Scales {
+			words[0], words = uint64(scale), words[1:]
+		}
+	}
+	width := 1 + t.Inputs + t.Outputs
+	for rows := t.Rows; ; {
+		taken := copy(words[:len(words)/width*width], rows)
+		l.number = C.unsigned(g.Launched + 1)
+		count := C.unsigned(max(taken/width, 1)) // a task without rows has an empty one
+		if err := e.driver.check(C.weft_cuda_launch(e.context, C.uintptr_t(stream), e.functions.loaded.handles[kernel], count, l)); err != nil {
+			return err
+		}
+		g.Launched++
+		if rows = rows[taken:]; len(rows) == 0 {
+			return nil
+		}
+	}
+}
+
+// Fault relies on this: after a kernel has faulted, every call in its context fails.
+func (e *engine) Fault() error {
+	result := C.weft_cuda_query_stream(e.context, e.own.handle)
+	if result.code == C.CUDA_ERROR_NOT_READY {
+		return nil
+	}
+	return e.driver.check(result)
+}
+
+func (e *engine) Close() error {
+	d := e.driver
+	errs := []error{d.drain(e.device, func(c C.weft_context) C.weft_result { return C.weft_cuda_synchronize_context(c) }), e.own.Close()}
+	for _, addr := range e.pinned {
+		errs = append(errs, d.Unpin(e.device, addr))
+	}
+	if e.tallies != 0 {
+		errs = append(errs, d.Free(e.device, e.tallies))
+	}
+	return errors.Join(errs...)
+}

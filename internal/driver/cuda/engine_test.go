@@ -1,0 +1,231 @@
+//go:build cgo
+
+package cuda_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/internal/cpu/reduce"
+	"github.com/weft/weft/internal/testutil/cudatest"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
+)
+
+func TestThePTXIsCurrent(t *testing.T) {
+	version, err := exec.Command(os.Getenv("CUDA_HOME")+"/bin/nvcc", "--version").Output()
+	for _, name := range []string{"kernel/batch", "kernel/collective"} {
+		committed, missing := os.ReadFile(name + ".ptx")
+		if err != nil || missing != nil || !bytes.Contains(version, []byte("release 12.9")) {
+			t.Skip("needs the source tree, and nvcc 12.9 in CUDA_HOME")
+		}
+		fresh := filepath.Join(t.TempDir(), "fresh.ptx")
+		output, err := exec.Command("kernel/compile.sh", name+".cu", fresh).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		compiled, err := os.ReadFile(fresh)
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(compiled, committed), "%s.ptx is stale: run go generate", name)
+		assert.False(t, bytes.Contains(committed, []byte(".local")), "to make room for a stack, a launch may wait for the device")
+		// The driver may fuse an operation that names no rounding.
+		assert.NotRegexp(t, `fma\.|\.ftz|\.approx|\.full|(add|mul)\.f(32|64)`, string(committed), "it must round as the host does")
+	}
+}
+
+// bench is an engine with one gate, and device memory of which the host keeps the right image.
+type bench struct {
+	*testing.T
+	accel.Engine
+	stream cudatest.Stream
+	gate   accel.Gate
+	words  *accel.GateWords
+	memory ucm.Buffer
+	image  []byte
+	used   int
+}
+
+func newBench(t *testing.T, size int) *bench {
+	computer := gputest.Require(t).(accel.Computer)
+	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+	require.NoError(t, err)
+	b := &bench{T: t, words: (*accel.GateWords)(unsafe.Pointer(&page[0])), image: gputest.Noise(1, size)}
+	b.memory, b.stream = gputest.Alloc(t, memtype.CUDA, b.image), cudatest.Primary(t).NewStream()
+	b.Engine, err = computer.OpenEngine(0)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, b.Close()); assert.NoError(t, unix.Munmap(page)) })
+	require.NoError(t, b.LoadKernels())
+	b.gate.Words, err = b.MapHost(uintptr(unsafe.Pointer(&page[0])), len(page))
+	require.NoError(t, err)
+	return b
+}
+
+// take returns n bytes of the image, so far past a multiple of 16, and adds their address to a row.
+func (b *bench) take(task *accel.Task, skew, n int) []byte {
+	at := (b.used+16)&^15 + skew
+	b.used, task.Rows = at+n, append(task.Rows, uint64(b.memory.Pointer())+uint64(at))
+	return b.image[at:][:n]
+}
+
+// check runs task on the image, of which expect then makes the right result.
+func (b *bench) check(task *accel.Task, expect func(), what string) {
+	b.Helper()
+	used := min(b.used+32, len(b.image))
+	require.NoError(b, ucm.Copy(b.memory, ucm.Bytes(b.image[:used])))
+	require.NoError(b, b.Launch(b.stream.Handle, &b.gate, task))
+	b.stream.Synchronize()
+	expect()
+	for i, got := range gputest.Read(b, b.memory.Sub(0, used)) {
+		if got != b.image[i] {
+			require.Failf(b, "wrong result", "%s: byte %d is %#x, not %#x", what, i, got, b.image[i])
+		}
+	}
+	b.used = 0
+}
+
+// reduce checks a row whose first output is its last input.
+func (b *bench) reduce(job reduce.Job, n int, skews []int, fill func(input int, content []byte)) {
+	b.Helper()
+	task := &accel.Task{Job: &job, Inputs: len(skews) - 1, Outputs: 2, Rows: []uint64{uint64(n)}}
+	inputs := make([][]byte, task.Inputs)
+	for i := range inputs {
+		inputs[i] = b.take(task, skews[i], n)
+		fill(i, inputs[i])
+	}
+	task.Rows = append(task.Rows, task.Rows[task.Inputs])
+	job.Canonical, job.Mirrors = true, [][]byte{b.take(task, skews[task.Inputs], n)}
+	what := fmt.Sprintf("type %d, op %d, divisor %d, scales %x, %d bytes, skews %v", job.Type, job.Op, job.Divisor, job.Scales, n, skews)
+	b.check(task, func() { reduce.Reduce(inputs[len(inputs)-1], inputs, job) }, what)
+}
+
+// awkward fills content with any bits, bits near the limits of a format, and numbers close to one another.
+func awkward(random *rand.Rand, t reduce.Type, content []byte) {
+	size := t.Size()
+	for at := 0; at < len(content); at += size {
+		bits := random.Uint64()
+		switch random.IntN(4) {
+		case 0:
+			tops := [...]uint64{0, 1, 0x7b00, 0x7bff, 0x7c00, 0x7e00, 0x7f7f, 0x7f80, 0x7fef, 0x7ff0, 0x7fff}
+			bits = bits&(1<<63) | tops[random.IntN(len(tops))]<<48 | []uint64{0, 1<<48 - 1}[random.IntN(2)]
+		case 1, 2:
+			bits = bits&^(0x7e<<56) | 0x3e<<56
+		}
+		copy(content[at:], binary.LittleEndian.AppendUint64(nil, bits)[8-size:])
+	}
+}
+
+func TestKernelsReduceToTheHostsBits(t *testing.T) {
+	b, random := newBench(t, 1<<20), rand.New(rand.NewPCG(1, 2))
+	for typ := reduce.Int8; typ <= reduce.Float8E5M2; typ++ {
+		jobs := []reduce.Job{{Op: reduce.Sum}, {Op: reduce.Prod}, {Op: reduce.Min}, {Op: reduce.Max}, {Divisor: 3}, {Scales: []reduce.Scalar{}}}
+		for _, job := range jobs {
+			for _, shape := range []struct {
+				count int
+				skews []int
+			}{
+				{1, []int{0, 0, 0}}, {0, []int{3, 3}}, {150, []int{0, 0}}, {700, []int{0, 0, 0}}, {99, []int{8, 8, 8, 8}},
+				{37, []int{1, 4, 2, 0, 15, 12}}, {21, make([]int, accel.MaxOperands+1)},
+			} {
+				if job.Type = typ; job.Scales != nil {
+					job.Scales = make([]reduce.Scalar, len(shape.skews)-1)
+					for i := range job.Scales {
+						job.Scales[i] = typ.One() ^ reduce.Scalar(random.Uint32()>>9)
+					}
+				}
+				b.reduce(job, shape.count*typ.Size(), shape.skews, func(_ int, content []byte) { awkward(random, typ, content) })
+			}
+		}
+	}
+}
+
+func TestKernelsRoundEveryNarrowFloatAsTheHost(t *testing.T) {
+	b := newBench(t, 1<<20)
+	for _, typ := range []reduce.Type{reduce.Float16, reduce.BFloat16, reduce.Float8E4M3, reduce.Float8E5M2} {
+		size := typ.Size()
+		for _, scale := range []float32{1.5, 1.0 / 3} { // the first makes ties
+			job := reduce.Job{Type: typ, Scales: []reduce.Scalar{reduce.Scalar(math.Float32bits(scale))}}
+			b.reduce(job, size<<(8*size), []int{0, 0}, func(_ int, content []byte) {
+				for i := range content {
+					content[i] = byte(i / size >> (i % size * 8))
+				}
+			})
+		}
+	}
+}
+
+func TestKernelsCopyAndSwapAtEveryAlignment(t *testing.T) {
+	b := newBench(t, 1<<20)
+	for _, inputs := range []int{1, 2} {
+		task, moves := &accel.Task{Inputs: inputs, Outputs: 2}, [][2][]byte{}
+		for skews := range 256 { // more rows than a launch has room for
+			n := skews * 7 % 67
+			task.Rows = append(task.Rows, uint64(n))
+			from, to := b.take(task, skews%16, n), b.take(task, skews/16, n)
+			row := task.Rows[len(task.Rows)-2:]
+			if moves = append(moves, [2][]byte{to, bytes.Clone(from)}); inputs == 1 {
+				task.Rows = append(task.Rows, 0)
+			} else {
+				task.Rows, moves = append(task.Rows, row[1], row[0]), append(moves, [2][]byte{from, bytes.Clone(to)})
+			}
+		}
+		b.check(task, func() {
+			for _, move := range moves {
+				copy(move[0], move[1])
+			}
+		}, fmt.Sprint(inputs, " inputs"))
+	}
+	assert.Greater(t, b.gate.Launched, uint32(2))
+	assert.Equal(t, b.gate.Launched, b.words.Finished.Load())
+}
+
+func TestThreadsTakeTurnsOnARowLongerThanTheGrid(t *testing.T) {
+	const n, rows = 600 << 10, 64 // the rows share the blocks
+	b := newBench(t, 3*n)
+	task := &accel.Task{Inputs: 1, Outputs: 1, Rows: []uint64{n}}
+	from, to := b.take(task, 5, n), b.take(task, 5, n)
+	task.Rows = append(task.Rows, make([]uint64, 3*(rows-1))...)
+	b.check(task, func() { copy(to, from) }, "a long row")
+}
+
+func TestAnAbortedGateAdmitsNoLaunch(t *testing.T) {
+	b := newBench(t, 1<<20)
+	b.gate.Launched = math.MaxUint32 - 1
+	for range 3 {
+		b.check(new(accel.Task), func() {}, "no rows")
+		assert.Equal(t, []uint32{b.gate.Launched, b.gate.Launched}, []uint32{b.words.Done.Load(), b.words.Finished.Load()})
+	}
+	b.words.Aborted.Store(1)
+	for _, n := range []int{100_000, 8} {
+		task := &accel.Task{Inputs: 1, Outputs: 1, Rows: []uint64{uint64(n)}}
+		b.take(task, 0, n)
+		b.take(task, 0, n)
+		b.check(task, func() {}, "after the abort")
+		assert.True(t, b.words.Quiet())
+		assert.Equal(t, []uint32{1, 1}, []uint32{b.words.Done.Load(), b.words.Finished.Load()})
+	}
+}
+
+func TestAnEngineRefusesWhatItsKernelsCannotReach(t *testing.T) {
+	b := newBench(t, 2<<20)
+	assert.NoError(t, b.Reach(b.memory.Pointer()+1, 2<<20-1))
+	assert.NoError(t, b.CheckStream(b.stream.Handle))
+	assert.NoError(t, b.Fault())
+	assert.ErrorContains(t, b.Reach(b.memory.Pointer()+1, 2<<20), "past the end")
+	assert.ErrorContains(t, b.Reach(gputest.Alloc(t, memtype.CUDAManaged, []byte{1}).Pointer(), 1), "not device memory")
+	b.stream.Capture(func() { assert.ErrorContains(t, b.CheckStream(b.stream.Handle), "capturing") })
+	theirs := cudatest.NewContext(t)
+	assert.ErrorContains(t, b.Reach(theirs.Alloc(8), 8), "primary context")
+	assert.ErrorContains(t, b.CheckStream(theirs.NewStream().Handle), "primary context")
+}

@@ -1,6 +1,0 @@
-//go:build !amd64 || race
-
-package farcopy
-
-// The race detector cannot see assembly, and no Arm core has been measured.
-func copyMost(_, _ []byte, _ bool) int { return 0 }

@@ -1,7 +1,0 @@
-package kernels
-
-import "golang.org/x/sys/cpu"
-
-var instructionSets = []instructionSet{{"NEON", tileNEON, cpu.ARM64.HasASIMD}}
-
-func (*instructionSet) fold(typ Type, t *task) { foldNEON(typ, t) }

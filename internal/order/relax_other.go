@@ -1,6 +1,0 @@
-//go:build !amd64
-
-package order
-
-// Relax goes between two looks at a word that another core is about to write.
-func Relax() {}
