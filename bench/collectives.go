@@ -32,7 +32,8 @@ func collectiveRows() (rows []row) {
 					name: fmt.Sprintf("coll %s %s, %d ranks", test, size.name, j.ranks), path: shm, job: j,
 					test: test, size: size.bytes, iterations: size.iterations, metric: latency, against: againstMPI, bar: 1,
 				}
-				switch r.job.mpiTest = test; {
+				r.job.mpiTest = test
+				switch {
 				case j.crowded && test != "all_reduce":
 					continue
 				case j.crowded:

@@ -97,7 +97,8 @@ func parseFlags(args []string) (c config, err error) {
 	if err != nil {
 		return c, fmt.Errorf("-rows: %w", err)
 	}
-	if c.rows = slices.Concat(rows, collectiveRows(), gpuCollectiveRows(), selectionRows()); *swept {
+	c.rows = slices.Concat(rows, collectiveRows(), gpuCollectiveRows(), selectionRows())
+	if *swept {
 		c.rows = sweepRows()
 	}
 	c.rows = slices.DeleteFunc(c.rows, func(r row) bool { return !wanted.MatchString(r.name) })

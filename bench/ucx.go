@@ -53,7 +53,8 @@ func (c config) runUCXPair(ctx context.Context, p path, flags, tuning []string, 
 		case <-time.After(50 * time.Millisecond):
 		}
 		client := newProcess(ctx, c.ucx, slices.Concat(flags, []string{strconv.Itoa(c.clientCPU), "127.0.0.1"}), env)
-		if err = client.Run(); err == nil {
+		err = client.Run()
+		if err == nil {
 			err = read(client.stdout.String())
 		}
 		if err == nil {

@@ -69,10 +69,12 @@ func (r *runner) launch(original *call, goesOn bool) *errand {
 	}
 	x := g.newErrand(r.ctx, r.c.members)
 	x.operation, x.number = k.name(), r.c.number
-	if why = r.seat(g, why); r.drivers != nil {
+	why = r.seat(g, why)
+	if r.drivers != nil {
 		why = r.drive(g, k, x, goesOn, why)
 	}
-	if r.call = (call{}); r.ok() && why == nil {
+	r.call = (call{})
+	if r.ok() && why == nil {
 		return x
 	}
 	switch _, disagreed := errors.AsType[*sharedError](r.err); {
@@ -80,7 +82,8 @@ func (r *runner) launch(original *call, goesOn bool) *errand {
 		if r.err != nil {
 			why, r.err = r.err, nil
 		}
-		if original.declined = true; original.touchesGPU() {
+		original.declined = true
+		if original.touchesGPU() {
 			r.c.warnOnce(stagedWarning, why)
 		}
 		r.header.encode(&original.signature)
@@ -145,17 +148,21 @@ func (r *runner) seat(g *gpu, why error) error {
 func (r *runner) drive(g *gpu, k *call, x *errand, goesOn bool, why error) error {
 	s, stream, drives := &g.collectives, g.streamOf(k), r.driverOf[r.c.rank] == r.c.rank
 	defer g.placed(x)
-	if x.drivers = r.appendDrivers(x.drivers, g); why == nil {
+	x.drivers = r.appendDrivers(x.drivers, g)
+	if why == nil {
 		why = g.enter(s, x, stream, !drives || len(r.drivers) > 1)
 	}
-	if why = r.offer(g, k, x, why); why != nil {
+	why = r.offer(g, k, x, why)
+	if why != nil {
 		return why
 	}
 	if drives {
 		why = r.mapOffers(g, k, x)
 	}
-	if r.negotiate(k); len(r.drivers) > 1 { // what one has reduced in place could not be undone
-		if _, why = r.vote(why, 0, 0); why != nil {
+	r.negotiate(k)
+	if len(r.drivers) > 1 { // what one has reduced in place could not be undone
+		_, why = r.vote(why, 0, 0)
+		if why != nil {
 			return why
 		}
 	}
@@ -253,7 +260,8 @@ func (r *runner) mapOffers(g *gpu, k *call, x *errand) (err error) {
 			}
 			return b
 		}
-		if parties[rank] = (party{send: side(t.deals), recv: side(t.collects)}); r.c.plan.offersFactors(k) {
+		parties[rank] = (party{send: side(t.deals), recv: side(t.collects)})
+		if r.c.plan.offersFactors(k) {
 			parties[rank].factor = next()
 		}
 		err = errors.Join(err, in.Err())
@@ -265,13 +273,16 @@ func (r *runner) mapOffers(g *gpu, k *call, x *errand) (err error) {
 func (r *runner) mapWindow(w *Window) {
 	k, x := newCall(allReduce, w.buffer, none), &errand{peers: r.c.members}
 	g, why := r.c.gpuFor(r.ctx, k)
-	if why = r.seat(g, why); r.drivers != nil {
+	why = r.seat(g, why)
+	if r.drivers != nil {
 		x.drivers = r.appendDrivers(nil, g)
-		if why = r.offer(g, k, x, why); why == nil && r.driverOf[r.c.rank] == r.c.rank {
+		why = r.offer(g, k, x, why)
+		if why == nil && r.driverOf[r.c.rank] == r.c.rank {
 			why = r.mapOffers(g, k, x)
 		}
 	}
-	if w.leases = x.leases; why != nil && r.ok() {
+	w.leases = x.leases
+	if why != nil && r.ok() {
 		r.c.warnOnce("calls on a window of GPU memory are staged through the host", why)
 	}
 	r.agree() // no rank may free the memory while a driver maps it

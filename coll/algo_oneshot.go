@@ -137,7 +137,8 @@ func (r *runner) oneStep(k *call) {
 	if t.deals {
 		cell = x.me * n
 	}
-	if r.show(x, copy(x.outbox(), send)); !r.look(x) || len(recv) == 0 {
+	r.show(x, copy(x.outbox(), send))
+	if !r.look(x) || len(recv) == 0 {
 		return
 	}
 	block := func(member int) []byte {

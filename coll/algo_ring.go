@@ -51,14 +51,16 @@ func (d *round) byRing() {
 	segments(d.me-1, func(from, to int) { d.send(next, d.sumsOf(from, to)) })
 	for hop := 1; hop <= hops; hop++ {
 		segments(d.me-1-hop, func(from, to int) {
-			if d.fold(d.me-1, from, to); hop < hops {
+			d.fold(d.me-1, from, to)
+			if hop < hops {
 				d.send(next, d.sumsOf(from, to))
 			} else {
 				d.finish(from, to)
 			}
 		})
 	}
-	if d.flush(); !d.scatters {
+	d.flush()
+	if !d.scatters {
 		d.gatherRound(d.team, d.count*d.narrow, func(member int) ucm.Buffer { return d.resultOf(d.bounds[member], d.bounds[member+1]) })
 	}
 }

@@ -87,7 +87,8 @@ func (d *round) byTree() {
 			d.finish(from, to)
 		}
 	}
-	if d.flush(); d.root < 0 {
+	d.flush()
+	if d.root < 0 {
 		d.sendDown(d.team, root, d.resultOf(0, d.count))
 	}
 }

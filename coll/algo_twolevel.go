@@ -34,7 +34,8 @@ var twoLevel = algorithm{
 // amongLeaders returns the cheapest algorithm for the leaders' part, and its price.
 func (p *plan) amongLeaders(w work) (best *algorithm, lowest cost) {
 	candidates := []*algorithm{&tree, &ring}
-	if w.ranks = len(p.hosts); w.reduces {
+	w.ranks = len(p.hosts)
+	if w.reduces {
 		w.kind, w.traits = allReduce, &traitsOf[allReduce]
 		candidates = []*algorithm{&doubling, &halving, &ring}
 	}
@@ -68,7 +69,8 @@ func (d *round) byHosts() {
 
 // onBoard makes a call among the ranks of this host, on one buffer.
 func (r *runner) onBoard(k *call) {
-	if k.longest = k.send.whole.Len(); r.host.size() > 1 {
+	k.longest = k.send.whole.Len()
+	if r.host.size() > 1 {
 		r.oneShot(r.local, k)
 	}
 }

@@ -48,11 +48,13 @@ func (r *runner) twoShot(k *call) {
 			to := x.wrap(me + i)
 			r.load(x.outbox()[cellOf(to):], share(k.send.whole, round, to))
 		}
-		if r.show(x, size*cell); !r.look(x) {
+		r.show(x, size*cell)
+		if !r.look(x) {
 			return
 		}
 		own := share(k.send.whole, round, me)
-		if r.mirrors = r.mirrors[:0]; returns {
+		r.mirrors = r.mirrors[:0]
+		if returns {
 			for i := 1; i < size; i++ {
 				r.mirrors = append(r.mirrors, x.payload(x.wrap(me + i))[cellOf(me):][:own.Len()])
 			}

@@ -43,7 +43,8 @@ func (r *runner) awaitArrivals() (why error) {
 	if !settled() {
 		patience, start := r.c.origin.config.postPatience>>r.impatience, time.Now()
 		poll(b.patience, func() bool {
-			if r.checkLife(); settled() || !r.ok() || r.c.members[b.ranks[member]].gone.Load() {
+			r.checkLife()
+			if settled() || !r.ok() || r.c.members[b.ranks[member]].gone.Load() {
 				return true
 			}
 			if time.Since(start) > patience {
@@ -56,7 +57,8 @@ func (r *runner) awaitArrivals() (why error) {
 		r.impatience = 0
 		return nil
 	}
-	if b.panels[b.me].arrival.Store(2*step + 1); b.siblings {
+	b.panels[b.me].arrival.Store(2*step + 1)
+	if b.siblings {
 		r.impatience = min(r.impatience+1, maxImpatience)
 	}
 	return why

@@ -57,7 +57,8 @@ func TestOnlyTheCallThatARankIsLateForIsStaged(t *testing.T) {
 			a.produce(2 + round)
 			request := c.PostAllReduce(a.in, a.out, Uint8, Sum, on, ReportAlgorithm(&algorithm))
 			require.NoError(t, calls.Start(ctx))
-			if a.consume(); c.Rank() == 0 {
+			a.consume()
+			if c.Rank() == 0 {
 				require.NoError(t, c.Send(ctx, none, 1))
 			}
 			a.requireSeen(t, 4+2*round)

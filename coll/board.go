@@ -81,7 +81,8 @@ func (r *runner) setUpBoard() {
 		}
 		shmem.FindSegment(own.Pointer(), buffer.Len()).Bequeath()
 	}
-	if r.shared, err = r.share(buffer, err); r.shared == nil {
+	r.shared, err = r.share(buffer, err)
+	if r.shared == nil {
 		if own != nil {
 			r.fail(own.Free())
 		}
@@ -104,7 +105,8 @@ func (r *runner) setUpBoard() {
 		b.panels, b.revision = append(b.panels, panel), min(b.revision, revision(shmem.Word32(memory[revisionAt:]).Load()))
 	}
 	p.boards = true
-	if r.local = (&exchange{team: r.host, capacity: p.Note, board: b}); len(p.hosts) == 1 {
+	r.local = (&exchange{team: r.host, capacity: p.Note, board: b})
+	if len(p.hosts) == 1 {
 		r.all, p.revision = r.local, b.revision
 	}
 	r.c.mu.Lock()

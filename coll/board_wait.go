@@ -71,7 +71,8 @@ func (b *board) soonPosted(member int) bool {
 func (r *runner) awaitPost(b *board, member int) {
 	start := time.Since(epoch)
 	for now := start; now-start < b.patience && now >= b.noYieldUntil; {
-		if now = b.yield(now); b.soonPosted(member) {
+		now = b.yield(now)
+		if b.soonPosted(member) {
 			return
 		}
 	}
@@ -85,7 +86,8 @@ func (p *pace) yield(started time.Duration) time.Duration {
 	}
 	sys.Yield()
 	now := time.Since(epoch)
-	if p.crowded = sys.YieldRanOthers(now - started); now-started < slowYield {
+	p.crowded = sys.YieldRanOthers(now - started)
+	if now-started < slowYield {
 		p.slowYields = 0
 	} else if p.slowYields++; p.slowYields >= 2 {
 		p.noYieldUntil = now + noYieldFor
@@ -111,7 +113,8 @@ func (r *runner) sleepUntilPost(b *board, member int) {
 		if gone {
 			r.fail(&transferError{peer, ucp.ErrPeerLost})
 		}
-		if r.checkLife(); r.ok() {
+		r.checkLife()
+		if r.ok() {
 			futexWait(p.bell, rings)
 		}
 	}

@@ -129,10 +129,12 @@ func (k *call) check(rank, size int) error {
 
 func (b *blocks) resolve(split, listed bool, ranks, width int) (err error) {
 	if !split || !listed {
-		if b.whole, err = resolve(b.whole, width); err != nil || !split {
+		b.whole, err = resolve(b.whole, width)
+		if err != nil || !split {
 			return err
 		}
-		if b.size = b.whole.Len() / ranks; b.size*ranks != b.whole.Len() || b.size&(width-1) != 0 {
+		b.size = b.whole.Len() / ranks
+		if b.size*ranks != b.whole.Len() || b.size&(width-1) != 0 {
 			return fmt.Errorf("%d bytes do not make %d equal blocks of whole elements", b.whole.Len(), ranks)
 		}
 		return nil

@@ -43,7 +43,8 @@ func ReportAlgorithm(name *string) CallOption { return CallOption{algorithm: nam
 func (k *call) apply(opts []CallOption) {
 	for i := range opts {
 		opt := &opts[i]
-		switch k.manner |= opt.manner; opt.manner {
+		k.manner |= opt.manner
+		switch opt.manner {
 		case labelled:
 			k.label = opt.label
 		case premultiplied:

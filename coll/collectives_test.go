@@ -125,7 +125,8 @@ func TestLargeBuffersTakeBoundedMemory(t *testing.T) {
 		}
 		ctx, g := testContext(t), joinGroup(t, 3, layout, smallRounds)
 		for _, tr := range everyForm() {
-			if tr.dtype, tr.count, tr.root = Int64, 1<<13+5, 1; tr.kind != reduceToRoot && tr.kind != gather && !tr.varying {
+			tr.dtype, tr.count, tr.root = Int64, 1<<13+5, 1
+			if tr.kind != reduceToRoot && tr.kind != gather && !tr.varying {
 				tr.run(ctx, t, g)
 			}
 		}
@@ -142,7 +143,8 @@ func TestMoreThanTwoGibibytes(t *testing.T) {
 		ctx, g := testContext(t), joinGroup(t, 2, layout)
 		g.succeed(t, func(c *Comm) error {
 			send, recv := make([]byte, n), ucm.Buffer{} // pages that are only read cost nothing
-			if send[n-1], send[1<<31] = byte(1+c.Rank()), 10; c.Rank() == 0 {
+			send[n-1], send[1<<31] = byte(1+c.Rank()), 10
+			if c.Rank() == 0 {
 				recv = ucm.Bytes(send)
 			}
 			err := c.Reduce(ctx, ucm.Bytes(send), recv, Uint8, Sum, 0)

@@ -178,7 +178,8 @@ func (c *Comm) shutDown() error {
 	if failed || errors.Is(err, ucp.ErrPeerLost) || errors.Is(err, ucp.ErrClosed) {
 		err = nil // nobody needs what was left undelivered
 	}
-	if gpuErr = errors.Join(gpuErr, c.conveyor.Load().close(c.runner.busy)); !failed {
+	gpuErr = errors.Join(gpuErr, c.conveyor.Load().close(c.runner.busy))
+	if !failed {
 		err = errors.Join(err, gpuErr)
 	}
 	c.helpers.Wait()

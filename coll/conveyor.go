@@ -183,7 +183,8 @@ func (d *ride) queue() {
 			d.copyOut(round-1, d.stage(round-1), move)
 		}
 	}
-	if order(d.Write, d.after(d.rounds, d.passed)); err != nil {
+	order(d.Write, d.after(d.rounds, d.passed))
+	if err != nil {
 		d.broken.Store(&err)
 		return
 	}

@@ -82,7 +82,8 @@ func (g *gpu) openDesks() error {
 			return os.NewSyscallError("map a desk", err)
 		}
 		d.device, err = g.MapHost(uintptr(d.page), size)
-		if g.desks = append(g.desks, d); err != nil {
+		g.desks = append(g.desks, d)
+		if err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,8 @@ func findDevice(k *call) (*device, error) {
 	}
 	var able bool
 	d := &device{drained: make(chan struct{})}
-	if d.driver, able = driver.(accel.Computer); !able {
+	d.driver, able = driver.(accel.Computer)
+	if !able {
 		return nil, errors.New("the driver has no kernels")
 	}
 	if b := k.firstBuffer(); b.Len() > 0 {

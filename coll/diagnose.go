@@ -24,7 +24,8 @@ const maxReason = 256
 
 // setCause records the error of the finder's context.
 func (v *verdict) setCause(err error) {
-	if v.Deadline = errors.Is(err, context.DeadlineExceeded); !v.Deadline {
+	v.Deadline = errors.Is(err, context.DeadlineExceeded)
+	if !v.Deadline {
 		v.Reason = reasonFor(err)
 	}
 }
@@ -178,7 +179,8 @@ func (c *Comm) findings(q inquiry) (_ verdict, settled bool) {
 		case m.answer.Call < q.number && m.answer.Running:
 			behind = append(behind, m.rank)
 		case m.answer.Call < q.number:
-			if v.Blame.Absent = append(v.Blame.Absent, m.rank); v.Reason == "" {
+			v.Blame.Absent = append(v.Blame.Absent, m.rank)
+			if v.Reason == "" {
 				v.Reason = fmt.Sprintf("the last call of rank %d was %d, %s", numbers.of(m.rank), m.answer.Call, m.answer.Last)
 			}
 		}

@@ -96,7 +96,8 @@ func (x *errand) aborted() bool {
 func (g *gpu) leave(s *series, x *errand, goesOn bool) (err error) {
 	s.done = s.done[:0]
 	for _, d := range x.drivers {
-		if s.done = append(s.done, d.doneFlag(d.last)); goesOn && d.rank != g.c.rank && err == nil {
+		s.done = append(s.done, d.doneFlag(d.last))
+		if goesOn && d.rank != g.c.rank && err == nil {
 			err = g.await(x, s.stream, d.doneFlag(d.last))
 		}
 	}
@@ -148,7 +149,8 @@ func (g *gpu) abandon(errands ...*errand) error {
 		all.drivers, all.waits, all.leases = append(all.drivers, x.drivers...), append(all.waits, x.waits...), append(all.leases, x.leases...)
 	}
 	for _, d := range all.drivers {
-		if d.Aborted.Store(1); d.rank == g.c.rank && g.fault.Load() != nil {
+		d.Aborted.Store(1)
+		if d.rank == g.c.rank && g.fault.Load() != nil {
 			d.Stopped.Store(1)
 		}
 	}

@@ -16,7 +16,8 @@ import (
 func (g *gpu) noteWait(x *errand, f flag) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if x.waits = append(x.waits, f); !slices.Contains(g.placing, x) {
+	x.waits = append(x.waits, f)
+	if !slices.Contains(g.placing, x) {
 		g.placing = append(g.placing, x)
 	}
 	g.haveFollowed(x)

@@ -44,7 +44,8 @@ func (g *gpu) track(s *series, x *errand) {
 
 // haveFollowed needs mu held.
 func (g *gpu) haveFollowed(x *errand) {
-	if g.latest = x.began; !g.followed {
+	g.latest = x.began
+	if !g.followed {
 		g.followed = true
 		g.c.users.Go(g.follow)
 	}

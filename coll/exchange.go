@@ -118,7 +118,8 @@ func (r *runner) tellAll(own ...int) [][4]int {
 	for i, word := range own {
 		le.PutUint64(r.all.outbox()[8*i:], uint64(word))
 	}
-	if r.show(r.all, 8*len(own)); !r.look(r.all) {
+	r.show(r.all, 8*len(own))
+	if !r.look(r.all) {
 		return nil
 	}
 	clear(r.told)

@@ -56,7 +56,8 @@ func (r *runner) ownScale(k *call) reduce.Scalar {
 	case k.has(offered): // the kernels read it
 		return 0
 	case d != nil:
-		if r.awaitRide(d, d.after(1, d.filled)); d.factor.Len() > 0 { // the stream waits there for this call
+		r.awaitRide(d, d.after(1, d.filled))
+		if d.factor.Len() > 0 { // the stream waits there for this call
 			from = d.stagedFactor()
 		}
 	}

@@ -92,7 +92,8 @@ func (m *member) isSibling() bool { return m.card.Process == processKey() }
 
 // lend appends, after its length, the key that a peer needs to borrow b.
 func (x *errand) lend(out []byte, b ucm.Buffer, to *member) ([]byte, error) {
-	if out = append(out, 0); b.Len() == 0 || to.isSibling() {
+	out = append(out, 0)
+	if b.Len() == 0 || to.isSibling() {
 		return out, nil
 	}
 	with, lease, err := to.endpoint.Load().Lend(out, b)
@@ -109,7 +110,8 @@ func (g *gpu) borrow(x *errand, from *member, addr uintptr, n int, key []byte) (
 		return ucm.Pointer(addr, n), g.Reach(addr, n)
 	}
 	b, lease, err := from.endpoint.Load().Borrow(key, memtype.CUDA, g.ordinal)
-	if x.leases = append(x.leases, lease); err == nil && b.Len() != n {
+	x.leases = append(x.leases, lease)
+	if err == nil && b.Len() != n {
 		err = fmt.Errorf("rank %d: %w", from.rank, errGarbled)
 	}
 	return b, err

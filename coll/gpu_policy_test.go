@@ -73,7 +73,8 @@ const twoSockets = `{"version":1,"nodes":[{"id":0,"socket":0,"cpus":"0"},{"id":1
 {"vendor":"nvidia","pci":"0000:af:00.0","numa":1,"parent":"pci0000:80"}]}`
 
 func TestKernelsLeaveAloneAGPUThatTransfersWould(t *testing.T) {
-	if gputest.Require(t); gputest.Real() {
+	gputest.Require(t)
+	if gputest.Real() {
 		t.Skip("needs the double")
 	}
 	apart := filepath.Join(t.TempDir(), "topology.json")

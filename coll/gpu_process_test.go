@@ -302,7 +302,8 @@ func TestOnlyOneEndOfALetterIsOnAStream(t *testing.T) {
 		a, peer := newApplication(t), 1-c.Rank()
 		for round := range 8 {
 			var opts []CallOption
-			if a.produce(round); round>>c.Rank()&1 == 1 {
+			a.produce(round)
+			if round>>c.Rank()&1 == 1 {
 				opts = append(opts, OnStream(a.Handle))
 			} else {
 				a.Synchronize()
@@ -339,7 +340,8 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 		bystanders, err := c.Split(ctx, 0, 0)
 		require.NoError(t, err)
 		a, resume := warmedUp(ctx, t, c), func() {}
-		if adopt(t, bystanders); c.Rank() == culprit {
+		adopt(t, bystanders)
+		if c.Rank() == culprit {
 			resume = a.stall(t)
 		}
 		if c.Rank() == culprit && how == "fault" {
@@ -372,7 +374,8 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 			assert.ErrorIs(t, err, errClosed)
 			busy, staged := errors.AsType[*ucp.BusyError](err) // its copies are still queued
 			assert.Equal(t, c.plan.gpuDriver == noDriver, staged)
-			if resume(); staged {
+			resume()
+			if staged {
 				<-busy.Released
 			}
 			assert.NoError(t, aborted())

@@ -55,7 +55,8 @@ func everyFormOnGPUs(t *testing.T, g group, base trial, counts ...int) {
 				tr.kind, tr.varying, tr.count, tr.inPlace, tr.reproducible = form.kind, form.varying, count, inPlace, true
 				tr.dtype, tr.op = []DType{Int64, Float16, Int8, Float32, Float8E4M3}[turn%5], []Op{Sum, Avg, Max}[turn%3]
 				tr.root, tr.posted, tr.premultiplied = turn/2%g[0].Size(), turn%7 < 4, traitsOf[tr.kind].reduces && tr.op == Sum
-				if tr.stream = stream; turn%3 == 0 && count > 0 {
+				tr.stream = stream
+				if turn%3 == 0 && count > 0 {
 					tr.stream = nil
 				}
 				require.Equal(t, gpuAlgorithm, tr.run(ctx, t, g), "%s, %+v", tr.name(), tr)
@@ -181,7 +182,8 @@ func TestRanksThatDisagreeOnAGPU(t *testing.T) {
 }
 
 func TestMoreThanTwoGibibytesOnAGPU(t *testing.T) {
-	if gputest.Require(t); !gputest.Real() && os.Getenv("COLL_TEST_HUGE") == "" {
+	gputest.Require(t)
+	if !gputest.Real() && os.Getenv("COLL_TEST_HUGE") == "" {
 		t.Skip("needs a real GPU, or COLL_TEST_HUGE=1")
 	}
 	const n = 1<<32 + 24

@@ -73,7 +73,8 @@ var errForeignID = errors.New("rank 0 must be the process that made the ID, and 
 func (m *meeting) byID(ctx context.Context, id ID, opts []ucp.Option) (_ outcome, err error) {
 	m.own.Job = "" // knowing the ID is what makes a member
 	if m.rank == 0 {
-		if m.worker = id.take(); m.worker == nil {
+		m.worker = id.take()
+		if m.worker == nil {
 			return outcome{}, errForeignID
 		}
 		defer m.worker.Close()

@@ -205,7 +205,8 @@ func TestConnectionsToOtherHostsGrowWithTheLogarithm(t *testing.T) {
 	ctx, g := testContext(t), joinGroup(t, size, layouts["a host each"])
 	for kind := range scatter + 1 {
 		for _, a := range []*algorithm{nil, &ring, &tree, &halving} {
-			if g.force(a); kind != barrier && kind != allToAll {
+			g.force(a)
+			if kind != barrier && kind != allToAll {
 				trial{kind: kind, dtype: Int64, count: 3, root: 5}.run(ctx, t, g)
 			}
 		}

@@ -114,7 +114,8 @@ func findIdentity(values settings.Values, config joinConfig) (_ identity, err er
 			return identity{}, err
 		}
 	case id.rank < 0 && os.Getenv(kubernetesIndex) != "":
-		if id.rank, err = strconv.Atoi(os.Getenv(kubernetesIndex)); err != nil || id.rank < 0 {
+		id.rank, err = strconv.Atoi(os.Getenv(kubernetesIndex))
+		if err != nil || id.rank < 0 {
 			return identity{}, fmt.Errorf("%s=%q is not a rank", kubernetesIndex, os.Getenv(kubernetesIndex))
 		}
 		if id.root == "" && os.Getenv("MASTER_ADDR") == "" && id.size > 1 && !needsNoRoot {

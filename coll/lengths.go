@@ -13,7 +13,8 @@ func (r *runner) agreeOnLengths(k *call) {
 		for _, words := range r.tellAll(k.longest) {
 			theirs = append(theirs, words[0])
 		}
-		if k.lengths = theirs; k.traits().deals {
+		k.lengths = theirs
+		if k.traits().deals {
 			list = k.send.list
 		}
 	}
@@ -24,12 +25,14 @@ func (r *runner) agreeOnLengths(k *call) {
 	const nobody = -1
 	peer, here, there := nobody, 0, 0
 	for rank, b := range list {
-		if k.longest = max(k.longest, b.Len()); b.Len() != theirs[rank] && peer == nobody {
+		k.longest = max(k.longest, b.Len())
+		if b.Len() != theirs[rank] && peer == nobody {
 			peer, here, there = rank, b.Len(), theirs[rank]
 		}
 	}
 	for rank, words := range r.tellAll(k.longest, peer, here, there) {
-		if k.longest = max(k.longest, words[0]); words[1] != nobody {
+		k.longest = max(k.longest, words[0])
+		if words[1] != nobody {
 			r.fail(mismatch("in %s, rank %d has a block of %d bytes for rank %d, whose own has %d", k.name(), rank, words[2], words[1], words[3]))
 		}
 	}
@@ -43,7 +46,8 @@ func (r *runner) swapLengths(k *call) []int {
 		ours[rank] = int64(b.Len())
 	}
 	swap := newCall(allToAll, ucm.Slice(ours), ucm.Slice(theirs))
-	if r.fail(swap.check(r.c.rank, size)); r.ok() {
+	r.fail(swap.check(r.c.rank, size))
+	if r.ok() {
 		r.perform(swap)
 	}
 	lengths := make([]int, size)

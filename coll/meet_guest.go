@@ -72,7 +72,8 @@ func (m *meeting) challenge(ctx context.Context, listenErr error) error {
 	if err != nil {
 		return listenErr
 	}
-	if _, err = m.apply(ctx, rival); errors.Is(err, ErrMismatch) {
+	_, err = m.apply(ctx, rival)
+	if errors.Is(err, ErrMismatch) {
 		return err
 	}
 	return listenErr

@@ -92,14 +92,16 @@ func (l *letter) begin() {
 	if l.call.streamed {
 		c.bindStream(&l.call)
 		l.call.takeTurn()
-		if l.direct = l.mayUseKernels(); l.direct {
+		l.direct = l.mayUseKernels()
+		if l.direct {
 			l.decided = make(chan struct{})
 		}
 		l.held = !l.direct
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l.refusal = c.refusal(); l.refusal != nil {
+	l.refusal = c.refusal()
+	if l.refusal != nil {
 		return
 	}
 	c.users.Add(1)
@@ -118,7 +120,8 @@ func (l *letter) deliverNow(ctx context.Context) error {
 
 func (l *letter) post(opts []CallOption) Request {
 	p := &postedLetter{letter: l, scope: newScope(context.Background())}
-	if p.request = newRequest(p.end); l.call.streamed {
+	p.request = newRequest(p.end)
+	if l.call.streamed {
 		p.request.gpu = &l.c.gpu
 		return l.c.postOnStream(p, opts)
 	}
@@ -158,7 +161,8 @@ func (l *letter) deliver(ctx context.Context) error {
 		partner *member
 		err     error
 	)
-	if l.buffer, err = l.buffer.Resolve(); l.previous == nil {
+	l.buffer, err = l.buffer.Resolve()
+	if l.previous == nil {
 		err = fmt.Errorf("a Comm of size %d has no such rank", c.Size())
 	} else if l.call.has(premultiplied) {
 		err = errors.New("the option Premultiply goes only with a reduction")
@@ -219,7 +223,8 @@ func (l *letter) travel(life context.Context, peer *member, busy *busyBuffers) e
 		data.Cancel()
 	}
 	_, dataErr := data.Wait(ctx)
-	if busy.note(dataErr); err == nil && dataErr != nil {
+	busy.note(dataErr)
+	if err == nil && dataErr != nil {
 		return &transferError{peer, dataErr}
 	}
 	return err

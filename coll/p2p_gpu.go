@@ -123,7 +123,8 @@ func (l *letter) answer(life, ctx context.Context, e *ucp.Endpoint, offer []byte
 		if in.More() {
 			why = g.barred[[16]byte(in.Fixed(16))]
 		}
-		if why = cmp.Or(in.Err(), why); why == nil {
+		why = cmp.Or(in.Err(), why)
+		if why == nil {
 			source, why = g.borrow(x, peer, addr, l.buffer.Len(), key)
 		}
 		if why != nil {
@@ -165,7 +166,8 @@ func (l *letter) runErrand() error {
 	g.track(l.series(g), l.errand)
 	_ = l.call.turn.pass(l.c, nil) // there is nothing to hold the stream for
 	close(l.posted)
-	if l.decide(false); l.blocking {
+	l.decide(false)
+	if l.blocking {
 		g.hurry(copied)
 	}
 	<-copied.done

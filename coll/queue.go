@@ -39,7 +39,8 @@ func (c *Comm) do(ctx context.Context, k *call, opts []CallOption) error {
 		c.mu.Unlock()
 		return err
 	}
-	if c.blocking = true; c.taken {
+	c.blocking = true
+	if c.taken {
 		return c.doInTurn(ctx, k, opts)
 	}
 	c.taken = true
@@ -54,7 +55,8 @@ func (c *Comm) do(ctx context.Context, k *call, opts []CallOption) error {
 func (c *Comm) doInTurn(ctx context.Context, k *call, opts []CallOption) error {
 	var algorithm string // in the place of the caller's, which must not escape
 	q := c.newQueued(k, []CallOption{ReportAlgorithm(&algorithm)})
-	if q.call.apply(opts); q.call.streamed {
+	q.call.apply(opts)
+	if q.call.streamed {
 		c.mu.Unlock()
 		q.call.takeTurn()
 		c.mu.Lock()
@@ -70,7 +72,8 @@ func (c *Comm) doInTurn(ctx context.Context, k *call, opts []CallOption) error {
 }
 
 func (c *Comm) post(k *call, opts []CallOption) Request {
-	if k.apply(opts); k.streamed {
+	k.apply(opts)
+	if k.streamed {
 		return c.postOnStream(newStreamed(c, k, opts), opts)
 	}
 	c.mu.Lock()
@@ -114,7 +117,8 @@ func (c *Comm) enqueue(q *queued) Request {
 	if q.call.turn != nil {
 		c.admitStaged(&q.call)
 	}
-	if c.queue = append(c.queue, q); !c.taken {
+	c.queue = append(c.queue, q)
+	if !c.taken {
 		c.taken = true
 		go c.drain()
 	}
@@ -125,7 +129,8 @@ func (c *Comm) admitStaged(k *call) {
 	if d := k.ride(); d != nil {
 		d.board()
 	}
-	if c.staged++; c.placing > 0 {
+	c.staged++
+	if c.placing > 0 {
 		c.publish()
 	}
 }
@@ -167,7 +172,8 @@ func (c *Comm) passRunner() {
 }
 
 func (c *Comm) releaseRunner() {
-	if c.taken = false; c.closed || c.placing > 0 {
+	c.taken = false
+	if c.closed || c.placing > 0 {
 		c.publish()
 	}
 }
@@ -213,7 +219,8 @@ func (c *Comm) end(ctx context.Context, k *call, opts []CallOption, err error) e
 	c.mu.Lock()
 	c.running = false
 	entry.algorithm, entry.ended = r.algorithm, true
-	if entry.err = err; err != nil {
+	entry.err = err
+	if err != nil {
 		c.fail(err)
 		return r.busy.addTo(err)
 	}

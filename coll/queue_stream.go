@@ -101,10 +101,12 @@ func (s *streamed) launch() bool {
 				return false
 			}
 		}
-		if r.checkLife(); r.ok() {
+		r.checkLife()
+		if r.ok() {
 			x = r.launch(k, true)
 		}
-		if err = r.err; k.declined {
+		err = r.err
+		if k.declined {
 			return false
 		}
 	}

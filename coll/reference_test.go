@@ -103,7 +103,8 @@ func foldIntegers(t DType, op Op, column []uint64, factors []int) uint64 {
 	}
 	var result uint64
 	for rank, x := range column {
-		switch x *= uint64(factors[rank]); {
+		x *= uint64(factors[rank])
+		switch {
 		case rank == 0:
 			result = x
 		case op == Sum || op == Avg:

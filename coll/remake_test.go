@@ -18,7 +18,8 @@ func (g group) remake(ctx context.Context, t *testing.T, derive func(*Comm) (*Co
 	t.Helper()
 	next := make(group, len(g))
 	require.NoError(t, errors.Join(inParallel(len(g), func(i int) (err error) {
-		if next[i], err = derive(g[i]); adopt(t, next[i]) == nil {
+		next[i], err = derive(g[i])
+		if adopt(t, next[i]) == nil {
 			return err
 		}
 		return checkSum(ctx, next[i])

@@ -38,7 +38,8 @@ func (r *runner) inRounds(k *call, reduceRound func(*round)) {
 		out := piece(k.recv.whole, off, step)
 		d.begin(blocks, off, step, out)
 		reduceRound(d)
-		if r.flush(); k.traits().deals {
+		r.flush()
+		if k.traits().deals {
 			r.store(out, d.result[d.start(r.c.rank, blocks, off, step):])
 		} else {
 			r.store(out, d.result)
@@ -67,7 +68,8 @@ func (d *round) begin(blocks, off, step int, out ucm.Buffer) {
 	} else {
 		d.result = d.sink(out)
 	}
-	if d.sums = d.result; d.wide != d.narrow {
+	d.sums = d.result
+	if d.wide != d.narrow {
 		d.sums = d.partial.take(d.count * d.wide)
 	}
 

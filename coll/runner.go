@@ -110,10 +110,12 @@ func (r *runner) prepare(ctx context.Context, k *call) error {
 func (r *runner) run(k *call) error {
 	r.header.encode(&k.signature)
 	r.algorithm = oneShot.name
-	switch r.checkLife(); {
+	r.checkLife()
+	switch {
 	case !r.ok():
 	case k.body != nil:
-		if r.awaitTurn(k); k.kind != joining { // Join has yet to connect, and agrees at its end
+		r.awaitTurn(k)
+		if k.kind != joining { // Join has yet to connect, and agrees at its end
 			r.agree()
 		}
 		if r.ok() {

@@ -56,7 +56,8 @@ func tour(ctx context.Context, c *Comm) (string, error) {
 		if err := c.AllReduce(ctx, ucm.Slice(data), ucm.Slice(data), Int64, Sum, ReportAlgorithm(&algorithm)); err != nil {
 			return "", err
 		}
-		if used = append(used, algorithm); data[count-1] != n*(n-1)/2 {
+		used = append(used, algorithm)
+		if data[count-1] != n*(n-1)/2 {
 			return "", fmt.Errorf("the ranks sum to %d", data[count-1])
 		}
 	}

@@ -78,7 +78,8 @@ type work struct {
 func (k *call) work(ranks int) work {
 	const beyond = 1 << 36 // above it, prices are in proportion, and could overflow
 	w := work{traits: k.traits(), kind: k.kind, ranks: ranks, block: min(k.longest, beyond/ranks)}
-	if w.whole = w.block; w.deals {
+	w.whole = w.block
+	if w.deals {
 		w.whole *= ranks
 	}
 	t := k.job().Type

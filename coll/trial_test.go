@@ -94,7 +94,8 @@ func (tr trial) problem(size int) (inputs, outputs [][][]byte, factors []int) {
 	t, random := traitsOf[tr.kind], rand.New(rand.NewPCG(uint64(size), uint64(tr.count)))
 	inputs, outputs = make([][][]byte, size), make([][][]byte, size)
 	for from := range size {
-		if factors = append(factors, 1); tr.premultiplied {
+		factors = append(factors, 1)
+		if tr.premultiplied {
 			factors[from] = 3 - 2*from
 		}
 		for to := 0; to == 0 || t.deals && to < size; to++ {
@@ -284,7 +285,8 @@ func (tr trial) name() string {
 // everyForm has a trial of each collective that moves data.
 func everyForm() (trials []trial) {
 	for kind := allReduce; kind <= scatter; kind++ {
-		if trials = append(trials, trial{kind: kind}); traitsOf[kind].deals || traitsOf[kind].collects {
+		trials = append(trials, trial{kind: kind})
+		if traitsOf[kind].deals || traitsOf[kind].collects {
 			trials = append(trials, trial{kind: kind, varying: true})
 		}
 	}

@@ -56,7 +56,8 @@ func (t *turn) await(spin time.Duration, alive func() bool) error {
 	poll(spin, func() bool {
 		if t.mark != nil {
 			var reached bool
-			if reached, t.err = t.mark.Done(); reached {
+			reached, t.err = t.mark.Done()
+			if reached {
 				t.mark = nil
 			}
 		}

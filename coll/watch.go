@@ -185,7 +185,8 @@ func (c *Comm) callRoll(ctx context.Context, members ...*member) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, m := range members {
-		if m.answer = nil; m.rank != c.rank && !m.gone.Load() {
+		m.answer = nil
+		if m.rank != c.rank && !m.gone.Load() {
 			c.send(ctx, notice{RollCall: true}, m)
 		}
 	}

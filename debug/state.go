@@ -23,7 +23,8 @@ func readState() jobstate.Process {
 	p.Host, _ = os.Hostname() // the rest is useful without it
 	var commsRead, workersRead bool
 	p.Comms, commsRead = comms.read()
-	if p.Workers, workersRead = workers.read(); !commsRead || !workersRead {
+	p.Workers, workersRead = workers.read()
+	if !commsRead || !workersRead {
 		p.Error = fmt.Sprintf("a lock of Weft has been held for over %s, perhaps in a driver: SIGQUIT prints the stacks, and ends the process", lockPatience)
 	}
 	return p
@@ -121,7 +122,8 @@ func convertOperations(ops []ucp.Operation) (converted []jobstate.Operation) {
 	for _, op := range ops {
 		o := jobstate.Operation{Op: op.Op, Bytes: op.Len, WaitsFor: op.WaitsFor, Blocked: op.Blocked.Seconds()}
 		if isTagged(op.Op) {
-			if o.Tag = formatTag(op.Tag); op.Op != "send" && op.Mask != ucp.Exact {
+			o.Tag = formatTag(op.Tag)
+			if op.Op != "send" && op.Mask != ucp.Exact {
 				o.Mask = formatTag(op.Mask)
 			}
 		}

@@ -51,7 +51,8 @@ func returnsToBaseline(work func(context.Context) error) func(context.Context) e
 		before := countHoldings()
 		err := work(ctx)
 		for after := countHoldings(); err == nil && after.exceed(before); after = countHoldings() {
-			if time.Sleep(time.Millisecond); ctx.Err() != nil {
+			time.Sleep(time.Millisecond)
+			if ctx.Err() != nil {
 				err = fmt.Errorf("it held %+v, and holds %+v", before, after)
 			}
 		}
@@ -158,7 +159,8 @@ func TestAListenerSurvivesEachLackOfDescriptors(t *testing.T) {
 	for spare := 1; spare <= plenty; spare++ {
 		server.leaveDescriptors(spare)
 		e, err := h.meet(server.listener)
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			require.NoError(t, e.Close())
 		} else {
 			require.ErrorIs(t, err, ucp.ErrPeerLost)

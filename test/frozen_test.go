@@ -143,7 +143,8 @@ func TestAPeerNeverSeesTheNewBytesOfASendThatTimedOut(t *testing.T) {
 				p.freeze()
 			}
 			sent := p.PostSend(tagData, ucm.Bytes(message), ucp.Sync())
-			if time.Sleep(head); head > 0 {
+			time.Sleep(head)
+			if head > 0 {
 				p.freeze()
 			}
 			brief, cancel := context.WithTimeout(h.ctx, 20*time.Millisecond)

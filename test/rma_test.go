@@ -143,7 +143,8 @@ func TestAFrozenInitiatorMakesARegionBusy(t *testing.T) {
 		require.Eventually(t, func() bool { return memory.Bytes()[0] == 1 }, patience, time.Millisecond)
 		p.freeze()
 		busy, caught := errors.AsType[*ucp.BusyError](region.Close())
-		if p.thaw(); caught { // it was not between two puts
+		p.thaw()
+		if caught { // it was not between two puts
 			<-busy.Released
 			require.NoError(t, region.Close())
 			return

@@ -33,7 +33,8 @@ func init() {
 	}
 	roles["echo in place"] = func(ctx context.Context, e *ucp.Endpoint) (err error) {
 		for b := ucm.Bytes(make([]byte, 8)); err == nil; {
-			if _, err = e.Recv(ctx, tagData, ucp.Exact, b); err == nil {
+			_, err = e.Recv(ctx, tagData, ucp.Exact, b)
+			if err == nil {
 				err = e.Send(ctx, tagData, b)
 			}
 		}

@@ -144,7 +144,8 @@ func (r *soakRank) reportAtRest() {
 	for last, calm := held, 0; calm < 10; last = held {
 		time.Sleep(20 * time.Millisecond)
 		debug.FreeOSMemory()
-		if held, calm = countHoldings(), calm+1; held != last || ucp.ReadStats().Endpoints > 0 {
+		held, calm = countHoldings(), calm+1
+		if held != last || ucp.ReadStats().Endpoints > 0 {
 			calm = 0
 		}
 	}

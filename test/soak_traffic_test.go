@@ -107,7 +107,8 @@ func (r *soakRank) visit(ctx context.Context, random *rand.Rand, peer int) {
 		remote *ucp.Remote
 	)
 	err := attempt(ctx, random, "a dial", func(ctx context.Context) (err error) {
-		if e, err = r.worker.Dial(ctx, soakAddress(peer)); err == nil {
+		e, err = r.worker.Dial(ctx, soakAddress(peer))
+		if err == nil {
 			remote, err = attachNext(ctx, e)
 		}
 		return err

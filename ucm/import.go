@@ -138,7 +138,8 @@ func (f Foreign) mapIn(t memtype.Type, config allocConfig) (imported, error) {
 		return m, err
 	}
 	a, err := driver.Query(m.addr)
-	if m.size = a.Size - int(m.addr-a.Base); err != nil || m.size <= 0 {
+	m.size = a.Size - int(m.addr-a.Base)
+	if err != nil || m.size <= 0 {
 		return imported{}, errors.Join(errors.New("the driver does not know its size"), err, m.close())
 	}
 	return m, nil

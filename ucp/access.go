@@ -61,7 +61,8 @@ func (r *request) skip(n int) {
 	for a := &r.access; n > 0; {
 		x := &a.extents[0]
 		part := min(n, x.Len)
-		if x.Offset, x.Len, n = x.Offset+part, x.Len-part, n-part; x.Len == 0 {
+		x.Offset, x.Len, n = x.Offset+part, x.Len-part, n-part
+		if x.Len == 0 {
 			a.extents = a.extents[1:]
 		}
 	}
@@ -96,7 +97,8 @@ func (r *Remote) advance() (moved bool) {
 	r.sending.Remove()
 	framesBefore := r.e.accessFrames
 	for op := r.queue.Front(); op != nil && r.err == nil && r.pending == nil && r.strays == 0; op = r.queue.Front() {
-		if r.issue(op); r.queue.Front() == op {
+		r.issue(op)
+		if r.queue.Front() == op {
 			break
 		}
 		moved = true
@@ -157,7 +159,8 @@ func (r *Remote) checkGate() error {
 		return nil
 	}
 	pass, open := r.gate.Enter()
-	if r.gate.Leave(pass); !open {
+	r.gate.Leave(pass)
+	if !open {
 		return errRegionClosed
 	}
 	return nil
@@ -213,10 +216,12 @@ func (r *Remote) applied(op *request, err error) {
 		op.finish(err)
 		return
 	}
-	if r.queued.Remove(); !errors.Is(err, uct.ErrUnsupported) {
+	r.queued.Remove()
+	if !errors.Is(err, uct.ErrUnsupported) {
 		r.dropWindow(state.atomicLane, err)
 	}
-	if state.chunk, state.inFrames = 0, true; r.advancing {
+	state.chunk, state.inFrames = 0, true
+	if r.advancing {
 		r.issue(op)
 	}
 	r.advance()
@@ -250,7 +255,8 @@ func (r *Remote) issueCopy(op *request) {
 		r.askGet(op)
 	case r.queued.Linked() || !r.settle():
 	default:
-		switch r.startChunk(); {
+		r.startChunk()
+		switch {
 		case r.queue.Front() != op:
 		case state.plan == nil: // its lane has failed
 			r.issueCopy(op)
@@ -279,13 +285,15 @@ func (r *Remote) startChunk() bool {
 		return true
 	}
 	if !state.plan.lane().guarded() {
-		if r.pass, r.inside = r.gate.Enter(); !r.inside {
+		r.pass, r.inside = r.gate.Enter()
+		if !r.inside {
 			r.gate.Leave(r.pass)
 			r.end(errRegionClosed)
 			return false
 		}
 	}
-	if r.copying = op; state.early != nil {
+	r.copying = op
+	if state.early != nil {
 		r.pending, state.chunk, state.early = state.early, op.length, nil
 		return true
 	}
@@ -326,7 +334,8 @@ func copyThroughLane(w *window, extents []uct.Extent, local ucm.Buffer, put bool
 	case ok && len(extents) > 1:
 		return batcher.GetExtents(extents, local)
 	}
-	if *n = extents[0].Len; put {
+	*n = extents[0].Len
+	if put {
 		return w.remote.Put(extents[0].Offset, local.Sub(0, *n))
 	}
 	return w.remote.Get(extents[0].Offset, local.Sub(0, *n))
@@ -338,7 +347,8 @@ func (r *Remote) copied(err error) {
 		r.gate.Leave(r.pass)
 	}
 	op := r.copying
-	if r.copying = nil; op == nil {
+	r.copying = nil
+	if op == nil {
 		return // it was cancelled
 	}
 	switch state := &op.access; {
@@ -361,7 +371,8 @@ func (r *Remote) copied(err error) {
 		state.plan, state.chunk = nil, 0 // the rest goes another way
 		r.advance()
 	default:
-		if op.skip(state.chunk); op.offset == op.length {
+		op.skip(state.chunk)
+		if op.offset == op.length {
 			op.putLanded(false)
 		}
 	}
@@ -387,7 +398,8 @@ func (r *request) putLanded(inFrames bool) {
 	}
 	r.access = accessState{}
 	r.op, r.tag, r.buffer, r.travel = opSend, r.notifyTag, ucm.Bytes(nil), travel{protocol: protoEagerShort}
-	if r.offset, r.length, r.notifies = 0, 0, true; inFrames {
+	r.offset, r.length, r.notifies = 0, 0, true
+	if inFrames {
 		r.guard, r.guardedWrites = guardOf(remote.number, remote.reportedFaults), remote.written
 	}
 	e.activate()

@@ -24,7 +24,8 @@ func (e *Endpoint) SendActive(ctx context.Context, id HandlerID, header []byte, 
 	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.goesWhole(data, joinedSize(header, data)) && ctx.Err() == nil {
 		w.lock()
 		sent := e.sendWhole(spaceActive, keyOf(Tag(id), header), e.join(header, data))
-		if w.unlock(); sent {
+		w.unlock()
+		if sent {
 			return nil
 		}
 	}
@@ -243,7 +244,8 @@ func (d *dispatcher) takeNext() bool {
 	if !ok {
 		return false
 	}
-	if m.message.status.Tag, m.header, m.data, ok = splitKey(key, d.scratch[:n:n]); !ok {
+	m.message.status.Tag, m.header, m.data, ok = splitKey(key, d.scratch[:n:n])
+	if !ok {
 		e.violate("it sent an active message with a malformed header")
 	}
 	m.message.status.Len, m.message.status.From, m.protocol, m.copied = len(m.data), e, e.awaited.protocol, true

@@ -33,7 +33,8 @@ func (w *Worker) openAdmission(config workerConfig) (err error) {
 	if w.network, err = wireup.NewNetwork(w.settings, w.warnOfSetting); err != nil {
 		return err
 	}
-	switch w.tokens = config.tokens; {
+	w.tokens = config.tokens
+	switch {
 	case w.tokens != nil:
 	case w.settings.TokenFile != "":
 		w.tokens = func() ([]string, error) { return settings.ReadTokens(w.settings.TokenFile) }
@@ -88,7 +89,8 @@ func (w *Worker) credentials(config connConfig) (wireup.Credentials, error) {
 			return c, err
 		}
 		for _, token := range tokens {
-			if token = settings.Clean(token); token != "" {
+			token = settings.Clean(token)
+			if token != "" {
 				c.Keys = append(c.Keys, []byte(token))
 			}
 		}

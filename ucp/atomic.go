@@ -117,7 +117,8 @@ func (r *Remote) newAtomic(off int, op AtomicOp, opts []CallOption) *request {
 // runAtomic runs without the lock.
 func (r *Remote) runAtomic(ctx context.Context, off int, op AtomicOp, fetch bool, opts []CallOption) (old uint64, err error) {
 	w := r.e.w
-	if _, err = w.prepare(ctx, ucm.Bytes(nil)); err == nil {
+	_, err = w.prepare(ctx, ucm.Bytes(nil))
+	if err == nil {
 		err = r.checkAtomic(off, op.op.Size)
 	}
 	w.lock()

@@ -106,7 +106,8 @@ func (a *attachment) openGate() (ok bool) {
 	if a.gate.Number != 0 || e.noPut != nil {
 		return a.gate.Number != 0
 	}
-	if a.gate, ok = e.claims.OpenGate(); !ok {
+	a.gate, ok = e.claims.OpenGate()
+	if !ok {
 		e.w.warnOnce("a slower protocol is used", "gates", e, errOutOfClaims)
 	}
 	return ok
@@ -203,7 +204,8 @@ func (a *attachment) release() bool {
 func (a *attachment) end() (released bool) {
 	delete(a.e.served, a.number)
 	a.shut()
-	if released = a.release(); !released {
+	released = a.release()
+	if !released {
 		go a.e.w.awaitRelease(nil, a, nil)
 	}
 	return released

@@ -112,7 +112,8 @@ func (g *engine) leaveSleepers() {
 
 func (g *engine) dropSleeper() {
 	// Where one sleeper has woken others may, so the next caller to leave starts over.
-	if g.sleepers--; g.sleepers == 0 || g.vigilance.Load() > int64(4*shortestNap) {
+	g.sleepers--
+	if g.sleepers == 0 || g.vigilance.Load() > int64(4*shortestNap) {
 		g.vigilance.Store(0)
 	}
 }
@@ -173,9 +174,11 @@ func (w *Worker) takeOver() bool {
 		if w.chores(t) || quiet == 0 {
 			idleSince, quiet = t, 0
 		}
-		switch quiet++; {
+		quiet++
+		switch {
 		case !w.copying.Empty():
-			if w.longCopy = w.longCopy || t-idleSince >= deviceSpin; w.longCopy {
+			w.longCopy = w.longCopy || t-idleSince >= deviceSpin
+			if w.longCopy {
 				return false
 			}
 			w.unlock()
@@ -192,7 +195,8 @@ func (w *Worker) parkAll() bool {
 	for i := len(w.active) - 1; i >= 0; i-- {
 		w.active[i].park()
 	}
-	if w.asleep = len(w.active) == 0; w.asleep {
+	w.asleep = len(w.active) == 0
+	if w.asleep {
 		w.poller.Prepare()
 		w.vigilance.Store(0)
 	}

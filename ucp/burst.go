@@ -26,7 +26,8 @@ const (
 // postOnCostlyLane is postSend for a caller that does not wait yet.
 func (e *Endpoint) postOnCostlyLane(r *request, err error) Request {
 	backlog, t := &e.channels[r.space].backlog, now()
-	if e.burstLength++; t-e.burstAt > burstGap || r.buffer.Len() > burstBytes || r.buffer.Type() != memtype.Host {
+	e.burstLength++
+	if t-e.burstAt > burstGap || r.buffer.Len() > burstBytes || r.buffer.Type() != memtype.Host {
 		e.burstLength = 0
 	}
 	if e.burstLength < loneSends || r.unfit(err) != nil || e.sendErr != nil {
@@ -40,7 +41,8 @@ func (e *Endpoint) postOnCostlyLane(r *request, err error) Request {
 	host := r.buffer.Bytes()
 	r.plain = r.space == spaceTags && r.CallOption == CallOption{} && len(host) <= e.shortUpTo && e.goesWhole(host, len(host))
 	e.holdBack(r)
-	if e.burstAt = t; e.burstLength%sendsPerFlush == 0 {
+	e.burstAt = t
+	if e.burstLength%sendsPerFlush == 0 {
 		if c := &e.channels[r.space]; c.credit.bytes < c.window.bytes/2 {
 			e.collectCredit()
 		}

@@ -36,7 +36,8 @@ func WaitAll(ctx context.Context, requests ...Request) error {
 		if err == nil {
 			continue
 		}
-		if errs = append(errs, err); ctx.Err() != nil && !cancelled {
+		errs = append(errs, err)
+		if ctx.Err() != nil && !cancelled {
 			cancelled = true // all together, so that their waits do not add up
 			for _, rest := range requests[i+1:] {
 				rest.cancel(contextError(ctx))

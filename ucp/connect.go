@@ -37,7 +37,8 @@ func (w *Worker) settle(s wireup.Signature, e *Endpoint) {
 		p.e, e.pairedAs = e, &s
 	}
 	close(p.changed)
-	if p.changed = make(chan struct{}); p.e == nil && !p.dialing && !p.accepting {
+	p.changed = make(chan struct{})
+	if p.e == nil && !p.dialing && !p.accepting {
 		delete(w.pairs, s)
 	}
 }
@@ -91,13 +92,15 @@ func (w *Worker) connect(ctx context.Context, target wireup.Address) (*Endpoint,
 			}
 		}
 		if e := p.e; e != nil {
-			if e.known = true; !p.connected() {
+			e.known = true
+			if !p.connected() {
 				e.unpair()
 			}
 			return e, nil
 		}
 
-		if w.awaitChange(ctx, p, time.After(retry)); ctx.Err() != nil {
+		w.awaitChange(ctx, p, time.After(retry))
+		if ctx.Err() != nil {
 			return nil, errors.New("another connection to it was still being made or closed")
 		}
 	}

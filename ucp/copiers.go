@@ -26,7 +26,8 @@ func copiersOf(memory memtype.Type, all []*transport) (c copiers) {
 	var able []*transport
 	for _, t := range all {
 		if memory != memtype.Host && t.Attrs.Abilities.Has(uct.LocalCopy) && t.Attrs.Accepts(ucm.Class{Type: memory}) {
-			if able = append(able, t); c.main == nil || bandwidth(t) > bandwidth(c.main) {
+			able = append(able, t)
+			if c.main == nil || bandwidth(t) > bandwidth(c.main) {
 				c.main = t
 			}
 		}
@@ -135,9 +136,11 @@ func (w *Worker) copyNow(dst, src ucm.Buffer, t memtype.Type) error {
 		return ucm.Copy(dst, src)
 	}
 	c := &w.copiers[t]
-	if c.wasQuick = c.isQuick(src.Len(), dst.Type() == memtype.Host); c.wasQuick {
+	c.wasQuick = c.isQuick(src.Len(), dst.Type() == memtype.Host)
+	if c.wasQuick {
 		err := c.quick.copy(dst, src)
-		if c.wasQuick = !errors.Is(err, uct.ErrUnsupported); c.wasQuick {
+		c.wasQuick = !errors.Is(err, uct.ErrUnsupported)
+		if c.wasQuick {
 			return err
 		}
 		if !c.warned {

@@ -60,7 +60,8 @@ var errOutOfClaims = errors.New("too many transfers or attachments on one endpoi
 
 // lend opens a claim on our buffer, and reports whether one was free.
 func (d *direct) lend(chunks int) (ok bool) {
-	if d.claim, ok = d.e.claims.Lend(chunks); !ok {
+	d.claim, ok = d.e.claims.Lend(chunks)
+	if !ok {
 		d.e.w.warnOnce("a slower protocol is used", "claims", d.e, errOutOfClaims)
 	}
 	return ok
@@ -75,7 +76,8 @@ func (d *direct) appendLoan(w wire.Writer) wire.Writer {
 func (d *direct) borrow(l *lane, key []byte, id protocolID) error {
 	err := d.open(l, key, d.length)
 	_, defers := d.remote.(uct.Deferrer)
-	if d.short = defers && id != protoRndvMapped && 2*d.chunk <= hostChunk; err != nil || id != protoRndvMapped {
+	d.short = defers && id != protoRndvMapped && 2*d.chunk <= hostChunk
+	if err != nil || id != protoRndvMapped {
 		return err
 	}
 	return d.mapWindow(&d.window, d.gpu.Ordinal)

@@ -21,7 +21,8 @@ func (directProtocol) accept(m *inbound, p *plan) bool {
 	case p.push != nil && !d.orderPush(m):
 		m.offer.noPush |= p.push.bit()
 	default:
-		if r.direct = d; p.pull != nil {
+		r.direct = d
+		if p.pull != nil {
 			d.enqueue()
 		}
 		return true

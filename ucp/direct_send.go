@@ -38,7 +38,8 @@ func (r *request) onPush(h uct.Header, payload []byte) {
 		r.sendPushed(false)
 		return
 	}
-	if d.length, d.chunk, d.next, d.lane = int(h.Arg), min(chunk, max(int(h.Arg), 1)), 0, e.lanes[index]; !d.lane.guarded() {
+	d.length, d.chunk, d.next, d.lane = int(h.Arg), min(chunk, max(int(h.Arg), 1)), 0, e.lanes[index]
+	if !d.lane.guarded() {
 		d.held = e.claims.Hold(ticket)
 	}
 	if d.stillLent(d.lane) { // or else the receiver has finished alone, or given up

@@ -21,7 +21,8 @@ func (r *Remote) startEarly() {
 	}
 	puts, bytes := 0, 0
 	for op := first.link.Next(); op != nil && puts < maxEarlyPuts; op = op.link.Next() {
-		if puts, bytes = puts+1, bytes+op.length; bytes > maxEarlyBytes || !r.runsEarly(op, l) {
+		puts, bytes = puts+1, bytes+op.length
+		if bytes > maxEarlyBytes || !r.runsEarly(op, l) {
 			return
 		}
 	}
@@ -33,7 +34,8 @@ func (r *Remote) runsEarly(op *request, l *lane) bool {
 		return state.early != nil
 	}
 	state.triedEarly = true
-	if r.choosePlan(op); state.plan.protocol == protoRMADirect && state.plan.lane() == l {
+	r.choosePlan(op)
+	if state.plan.protocol == protoRMADirect && state.plan.lane() == l {
 		r.e.raceSync()
 		pending, err := w.remote.Put(state.extents[0].Offset, op.buffer)
 		if err == nil && pending == nil {

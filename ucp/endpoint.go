@@ -77,7 +77,8 @@ const framesPerRun = 32
 func (e *Endpoint) progress() bool {
 	moved, err := e.messenger.Poll((*frameReceiver)(e))
 	for i := 1; e.expectsMore && err == nil; i++ {
-		if e.expectsMore = false; i < framesPerRun && !e.costlyCalls {
+		e.expectsMore = false
+		if i < framesPerRun && !e.costlyCalls {
 			_, err = e.messenger.Poll((*frameReceiver)(e))
 		}
 	}
@@ -149,7 +150,8 @@ func (e *Endpoint) park() {
 		e.stream != nil && e.stream.readAhead() {
 		return
 	}
-	if e.armed = e.messenger.Arm(); e.armed == uct.NoWait {
+	e.armed = e.messenger.Arm()
+	if e.armed == uct.NoWait {
 		return
 	}
 	if e.armed == uct.WaitReadWrite {

@@ -248,7 +248,8 @@ func (e *Endpoint) shareClaims(link *wireup.Link) error {
 		return exchangeErr
 	}
 	if in := wire.NewReader(theirs.Data); in.Bool() && len(theirs.Files) > 0 {
-		if e.pidfd, exchangeErr = sys.Dup(theirs.Files[0].Fd()); exchangeErr != nil {
+		e.pidfd, exchangeErr = sys.Dup(theirs.Files[0].Fd())
+		if exchangeErr != nil {
 			return exchangeErr
 		}
 		theirs.Files = theirs.Files[1:]
@@ -301,7 +302,8 @@ func (w *Worker) connectSelf(ctx context.Context) (*Endpoint, error) {
 func (e *Endpoint) install() (err error) {
 	w := e.w
 	var ok bool
-	switch e.messenger, ok = e.messageLane.conn.(uct.Messenger); {
+	e.messenger, ok = e.messageLane.conn.(uct.Messenger)
+	switch {
 	case !ok:
 		err = fmt.Errorf("transport %s claims to carry messages, but is no uct.Messenger", e.messageLane.name)
 	case w.closed:

@@ -22,7 +22,8 @@ func (e *Endpoint) Unmatched() (messages, bytes int) {
 	e.w.lock()
 	defer e.w.unlock()
 	for m := range e.channels[spaceTags].unmatched.all.All() {
-		if messages++; m.payload != nil && !m.rendezvous {
+		messages++
+		if m.payload != nil && !m.rendezvous {
 			bytes += cap(m.payload.B)
 		}
 	}

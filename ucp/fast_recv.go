@@ -107,9 +107,11 @@ func (e *Endpoint) recvNext(s space, key, mask uint64, buffer []byte) (uint64, i
 		return 0, 0, false
 	}
 	// Chores come before the wait, when a reply cannot be here yet, and not within it.
-	if w.holdLease(); w.budget <= 0 {
+	w.holdLease()
+	if w.budget <= 0 {
 		e.lively = true
-		if w.chores(now()); e.hasOlder(s) {
+		w.chores(now())
+		if e.hasOlder(s) {
 			return 0, 0, false
 		}
 	}
@@ -127,12 +129,14 @@ func (e *Endpoint) recvNext(s space, key, mask uint64, buffer []byte) (uint64, i
 	)
 	for last := w.budget - 2*w.round(); w.budget > last && !w.mu.Wanted(); w.budget -= pollsPerRelax {
 		w.budget--
-		if moved, err = e.messenger.Poll((*frameReceiver)(e)); moved || err != nil {
+		moved, err = e.messenger.Poll((*frameReceiver)(e))
+		if moved || err != nil {
 			break
 		}
 		fence.Relax()
 	}
-	if a.buffer, e.lively = nil, true; err != nil {
+	a.buffer, e.lively = nil, true
+	if err != nil {
 		e.lose(err)
 	}
 	return a.key, a.length, a.length >= 0

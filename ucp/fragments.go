@@ -118,7 +118,8 @@ func inPlace(b ucm.Buffer) ucm.Buffer {
 	if !b.Contiguous() {
 		start, pieces := b.Sub(0, min(b.Len(), sample)), 0
 		for range start.Pieces() {
-			if pieces++; pieces > start.Len()/minPiece+1 {
+			pieces++
+			if pieces > start.Len()/minPiece+1 {
 				return ucm.Buffer{}
 			}
 		}

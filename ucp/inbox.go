@@ -73,7 +73,8 @@ func (e *Endpoint) newInbound(s space, key uint64, payload []byte, charge int) (
 	t, header := Tag(key), []byte(nil)
 	if s == spaceActive {
 		var ok bool
-		if t, header, payload, ok = splitKey(key, payload); !ok {
+		t, header, payload, ok = splitKey(key, payload)
+		if !ok {
 			e.violate("it sent an active message with a malformed header")
 			e.repay(s, charge)
 			return nil, nil
@@ -86,7 +87,8 @@ func (e *Endpoint) newInbound(s space, key uint64, payload []byte, charge int) (
 
 // hold gives a message all of its payload at once.
 func (m *inbound) hold(payload []byte) {
-	if m.size, m.streamed = len(payload), len(payload); m.size > 0 {
+	m.size, m.streamed = len(payload), len(payload)
+	if m.size > 0 {
 		copy(m.keep(), payload)
 	}
 }
@@ -106,7 +108,8 @@ func (m *inbound) free() {
 	}
 	m.repay()
 	bufpool.Put(m.payload)
-	if *m = (inbound{header: m.header[:0], keys: m.keys[:0]}); len(e.w.freeInbound) < maxFreeListed {
+	*m = (inbound{header: m.header[:0], keys: m.keys[:0]})
+	if len(e.w.freeInbound) < maxFreeListed {
 		e.w.freeInbound = append(e.w.freeInbound, m)
 	}
 }
@@ -186,7 +189,8 @@ func (w *Worker) post(r *request) {
 	case e != nil && e.recvErr != nil:
 		r.complete(e.recvErr)
 	default:
-		if w.enqueue(&q.posted, r); e != nil {
+		w.enqueue(&q.posted, r)
+		if e != nil {
 			e.activate()
 		}
 	}

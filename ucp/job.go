@@ -122,7 +122,8 @@ func (w *Worker) copyChunk() (moved bool) {
 			w.uncork()
 		}
 		if j.imported() && j.idle() {
-			if moved = true; j.e != nil {
+			moved = true
+			if j.e != nil {
 				j.e.lively = true
 			}
 			// The end of a chunk may have ended the job, or started its next one.
@@ -130,7 +131,8 @@ func (w *Worker) copyChunk() (moved bool) {
 				break
 			}
 		}
-		if j = next; j != nil && !j.queued.Linked() {
+		j = next
+		if j != nil && !j.queued.Linked() {
 			break // the last job's end took this one with it
 		}
 	}

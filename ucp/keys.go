@@ -100,7 +100,8 @@ func (w *window) open(l *lane, key []byte, length int) error {
 	if err != nil {
 		return err
 	}
-	if w.remote = remote; remote.Len() < length {
+	w.remote = remote
+	if remote.Len() < length {
 		return uct.ErrRange
 	}
 	return nil

@@ -70,7 +70,8 @@ type missingLane struct {
 func (p *path) addLane(t *transport, conn uct.Conn) {
 	l := &lane{name: t.Name, attrs: t.Attrs, index: uint8(len(p.lanes)), conn: conn}
 	l.domain, _ = conn.(uct.Domain)
-	if p.lanes = append(p.lanes, l); t.Attrs.Abilities.Has(uct.Messages) {
+	p.lanes = append(p.lanes, l)
+	if t.Attrs.Abilities.Has(uct.Messages) {
 		p.messageLane = l
 	}
 	if l.guarded() {

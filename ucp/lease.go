@@ -26,7 +26,8 @@ func (e *Endpoint) Lend(key []byte, b ucm.Buffer) ([]byte, Lease, error) {
 	defer e.w.unlock()
 	var r uct.Registration
 	l, noLane := e.leasingLane(b.Class())
-	if err = cmp.Or(err, noLane); err == nil {
+	err = cmp.Or(err, noLane)
+	if err == nil {
 		r, err = l.domain.Register(b)
 	}
 	if err != nil {

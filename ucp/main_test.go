@@ -103,7 +103,8 @@ func newPair(t testing.TB, transports string, opts ...ucp.Option) pair {
 	p := pair{log: new(logBook)}
 	opts = append([]ucp.Option{ucp.WithTransports(transports), p.log.option()}, opts...)
 	p.workerA = newWorker(t, opts...)
-	if p.workerB = p.workerA; transports != "self" {
+	p.workerB = p.workerA
+	if transports != "self" {
 		p.workerB = newWorker(t, opts...)
 	}
 	p.a, p.b = connect(t, p.workerA, p.workerB), connect(t, p.workerB, p.workerA)

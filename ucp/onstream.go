@@ -132,7 +132,8 @@ func (o *streamOrder) startChunk() bool {
 
 func (o *streamOrder) copied(err error) {
 	h := o.waits[0].request
-	switch o.waits = o.waits[1:]; {
+	o.waits = o.waits[1:]
+	switch {
 	case h.ended() || h.r.stage == stageReleasing:
 	case err != nil:
 		h.r.cancel(streamError(err))
@@ -160,7 +161,8 @@ func (r *request) resume() {
 
 func (m *inbound) onReady() {
 	if waited := m.offer.early; waited {
-		if m.offer.early = false; m.receive != nil {
+		m.offer.early = false
+		if m.receive != nil {
 			m.proceed()
 		}
 	}

@@ -131,7 +131,8 @@ func (w *Worker) newRequest(op operation, e *Endpoint, t Tag, b ucm.Buffer, opts
 	if recording.Load() != nil {
 		r.tracedAt = now()
 	}
-	if r.merge(opts); r.onStream {
+	r.merge(opts)
+	if r.onStream {
 		r.markStream()
 	}
 	return r

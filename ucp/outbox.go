@@ -191,7 +191,8 @@ func (e *Endpoint) pump() (moved bool) {
 		}
 		moved = e.pumpBulk() || moved
 	}
-	if moved = e.flush() || moved; moved && e.burstLength >= loneSends {
+	moved = e.flush() || moved
+	if moved && e.burstLength >= loneSends {
 		e.burstAt = now()
 	}
 	return moved
@@ -202,7 +203,8 @@ func (e *Endpoint) pumpControl() bool {
 	for sent < len(e.control) && e.put(e.control[sent].header, e.control[sent].payload) {
 		sent++
 	}
-	if e.control = e.control[sent:]; len(e.control) == 0 {
+	e.control = e.control[sent:]
+	if len(e.control) == 0 {
 		e.control = nil
 		for s := range spaceCount {
 			e.repayIfDue(s)
@@ -216,7 +218,8 @@ func (e *Endpoint) pumpControl() bool {
 func (e *Endpoint) pumpBulk() (moved bool) {
 	const kinds = 3
 	for i := 0; i < kinds && !moved; i++ {
-		switch e.turn = (e.turn + 1) % kinds; e.turn {
+		e.turn = (e.turn + 1) % kinds
+		switch e.turn {
 		case 0:
 			moved = e.pumpStreaming()
 		case 1:

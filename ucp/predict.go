@@ -50,7 +50,8 @@ func (t *transport) predictBoth(p Placement) *transport {
 	}
 	sender, sendErr := entry.Predict(uct.Site{Topology: p.Topology, GPU: cmp.Or(p.SendGPU, p.RecvGPU)})
 	receiver, recvErr := entry.Predict(uct.Site{Topology: p.Topology, GPU: cmp.Or(p.RecvGPU, p.SendGPU)})
-	if there.Attrs, there.Err = (uct.Attrs{}), cmp.Or(sendErr, recvErr); there.Err == nil {
+	there.Attrs, there.Err = (uct.Attrs{}), cmp.Or(sendErr, recvErr)
+	if there.Err == nil {
 		there.Attrs = sender
 		there.Attrs.Memory = slices.DeleteFunc(slices.Clone(sender.Memory), func(c ucm.Class) bool { return !receiver.Accepts(c) })
 	}

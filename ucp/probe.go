@@ -75,7 +75,8 @@ func (m *Message) PostRecv(b ucm.Buffer, opts ...CallOption) Request {
 
 func (m *Message) post(b ucm.Buffer, opts []CallOption, err error) Request {
 	r := m.From().w.newRequest(opRecv, m.From(), m.Tag(), b, opts)
-	switch err = r.unfit(err); {
+	err = r.unfit(err)
+	switch {
 	case m.claimed == nil:
 		r.complete(errMessageClosed)
 	case err != nil:

@@ -83,7 +83,8 @@ func (w *Worker) progress() bool {
 		return moved
 	}
 	// A frame takes far less time than a chunk, and may set the peer to work.
-	if w.framesFirst++; moved && w.framesFirst < framesPerChunk {
+	w.framesFirst++
+	if moved && w.framesFirst < framesPerChunk {
 		return true
 	}
 	w.framesFirst = 0
@@ -145,7 +146,8 @@ func (w *Worker) poll(ctx context.Context, r Request) {
 	)
 	usesGPU := r.r.usesGPU()
 	for !r.ended() {
-		if w.holdLease(); w.budget <= 0 {
+		w.holdLease()
+		if w.budget <= 0 {
 			t := now()
 			if w.chores(t) || moved {
 				moved, idleSince, lastSched = false, t, t
@@ -164,7 +166,8 @@ func (w *Worker) poll(ctx context.Context, r Request) {
 			return
 		}
 		if progressed {
-			if moved = true; r.ended() || ctx.Err() != nil {
+			moved = true
+			if r.ended() || ctx.Err() != nil {
 				break
 			}
 		}
@@ -188,7 +191,8 @@ func (g *engine) pause() bool {
 	g.polling = false
 	g.paused++
 	g.giveWay()
-	if g.paused--; g.polling {
+	g.paused--
+	if g.polling {
 		return false
 	}
 	g.polling = true
@@ -198,7 +202,8 @@ func (g *engine) pause() bool {
 // noteStray is for a message that found no receive. Its receiver may only be waiting
 // for this goroutine's processor, and keeping messages costs more than giving way.
 func (g *engine) noteStray() {
-	if g.strays++; g.paused > 0 || g.strays%straysPerTurn == 0 {
+	g.strays++
+	if g.paused > 0 || g.strays%straysPerTurn == 0 {
 		g.woke = true
 	}
 }
@@ -224,11 +229,13 @@ func (g *engine) yieldCore(started time.Duration) {
 	g.lock()
 	t := now()
 	g.lastYield = t
-	if g.crowded = sys.YieldRanOthers(t - started); t-started < slowYield {
+	g.crowded = sys.YieldRanOthers(t - started)
+	if t-started < slowYield {
 		g.slowYields = 0
 		return
 	}
-	if g.slowYields++; g.slowYields >= 2 {
+	g.slowYields++
+	if g.slowYields >= 2 {
 		// A hog that is still there after each pause earns a longer one.
 		g.noYieldUntil = t + slowYield<<min(g.slowYields-1, maxNoYieldShift)
 	}

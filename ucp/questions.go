@@ -119,10 +119,12 @@ func (r *Remote) ask(op *request, h uct.Header, payload []byte, length int) *que
 	r.asking++
 	r.reading += length
 	q := &e.questions[h.Key-1]
-	if *q = (question{remote: r, request: op}); op != nil {
+	*q = (question{remote: r, request: op})
+	if op != nil {
 		q.offset, q.length = op.offset, length
 		op.access.asking++
-		if op.skip(length); op.offset == op.length {
+		op.skip(length)
+		if op.offset == op.length {
 			op.link.Remove()
 		}
 	}

@@ -73,7 +73,8 @@ func (r *request) startLeg(l *leg, dst, src ucm.Buffer) {
 func (r *request) readAhead(n int) (ucm.Buffer, error) {
 	y := r.relay
 	if r.offset >= y.current.off+y.current.n {
-		if y.current, y.other = y.other, y.current; y.current.n == 0 || y.current.off != r.offset {
+		y.current, y.other = y.other, y.current
+		if y.current.n == 0 || y.current.off != r.offset {
 			r.fetchLeg(&y.current, r.offset)
 		}
 		// A region may be closed at any time, so nothing of it is read in the background.

@@ -231,7 +231,8 @@ func (r *Remote) Close() error {
 	r.e.w.lock()
 	defer r.e.w.unlock()
 	r.end(errRemoteClosed)
-	if r.closed = true; r.pending == nil {
+	r.closed = true
+	if r.pending == nil {
 		r.closeLent()
 	}
 	return nil

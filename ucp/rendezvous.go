@@ -123,7 +123,8 @@ func (m *inbound) acceptRendezvous() {
 	}
 	for {
 		p := e.menu(t).cheapest(r.length, m.allows)
-		if r.travel = p.travel(t); protocols[p.protocol].(rendezvousProtocol).accept(m, p) {
+		r.travel = p.travel(t)
+		if protocols[p.protocol].(rendezvousProtocol).accept(m, p) {
 			return
 		}
 	}

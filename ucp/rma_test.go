@@ -414,7 +414,8 @@ func TestAFetchThatRacesItsDeadlineNeverInventsAValue(t *testing.T) {
 	for i := range 3000 {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i%60)*time.Microsecond)
 		old, err := x.FetchAdd64(ctx, 0, 0)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			require.EqualValues(t, 7, old)
 		}
 	}

@@ -43,7 +43,8 @@ var errProtocolLeftOut = errors.New("left out by " + settings.Protocols)
 
 func (p *path) menu(t transfer) *menu {
 	if p.latest == nil || p.latest.of != t {
-		if p.latest = p.menus[t]; p.latest == nil {
+		p.latest = p.menus[t]
+		if p.latest == nil {
 			p.latest = p.addMenu(t)
 		}
 	}

@@ -120,7 +120,8 @@ func (s *server) wireUp(ctx context.Context, h *handshake, conn net.Conn) error 
 	}
 	defer func() { _ = link.Close() }()
 	var theirs introduction
-	if err = errCrowdedOut; kept {
+	err = errCrowdedOut
+	if kept {
 		theirs, err = receiveIntroduction(link)
 	}
 	if err == nil {
@@ -167,7 +168,8 @@ func (s *server) begin(h *handshake) {
 func (s *server) end(h *handshake) (kept bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if kept = h.link.Linked(); kept {
+	kept = h.link.Linked()
+	if kept {
 		h.link.Remove()
 	}
 	<-s.places

@@ -128,7 +128,8 @@ func (e *Endpoint) beginShutdown() {
 	if e.state == stateOpen {
 		e.state, e.sendErr, e.arrivedAtClose = stateDraining, errEndpointClosed, e.arrived
 		e.unpair()
-		if e.advanceShutdown(); e.state == stateDraining {
+		e.advanceShutdown()
+		if e.state == stateDraining {
 			e.sendControl(uct.Header{Kind: frameDraining}, nil)
 		}
 	}
@@ -302,7 +303,8 @@ func (e *Endpoint) dropUnmatched() {
 
 // release closes the lanes with the last hold.
 func (e *Endpoint) release() {
-	if e.holds--; e.holds > 0 {
+	e.holds--
+	if e.holds > 0 {
 		return
 	}
 	e.logRelease(errors.Join(e.closeLanes(), e.w.release()))

@@ -99,7 +99,8 @@ func (s *staged) ask(number int, stage *ucm.Allocation) bool {
 	t.e, t.owner, t.stage, t.kind, t.transfer, t.piece = e, t, stage, s.kind, s, s.buffer.Sub(s.asked, n)
 	e.scratch = t.registrations.appendKeys(wire.Writer(e.scratch[:0]).Int(n))
 	h := uct.Header{Kind: frameFill, Flags: uint8(number), Key: s.r.message.id, Arg: uint64(s.asked)}
-	if s.asked, s.slots = s.asked+n, s.slots+1; s.asked == s.buffer.Len() {
+	s.asked, s.slots = s.asked+n, s.slots+1
+	if s.asked == s.buffer.Len() {
 		s.stopAsking()
 	}
 	e.sendControl(h, e.scratch)
@@ -159,7 +160,8 @@ func (t *slot) free() *staged {
 
 func (t *slot) vacate() *staged {
 	s := t.transfer
-	if t.stage, t.transfer, t.piece = nil, nil, (ucm.Buffer{}); s != nil {
+	t.stage, t.transfer, t.piece = nil, nil, (ucm.Buffer{})
+	if s != nil {
 		s.slots--
 	}
 	return s
@@ -168,7 +170,8 @@ func (t *slot) vacate() *staged {
 // fail starts over by another protocol, once no piece is under way.
 func (s *staged) fail() {
 	s.failed = true
-	if s.stopAsking(); s.slots > 0 {
+	s.stopAsking()
+	if s.slots > 0 {
 		return
 	}
 	r := s.r

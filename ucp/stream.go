@@ -135,7 +135,8 @@ func (s *stream) Write(p []byte) (int, error) {
 	s.e.w.lock()
 	ctx := s.writeDeadline.ctx
 	n, err := s.write(ctx, ucm.Bytes(p), nil, expired(ctx))
-	if s.e.w.unlock(); err != nil {
+	s.e.w.unlock()
+	if err != nil {
 		err = s.netError("write", err)
 	}
 	return n, err
@@ -230,7 +231,8 @@ type deadline struct {
 func (d *deadline) renew() { d.ctx, d.cancel = context.WithCancelCause(context.Background()) }
 
 func (d *deadline) set(w *Worker, t time.Time) {
-	if d.at = t; d.ctx.Err() != nil {
+	d.at = t
+	if d.ctx.Err() != nil {
 		d.renew()
 	}
 	if d.timer == nil {
@@ -258,7 +260,8 @@ func (d *deadline) check() {
 
 func (d *deadline) end() {
 	d.cancel(errStreamClosed)
-	if d.at = (time.Time{}); d.timer != nil {
+	d.at = (time.Time{})
+	if d.timer != nil {
 		d.timer.Stop()
 	}
 }

@@ -51,7 +51,8 @@ func (s *stream) postRead(b ucm.Buffer, opts []CallOption, err error) Request {
 	e := s.e
 	r := e.w.newRequest(opRead, e, 0, b, opts)
 	r.status.From = e
-	switch err = r.unfit(err); {
+	err = r.unfit(err)
+	switch {
 	case s.closed:
 		r.complete(errStreamClosed)
 	case err != nil || b.Len() == 0:

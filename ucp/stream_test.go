@@ -85,7 +85,8 @@ func TestDeadlinesNeitherLoseNorRepeatAByte(t *testing.T) {
 				part := buffer[:copy(buffer[:sizes[rand.N(len(sizes))]], rest)]
 				assert.NoError(t, c.SetWriteDeadline(soon()))
 				n, err := c.Write(part)
-				if clear(part); err != nil && !assert.ErrorIs(t, err, os.ErrDeadlineExceeded) {
+				clear(part)
+				if err != nil && !assert.ErrorIs(t, err, os.ErrDeadlineExceeded) {
 					return
 				}
 				rest = rest[n:]
@@ -95,7 +96,8 @@ func TestDeadlinesNeitherLoseNorRepeatAByte(t *testing.T) {
 		for {
 			require.NoError(t, c.SetReadDeadline(soon()))
 			n, err := c.Read(buffer[:sizes[1+rand.N(len(sizes)-1)]])
-			if got = append(got, buffer[:n]...); errors.Is(err, io.EOF) {
+			got = append(got, buffer[:n]...)
+			if errors.Is(err, io.EOF) {
 				break
 			} else if err != nil {
 				require.ErrorIs(t, err, os.ErrDeadlineExceeded)
@@ -110,7 +112,8 @@ func TestAStreamPushesBackWithoutStallingMessages(t *testing.T) {
 		total := 0
 		for block := make([]byte, 16<<10); ; {
 			n, err := p.a.StreamWrite(briefly(t), ucm.Bytes(block))
-			if total += n; err != nil {
+			total += n
+			if err != nil {
 				require.ErrorIs(t, err, context.DeadlineExceeded)
 				break
 			}

@@ -28,7 +28,8 @@ func (e *Endpoint) Send(ctx context.Context, t Tag, b ucm.Buffer, opts ...CallOp
 	if host := b.Bytes(); len(opts) == 0 && e.goesWhole(host, len(host)) && ctx.Err() == nil {
 		w.lock()
 		sent := e.sendWhole(spaceTags, uint64(t), host)
-		if w.unlock(); sent {
+		w.unlock()
+		if sent {
 			return nil
 		}
 	}
@@ -75,7 +76,8 @@ func (e *Endpoint) Recv(ctx context.Context, t, mask Tag, b ucm.Buffer, opts ...
 	if host := b.Bytes(); len(opts) == 0 && len(host) > 0 && ctx.Err() == nil {
 		w.lock()
 		tag, n, received := e.recvNext(spaceTags, uint64(t), uint64(mask), host)
-		if w.unlock(); received {
+		w.unlock()
+		if received {
 			return Status{Tag: Tag(tag), Len: n, From: e}, nil
 		}
 	}
@@ -155,7 +157,8 @@ func (w *Worker) postRecv(e *Endpoint, t, mask Tag, b ucm.Buffer, opts []CallOpt
 
 // startMatching posts a receive or probe, or ends it with err.
 func (w *Worker) startMatching(r *request, mask Tag, err error) Request {
-	if r.mask, err = mask, r.unfit(err); err != nil {
+	r.mask, err = mask, r.unfit(err)
+	if err != nil {
 		r.complete(err)
 	} else {
 		w.post(r)

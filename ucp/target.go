@@ -58,14 +58,16 @@ func (e *Endpoint) onQuestion(h uct.Header, payload []byte) {
 		a.note(v)
 		return
 	}
-	if e.unanswered++; e.unanswered > maxQuestions || len(payload) > uct.MinCopy {
+	e.unanswered++
+	if e.unanswered > maxQuestions || len(payload) > uct.MinCopy {
 		e.violate("it asked too much at a time")
 		return
 	}
 	r := e.w.newRequest(opAnswer, e, Tag(h.Key), ucm.Buffer{}, nil)
 	r.then = forget
 	answer := &r.access
-	switch answer.attachment = a; h.Kind {
+	answer.attachment = a
+	switch h.Kind {
 	case frameAttach:
 		r.header, answer.verdict = e.attach(h.Arg, payload, nil)
 	case frameAtomic:
@@ -99,7 +101,8 @@ func (e *Endpoint) sendAnswer(r *request) (moved bool) {
 	e.raceSync()
 	answer := &r.access
 	for start := r.offset; r.offset < r.length && answer.verdict == verdictDone && !answer.padded; moved = true {
-		if answer.verdict = answer.attachment.verdict(); answer.verdict != verdictDone {
+		answer.verdict = answer.attachment.verdict()
+		if answer.verdict != verdictDone {
 			break
 		}
 		h := uct.Header{Kind: frameReply, Key: uint64(r.tag), Arg: uint64(r.offset)}
@@ -108,7 +111,8 @@ func (e *Endpoint) sendAnswer(r *request) (moved bool) {
 			answer.verdict = verdictOf(err)
 			break
 		}
-		if r.offset += n; n == 0 || r.offset-start >= bytesPerTurn {
+		r.offset += n
+		if n == 0 || r.offset-start >= bytesPerTurn {
 			return moved || n > 0
 		}
 	}

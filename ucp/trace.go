@@ -82,7 +82,8 @@ func (t *trace) addRequest(r *request) {
 	}
 	event := TraceEvent{Op: r.op.String(), Worker: r.w.id.String(), Tag: r.status.Tag, Len: r.status.Len, Err: r.err}
 	if r.e != nil {
-		if event.Peer = r.e.peer.Worker; r.travel.protocol != 0 {
+		event.Peer = r.e.peer.Worker
+		if r.travel.protocol != 0 {
 			event.Route = r.e.routeOf(r.travel.with(r.buffer.Type()))
 		}
 	}

@@ -148,7 +148,8 @@ func (w *Worker) shutDown() error {
 // release closes the transports with the last hold. A stalled copy can keep an
 // endpoint, and so a hold, beyond Close.
 func (w *Worker) release() error {
-	if w.holds--; w.holds > 0 {
+	w.holds--
+	if w.holds > 0 {
 		return nil
 	}
 	return w.closeTransports()

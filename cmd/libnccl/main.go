@@ -174,7 +174,8 @@ func weftRevoke(comm C.uintptr_t) C.ncclResult_t { return onComm(comm, (*nccl.Co
 func weftState(comm C.uintptr_t, state *C.ncclResult_t) C.ncclResult_t {
 	return onComm(comm, func(c *nccl.Comm) error {
 		err := c.State()
-		if *state = C.ncclResult_t(nccl.ResultOf(err)); err != nil && !errors.Is(err, nccl.ErrInProgress) {
+		*state = C.ncclResult_t(nccl.ResultOf(err))
+		if err != nil && !errors.Is(err, nccl.ErrInProgress) {
 			withCString(err.Error(), func(text *C.char) bool { C.weft_note(text); return true })
 		}
 		return nil

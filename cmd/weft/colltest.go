@@ -99,10 +99,12 @@ func (f *colltestFlags) completeOptions(flags *pflag.FlagSet) (err error) {
 	if flags.Changed("ranks") && f.ranks > 0 && o.Root >= f.ranks {
 		return fmt.Errorf("-r: a job of %d ranks has no rank %d", f.ranks, o.Root)
 	}
-	if o.Register = f.register != 0; f.register < 0 || f.register > 2 {
+	o.Register = f.register != 0
+	if f.register < 0 || f.register > 2 {
 		return fmt.Errorf("-R: use 0, 1 or 2, not %d", f.register)
 	}
-	if o.Waiting = colltest.Waiting(f.blocking); o.Waiting < colltest.WaitForLast || o.Waiting > colltest.WaitInCall {
+	o.Waiting = colltest.Waiting(f.blocking)
+	if o.Waiting < colltest.WaitForLast || o.Waiting > colltest.WaitInCall {
 		return fmt.Errorf("-z: use 0, 1 or 2, not %d", f.blocking)
 	}
 	if f.gpus != 1 {

@@ -127,7 +127,8 @@ func replaceFile(path string, data []byte) error {
 		return err
 	}
 	_, err = draft.Write(data)
-	if err = errors.Join(err, draft.Chmod(0o644), draft.Close()); err == nil {
+	err = errors.Join(err, draft.Chmod(0o644), draft.Close())
+	if err == nil {
 		err = os.Rename(draft.Name(), path)
 	}
 	if err != nil {

@@ -66,7 +66,8 @@ func train(ctx context.Context) error {
 			if err = errors.Join(err, comm.Close()); err != nil {
 				return err
 			}
-			if comm = survivors; comm.Rank() == 0 {
+			comm = survivors
+			if comm.Rank() == 0 {
 				fmt.Printf("%v: going on with %d ranks\n", blame, comm.Size())
 			}
 			if err := m.resume(ctx, comm); err != nil {

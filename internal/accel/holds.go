@@ -65,7 +65,8 @@ func (h *Holds) Begin(letGo, probe func(), stop func(cause error)) (release func
 	return func() error {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if h.end(one); one.broken {
+		h.end(one)
+		if one.broken {
 			return ErrStalled
 		}
 		return nil

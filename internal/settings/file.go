@@ -44,7 +44,8 @@ func readFile(path string) (map[string]entry, error) {
 func parseFile(text string) (map[string]entry, error) {
 	entries := map[string]entry{}
 	for i, line := range lineEnd.Split(text, -1) {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		parts := assignment.FindStringSubmatch(line)

@@ -16,7 +16,8 @@ type Filter struct {
 func parseFilter(text string) (Filter, error) {
 	list, exclude := strings.CutPrefix(text, "^")
 	f := Filter{exclude: exclude}
-	if f.names = listItems(strings.ToLower(Clean(list))); strings.Contains(list, "^") {
+	f.names = listItems(strings.ToLower(Clean(list)))
+	if strings.Contains(list, "^") {
 		return Filter{}, fmt.Errorf("in %q, ^ may only come first, where it excludes the whole list", text)
 	}
 	all := slices.Contains(f.names, "all")

@@ -36,7 +36,8 @@ func cutQuoted(text string) (inner, rest string, ok bool) {
 // listItems splits a list at commas, semicolons and space.
 func listItems(text string) (items []string) {
 	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }) {
-		if item = Clean(item); item != "" {
+		item = Clean(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

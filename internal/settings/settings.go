@@ -154,7 +154,8 @@ func Load(overrides map[string]string) (Values, error) {
 		} else if e, ok := file[s.Name]; ok && text == "" {
 			text, source = e.text, fmt.Sprintf("%s, line %d: %s", path, e.line, s.Name)
 		}
-		if text = cmp.Or(text, s.Default); text == "" {
+		text = cmp.Or(text, s.Default)
+		if text == "" {
 			continue
 		}
 		if err := s.parse(&v, text); err != nil {

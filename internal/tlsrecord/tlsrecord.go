@@ -79,7 +79,8 @@ func (s *Session) Read(p []byte) (int, error) {
 		}
 		s.starved = false // If p faults, the record is still there for the next call.
 		n, err := s.Conn.Read(p)
-		switch s.starved = errors.Is(err, unix.EAGAIN); {
+		s.starved = errors.Is(err, unix.EAGAIN)
+		switch {
 		case n > 0:
 			return n, nil // a lasting error comes again
 		case !s.starved:
@@ -211,7 +212,8 @@ func (q *queue) room() []byte {
 }
 
 func (q *queue) drop(n int) {
-	if q.start += n; q.empty() {
+	q.start += n
+	if q.empty() {
 		q.start, q.end = 0, 0
 	}
 }

@@ -71,7 +71,8 @@ func (l *Link) acceptNearby(ctx context.Context, transcript []byte, dir socketDi
 	places := dir.places(nearbyName(transcript))
 	listeners, failures := make([]net.Listener, len(places)), make([]error, len(places))
 	for i, place := range places {
-		if listeners[i], failures[i] = listenAt(ctx, place); failures[i] == nil {
+		listeners[i], failures[i] = listenAt(ctx, place)
+		if failures[i] == nil {
 			defer context.AfterFunc(ctx, func() { _ = listeners[i].Close() })()
 			defer func() { _ = listeners[i].Close() }()
 		} else if OutOfDescriptors(failures[i]) { // or a neighbor would be taken for another host

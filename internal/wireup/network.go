@@ -64,7 +64,8 @@ func (n Network) reachable() ([]netip.Addr, error) {
 	// Such an address needs a zone, which means nothing on another host.
 	needsZone := func(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
 	addrs, err := addresses(func(name string) bool { return slices.Contains(n.preferred, name) })
-	if addrs = slices.DeleteFunc(addrs, needsZone); len(addrs) == 0 {
+	addrs = slices.DeleteFunc(addrs, needsZone)
+	if len(addrs) == 0 {
 		addrs, err = addresses(n.allowed.Allows)
 	}
 	return slices.DeleteFunc(addrs, needsZone), err
@@ -119,7 +120,8 @@ func (n Network) ListenTCP(ctx context.Context, a *Address) (listeners []net.Lis
 
 func (n Network) listenInRange(ctx context.Context, host string) (listener net.Listener, err error) {
 	for port := n.ports.First; port <= n.ports.Last; port++ {
-		if listener, err = listenTCP(ctx, net.JoinHostPort(host, strconv.Itoa(port))); !errors.Is(err, syscall.EADDRINUSE) {
+		listener, err = listenTCP(ctx, net.JoinHostPort(host, strconv.Itoa(port)))
+		if !errors.Is(err, syscall.EADDRINUSE) {
 			return listener, err
 		}
 	}

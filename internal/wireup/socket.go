@@ -95,7 +95,8 @@ func (f *frame) read(conn net.Conn) error {
 		return err
 	}
 	const tlsHandshake = 22
-	switch f.kind = frameKind(header[0]); {
+	f.kind = frameKind(header[0])
+	switch {
 	case f.kind == tlsHandshake:
 		return errTLSRecord
 	case f.kind < frameHello || f.kind > frameCommit:

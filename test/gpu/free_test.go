@@ -63,7 +63,8 @@ func (p *pair) checkReturn(t *testing.T, kind string, use func(owned, other Memo
 		p.exchange(t, ping, pong, "")
 		time.Sleep(10 * time.Millisecond)
 	}
-	if t.Logf("the memory was back after %s", time.Since(freed)); gputest.Real() {
+	t.Logf("the memory was back after %s", time.Since(freed))
+	if gputest.Real() {
 		assert.Less(t, time.Since(freed), time.Second)
 	}
 }

@@ -60,7 +60,8 @@ func start(t *testing.T, env []string, files []*os.File) *process {
 	require.NoError(t, child.Start())
 	t.Cleanup(func() {
 		defer time.AfterFunc(patience(), func() { _ = child.Process.Signal(unix.SIGQUIT) }).Stop()
-		if assert.NoError(t, errors.Join(p.client.Close(), child.Wait())); t.Failed() {
+		assert.NoError(t, errors.Join(p.client.Close(), child.Wait()))
+		if t.Failed() {
 			t.Logf("a peer said:\n%s", p.logged())
 		}
 	})

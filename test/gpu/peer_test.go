@@ -93,7 +93,8 @@ func patiently(do func(context.Context) error) error {
 }
 
 func (p *Peer) Listen(_ bool, address *string) (err error) {
-	if p.listener, err = p.worker.Listen("127.0.0.1:0"); err == nil {
+	p.listener, err = p.worker.Listen("127.0.0.1:0")
+	if err == nil {
 		*address = p.listener.Addr().String()
 	}
 	return err
@@ -149,7 +150,8 @@ func (p *Peer) Alloc(wanted Memory, m *Memory) (err error) {
 		m.Addr = cudatest.Primary(outsideTest{}).AllocVirtual(m.Len/cudatest.VirtualChunk + 1)
 	case pinned:
 		var a *ucm.Allocation
-		if a, err = ucm.Alloc(memtype.Host, m.Len, ucm.Pinned()); err == nil {
+		a, err = ucm.Alloc(memtype.Host, m.Len, ucm.Pinned())
+		if err == nil {
 			m.Addr, free = a.Pointer(), a.Free
 		}
 	default:
@@ -263,7 +265,8 @@ func (p *Peer) Expose(m Memory, key *string) (err error) {
 	if err != nil || m.Len == 0 {
 		return err
 	}
-	if p.region, err = p.worker.Expose(m.buffer(), ucp.Read|ucp.Write); err == nil {
+	p.region, err = p.worker.Expose(m.buffer(), ucp.Read|ucp.Write)
+	if err == nil {
 		*key = p.region.Key().Encode()
 	}
 	return err

@@ -64,7 +64,8 @@ func newScene(t *testing.T) scene {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	s := scene{t, ctx, new(logBook)}
 	t.Cleanup(func() {
-		if cancel(); t.Failed() {
+		cancel()
+		if t.Failed() {
 			t.Log("the log:\n", s.log)
 		}
 	})

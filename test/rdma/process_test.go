@@ -50,7 +50,8 @@ func playPeer(address string) error {
 	}
 	for err = e.Send(ctx, 0, ucm.Bytes([]byte(region.Key().Encode()))); err == nil; {
 		var status ucp.Status
-		if status, err = e.Recv(ctx, 0, ucp.Exact, memory); err == nil {
+		status, err = e.Recv(ctx, 0, ucp.Exact, memory)
+		if err == nil {
 			err = e.Send(ctx, 0, memory.Sub(0, status.Len))
 		}
 	}
@@ -95,7 +96,8 @@ func (s scene) launch(address string, settings ...string) *peer {
 	}
 	require.NoError(s.t, p.process.Start())
 	s.t.Cleanup(func() {
-		if _, _ = p.process.Process.Kill(), p.process.Wait(); s.t.Failed() {
+		_, _ = p.process.Process.Kill(), p.process.Wait()
+		if s.t.Failed() {
 			s.t.Log("the peer printed:", p.output)
 		}
 	})

@@ -96,7 +96,8 @@ func (t *Topology) checkBridge(b *Bridge) error {
 	}
 	above := b
 	for range maxDepth {
-		if above = t.bridge(above.Parent); above == nil || above.Parent == "" {
+		above = t.bridge(above.Parent)
+		if above == nil || above.Parent == "" {
 			return t.checkUplink(b.Uplink)
 		}
 	}
@@ -144,7 +145,8 @@ func (t *Topology) checkGPU(g *GPU) error {
 		if linked[l.Peer] {
 			return fmt.Errorf("peer %q is listed twice: give one entry, with a count", l.Peer)
 		}
-		if linked[l.Peer] = true; l.Peer != PeerSwitch && l.Peer != PeerHost {
+		linked[l.Peer] = true
+		if l.Peer != PeerSwitch && l.Peer != PeerHost {
 			if err := checkPeer(l.Peer); err != nil {
 				return fmt.Errorf("peer %w, nor %q or %q", err, PeerSwitch, PeerHost)
 			}

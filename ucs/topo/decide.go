@@ -118,7 +118,8 @@ func (t *Topology) rankNICs(p Place) (nics []*NIC, tied int) {
 	distances := make(map[*NIC]Distance, len(t.NICs))
 	for _, n := range t.NICs {
 		d := t.Distance(p, n)
-		if d.Bandwidth = min(d.Bandwidth, n.rate()); !n.active() {
+		d.Bandwidth = min(d.Bandwidth, n.rate())
+		if !n.active() {
 			d.Class += Unknown + 1
 		}
 		distances[n] = d

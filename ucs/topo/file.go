@@ -45,7 +45,8 @@ func Load(r io.Reader) (*Topology, error) {
 	case bytes.IndexByte(data, 0) >= 0:
 		return nil, errors.New("it is not UTF-8 text: if it is UTF-16, save it as UTF-8")
 	}
-	if data = bytes.TrimPrefix(data, []byte("\ufeff")); len(bytes.TrimSpace(data)) == 0 {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, errors.New(`it is empty: a topology is what "weft topo --json" writes`)
 	}
 	data = respellWholeNumbers(data)

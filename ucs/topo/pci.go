@@ -39,7 +39,8 @@ func parseAddress(text string) (string, bool) {
 //
 //	devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:01.0/0000:1a:00.0
 func (t *Topology) readSlot(sysfs string, s *Slot) {
-	if s.NUMA = -1; s.PCI == "" {
+	s.NUMA = -1
+	if s.PCI == "" {
 		return
 	}
 	dir, err := filepath.EvalSymlinks(filepath.Join(sysfs, pciDevices, s.PCI))

@@ -20,7 +20,8 @@ func FuzzKey(f *testing.F) {
 			return
 		}
 		require.GreaterOrEqual(t, r.Len(), 0)
-		if _, err = r.Get(0, ucm.Bytes(make([]byte, 8))); r.Len() < 8 || r.(*remote).addr == 0 {
+		_, err = r.Get(0, ucm.Bytes(make([]byte, 8)))
+		if r.Len() < 8 || r.(*remote).addr == 0 {
 			require.Error(t, err)
 		}
 	})

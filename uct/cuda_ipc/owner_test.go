@@ -76,7 +76,8 @@ func (l *link) connect() (uct.Iface, uct.Domain, error) {
 		return nil, nil, err
 	}
 	conn, err := iface.Connect(context.Background(), l)
-	if sys.CloseFiles(l.received...); err != nil {
+	sys.CloseFiles(l.received...)
+	if err != nil {
 		return nil, nil, errors.Join(err, iface.Close())
 	}
 	return iface, conn.(uct.Domain), nil
@@ -115,13 +116,15 @@ func serve(p pipe) error {
 		var answer reply
 		switch a := allocations[r.Addr]; r.Verb {
 		case allocate:
-			if a, err = ucm.Alloc(memtype.CUDA, r.N); err == nil {
+			a, err = ucm.Alloc(memtype.CUDA, r.N)
+			if err == nil {
 				allocations[a.Pointer()], answer.Addr = a, a.Pointer()
 				err = ucm.Copy(a.Buffer(), ucm.Bytes(gputest.Noise(r.Seed, r.N)))
 			}
 		case register:
 			var registration uct.Registration
-			if registration, err = domain.Register(a.Buffer().Sub(r.Off, r.N)); err == nil {
+			registration, err = domain.Register(a.Buffer().Sub(r.Off, r.N))
+			if err == nil {
 				answer.Data, err = registration.AppendKey(nil), registration.Close()
 			}
 		case read:

@@ -80,7 +80,8 @@ func (c *conn) watchRoom(on bool) {
 	if on == c.watchesRoom {
 		return
 	}
-	if c.watchesRoom = on; c.socket.lost {
+	c.watchesRoom = on
+	if c.socket.lost {
 		c.heartbeat.schedule(on)
 		return
 	}
@@ -95,7 +96,8 @@ func (c *conn) FD() int { return c.epoll }
 
 func (c *conn) Notify() {
 	c.notified = true
-	if c.watchRoom(false); c.socket.lost {
+	c.watchRoom(false)
+	if c.socket.lost {
 		c.beat()
 	}
 	for _, r := range c.rails {

@@ -53,7 +53,8 @@ func (i *iface) Connect(ctx context.Context, link uct.Link) (_ uct.Conn, err err
 		func(r *rail) error { return r.probe(ctx) },
 	} {
 		why, err := c.sift(link, step)
-		if dropped = cmp.Or(dropped, why); err != nil || len(c.rails) == 0 {
+		dropped = cmp.Or(dropped, why)
+		if err != nil || len(c.rails) == 0 {
 			return nil, cmp.Or(err, dropped)
 		}
 	}
@@ -108,7 +109,8 @@ func (c *conn) sift(link uct.Link, step func(*rail) error) (dropped, _ error) {
 	)
 	for _, r := range c.rails {
 		failures[r] = step(r)
-		if notes = notes.Bool(failures[r] == nil); failures[r] == nil {
+		notes = notes.Bool(failures[r] == nil)
+		if failures[r] == nil {
 			notes = notes.Int(int(r.messages.Number)).Int(int(r.initiator.Number)).Int(int(r.target.Number)).
 				Int(int(r.firstPacket)).Int(int(r.scratch.RKey)).Uint64(uint64(c.scratchAddr()))
 		}

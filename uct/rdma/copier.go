@@ -57,9 +57,11 @@ func (c *conn) advanceCopies() (moved bool) {
 	}
 	// The peer may be waiting for us as we do for it, with nobody polling for messages.
 	overdue := t-c.movedAt > c.iface.keepalive*9/10
-	if c.quietCalls++; c.inFlight == 0 && c.waiting.len() > 0 || overdue || c.quietCalls >= pollsPerSocketRead {
+	c.quietCalls++
+	if c.inFlight == 0 && c.waiting.len() > 0 || overdue || c.quietCalls >= pollsPerSocketRead {
 		c.quietCalls = 0
-		if c.readSocket(); c.unfenced != 0 {
+		c.readSocket()
+		if c.unfenced != 0 {
 			c.reapAll()
 		}
 		c.push()
@@ -85,7 +87,8 @@ func (c *conn) reapCopies(r *rail) bool {
 			continue
 		case verbs.AccessDenied, verbs.Invalid:
 			// A dying peer may lose its keys first. What the socket says may recall the segments.
-			if c.readSocket(); r.segments.len() > 0 {
+			c.readSocket()
+			if r.segments.len() > 0 {
 				c.endSegment(c.land(r), uct.ErrRevoked)
 				c.renew(r)
 			}
@@ -123,7 +126,8 @@ func (c *conn) recall(r *rail) (writes bool) {
 	var again []segment
 	for r.unposted = r.unposted[:0]; r.segments.len() > 0; {
 		s := c.land(r)
-		if writes = writes || s.op != verbs.Read; s.atomic() {
+		writes = writes || s.op != verbs.Read
+		if s.atomic() {
 			c.endSegment(s, fmt.Errorf("%w: its RDMA rail stopped", uct.ErrOutcomeUnknown))
 		} else {
 			again = append(again, s)
@@ -276,7 +280,8 @@ func (c *conn) postCopies(r *rail) {
 		return
 	}
 	err := r.initiator.Post(r.unposted)
-	if r.unposted = r.unposted[:0]; err != nil {
+	r.unposted = r.unposted[:0]
+	if err != nil {
 		c.failRail(r, err)
 	}
 }
@@ -292,7 +297,8 @@ func (r *rail) stage(s *segment) (err error) {
 	if r.segments.len() == 0 {
 		r.fragments.head, r.fragments.tail = 0, 0 // its start is the likeliest to be in the cache
 	}
-	if s.staged, s.stagedEnd = r.fragments.take(s.n); s.staged == nil {
+	s.staged, s.stagedEnd = r.fragments.take(s.n)
+	if s.staged == nil {
 		return errNoRoom
 	}
 	if s.op == verbs.Write {
@@ -303,7 +309,8 @@ func (r *rail) stage(s *segment) (err error) {
 
 func (f *flight) dropStaging() error {
 	staging := f.staging
-	if f.staging = nil; staging == nil {
+	f.staging = nil
+	if staging == nil {
 		return nil
 	}
 	return staging.close()

@@ -130,7 +130,8 @@ func (c *conn) addFlush(g *registration, b ucm.Buffer) error {
 		}
 		c.flushKeys[word.Pointer()] = flush
 	}
-	if g.flush, g.rails = flush.place, g.rails&flush.rails; g.rails == 0 {
+	g.flush, g.rails = flush.place, g.rails&flush.rails
+	if g.rails == 0 {
 		return fmt.Errorf("%w: no NIC that reaches this GPU memory can flush it", uct.ErrUnsupported)
 	}
 	return nil
@@ -144,7 +145,8 @@ func (g *registration) Close() (err error) {
 		if o.window != nil {
 			failure = g.conn.rails[i].revokeWindow(o.window, o.Region)
 		}
-		if failure = errors.Join(failure, o.release()); failure != nil {
+		failure = errors.Join(failure, o.release())
+		if failure != nil {
 			g.conn.failRail(g.conn.rails[i], failure) // the one other way to end the access
 			err = errors.Join(err, failure)
 		}

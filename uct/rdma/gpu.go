@@ -100,7 +100,8 @@ func (g *registrar) registerGPU(t memtype.Type, addr uintptr, n int, a verbs.Acc
 		}
 	}
 	if err == nil && region == nil {
-		if err = gpudma.Prepare(t, addr); err == nil {
+		err = gpudma.Prepare(t, addr)
+		if err == nil {
 			region, err = g.domain.Register(addr, n, a)
 		}
 	}

@@ -40,7 +40,8 @@ func open(config uct.Config) (_ uct.Iface, err error) {
 		return nil, err
 	}
 	i.limits = regcache.Limits{Entries: i.settings.CacheEntries, Bytes: i.settings.CacheBytes}
-	if err = i.findPorts(); err == nil {
+	err = i.findPorts()
+	if err == nil {
 		i.topology, err = topo.Open(i.settings.TopologyFile)
 	}
 	if err != nil {

@@ -47,7 +47,8 @@ func (k *key) decode(data []byte, rails int) error {
 	if k.rails == 0 || k.rails>>rails != 0 || k.atomicRails&^k.rails != 0 {
 		return wire.ErrMalformed
 	}
-	if k.place.decode(&in, k.rails); in.More() {
+	k.place.decode(&in, k.rails)
+	if in.More() {
 		k.flush.decode(&in, k.rails)
 	}
 	if k.addr > math.MaxUint64-uint64(k.length) {

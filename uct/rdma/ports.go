@@ -117,7 +117,8 @@ func (p *port) prepare(filter settings.Filter, gidIndex int) (err error) {
 	case !p.Active:
 		return errors.New("it is not active")
 	}
-	if p.gid, err = chooseGID(p.GIDs, gidIndex); err == nil {
+	p.gid, err = chooseGID(p.GIDs, gidIndex)
+	if err == nil {
 		p.subnetBits = subnetBits(p.gid)
 	}
 	return err

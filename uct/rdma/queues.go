@@ -45,14 +45,16 @@ func (r *ring) next(n int) (part []byte, end uint64) {
 	if offset+uint64(n) > size {
 		start, offset = start+size-offset, 0
 	}
-	if end = start + uint64(n+cacheLine-1)&^(cacheLine-1); end-r.tail > size {
+	end = start + uint64(n+cacheLine-1)&^(cacheLine-1)
+	if end-r.tail > size {
 		return nil, 0
 	}
 	return r.mem[offset:][:n:n], end
 }
 
 func (r *ring) take(n int) (part []byte, end uint64) {
-	if part, end = r.next(n); part != nil {
+	part, end = r.next(n)
+	if part != nil {
 		r.head = end
 	}
 	return part, end

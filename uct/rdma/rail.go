@@ -82,7 +82,8 @@ func (r *rail) open(c *conn) (err error) {
 			r.scratch, err = r.exposed.register(memtype.Host, c.scratchAddr(), 1, verbs.LocalWrite|verbs.RemoteRead|verbs.RemoteWrite)
 		},
 	} {
-		if step(); err != nil {
+		step()
+		if err != nil {
 			return err
 		}
 	}
@@ -98,7 +99,8 @@ func (r *rail) open(c *conn) (err error) {
 		func() { err = r.newInitiator() },
 		func() { err = r.newTarget() },
 	} {
-		if step(); err != nil {
+		step()
+		if err != nil {
 			return explainLimit(err, 0)
 		}
 	}
@@ -158,7 +160,8 @@ func (r *rail) recoverSlots() error {
 	for start := now(); ; {
 		found, err := r.messageCQ.Poll(room[:])
 		for _, done := range found {
-			if flushed = flushed || done.ID == marker; done.ID&slotMark != 0 {
+			flushed = flushed || done.ID == marker
+			if done.ID&slotMark != 0 {
 				r.spent = append(r.spent, r.pool.receive(slot(done.ID)))
 			}
 		}

@@ -118,7 +118,8 @@ func (c *conn) restock() {
 
 // look takes in what has happened on the carrier, and now and then elsewhere.
 func (c *conn) look() bool {
-	if c.quietPolls++; c.notified || c.carrier == nil || c.quietPolls >= pollsPerSocketRead {
+	c.quietPolls++
+	if c.notified || c.carrier == nil || c.quietPolls >= pollsPerSocketRead {
 		return c.lookEverywhere()
 	}
 	if !c.reap(c.carrier) {
@@ -158,7 +159,8 @@ func (c *conn) reap(r *rail) bool {
 		a := arrival{r, slot(done.ID), int(done.Len)}
 		switch {
 		case done.Status != verbs.Success:
-			if c.failRail(r, r.port.device.Explain(done.Status)); received {
+			c.failRail(r, r.port.device.Explain(done.Status))
+			if received {
 				a.spend()
 			}
 		case received:

@@ -115,7 +115,8 @@ func (c *conn) Send(h uct.Header, payload []byte) bool {
 }
 
 func (c *conn) Flush() bool {
-	if c.push(); c.blocked || !c.gone() {
+	c.push()
+	if c.blocked || !c.gone() {
 		c.look()
 	}
 	gone := c.gone()
@@ -158,7 +159,8 @@ func (c *conn) post() {
 	}
 	for ; c.posted < min(c.unacked.len(), c.window) && hasRoom(); c.posted++ {
 		p := c.unacked.at(c.posted)
-		if c.latest.position = p.end; p.end <= c.repeatsEnd {
+		c.latest.position = p.end
+		if p.end <= c.repeatsEnd {
 			c.lastRepeat = c.latest.sends + 1
 		}
 		c.addSend(p.bytes)

@@ -67,7 +67,8 @@ func (t *transfer) atomic() bool { return t.op != verbs.Read && t.op != verbs.Wr
 
 func (c *conn) startTransfer(t *transfer, extents []uct.Extent) (uct.Pending, error) {
 	c.used = true
-	if t.rails &= c.working; t.rails == 0 {
+	t.rails &= c.working
+	if t.rails == 0 {
 		return nil, c.noRail()
 	}
 	if err := c.holdLocal(t); err != nil {
@@ -113,11 +114,13 @@ func (c *conn) holdLocal(t *transfer) error {
 		if h.Region == nil && (!host || r.port.device.worthRegistering(b.Len())) {
 			h, err = t.register(r.port.device)
 		}
-		if failure = cmp.Or(failure, err); h.Region != nil {
+		failure = cmp.Or(failure, err)
+		if h.Region != nil {
 			t.holds[r.index], held = h, held|r.bit()
 		}
 	}
-	if t.direct = held == t.rails || held != 0 && !host; t.direct {
+	t.direct = held == t.rails || held != 0 && !host
+	if t.direct {
 		t.rails = held
 		return nil
 	}
@@ -191,7 +194,8 @@ func (c *conn) cut(t *transfer, extents []uct.Extent) {
 func (c *conn) endSegment(s segment, err error) {
 	t := s.transfer
 	t.err = cmp.Or(t.err, err)
-	if t.segments--; t.segments == 0 {
+	t.segments--
+	if t.segments == 0 {
 		t.after = nil
 		c.logRelease(t.release())
 	}

@@ -46,7 +46,8 @@ func (r *rail) bindWindow(region *verbs.Region, b ucm.Buffer, access verbs.Acces
 	} else {
 		return nil
 	}
-	if w.uses++; !r.bind(w, region, b.Pointer(), b.Len(), access) {
+	w.uses++
+	if !r.bind(w, region, b.Pointer(), b.Len(), access) {
 		_ = w.Close() // its key was never told
 		return nil
 	}

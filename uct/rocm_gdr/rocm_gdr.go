@@ -32,7 +32,8 @@ func open(config uct.Config) (uct.Iface, error) {
 	}
 	windower := driver.(accel.Windower)
 	for device := range driver.Devices() {
-		if err = windower.CheckWindows(device); err == nil {
+		err = windower.CheckWindows(device)
+		if err == nil {
 			break // one will do
 		}
 	}

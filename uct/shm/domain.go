@@ -38,7 +38,8 @@ type mapping struct {
 }
 
 func (m *mapping) open(file *os.File, size int) {
-	if m.mem, m.err = shmem.Map(file, size); m.err != nil {
+	m.mem, m.err = shmem.Map(file, size)
+	if m.err != nil {
 		return
 	}
 	m.entry = &alloctable.Allocation{
@@ -52,7 +53,8 @@ func (m *mapping) open(file *os.File, size int) {
 }
 
 func (m *mapping) Release() error {
-	if m.refs--; m.refs > 0 {
+	m.refs--
+	if m.refs > 0 {
 		return nil
 	}
 	if m.entry != nil {

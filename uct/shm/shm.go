@@ -90,7 +90,8 @@ func (c *conn) connect(link uct.Link) error {
 	if len(theirs.Files) != wantFiles {
 		return errors.New("the peer's ring did not arrive")
 	}
-	if c.inMem, err = shmem.Map(theirs.Files[0], ring.Size); err != nil || !link.Peer().Dialer {
+	c.inMem, err = shmem.Map(theirs.Files[0], ring.Size)
+	if err != nil || !link.Peer().Dialer {
 		return err
 	}
 	socket := theirs.Files[1].Fd()

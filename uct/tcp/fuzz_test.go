@@ -36,7 +36,8 @@ func (c *collector) Place(_ uct.Header, n int) ucm.Buffer {
 func payloadsOf(stream []byte) (payloads []byte, oversized bool) {
 	for len(stream) >= frameHeader {
 		n, zeroCopy := int(binary.LittleEndian.Uint32(stream[4:])), stream[2] != 0
-		switch stream = stream[frameHeader:]; {
+		stream = stream[frameHeader:]
+		switch {
 		case n > maxZeroCopy, n > maxCopy && !zeroCopy:
 			return payloads, true
 		case n > len(stream) && !zeroCopy:

@@ -15,7 +15,8 @@ func (s *sender) writeSealed() {
 		if err != nil {
 			s.fail(err)
 		}
-		if s.sealed = !gone; s.sealed {
+		s.sealed = !gone
+		if s.sealed {
 			return
 		}
 	}
@@ -30,7 +31,8 @@ func (s *sender) seal() error {
 		return s.err
 	}
 	n, err := s.session.Seal(s.buffer.B[s.start:s.end])
-	if s.start += n; err != nil || s.start < s.end || s.padded != nil {
+	s.start += n
+	if err != nil || s.start < s.end || s.padded != nil {
 		return err
 	}
 	n, err = s.sealLoan()

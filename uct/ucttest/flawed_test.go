@@ -124,7 +124,8 @@ func (f *flawed) Poll(r uct.Receiver) (bool, error) {
 	if f.flaw != "leaves out offsets" {
 		rest.header.Arg += uint64(len(piece))
 	}
-	if rest.payload = rest.payload[len(piece):]; len(rest.payload) == 0 {
+	rest.payload = rest.payload[len(piece):]
+	if len(rest.payload) == 0 {
 		f.queue = f.queue[1:]
 	}
 	return true, nil

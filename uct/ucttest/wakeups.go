@@ -113,7 +113,8 @@ func awaitEOF(f *flow, receiver *sleeper) {
 	var err error
 	eventually(f.t, "Poll to report that the peer closed", func() bool {
 		var progress bool
-		if progress, err = f.poll(); err == nil && !progress && receiver.arm() {
+		progress, err = f.poll()
+		if err == nil && !progress && receiver.arm() {
 			must(f.t, "sleep until the peer's close shows", receiver.await())
 		}
 		return err != nil

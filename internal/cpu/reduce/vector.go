@@ -54,7 +54,8 @@ func (s *instructionSet) reduce(dst []byte, inputs [][]byte, job *Job, start, n 
 	step, aheadElements := s.step(size, len(inputs)), aheadBytes/size
 	last := end - aheadElements // nothing beyond the buffers is fetched, since another core may be at work there
 	for t.start = start; t.start < end; t.start = t.end {
-		if t.end, t.ahead = end, 0; t.start < last {
+		t.end, t.ahead = end, 0
+		if t.start < last {
 			t.end, t.ahead = min(t.start+step, last), aheadElements*job.Type.Size()
 		}
 		s.fold(job.Type, &t)

@@ -36,7 +36,8 @@ func Watch(see func(Event)) (stop func()) {
 		if old := watchers.Load(); old != nil {
 			list = slices.Clone(*old)
 		}
-		if list = edit(list); len(list) > 0 {
+		list = edit(list)
+		if len(list) > 0 {
 			watchers.Store(&list)
 		} else {
 			watchers.Store(nil)

@@ -85,7 +85,8 @@ func (d *driver) allocShared(device, n int) (_ uintptr, _ func() error, err erro
 	}
 	p.users++
 	leave := func() error {
-		if p.users--; p.users > 0 {
+		p.users--
+		if p.users > 0 {
 			return nil
 		}
 		return d.ClosePool(device, accel.Pool(p.handle))

@@ -46,7 +46,8 @@ func (s *stream) CopyBatch(copies []accel.Copy) error {
 	}
 	first := (*C.weft_copy)(unsafe.Pointer(unsafe.SliceData(copies)))
 	signals, err := s.driver.value(C.weft_cuda_copy_batch(s.context, s.handle, s.kernels.loaded, first, C.size_t(len(copies)), s.nextSignal()))
-	if s.signalled = signals != 0; s.signalled {
+	s.signalled = signals != 0
+	if s.signalled {
 		s.signal.promised++
 	}
 	return err

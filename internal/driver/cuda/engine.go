@@ -200,7 +200,8 @@ func (e *engine) Launch(stream uintptr, g *accel.Gate, t *accel.Task) error {
 			return err
 		}
 		g.Launched++
-		if rows = rows[taken:]; len(rows) == 0 {
+		rows = rows[taken:]
+		if len(rows) == 0 {
 			return nil
 		}
 	}

@@ -138,7 +138,8 @@ func TestKernelsReduceToTheHostsBits(t *testing.T) {
 				{1, []int{0, 0, 0}}, {0, []int{3, 3}}, {150, []int{0, 0}}, {700, []int{0, 0, 0}}, {99, []int{8, 8, 8, 8}},
 				{37, []int{1, 4, 2, 0, 15, 12}}, {21, make([]int, accel.MaxOperands+1)},
 			} {
-				if job.Type = typ; job.Scales != nil {
+				job.Type = typ
+				if job.Scales != nil {
 					job.Scales = make([]reduce.Scalar, len(shape.skews)-1)
 					for i := range job.Scales {
 						job.Scales[i] = typ.One() ^ reduce.Scalar(random.Uint32()>>9)
@@ -174,7 +175,8 @@ func TestKernelsCopyAndSwapAtEveryAlignment(t *testing.T) {
 			task.Rows = append(task.Rows, uint64(n))
 			from, to := b.take(task, skews%16, n), b.take(task, skews/16, n)
 			row := task.Rows[len(task.Rows)-2:]
-			if moves = append(moves, [2][]byte{to, bytes.Clone(from)}); inputs == 1 {
+			moves = append(moves, [2][]byte{to, bytes.Clone(from)})
+			if inputs == 1 {
 				task.Rows = append(task.Rows, 0)
 			} else {
 				task.Rows, moves = append(task.Rows, row[1], row[0]), append(moves, [2][]byte{from, bytes.Clone(to)})

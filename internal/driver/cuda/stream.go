@@ -82,7 +82,8 @@ func (s *stream) Record() (accel.Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	if e.signalled = s.signalled; e.signalled {
+	e.signalled = s.signalled
+	if e.signalled {
 		e.number, e.asked = s.signal.promised, time.Now()
 	} else if err := s.driver.check(C.weft_cuda_record_event(s.context, e.handle, s.handle)); err != nil {
 		s.spent = append(s.spent, e)
@@ -130,7 +131,8 @@ func (e *event) Done() (bool, error) {
 	if result.code == C.CUDA_ERROR_NOT_READY {
 		return false, nil
 	}
-	if e.watch.Stop(); s.handle == 0 {
+	e.watch.Stop()
+	if s.handle == 0 {
 		return true, errors.Join(s.driver.check(result), e.destroy())
 	}
 	s.spent = append(s.spent, e)

@@ -59,7 +59,8 @@ func (s *stream) Synchronize() error {
 
 func (s *stream) Close() error {
 	handle := s.handle
-	if s.handle = 0; handle == 0 {
+	s.handle = 0
+	if handle == 0 {
 		return errClosed
 	}
 	return check(C.weft_hip_destroy_stream(s.gpu.ordinal, handle))
@@ -79,7 +80,8 @@ func (g *gpu) record(stream C.uintptr_t, ours bool) (accel.Event, error) {
 		g.events.put(e)
 		return nil, err
 	}
-	if e.watch = (accel.Watch{}); ours {
+	e.watch = (accel.Watch{})
+	if ours {
 		e.watch = holds.Watch()
 	}
 	return e, nil

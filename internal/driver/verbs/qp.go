@@ -79,7 +79,8 @@ func (d *Domain) NewQP(config QPConfig) (*QP, error) {
 			a.cap.max_recv_wr, a.cap.max_recv_sge = 1, 1 // not every driver takes an empty queue
 		}
 		var errno error
-		if q.qp, errno = C.weft_create_qp(d.table, d.pd, &a); q.qp != nil {
+		q.qp, errno = C.weft_create_qp(d.table, d.pd, &a)
+		if q.qp != nil {
 			break
 		}
 		if q.Inline == 0 {

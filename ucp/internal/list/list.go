@@ -73,7 +73,8 @@ func (q *Queue[T]) Empty() bool { return q.head == nil }
 // Push adds item at the back, by its link l.
 func (q *Queue[T]) Push(l *Link[T], item *T) {
 	last := q.tail
-	if l.prev, l.next, l.queue, l.item, q.tail = last, nil, q, item, l; last == nil {
+	l.prev, l.next, l.queue, l.item, q.tail = last, nil, q, item, l
+	if last == nil {
 		q.head = l
 	} else {
 		last.next = l

@@ -16,7 +16,8 @@ func TestNumberedActsAsAMap(t *testing.T) {
 		for _, pick := range rapid.SliceOf(rapid.Uint64Max(8)).Draw(t, "picks") {
 			number := pick/3*recentSlots + pick%3 // three for each of three slots
 			require.Same(t, model[number], n.Find(number))
-			if n.Remove(number); model[number] == nil {
+			n.Remove(number)
+			if model[number] == nil {
 				model[number] = &number
 				n.Add(number, &number)
 			} else {

@@ -39,7 +39,8 @@ type work struct {
 // plan checks every piece, and does at once those that are host memory on both sides.
 // With anyDevice, the work is for the device of dst, or of src if dst is host memory.
 func (c *copier) plan(device int, dst, src ucm.Buffer) (w work, err error) {
-	switch w.engine = withinDevice; {
+	w.engine = withinDevice
+	switch {
 	case dst.Len() != src.Len():
 		return w, fmt.Errorf("cannot copy %d bytes to a buffer of %d", src.Len(), dst.Len())
 	case src.Len() == 0:
@@ -63,7 +64,8 @@ func (c *copier) plan(device int, dst, src ucm.Buffer) (w work, err error) {
 	if err != nil {
 		return w, err
 	}
-	if w.device = device; device == anyDevice {
+	w.device = device
+	if device == anyDevice {
 		w.device = to.last
 		if dst.Type() == memtype.Host {
 			w.device = from.last

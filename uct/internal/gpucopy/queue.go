@@ -150,7 +150,8 @@ func enqueue(stream accel.Stream, copies []accel.Copy, batchable bool) error {
 }
 
 func (s *step) end(err error) {
-	if s.ended, s.err = true, err; s.pin != nil {
+	s.ended, s.err = true, err
+	if s.pin != nil {
 		s.pin.Release()
 	}
 }
@@ -158,14 +159,16 @@ func (s *step) end(err error) {
 // Done asks the device once for each round of the queue's waiters.
 func (s *step) Done() (bool, error) {
 	q := s.queue
-	if q.asks++; !s.ended && q.asks >= q.waiters {
+	q.asks++
+	if !s.ended && q.asks >= q.waiters {
 		q.asks = 0
 		q.advance()
 	}
 	if !s.ended {
 		return false, nil
 	}
-	if q.waiters, s.users = q.waiters-1, s.users-1; s.users == 0 {
+	q.waiters, s.users = q.waiters-1, s.users-1
+	if s.users == 0 {
 		q.spent = append(q.spent, s)
 	}
 	return true, s.err

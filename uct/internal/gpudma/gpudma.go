@@ -92,7 +92,8 @@ func locate(t memtype.Type, addr uintptr) (driver accel.Driver, a accel.Allocati
 	if driver, err = Driver(t); err != nil {
 		return nil, a, err
 	}
-	if a, err = driver.Query(addr); err == nil && a.Kind != accel.DeviceMemory {
+	a, err = driver.Query(addr)
+	if err == nil && a.Kind != accel.DeviceMemory {
 		err = fmt.Errorf("%#x is not %s memory", addr, t)
 	}
 	return driver, a, err

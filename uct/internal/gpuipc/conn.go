@@ -39,7 +39,8 @@ func (c *conn) listen(socket *os.File) (err error) {
 			chunks:  map[uintptr]*chunk{}, pools: map[uint64]*pool{},
 		}
 	}
-	if c.notices, err = openNotices(socket, c.take); err == nil {
+	c.notices, err = openNotices(socket, c.take)
+	if err == nil {
 		c.exports = newExports(i.driver, c.notices)
 	}
 	return err
@@ -104,7 +105,8 @@ func (c *conn) describe(k *key, b ucm.Buffer) error {
 	switch {
 	case c.imports == nil:
 	case a.Exportable:
-		if k.handle, err = i.export(a); err == nil && c.exports != nil {
+		k.handle, err = i.export(a)
+		if err == nil && c.exports != nil {
 			c.exports.watch(k.identity)
 		}
 	case c.grants != nil:
@@ -123,7 +125,8 @@ func (c *conn) Attach(packed []byte) (uct.Remote, error) {
 	if r.key.kind != byHandle && c.grants == nil {
 		return nil, errors.New("the key is malformed: this connection passes no descriptors")
 	}
-	if r.device = c.iface.ordinal(r.key.device); r.device < 0 {
+	r.device = c.iface.ordinal(r.key.device)
+	if r.device < 0 {
 		return nil, fmt.Errorf("%w: this process does not see GPU %x", uct.ErrUnsupported, r.key.device)
 	}
 	r.conn = c
@@ -166,7 +169,8 @@ func (c *conn) Close() (err error) {
 // letGo drops what a closed conn no longer uses. Each channel closes when some of it is gone.
 func (c *conn) letGo() (gone []<-chan struct{}) {
 	for _, cache := range c.caches() {
-		if gone = append(gone, cache.dropIdle()); c.mapped == 0 {
+		gone = append(gone, cache.dropIdle())
+		if c.mapped == 0 {
 			cache.leave()
 		}
 	}

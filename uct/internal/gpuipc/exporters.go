@@ -44,7 +44,8 @@ func (c *imports) join() {
 func (c *imports) leave() {
 	exportersMu.Lock()
 	defer exportersMu.Unlock()
-	if c.sharers--; c.sharers == 0 {
+	c.sharers--
+	if c.sharers == 0 {
 		delete(exporters, c.from)
 	}
 }

@@ -187,7 +187,8 @@ func (x *exports) retire(e *export) {
 	if e.pool == nil {
 		return
 	}
-	if e.pool.members--; e.pool.members == 0 {
+	e.pool.members--
+	if e.pool.members == 0 {
 		x.unsent = append(x.unsent, notice{event: freedFile, identity: identity{id: e.pool.serial}})
 		if x.pools[e.Pool] == e.pool {
 			delete(x.pools, e.Pool)

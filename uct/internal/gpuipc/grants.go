@@ -196,7 +196,8 @@ func (p *pool) revoke() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	sys.CloseFiles(p.file)
-	if p.revoked = true; p.handle != 0 {
+	p.revoked = true
+	if p.handle != 0 {
 		go func() { _ = p.leave() }() // it may wait for the GPU, and only a lost one refuses
 	}
 }

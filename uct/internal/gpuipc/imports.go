@@ -106,7 +106,8 @@ func (c *imports) acquire(held []*mapping, a identity, device int, open opener) 
 	if m == nil {
 		var err error
 		deadline := time.Now().Add(unimportPatience)
-		if m, err = c.find(a, device, open, deadline); err != nil && !c.stalled && len(c.byID)+len(c.dropped) > 0 {
+		m, err = c.find(a, device, open, deadline)
+		if err != nil && !c.stalled && len(c.byID)+len(c.dropped) > 0 {
 			// The driver maps small allocations by the block, so a stale neighbour that
 			// does not overlap a can still be in the way.
 			if c.await(c.dropIdleLocked(), deadline) {
@@ -204,7 +205,8 @@ func (c *imports) release(mappings []*mapping) {
 	c.clock++
 	for _, m := range mappings {
 		m.lastUsed = c.clock
-		if m.users--; m.users == 0 && (m.freed || len(c.byID) > c.limit) {
+		m.users--
+		if m.users == 0 && (m.freed || len(c.byID) > c.limit) {
 			c.drop(m)
 		}
 	}
@@ -219,7 +221,8 @@ func (c *imports) forget(id uint64) {
 	}
 	for device := range c.devices {
 		if m := c.byID[slot{id, device}]; m != nil {
-			if m.freed = true; m.users == 0 {
+			m.freed = true
+			if m.users == 0 {
 				c.drop(m)
 			}
 		}
@@ -270,7 +273,8 @@ func (c *imports) drop(m *mapping) {
 	delete(c.byID, slot{m.id, m.device})
 	c.latest = nil
 	m.gone = make(chan struct{})
-	if c.dropped = append(c.dropped, m); len(c.dropped) == 1 {
+	c.dropped = append(c.dropped, m)
+	if len(c.dropped) == 1 {
 		c.join() // a conn made meanwhile must find these mappings
 		go c.unimportFrom(m)
 	}
@@ -291,7 +295,8 @@ func (c *imports) finish(m *mapping) *mapping {
 	defer c.mu.Unlock()
 	close(m.gone)
 	c.stalled = false
-	if c.dropped = c.dropped[1:]; len(c.dropped) == 0 {
+	c.dropped = c.dropped[1:]
+	if len(c.dropped) == 0 {
 		return nil
 	}
 	return c.dropped[0]

@@ -71,7 +71,8 @@ func (k *key) unpack(packed []byte) error {
 	word := func(i int) uint64 { return binary.LittleEndian.Uint64(packed[8*i:]) }
 	k.id, k.base, k.size, k.off, k.n = word(0), uintptr(word(1)), int(word(2)), int(word(3)), int(word(4))
 	k.device, k.handle = uuid(packed[deviceOffset:]), accel.Handle(packed[handleOffset:])
-	if k.pool, k.kind = word(5), kind(packed[kindOffset]); k.kind > pooled {
+	k.pool, k.kind = word(5), kind(packed[kindOffset])
+	if k.kind > pooled {
 		return errors.New("the key is malformed: its kind is unknown")
 	}
 	if k.size <= 0 || k.base > math.MaxInt64 || k.n == 0 || uct.CheckRange(k.off, k.n, k.size) != nil {

@@ -53,7 +53,8 @@ func (ms *mirrors) enter(of mirrorKey) (uintptr, error) {
 func (ms *mirrors) leave(of mirrorKey) error {
 	ms.mu.Lock()
 	m := ms.open[of]
-	if m.chunks--; m.chunks > 0 {
+	m.chunks--
+	if m.chunks > 0 {
 		ms.mu.Unlock()
 		return nil
 	}

@@ -61,7 +61,8 @@ func (a identity) holds(driver accel.Driver, addr uintptr) bool {
 func (x *exports) close() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.closed = true; x.sweeper != nil {
+	x.closed = true
+	if x.sweeper != nil {
 		x.sweeper.Stop()
 	}
 }

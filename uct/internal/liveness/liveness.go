@@ -62,7 +62,8 @@ func (l *Watch) Check() (taken bool, _ error) {
 	}
 	if closed := info.Notsent_bytes > 0 && info.Unacked == 0; closed != l.lifted {
 		timeout := l.timeout()
-		if l.lifted = closed; closed {
+		l.lifted = closed
+		if closed {
 			timeout = 0
 		}
 		_ = l.set(unix.TCP_USER_TIMEOUT, int(timeout.Milliseconds())) // it worked in Start

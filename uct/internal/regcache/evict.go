@@ -75,7 +75,8 @@ func (c *Cache[V]) retire(e *Entry[V], reason *uint64) {
 	e.unlink()
 	c.stats.Entries--
 	if e.watched() {
-		if c.watched--; c.watched == 0 && c.sweeper != nil && c.sweeper.Stop() {
+		c.watched--
+		if c.watched == 0 && c.sweeper != nil && c.sweeper.Stop() {
 			c.sweeper = nil
 			c.background.Done()
 		}
@@ -199,7 +200,8 @@ func (c *Cache[V]) sweep() {
 		case e.known == nil:
 			doubtful = append(doubtful, e)
 		case e.refs == 0 && e.state != registering:
-			if e.idleSweeps++; e.idleSweeps >= maxIdleSweeps {
+			e.idleSweeps++
+			if e.idleSweeps >= maxIdleSweeps {
 				c.retire(e, &c.stats.Evictions)
 			}
 		}

@@ -163,7 +163,8 @@ func (c *Cache[V]) miss(e *Entry[V], a *Allocation) (*Entry[V], error) {
 	if e.state == failed && time.Since(e.failedAt) < retryAfter {
 		return nil, e.err
 	}
-	if e.uses++; e.state == registering || e.uses < c.config.After || !c.makeRoom(0, e.Size, e) || !e.work.TryLock() {
+	e.uses++
+	if e.state == registering || e.uses < c.config.After || !c.makeRoom(0, e.Size, e) || !e.work.TryLock() {
 		return nil, nil
 	}
 	if e.known != nil && !e.known.Hold() {

@@ -34,7 +34,8 @@ func (w *Writer) claimSlots(n int) {
 	first := w.head.slots + 2*writeGroup
 	switch end := first + writeGroup; {
 	case end-w.tail.slots > slotCount:
-		if w.tail = unpack(w.consumed.Load()); end-w.tail.slots > slotCount {
+		w.tail = unpack(w.consumed.Load())
+		if end-w.tail.slots > slotCount {
 			return
 		}
 	case end-w.tail.slots > slotCount-writeGroup:

@@ -55,7 +55,8 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 	}
 	word, ready := r.peek(r.tail.slots)
 	if !ready {
-		if r.idleAt = r.tail.slots; r.replies != nil && r.replies.hasIdleClaim() {
+		r.idleAt = r.tail.slots
+		if r.replies != nil && r.replies.hasIdleClaim() {
 			r.replies.claimWhileIdle()
 		}
 		return false, r.end
@@ -83,7 +84,8 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 		// A lone message is often answered, and the lines can come while the answer is made.
 		fence.PrefetchEveryForWrite(r.replies.slot(r.replies.head.slots)[:slotBytes(n)], cacheLine)
 	}
-	if r.tail.slots++; r.tail.slots%readGroup == 0 {
+	r.tail.slots++
+	if r.tail.slots%readGroup == 0 {
 		r.endGroup(n)
 	}
 	if n > MaxInline && r.tail.bulk-r.published.bulk >= publishBulk {

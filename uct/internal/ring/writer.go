@@ -35,7 +35,8 @@ func (w *Writer) Send(h uct.Header, payload []byte) bool {
 	slot := w.slot(w.head.slots)
 	word := w.describe(slot, h, len(payload))
 	copy(slot[slotHeader:][:len(payload)], payload)
-	if fence.Release64(shmem.Word64(slot[:]), word); w.head.slots%writeGroup == 0 {
+	fence.Release64(shmem.Word64(slot[:]), word)
+	if w.head.slots%writeGroup == 0 {
 		w.claimSlots(int(word & lengthMask))
 	}
 	return true
@@ -63,7 +64,8 @@ func (w *Writer) fits(bulkEnd uint32) bool {
 
 // fitsNow asks the reader's line, which costs a cache miss.
 func (w *Writer) fitsNow(bulkEnd uint32) bool {
-	if w.tail = unpack(w.consumed.Load()); w.fits(bulkEnd) {
+	w.tail = unpack(w.consumed.Load())
+	if w.fits(bulkEnd) {
 		return true
 	}
 	w.refused, w.refusedAt = true, w.tail
@@ -74,7 +76,8 @@ func (w *Writer) fitsNow(bulkEnd uint32) bool {
 func (w *Writer) Commit(h uct.Header) {
 	w.head.bulk = w.reservedEnd
 	slot := w.slot(w.head.slots)
-	if fence.Release64(shmem.Word64(slot[:]), w.describe(slot, h, w.reserved)); w.head.slots%writeGroup == 0 {
+	fence.Release64(shmem.Word64(slot[:]), w.describe(slot, h, w.reserved))
+	if w.head.slots%writeGroup == 0 {
 		w.claimSlots(w.reserved)
 	}
 	if w.reserved > MaxInline && w.reserved <= longestClaimed {

@@ -115,13 +115,15 @@ func (c *Comm) failure() error {
 func (c *Comm) ready(afterRevoke bool) (_ *coll.Comm, wasRevoked bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch wasRevoked = c.phase == revoked; {
+	wasRevoked = c.phase == revoked
+	switch {
 	case c.busy():
 		err = errBusy
 	case c.phase != working && (!wasRevoked || !afterRevoke):
 		err = refusals[c.phase]
 	default:
-		if err = c.failure(); err == nil && c.inner == nil {
+		err = c.failure()
+		if err == nil && c.inner == nil {
 			err = errUnmade
 		}
 	}

@@ -24,7 +24,8 @@ func AdoptEnvironment(entries []string) {
 	current := map[string]bool{}
 	for _, entry := range entries {
 		if name, value, _ := strings.Cut(entry, "="); ours(name) && !current[name] {
-			if current[name] = true; os.Getenv(name) != value {
+			current[name] = true
+			if os.Getenv(name) != value {
 				_ = os.Setenv(name, value) // what C has is a valid entry
 			}
 		}
@@ -56,7 +57,8 @@ func readEnvironment() (o options, _ error) {
 	if variable("NCCL_COMM_ID") != "" {
 		return o, misuse("Weft does not support NCCL_COMM_ID: unset it, and hand every rank one id from ncclGetUniqueId")
 	}
-	switch o.mode = unsaid; variable("NCCL_COMM_BLOCKING") {
+	o.mode = unsaid
+	switch variable("NCCL_COMM_BLOCKING") {
 	case "0":
 		o.mode = 0
 	case "1":

@@ -108,7 +108,8 @@ func serve(ctx context.Context, worker *ucp.Worker) {
 		default:
 			left++ // a second rank 0 takes nobody's place
 		}
-		if waiting = append(waiting, status.From); answer == nil {
+		waiting = append(waiting, status.From)
+		if answer == nil {
 			continue
 		}
 		for _, rank := range waiting {

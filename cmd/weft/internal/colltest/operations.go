@@ -178,7 +178,8 @@ func (o *operation) length(mean, from, to, ranks int) int {
 	case !o.collects:
 		turn = to
 	}
-	switch turn %= ranks; {
+	turn %= ranks
+	switch {
 	case turn%2 == 1:
 		return mean - mean/2
 	case turn+1 < ranks:

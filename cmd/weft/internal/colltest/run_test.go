@@ -68,7 +68,8 @@ func TestSumsStayExactForAnyNumberOfRanks(t *testing.T) {
 				f.draw(values, coll.Sum, random)
 				var magnitudes uint64
 				for rank, v := range values {
-					if magnitudes += uint64(max(v, -v)); v != 0 {
+					magnitudes += uint64(max(v, -v))
+					if v != 0 {
 						contributed[rank] = true
 					}
 				}

@@ -22,7 +22,8 @@ const (
 func (m *machine) watchGPUs() (finish func() Report) {
 	var end func() []nvml.GPU
 	var err error
-	if m.gpus, err = within(m.Timeout, nvml.GPUs); err == nil {
+	m.gpus, err = within(m.Timeout, nvml.GPUs)
+	if err == nil {
 		end, err = within(m.Timeout, nvml.Examine)
 	}
 	return func() (r Report) {

@@ -89,7 +89,8 @@ func (s *side) run(ctx context.Context) error {
 		return err
 	}
 	var warning struct{ Cause string }
-	if s.WhyNot = rejections; json.NewDecoder(&warnings).Decode(&warning) == nil && warning.Cause != "" {
+	s.WhyNot = rejections
+	if json.NewDecoder(&warnings).Decode(&warning) == nil && warning.Cause != "" {
 		s.WhyNot = warning.Cause
 	}
 	return nil

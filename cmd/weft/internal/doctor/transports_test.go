@@ -33,7 +33,8 @@ func TestFaultyTransfers(t *testing.T) {
 	} {
 		t.Run(side, func(t *testing.T) {
 			m := newMachine(t, text{"proc/self/status": "Seccomp:\t2"}, nil)
-			if m.SideArgs = []string{side}; side == "hangs" {
+			m.SideArgs = []string{side}
+			if side == "hangs" {
 				m.Timeout = 100 * time.Millisecond
 			}
 			c.want.check(t, m.judge(c.trial, m.run(t.Context(), c.trial)))
@@ -57,7 +58,8 @@ func checkOnDoubles(t *testing.T, transports string, want text) {
 }
 
 func TestCUDATransports(t *testing.T) {
-	if gputest.Require(t); gputest.Real() {
+	gputest.Require(t)
+	if gputest.Real() {
 		t.Skip("needs the double's two GPUs")
 	}
 	gdrtest.Use(t)

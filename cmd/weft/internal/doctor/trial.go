@@ -119,7 +119,8 @@ func (m *machine) runSide(ctx context.Context, t trial, hello chan<- outcome) (l
 	_ = json.NewEncoder(stdin).Encode(t) // if it has died, Wait says how
 	for decoder := json.NewDecoder(stdout); ; {
 		last = outcome{}
-		if err = decoder.Decode(&last); err != nil || last.Address == "" {
+		err = decoder.Decode(&last)
+		if err != nil || last.Address == "" {
 			break
 		}
 		hello <- last

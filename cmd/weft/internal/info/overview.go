@@ -27,7 +27,8 @@ func Overview(out io.Writer, w *ucp.Worker) error {
 	for _, s := range settings.Table {
 		mark, value := " ", s.Text()
 		if value != s.Default {
-			if mark = "*"; s.Secret {
+			mark = "*"
+			if s.Secret {
 				value = "(hidden)"
 			}
 		}
@@ -64,7 +65,8 @@ func price(c uct.Cost) string {
 func Has(w *ucp.Worker, name string) error {
 	var names []string
 	for _, t := range w.Transports() {
-		switch names = append(names, t.Name); {
+		names = append(names, t.Name)
+		switch {
 		case !strings.EqualFold(t.Name, name):
 		case t.Err != nil:
 			return fmt.Errorf("%s is not usable: %w", t.Name, t.Err)

@@ -20,7 +20,8 @@ func Pin(cpus []int) error {
 	}
 	var set unix.CPUSet
 	for _, cpu := range cpus {
-		if set.Set(max(cpu, 0)); cpu < 0 || !set.IsSet(cpu) {
+		set.Set(max(cpu, 0))
+		if cpu < 0 || !set.IsSet(cpu) {
 			return fmt.Errorf("there is no CPU %d", cpu)
 		}
 	}

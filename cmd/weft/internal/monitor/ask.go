@@ -91,7 +91,8 @@ func askAll[T any](ctx context.Context, targets []Target, path string, timeout t
 	var all sync.WaitGroup
 	for i, t := range targets {
 		all.Go(func() {
-			if answers[i], errs[i] = ask[T](ctx, t.url+path); errs[i] != nil && ctx.Err() != nil {
+			answers[i], errs[i] = ask[T](ctx, t.url+path)
+			if errs[i] != nil && ctx.Err() != nil {
 				errs[i] = fmt.Errorf("no answer after %s: it may be stopped, or cut off", timeout)
 			}
 		})

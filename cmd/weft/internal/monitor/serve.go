@@ -37,7 +37,8 @@ func Serve(addresses []string) (net.Addr, error) {
 
 func listen(addresses []string) (listener net.Listener, err error) {
 	for _, address := range addresses {
-		if listener, err = net.Listen("tcp", address); !errors.Is(err, syscall.EADDRINUSE) {
+		listener, err = net.Listen("tcp", address)
+		if !errors.Is(err, syscall.EADDRINUSE) {
 			return listener, err
 		}
 	}

@@ -82,7 +82,8 @@ func (r *responder) handle(m *ucp.ActiveMessage) {
 	if err == nil && r.out != nil {
 		err = r.answer(m)
 	}
-	if r.failed = err != nil; r.failed || r.handled == r.n {
+	r.failed = err != nil
+	if r.failed || r.handled == r.n {
 		r.ended <- err
 	}
 }

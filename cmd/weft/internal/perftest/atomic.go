@@ -51,7 +51,8 @@ func (c *counter) observe(old uint64) {
 
 func (c *counter) check(old uint64) {
 	want := c.truncate(c.observed * counterStep)
-	if c.observed++; old != want {
+	c.observed++
+	if old != want {
 		c.checker.wrong.note(fmt.Sprintf("operation %d of the %s found %#x, not %#x", c.observed, c.checker.role, old, want))
 	}
 }

@@ -76,7 +76,8 @@ func (f *framer) send() error {
 		return err
 	}
 	for polls, queued := 1, false; ; polls++ {
-		if queued = queued || f.try(); f.messenger.Flush() && queued {
+		queued = queued || f.try()
+		if f.messenger.Flush() && queued {
 			return nil
 		}
 		if err := f.poll(polls); err != nil {

@@ -100,7 +100,8 @@ func (s *side) pingPong(send func(options) error, recv func() error) loop {
 	if s.role == server {
 		return func(n int) (err error) {
 			for i := 0; err == nil && i < n; i++ {
-				if err = recv(); err == nil {
+				err = recv()
+				if err == nil {
 					err = send(nil)
 				}
 			}

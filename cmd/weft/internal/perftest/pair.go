@@ -99,7 +99,8 @@ func startServer(ctx context.Context, args []string) (*serverProcess, error) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			if err = cmd.Wait(); err != nil {
 				err = fmt.Errorf("the server failed: %s", cmp.Or(strings.TrimSpace(reason.String()), err.Error()))
 			}

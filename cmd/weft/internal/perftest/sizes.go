@@ -61,13 +61,15 @@ func parseSweep(text string) ([]int, error) {
 	}
 	factor := 2
 	if hasFactor {
-		if factor, err = strconv.Atoi(factorText); err != nil || factor < 2 {
+		factor, err = strconv.Atoi(factorText)
+		if err != nil || factor < 2 {
 			return nil, fmt.Errorf("the factor of the sweep %q must be a whole number, at least 2", text)
 		}
 	}
 	var sizes []int
 	for size := first; size < last; size = max(size*factor, 1) {
-		if sizes = append(sizes, size); size > last/factor {
+		sizes = append(sizes, size)
+		if size > last/factor {
 			break // before the product can overflow
 		}
 	}

@@ -119,7 +119,8 @@ func (s Spec) window(t test) int {
 // ParseMemory reads "type" or "send,recv".
 func ParseMemory(text string) (send, recv memtype.Type, err error) {
 	first, second, both := strings.Cut(text, ",")
-	if send, err = memtype.Parse(first); err != nil || !both {
+	send, err = memtype.Parse(first)
+	if err != nil || !both {
 		return send, send, err
 	}
 	recv, err = memtype.Parse(second)

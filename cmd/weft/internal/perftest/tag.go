@@ -54,7 +54,8 @@ func (t *tagger) recv(in *inbox) (err error) {
 	var status ucp.Status
 	if t.spec.Unexpected {
 		var message *ucp.Message
-		if message, err = t.ep.Probe(t.ctx, t.recvTag, t.mask); err == nil {
+		message, err = t.ep.Probe(t.ctx, t.recvTag, t.mask)
+		if err == nil {
 			status, err = message.Recv(t.ctx, in.slots[0])
 		}
 	} else {

@@ -21,7 +21,8 @@ import (
 func openTransport(name string) (uct.Iface, error) {
 	var names []string
 	for _, t := range uct.Transports() {
-		if names = append(names, t.Name); t.Name != name {
+		names = append(names, t.Name)
+		if t.Name != name {
 			continue
 		}
 		// With no keepalive of its own: the worker's endpoint notices a lost peer.

@@ -37,7 +37,8 @@ func Path(out io.Writer, t *topo.Topology, nameA, nameB string) error {
 func lookUp(t *topo.Topology, name string) (topo.Place, error) {
 	var labels []string
 	for _, p := range places(t) {
-		if labels = append(labels, p.label); strings.EqualFold(p.label, name) {
+		labels = append(labels, p.label)
+		if strings.EqualFold(p.label, name) {
 			return p.Place, nil
 		}
 	}
