@@ -138,7 +138,8 @@ func (w *Worker) Together(s uintptr, post func()) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	key := groupKeyOf(s)
-	if w.beginGroup(key) {
+	outermost := w.beginGroup(key)
+	if outermost {
 		defer w.endGroup(key)
 	}
 	post()

@@ -85,11 +85,14 @@ func (r *Remote) importsFirst(op *request) bool {
 		return false
 	}
 	w := r.window(plan.lane())
-	if w.mapped.Len() > 0 || r.checkGate() != nil || !r.startsImport(w, r.e.w.locate(op.buffer).Ordinal) {
+	if w.mapped.Len() > 0 || r.checkGate() != nil {
 		return false
 	}
-	r.copying, op.access.chunk = op, op.length-op.offset
-	return true
+	waits := r.startsImport(w, r.e.w.locate(op.buffer).Ordinal)
+	if waits {
+		r.copying, op.access.chunk = op, op.length-op.offset
+	}
+	return waits
 }
 
 // awaitMapping prepares Map. It may let go of the lock.

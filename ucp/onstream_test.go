@@ -215,16 +215,25 @@ func TestAFreeOfTheApplicationsCancelsPostedTransfers(t *testing.T) {
 	}
 	_, onStream := newStream(t)
 	p, b := newPair(t, "tcp"), bufferOf(t, device, filled(0, small))
+	writer, onWriter := newStream(t)
+	bytesPair, src := newPair(t, "tcp"), bufferOf(t, device, filled(1, small))
 	unmatched, copying := postSend("all"), postSend("tcp")
 	received := p.b.PostRecv(1, ucp.Exact, b, onStream)
+	endKernel := writer.LongKernel()
+	written := bytesPair.a.PostStreamWrite(src, onWriter)
+	writer.Fill(src.Pointer(), 2, small)
 
 	endStall := cudatest.Primary(t).StallDriver()
+	endKernel()
 	whileCopying := copying.b.PostRecv(1, ucp.Exact, ucm.Bytes(copying.got)) // its sender copies under the worker's lock
 	endStall()
 
 	// No receiver gets what a later kernel wrote.
 	require.ErrorIs(t, failure(t, whileCopying), ucp.ErrAborted)
 	require.ErrorContains(t, failure(t, copying.sent), "do not free GPU memory")
+	status, err := written.Wait(testContext(t))
+	require.ErrorContains(t, err, "do not free GPU memory")
+	require.Zero(t, status.Len)
 	require.True(t, unmatched.sent.Test())
 	require.ErrorContains(t, failure(t, unmatched.sent), "do not free GPU memory")
 

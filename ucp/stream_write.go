@@ -187,7 +187,7 @@ func (s *stream) sendFrame(r *request, b ucm.Buffer) bool {
 	if room == nil {
 		return false
 	}
-	if err := e.w.load(room, b, 0); err != nil {
+	if err := cmp.Or(e.w.load(room, b, 0), r.hold.overtaken()); err != nil {
 		r.finish(err)
 		return true
 	}
