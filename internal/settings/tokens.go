@@ -43,7 +43,6 @@ var (
 
 func parseTokens(text string) ([]string, error) {
 	var lines []tokenLine
-	best := short
 	for i, text := range lineEnd.Split(text, -1) {
 		line, err := parseTokenLine(strings.TrimSpace(text))
 		if err != nil {
@@ -52,7 +51,6 @@ func parseTokens(text string) ([]string, error) {
 		if line.token != "" {
 			line.number = i + 1
 			lines = append(lines, line)
-			best = max(best, strengthOf(line.token))
 		}
 	}
 	if lines == nil {
@@ -63,7 +61,8 @@ func parseTokens(text string) ([]string, error) {
 		if len(lines) > 1 && isHeading(line.token) {
 			return nil, fmt.Errorf("line %d: it is a heading, which anybody could guess: remove it, or start it with #", line.number)
 		}
-		if !line.quoted && strengthOf(line.token) < best {
+		stronger := func(other tokenLine) bool { return isMuchWeaker(line.token, other.token) }
+		if !line.quoted && slices.ContainsFunc(lines, stronger) {
 			return nil, fmt.Errorf("line %d: %w", line.number, errHeading)
 		}
 		tokens = append(tokens, line.token)
@@ -144,30 +143,29 @@ var headingWords = regexp.MustCompile(`(?i)^(?:weft|auth|access|shared|api|token
 // isHeading reports whether text has only words that name a token or its file.
 func isHeading(text string) bool { return headingWords.MatchString(strings.Join(wordsOf(text), "")) }
 
-// strength is a rough class of how hard a token is to guess.
-type strength int
-
-const (
-	short      strength = iota // a few characters, or a few words
-	passphrase                 // many words
-	random
-)
-
-func strengthOf(token string) strength {
-	const shortestRandom, shortestPassphrase = 12, 20
-	length := utf8.RuneCountInString(token)
+// isMuchWeaker reports whether token is much easier to guess than other.
+func isMuchWeaker(token, other string) bool {
+	const shortestPassphrase = 20
 	switch {
-	case length >= shortestRandom && !isReadable(token):
-		return random
-	case length >= shortestPassphrase:
-		return passphrase
+	case isRandom(token):
+		return false
+	case isRandom(other):
+		return true
 	}
-	return short
+	length, otherLength := utf8.RuneCountInString(token), utf8.RuneCountInString(other)
+	return length < shortestPassphrase && otherLength >= max(shortestPassphrase, length*3/2)
+}
+
+func isRandom(token string) bool {
+	const shortest = 12
+	return utf8.RuneCountInString(token) >= shortest && !isReadable(token) && !label.MatchString(token)
 }
 
 var (
 	// plainWord matches token, Token, TOKEN, weftTokens, and a word in a script without case.
 	plainWord = regexp.MustCompile(`^(?:\p{Lu}{3,16}|\p{Lu}?\p{Ll}{2,16}(?:\p{Lu}\p{Ll}{2,16})*|\p{Lo}+)\d{0,4}$`)
+	// label matches a mail address, a name with an acronym such as ProdAPITokens, and a long compound noun.
+	label = regexp.MustCompile(`^(?:[\w.+-]+@[a-z0-9-]+(?:\.[a-z]{2,})+|(?:[A-Z]?[a-z]{2,12})?[A-Z]{2,5}(?:[A-Z][a-z]{2,12})+\d{0,4}|\p{Lu}\p{Ll}+)$`)
 	// shortPart matches a number, a date's part, or an abbreviation such as k8s.
 	shortPart = regexp.MustCompile(`^(?:\d{1,8}|[\pL\pN]{1,5})$`)
 	// oddSign matches what people do not put between the words of a heading.

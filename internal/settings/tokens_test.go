@@ -81,3 +81,17 @@ func TestGeneratedTokensLoadBesideEachOther(t *testing.T) {
 		require.Equal(t, want, tokens)
 	}
 }
+
+func TestChosenTokensOfSimilarLengthLoadTogether(t *testing.T) {
+	want := []string{"blue-otter-garden", "green-heron-mountain"}
+	tokens, err := parseTokens(strings.Join(want, "\n"))
+	require.NoError(t, err)
+	assert.Equal(t, want, tokens)
+}
+
+func TestLongLabelsAreNotTakenForRandomTokens(t *testing.T) {
+	for _, label := range []string{"alice@example.com", "ProdAPITokens", "WeftGPUCluster", "myAPIToken2025", "Authentifizierungstoken"} {
+		_, err := parseTokens(label + "\n" + generatedToken)
+		assert.ErrorContains(t, err, "line 1: ", label)
+	}
+}
