@@ -75,6 +75,7 @@ func JoinLocal(ctx context.Context, n int, opts ...JoinOption) ([]*Comm, error) 
 type origin struct {
 	identity
 	terms
+	launch string // see claim.Launch
 	config joinConfig
 	host   string        // empty outside tests
 	spin   time.Duration // the worker's
@@ -114,9 +115,13 @@ func newOrigin(config joinConfig) (origin, error) {
 	if err != nil {
 		return origin{}, err
 	}
-	return origin{
+	o := origin{
 		identity: id, terms: termsOf(values.CollValues), gpuDriver: values.GPUDriver, config: config, host: config.host(id.rank),
-	}, nil
+	}
+	if id.job == "" && config.id == nil {
+		o.launch = id.launcherJob()
+	}
+	return o, nil
 }
 
 func (o origin) join(ctx context.Context) (*Comm, error) {

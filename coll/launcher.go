@@ -140,6 +140,11 @@ func findIdentity(values settings.Values, config joinConfig) (_ identity, err er
 	if id.job == "" && id.root == id.socketOnHost() && id.size > 1 && config.id == nil {
 		return identity{}, errNoJob
 	}
+	// Ranks that the user numbers may have different launchers, or none, so at a root they
+	// cannot require a launcher's name of each other. See claim.Launch.
+	if l.rank == "" && id.root != id.socketOnHost() {
+		id.job = values.Job
+	}
 	return id, err
 }
 

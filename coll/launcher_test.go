@@ -144,3 +144,41 @@ func TestRootListensOnEveryAddressUnlessLoopback(t *testing.T) {
 		assert.Equal(t, want, (&identity{root: root}).listenAddress())
 	}
 }
+
+// A launcher's variables fit only those ranks that repeat its rank and size.
+func TestOwnRanksMeetAtARootWhateverStartedThem(t *testing.T) {
+	for variable := range strings.FieldsSeq("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=77 SLURM_STEP_ID=0") {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	ctx, root := testContext(t), WithRoot(freeRoot(t))
+	for _, err := range inParallel(2, func(rank int) error {
+		c, err := Join(ctx, root, WithRank(rank, 2))
+		adopt(t, c)
+		return err
+	}) {
+		assert.NoError(t, err)
+	}
+}
+
+func TestTwoLaunchesDoNotMeetAtOneRoot(t *testing.T) {
+	root := freeRoot(t)
+	rankOfStep := func(n string) origin {
+		_, err := identityIn(t, "SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=77 WEFT_SIZE=2 WEFT_ROOT="+root+" WEFT_RANK="+n+" SLURM_PROCID="+n+" SLURM_STEP_ID="+n)
+		require.NoError(t, err)
+		o, err := newOrigin(newJoinConfig(nil))
+		require.NoError(t, err)
+		return o
+	}
+	host, guest := rankOfStep("0"), rankOfStep("1")
+	ctx := newExpiring(t)
+	hosted := inBackground(func() error {
+		_, err := host.join(ctx)
+		return err
+	})
+	c, err := guest.join(ctx)
+	adopt(t, c)
+	assert.ErrorIs(t, err, ErrMismatch)
+	ctx.expire()
+	assert.Error(t, hosted())
+}

@@ -16,13 +16,19 @@ const joinVersion = 3
 
 // claim is what a rank tells rank 0. It sends it again to withdraw it.
 type claim struct {
-	Version    int
-	Job        string
+	Version int
+	Job     string
+	// Launch is the launcher's name for a job that has no other, if this rank knows one.
+	Launch     string `json:",omitempty"`
 	Rank, Size int
 	Terms      terms
 	Card       card
 	Process    string   // to tell rivals apart in an error
 	Withdrawn  *verdict `json:",omitempty"`
+}
+
+func (c *claim) isOfJob(other claim) bool {
+	return c.Job == other.Job && (c.Launch == other.Launch || c.Launch == "" || other.Launch == "")
 }
 
 // outcome is rank 0's answer: everybody's card, or what went wrong.
@@ -66,7 +72,7 @@ type door interface {
 func (o origin) meet(ctx context.Context, own card) ([]card, error) {
 	host, _ := os.Hostname() // it only decorates errors
 	m := meeting{identity: o.identity, own: claim{
-		Version: joinVersion, Job: o.job, Rank: o.rank, Size: o.size, Terms: o.terms,
+		Version: joinVersion, Job: o.job, Launch: o.launch, Rank: o.rank, Size: o.size, Terms: o.terms,
 		Card: own, Process: fmt.Sprintf("pid %d on %s", os.Getpid(), host),
 	}}
 	var (

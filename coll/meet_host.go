@@ -1,6 +1,7 @@
 package coll
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -71,8 +72,8 @@ func (r *roster) receive(open context.Context, endpoint *ucp.Endpoint) {
 		_ = endpoint.Abort()
 		return
 	}
-	if c.Job != r.own.Job {
-		refusal := outcome{Conflict: fmt.Sprintf("the root belongs to job %q, not %q", r.own.Job, c.Job)}
+	if !c.isOfJob(r.own) {
+		refusal := outcome{Conflict: fmt.Sprintf("the root belongs to job %q, not %q", cmp.Or(r.own.Job, r.own.Launch), cmp.Or(c.Job, c.Launch))}
 		_ = sendJSON(open, tagJoin, refusal, endpoint)
 		_ = endpoint.Shutdown(open)
 		return
