@@ -191,15 +191,21 @@ type actor struct {
 	signals chan os.Signal
 }
 
+// roundPatience turns a hang into a failure. To fill a worker to its bound takes most of a
+// minute on two cores that all the other checks share.
+const roundPatience = 3 * patience
+
 func addSoakRole(name string, role func(context.Context, *actor) error) {
-	programs[name] = func(ctx context.Context) error {
+	programs[name] = func(context.Context) error {
+		ctx, cancel := context.WithTimeout(context.Background(), roundPatience)
+		defer cancel()
 		seed, err := strconv.ParseUint(os.Getenv(seedVariable), 10, 64)
 		if err != nil {
 			return err
 		}
 		a := &actor{seed: seed, random: rand.New(rand.NewPCG(seed, 2)), signals: make(chan os.Signal, 1)}
 		signal.Notify(a.signals, goOn)
-		time.AfterFunc(patience+5*time.Second, func() { giveUp("%s hangs", name) })
+		time.AfterFunc(roundPatience+5*time.Second, func() { giveUp("%s hangs", name) })
 		return role(ctx, a)
 	}
 }
