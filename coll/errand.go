@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft/weft/internal/diag/commlog"
 	"github.com/weft/weft/internal/diag/ranklist"
+	"github.com/weft/weft/internal/ucphook"
 	"github.com/weft/weft/ucp"
 )
 
@@ -20,7 +21,7 @@ type errand struct {
 	ready   []flag    // by peer; up once its stream has reached the call
 	drivers []driver
 	waits   []flag // of this rank's stream; it grows under tracker.mu
-	leases  []ucp.Lease
+	leases  []ucphook.BufferRef
 
 	// These serve an errand that is tracked.
 	request   *request

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/weft/weft/internal/ucphook"
 	"github.com/weft/weft/ucm"
-	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"
 )
 
@@ -96,7 +96,7 @@ func (x *errand) lend(out []byte, b ucm.Buffer, to *member) ([]byte, error) {
 	if b.Len() == 0 || to.isSibling() {
 		return out, nil
 	}
-	with, lease, err := to.endpoint.Load().Lend(out, b)
+	with, lease, err := ucphook.Export(to.endpoint.Load(), out, b)
 	with[len(out)-1], x.leases = uint8(len(with)-len(out)), append(x.leases, lease)
 	return with, err
 }
@@ -109,7 +109,7 @@ func (g *gpu) borrow(x *errand, from *member, addr uintptr, n int, key []byte) (
 	case from.isSibling():
 		return ucm.Pointer(addr, n), g.Reach(addr, n)
 	}
-	b, lease, err := from.endpoint.Load().Borrow(key, memtype.CUDA, g.ordinal)
+	b, lease, err := ucphook.Import(from.endpoint.Load(), key, memtype.CUDA, g.ordinal)
 	x.leases = append(x.leases, lease)
 	if err == nil && b.Len() != n {
 		err = fmt.Errorf("rank %d: %w", from.rank, errGarbled)
@@ -117,7 +117,7 @@ func (g *gpu) borrow(x *errand, from *member, addr uintptr, n int, key []byte) (
 	return b, err
 }
 
-func closeLeases(leases []ucp.Lease) {
+func closeLeases(leases []ucphook.BufferRef) {
 	for _, lease := range leases {
 		_ = lease.Close() // it only gives a mapping back to its cache
 	}

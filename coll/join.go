@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/ucphook"
 	"github.com/weft/weft/ucp"
 )
 
@@ -129,7 +130,7 @@ func (o origin) join(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.log, o.spin = worker.Logger(), worker.Spin()
+	o.log, o.spin = ucphook.Logger(worker), ucphook.Spin(worker)
 	cards := []card{own}
 	if o.size > 1 || o.config.id != nil {
 		if cards, err = o.meet(ctx, own); err != nil {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/ucphook"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/uct"
 )
@@ -118,8 +119,7 @@ func (r *runner) lowerNeighbor(ctx context.Context) int {
 }
 
 func (c *Comm) isNearby(ctx context.Context, m *member) bool {
-	address, err := ucp.ParseAddress(m.card.Address)
-	return err == nil && c.worker.Nearby(ctx, address)
+	return ucphook.Nearby(ctx, c.worker, m.card.Address)
 }
 
 // groupRanks returns the ranks that have equal keys, in the order of each group's first.

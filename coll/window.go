@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/weft/weft/internal/ucphook"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"
@@ -19,8 +20,8 @@ type Window struct {
 	c      *Comm
 	number int64 // of the call that registered it
 	buffer ucm.Buffer
-	shared *sharing    // nil unless all ranks map each other's
-	leases []ucp.Lease // keep GPU memory mapped
+	shared *sharing            // nil unless all ranks map each other's
+	leases []ucphook.BufferRef // keep GPU memory mapped
 }
 
 // windows lists a Comm's.

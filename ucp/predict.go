@@ -6,43 +6,36 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/weft/weft/internal/ucphook"
 	"github.com/weft/weft/ucm"
-	"github.com/weft/weft/ucs/topo"
 	"github.com/weft/weft/uct"
 )
 
 // Explain is Endpoint.Explain for a peer like this worker at the given distance,
 // with which every transport in reach connects.
 func (w *Worker) Explain(d uct.Distance, send, recv ucm.Class, opts ...CallOption) ([]Choice, error) {
-	return w.explainAt(d, send, recv, nil, opts)
-}
-
-// Placement puts a sender and a receiver on a machine. Across a network, each has
-// such a machine.
-type Placement struct {
-	Topology         *topo.Topology
-	SendGPU, RecvGPU *topo.GPU // of that topology; nil for a side that uses none
-}
-
-// ExplainOn is Explain for workers with this one's settings on another machine.
-func (w *Worker) ExplainOn(p Placement, d uct.Distance, send, recv ucm.Class, opts ...CallOption) ([]Choice, error) {
-	if p.Topology == nil {
-		return nil, &OpError{Op: "explain", Err: errors.New("the placement has no topology")}
-	}
-	there := &Worker{settings: w.settings, profile: w.profile}
-	for _, t := range w.all {
-		there.all = append(there.all, t.predictBoth(p))
-	}
-	there.rankTransports()
 	var apart *gpuLink
-	if p.SendGPU != nil && p.RecvGPU != nil && p.SendGPU != p.RecvGPU && d <= uct.SameHost {
-		apart = linkOf(p.Topology.PeerCopy(p.SendGPU, p.RecvGPU))
+	if d <= uct.SameHost {
+		apart = w.predictedLink
 	}
-	return there.explainAt(d, send, recv, apart, opts)
+	return w.explainAt(d, send, recv, apart, opts)
+}
+
+// predict is ucphook.Predict.
+func (w *Worker) predict(p ucphook.Placement) *Worker {
+	model := &Worker{settings: w.settings, profile: w.profile}
+	for _, t := range w.all {
+		model.all = append(model.all, t.predictBoth(p))
+	}
+	model.rankTransports()
+	if p.SendGPU != nil && p.RecvGPU != nil && p.SendGPU != p.RecvGPU {
+		model.predictedLink = linkOf(p.Topology.PeerCopy(p.SendGPU, p.RecvGPU))
+	}
+	return model
 }
 
 // predictBoth returns t as far as both sides have it.
-func (t *transport) predictBoth(p Placement) *transport {
+func (t *transport) predictBoth(p ucphook.Placement) *transport {
 	there := &transport{TransportInfo: t.TransportInfo}
 	entry, _ := uct.Lookup(t.Name)
 	if entry.Predict == nil || errors.Is(t.Err, errLeftOut) {

@@ -47,6 +47,7 @@ type Worker struct {
 	secret *wireup.Secret // see redact.go
 	id     wireup.ID
 	transports
+	predictedLink *gpuLink // only in a model from predict: between the sender's GPU and the receiver's
 
 	life    context.Context // ends when Close begins
 	endLife context.CancelCauseFunc

@@ -15,6 +15,7 @@ import (
 
 	"github.com/weft/weft/internal/testutil/cudatest"
 	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/ucphook"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"
@@ -95,13 +96,13 @@ type Lent struct {
 }
 
 func (p *Peer) Lend(c Content, lent *Lent) error {
-	key, lease, err := p.endpoint.Lend(nil, c.buffer())
+	key, lease, err := ucphook.Export(p.endpoint, nil, c.buffer())
 	*lent = Lent{c, key}
 	return errors.Join(err, lease.Close())
 }
 
 func (p *Peer) CheckBorrowed(lent Lent, _ *bool) error {
-	b, lease, err := p.endpoint.Borrow(lent.Key, memtype.CUDA, 0)
+	b, lease, err := ucphook.Import(p.endpoint, lent.Key, memtype.CUDA, 0)
 	if err != nil {
 		return err
 	}

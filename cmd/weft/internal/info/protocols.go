@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/ucphook"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 	"github.com/weft/weft/ucs/memtype"
@@ -70,7 +71,7 @@ func (q Query) explain(w *ucp.Worker, d uct.Distance, send, recv ucm.Class, opts
 		choices, err := w.Explain(d, send, recv, opts...)
 		return choices, "", err
 	}
-	var p ucp.Placement
+	var p ucphook.Placement
 	if p.Topology, err = topo.Open(q.Topology); err != nil {
 		return nil, "", err
 	}
@@ -80,7 +81,7 @@ func (q Query) explain(w *ucp.Worker, d uct.Distance, send, recv ucm.Class, opts
 		}
 		where = fmt.Sprintf(", with %s and %s", p.SendGPU, p.RecvGPU)
 	}
-	choices, err := w.ExplainOn(p, d, send, recv, opts...)
+	choices, err := ucphook.Predict(w, p).(*ucp.Worker).Explain(d, send, recv, opts...)
 	return choices, where, err
 }
 

@@ -1,0 +1,64 @@
+package ucp
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/weft/weft/internal/ucphook"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
+	"github.com/weft/weft/uct"
+)
+
+// exportGPUBuffer is ucphook.Export. It runs without the lock.
+func (e *Endpoint) exportGPUBuffer(key []byte, b ucm.Buffer) ([]byte, ucphook.BufferRef, error) {
+	b, err := e.w.resolve(b)
+	e.w.lock()
+	defer e.w.unlock()
+	var r uct.Registration
+	l, noLane := e.gpuMappingLane(b.Class())
+	err = cmp.Or(err, noLane)
+	if err == nil {
+		r, err = l.domain.Register(b)
+	}
+	if err != nil {
+		return key, ucphook.BufferRef{}, &OpError{Op: "export", Peer: e.peer.String(), Err: err}
+	}
+	return r.AppendKey(key), ucphook.BufferRef{WorkerLock: &e.w.mu, Held: r}, nil
+}
+
+// importGPUBuffer is ucphook.Import. It runs without the lock.
+func (e *Endpoint) importGPUBuffer(key []byte, t memtype.Type, gpu int) (ucm.Buffer, ucphook.BufferRef, error) {
+	e.w.lock()
+	defer e.w.unlock()
+	var w window
+	l, err := e.gpuMappingLane(ucm.Class{Type: t})
+	if err == nil {
+		err = w.open(l, key, 0)
+	}
+	if err == nil {
+		err = e.w.awaitImport(&w, gpu)
+	}
+	if err == nil {
+		err = w.mapIn(gpu)
+	}
+	if err != nil {
+		e.logRelease(w.close())
+		return ucm.Buffer{}, ucphook.BufferRef{}, &OpError{Op: "import", Peer: e.peer.String(), Err: err}
+	}
+	e.parkedAt = now() // the endpoint is in use, though no message shows it, so it keeps its mappings
+	return w.mapped, ucphook.BufferRef{WorkerLock: &e.w.mu, Held: w.remote}, nil
+}
+
+func (e *Endpoint) gpuMappingLane(class ucm.Class) (*lane, error) {
+	switch {
+	case e.sendErr != nil:
+		return nil, e.sendErr
+	case class.Type == memtype.Host:
+		return nil, fmt.Errorf("%w: only GPU memory can be exported", ErrUnsupported)
+	}
+	for l := range e.reaching(uct.Map, class) {
+		return l, nil
+	}
+	return nil, fmt.Errorf("%w: %w", ErrUnsupported, e.whyNotReaching(uct.Map, class))
+}

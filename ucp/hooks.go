@@ -1,0 +1,41 @@
+package ucp
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/weft/weft/internal/ucphook"
+	"github.com/weft/weft/internal/wireup"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
+)
+
+func init() {
+	ucphook.Export = func(e ucphook.Endpoint, key []byte, b ucm.Buffer) ([]byte, ucphook.BufferRef, error) {
+		return e.(*Endpoint).exportGPUBuffer(key, b)
+	}
+	ucphook.Import = func(e ucphook.Endpoint, key []byte, t memtype.Type, gpu int) (ucm.Buffer, ucphook.BufferRef, error) {
+		return e.(*Endpoint).importGPUBuffer(key, t, gpu)
+	}
+	ucphook.Nearby = func(ctx context.Context, w ucphook.Worker, address string) bool {
+		return w.(*Worker).isNearby(ctx, address)
+	}
+	ucphook.Logger = func(w ucphook.Worker) *slog.Logger { return w.(*Worker).log }
+	ucphook.Spin = func(w ucphook.Worker) time.Duration { return w.(*Worker).settings.Spin }
+	ucphook.Predict = func(w ucphook.Worker, p ucphook.Placement) ucphook.Worker { return w.(*Worker).predict(p) }
+}
+
+// isNearby runs without the lock.
+func (w *Worker) isNearby(ctx context.Context, address string) bool {
+	target, err := wireup.ParseAddress(address)
+	if err != nil {
+		return false
+	}
+	conn, err := w.network.Dial(ctx, target.Secret.ID().SocketName())
+	if err != nil {
+		return false
+	}
+	_ = conn.Close() // nothing was written
+	return true
+}
