@@ -23,8 +23,8 @@ type Atomic struct {
 	Compare uint64 // for CompareAndSwap
 }
 
-// Apply does a on the word at the start of mem, with the CPU's own instructions,
-// and returns what the word held before.
+// Apply performs a on the word at the start of mem with the CPU's atomic instructions, and returns the
+// word's previous value.
 func (a Atomic) Apply(mem []byte) (old uint64, err error) {
 	switch {
 	case a.Op > CompareAndSwap || a.Size != 4 && a.Size != 8:

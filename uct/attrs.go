@@ -36,34 +36,34 @@ func (a Ability) String() string {
 	return strings.Join(names, ",")
 }
 
-// Cost is what one operation takes, as measured. Protocols are chosen by it.
+// Cost is the measured time of one operation. Package ucp chooses protocols by it.
 type Cost struct {
-	// Latency passes before the other side can see the first byte.
+	// Latency is the time until the peer can see the first byte.
 	Latency time.Duration
-	// Overhead is the CPU time of starting it.
+	// Overhead is the CPU time that it takes to start the operation.
 	Overhead time.Duration
-	// PerExtent is the CPU time of each further extent of a Batcher's call.
+	// PerExtent is the CPU time of each extent after the first in a Batcher's call.
 	PerExtent time.Duration
-	// Bandwidth is in bytes a second.
+	// Bandwidth is in bytes per second.
 	Bandwidth float64
 }
 
 // Attrs states a transport's abilities, limits and costs.
 type Attrs struct {
 	Abilities Ability
-	// Reach is the farthest peer that it serves. Only transports whose reach is
-	// SameWorker connect a worker to itself.
+	// Reach is the distance of the farthest peer that the transport serves. A worker connects to
+	// itself only through transports whose reach is SameWorker.
 	Reach Distance
 
 	// The longest payloads of Send, Reserve and SendZeroCopy. MaxCopy is at
 	// least MinCopy.
 	MaxShort, MaxCopy, MaxZeroCopy int
 
-	// Memory lists what Domain.Register or a Copier accepts. Plain host memory
-	// includes shared.
+	// Memory lists the memory classes that Domain.Register or a Copier accepts. An entry for plain
+	// host memory covers shared host memory too.
 	Memory []ucm.Class
 
-	// Message is the cost of a message, with the bandwidth of one side's copy.
+	// Message is the cost of a message. Its bandwidth is that of the copy on one side.
 	Message Cost
 	// Access is the cost of a get, a put, or a copy within one kind of memory
 	// through a mapping. For a Copier it is a copy between host and device.
@@ -74,11 +74,11 @@ type Attrs struct {
 	// Pinned is, for a GPUCopier, the cost of a copy between a device and host
 	// memory from ucm.Alloc.
 	Pinned Cost
-	// Turn is, for a GPUCopier, what a GPU takes to turn from one process's copies
-	// to another's.
+	// Turn is, for a GPUCopier, the time of a GPU's context switch from one process's copies to
+	// another's.
 	Turn time.Duration
-	// Register is, for a Guard, the cost of opening plain host memory to the
-	// peer. Other memory is registered once, and cached.
+	// Register is, for a Guard, the cost of registering plain host memory for the peer. Other memory
+	// is registered once, and the registration is cached.
 	Register Cost
 }
 

@@ -11,43 +11,44 @@ const MaxKey = 255
 type Domain interface {
 	Conn
 
-	// Register opens b, which has a known type and is not empty, to the peer.
-	// It fails with ErrUnsupported for memory that the transport cannot share,
-	// and for a scattered buffer.
+	// Register gives the peer access to b, which has a known type and is not empty. It fails with
+	// ErrUnsupported for memory that the transport cannot share, and for a scattered buffer.
 	Register(b ucm.Buffer) (Registration, error)
-	// Attach unpacks a key from the peer. Any bytes give a Remote or an error.
+	// Attach unpacks a key from the peer. It must not panic on malformed bytes.
 	Attach(key []byte) (Remote, error)
 }
 
-// Guard is a Domain that may serve any peer, since a device checks each access: a
-// key reaches only its own bytes, only with its rights, only on this Conn, and not
-// at all once Registration.Close has returned. A refused access ends with
-// ErrRevoked, and leaves the Conn working.
+// Guard is a Domain that may serve any peer, because a device checks each access. A key gives access
+// only to the registered bytes, only with the registered rights, only on this Conn, and only until
+// Registration.Close returns. A refused access ends with ErrRevoked, and leaves the Conn working.
 //
-// Its Remote also takes local buffers of the device types in Attrs.Memory, and
-// fails with ErrUnsupported for one that it cannot reach. Every Pending ends within
-// the keepalive time. A put that has ended is visible to the peer's CPU and kernels.
-// Copies that are under way together may take effect in any order, with one
-// exception: a put that starts before Done has reported the end of the Remote's last
-// one takes effect after that, or fails with it. A Remote may be closed before its
-// copies end. Of the atomics, it may refuse all but Add and CompareAndSwap on 8 bytes
-// with ErrUnsupported.
+// The Remote of a Guard has these further rules:
+//
+//   - It also takes local buffers of the device types in Attrs.Memory, and fails with ErrUnsupported for
+//     a buffer that it cannot reach.
+//   - Every Pending ends within the keepalive time.
+//   - A put that has ended is visible to the peer's CPU and GPU kernels.
+//   - Concurrent copies may take effect in any order, with one exception. If a put starts before Done
+//     has reported the end of the previous put on the same Remote, it takes effect after the previous put,
+//     or fails with it.
+//   - It may be closed before its copies end.
+//   - It may refuse, with ErrUnsupported, all atomics but Add and CompareAndSwap on 8 bytes.
 type Guard interface {
 	Domain
 
-	// RegisterFor is Register with only these rights, of Get, Put and Atomics.
+	// RegisterFor is like Register, but grants only rights, a subset of Get, Put and Atomics.
 	RegisterFor(b ucm.Buffer, rights Ability) (Registration, error)
 }
 
-// Registration is memory that the peer may reach. It keeps that memory alive.
+// Registration is local memory that the peer may access. It keeps that memory alive.
 type Registration interface {
-	// AppendKey packs the key that the peer attaches.
+	// AppendKey appends the packed key, which the peer passes to Domain.Attach.
 	AppendKey(dst []byte) []byte
 	Close() error
 }
 
-// Remote is memory of the peer's. A method whose ability the transport lacks
-// fails with ErrUnsupported, and an access outside it with ErrRange.
+// Remote is memory that the peer has registered. A method whose ability the transport lacks fails with
+// ErrUnsupported. An access outside the memory fails with ErrRange.
 type Remote interface {
 	Len() int
 	// Get copies dst.Len() bytes from offset off to host memory of any layout.
@@ -66,18 +67,19 @@ type Remote interface {
 // Extent is a range of a Remote.
 type Extent struct{ Offset, Len int }
 
-// Batcher is a Remote that reaches many extents faster than by a call for each.
-// The extents, in order, are as long together as the local buffer, which is host
-// memory of any layout. If they are not, or one is outside the Remote, the call
-// fails with ErrRange and copies nothing. The slice is not kept.
+// Batcher is a Remote that copies many extents in one call faster than with a call for each. The local
+// buffer is host memory of any layout, and maps to the extents in order. If the total length of the
+// extents differs from the buffer's, or an extent is outside the Remote, the call fails with ErrRange
+// and copies nothing. The Batcher does not keep the slice.
 type Batcher interface {
 	GetExtents(from []Extent, dst ucm.Buffer) (Pending, error)
 	PutExtents(to []Extent, src ucm.Buffer) (Pending, error)
 }
 
-// Deferrer is a Remote whose copies are cheaper together with those of its Conn's other
-// Remotes. Its calls are Get and Put, but the copy may wait until Done is called on it or
-// on one of those, and that call ends it. A Remote has one such copy at a time.
+// Deferrer is a Remote whose copies cost less when they are batched with copies of other Remotes of
+// the same Conn. DeferGet and DeferPut are like Get and Put, but the copy may be delayed until Done is
+// called on any copy of the batch. That call to Done completes the batch. A Remote has at most one
+// deferred copy at a time.
 type Deferrer interface {
 	DeferGet(off int, dst ucm.Buffer) (Pending, error)
 	DeferPut(off int, src ucm.Buffer) (Pending, error)

@@ -25,7 +25,7 @@ type Peer struct {
 	// a peer may be given access to our memory.
 	SameUser bool
 	// PID is the peer's process in our PID namespace, or 0 if it has none there.
-	PID int
+	PID int // Dialer is set on exactly one side: the side that asked for the connection.
 	// Dialer is set on exactly one side: the one that asked for the connection.
 	Dialer bool
 }
@@ -46,12 +46,12 @@ const (
 // valid until Iface.Connect returns.
 type Link interface {
 	Peer() Peer
-	// Exchange sends ours and returns what the peer's matching call sent. It
-	// fails if the peer's Connect returned instead. The caller still owns the
-	// files it sent; the link closes those it received when Connect returns.
+	// Exchange sends ours and returns the offer of the peer's matching call. It fails if the peer's
+	// Connect has returned without making that call. The caller still owns the files that it sent. The
+	// link closes the received files when Connect returns.
 	Exchange(ours Offer) (Offer, error)
-	// Socket returns a new non-blocking descriptor, which the caller owns, for
-	// the TCP connection that wire-up used. Leave it alone until the first call
-	// on the Conn. It fails if wire-up used none, or has encrypted it.
+	// Socket returns a new non-blocking descriptor, which the caller owns, for the TCP connection that
+	// wire-up used. Do not read or write it until the first call on the Conn. Socket fails if wire-up
+	// used no TCP connection, or has encrypted it.
 	Socket() (fd int, err error)
 }

@@ -2,23 +2,23 @@ package uct
 
 import "github.com/weft/weft/ucm"
 
-// Header travels with each message. A transport carries it unread, except as
-// ZeroCopier says.
+// Header travels with each message. A transport neither interprets nor changes it, except that a
+// ZeroCopier adds the offset of each piece to Arg.
 type Header struct {
 	Kind, Flags uint8
 	Key, Arg    uint64
 }
 
-// Receiver takes the messages that Poll finds. It may send on any Conn, but does
-// not poll or close one.
+// Receiver takes the messages that Poll finds. Its methods may send on any Conn, but must not poll or
+// close a Conn.
 type Receiver interface {
-	// Receive takes a message. The payload is valid until it returns.
+	// Receive takes a message. The payload is valid only until Receive returns.
 	Receive(h Header, payload []byte)
-	// Place asks where up to n bytes of a zero-copy message should go. It returns
-	// exactly n bytes of host memory in any layout, valid until Poll returns, or an
-	// empty buffer to have them received.
+	// Place returns the destination for up to n bytes of a zero-copy message: exactly n bytes of host
+	// memory in any layout, valid until Poll returns. If it returns an empty buffer, the bytes are
+	// passed to Receive instead.
 	Place(h Header, n int) ucm.Buffer
-	// Placed says that the first n > 0 bytes of that place were filled.
+	// Placed reports that the first n > 0 bytes of the buffer from Place were filled.
 	Placed(h Header, n int)
 }
 
@@ -40,39 +40,39 @@ type Messenger interface {
 
 	// Send queues a short message, or reports that there is no room.
 	Send(h Header, payload []byte) bool
-	// Reserve returns room for a payload of n > 0 bytes, or nil. Commit queues
-	// that payload; any other call in between gives the room up.
+	// Reserve returns room for a payload of n > 0 bytes, or nil. Commit queues that payload. Any other
+	// call between the two cancels the reservation.
 	Reserve(n int) []byte
 	Commit(h Header)
-	// Flush pushes queued messages toward the peer, and wakes it. It reports
-	// whether all are gone, so that delivery needs no more calls on this side.
+	// Flush pushes queued messages toward the peer, and wakes the peer. It reports whether all
+	// messages have left, so that delivery needs no more calls on this side.
 	Flush() bool
 
-	// Poll hands r at most one message or piece, and reports whether it got
-	// anywhere. It fails only when all that arrived has been handed over: with
-	// io.EOF if the peer closed or exited.
+	// Poll passes at most one message or piece to r, and reports whether it made progress. It returns
+	// an error only after it has delivered everything that arrived. The error is io.EOF if the peer
+	// closed or exited.
 	Poll(r Receiver) (bool, error)
 
-	// Arm prepares to stop polling. FD then becomes ready when a message arrives
-	// or the peer goes away, when Flush can get further, and when there may be
-	// room for a message that was refused. Any other call may end that state.
+	// Arm prepares for the caller to sleep. FD then becomes ready when a message arrives, when the
+	// peer goes away, when Flush can make progress, and when there may be room for a message that was
+	// refused. Any other call may disarm the Messenger.
 	Arm() Wait
-	// FD is a descriptor for epoll that stays the same until Close, or -1 if
-	// only this side's own calls can make work.
+	// FD returns a descriptor for epoll that stays the same until Close. It returns -1 if only this
+	// side's own calls can create work.
 	FD() int
-	// Notify says that FD was found ready, armed or not. With the polls that
-	// follow, it consumes the cause. Without it Poll may miss a peer's exit.
+	// Notify tells the Messenger that FD was found ready, whether armed or not. Notify and the polls
+	// that follow it clear the readiness. Without Notify, Poll may miss a peer's exit.
 	Notify()
 }
 
-// SendQueue is a Messenger that keeps messages in this process until a kernel or a device
-// has room for them. Those are lost if the process exits. Any other Messenger passes
-// each message on when it takes it.
+// SendQueue is a Messenger that keeps messages in this process until the kernel or a device has room
+// for them. Such messages are lost if the process exits. Any other Messenger passes each message on as
+// soon as it accepts it.
 type SendQueue interface {
 	Messenger
 
-	// Room returns the longest payload that the next Flush would pass on whole, without
-	// waiting for the peer. If that is 0, it counts as a refused message for Arm.
+	// Room returns the longest payload that the next Flush would pass on whole, without waiting for
+	// the peer. For Arm, a result of 0 counts as a refused message.
 	Room() int
 	// Outstanding returns the bytes that were queued, and that the peer's host has not
 	// acknowledged.
@@ -88,7 +88,7 @@ type ZeroCopier interface {
 	// and not empty. The message may arrive in pieces: each has h, with the piece's
 	// offset added to h.Arg.
 	SendZeroCopy(h Header, payload ucm.Buffer) bool
-	// Detach ends the loan by copying what is still to be sent.
+	// Detach copies what is still to be sent, so that the payload is no longer borrowed.
 	Detach()
 }
 
@@ -97,7 +97,8 @@ type ZeroCopier interface {
 type Padder interface {
 	ZeroCopier
 
-	// PadOnFault applies to the message of the last SendZeroCopy, until its loan ends. If the
-	// payload faults, the rest of the message is zeros, and *padded is set.
+	// PadOnFault applies to the message of the last SendZeroCopy, for as long as its payload is
+	// borrowed. If reading the payload faults, the rest of the message is sent as zeros, and *padded
+	// is set.
 	PadOnFault(padded *bool)
 }

@@ -10,14 +10,15 @@ import (
 
 // Transport is an entry of the registry.
 type Transport struct {
-	// Name is what WEFT_TLS calls it: up to 32 lower-case letters, digits and _.
+	// Name is the transport's name in WEFT_TLS: up to 32 lower-case letters, digits and _.
 	Name string
 	// Summary is one line for `weft info`.
 	Summary string
-	// Open makes a worker's instance, or says why this machine cannot have one.
+	// Open makes a worker's instance, or returns why the transport cannot run on this machine.
 	Open func(Config) (Iface, error)
-	// Predict, if set, tells what Open would give at another site, with its drivers
-	// in order. Without it, the transport is taken to be there as it is here.
+	// Predict, if set, returns the attributes that the transport would have at another site, assuming
+	// that the drivers there work. Without Predict, the transport is assumed to be the same at every
+	// site.
 	Predict func(Site) (Attrs, error)
 }
 

@@ -11,7 +11,7 @@ import (
 // Site is where a process runs, on a machine that need not be this one.
 type Site struct {
 	Topology *topo.Topology
-	GPU      *topo.GPU // the one that it uses; nil for none
+	GPU      *topo.GPU // the GPU that the process uses; nil for none
 }
 
 // CheckMemory returns an error unless the site's GPU has memory of type t.

@@ -3,8 +3,8 @@
 // of tags or protocols. Another module adds one with [Register], and checks it
 // with package ucttest.
 //
-// A [Transport] opens one [Iface] for each worker, and that makes one [Conn] for
-// each peer. What else they implement follows from the abilities:
+// A [Transport] opens one [Iface] for each worker, and an Iface makes one [Conn] for each peer. The
+// abilities decide which other interfaces they implement:
 //
 //	Messages               the Conn is a Messenger
 //	ZeroCopy               the Conn is a ZeroCopier
@@ -12,9 +12,9 @@
 //	Guarded                the Conn is a Guard
 //	LocalCopy              the Iface is a Copier
 //
-// Iface.Connect may block, and runs concurrently with everything. All other calls
-// on an Iface and on what came from it are made one at a time, from any
-// goroutine, and must not wait for the peer.
+// Iface.Connect may block, and runs concurrently with all other calls. The other calls on an Iface,
+// and on the objects that came from it, are made one at a time, from any goroutine, and must not wait
+// for the peer.
 package uct
 
 import (
@@ -63,34 +63,32 @@ type Iface interface {
 
 // Conn is a connection to one peer.
 type Conn interface {
-	// Close is called once, after every Registration and Remote is closed, except
-	// that a mapped Remote, and its mapping, may outlive the Conn and the Iface.
-	// Messages that Flush reported as gone still reach the peer, provided that
-	// none from the peer is unread.
+	// Close is called once, after every Registration and Remote is closed, except that a mapped Remote
+	// and its mapping may outlive the Conn and the Iface. Messages for which Flush reported true still
+	// reach the peer, provided that no message from the peer is unread.
 	Close() error
 }
 
-// Trimmer is a Conn that holds resources which an idle one can do without.
+// Trimmer is a Conn that can release resources while it is idle.
 type Trimmer interface {
-	// Trim gives them back. It reports false if it should be tried again later,
-	// as when the peer has not yet read everything and gone idle too.
+	// Trim releases those resources. It reports false if it should be called again later, for example
+	// because the peer has not yet read everything and become idle too.
 	Trim() bool
 }
 
 // Pending is a copy that runs in the background. A nil Pending has ended.
 type Pending interface {
-	// Done reports whether the copy has ended, without blocking. With an error
-	// it has, too. It is not called again after that.
+	// Done reports whether the copy has ended, without blocking. An error also means that the copy has
+	// ended. Done is not called again after the end.
 	Done() (bool, error)
 }
 
-// Copier copies within this process, between host memory and Attrs.Memory or
-// from one of those to another. The buffers have known types and equal lengths,
-// and the caller keeps them alive until the copy has ended. Either may be
-// scattered, and may then mix host memory with the rest.
+// Copier copies within this process, between host memory and a class of Attrs.Memory, or between two
+// such classes. The buffers have known types and equal lengths, and the caller keeps them alive until
+// the copy has ended. Either buffer may be scattered, and may then mix host and device memory.
 type Copier interface {
-	// Copy returns when the bytes are there.
+	// Copy returns when the copy has ended.
 	Copy(dst, src ucm.Buffer) error
-	// StartCopy may return before that.
+	// StartCopy may return before the copy has ended.
 	StartCopy(dst, src ucm.Buffer) (Pending, error)
 }

@@ -46,7 +46,7 @@ type fault interface {
 	Addr() uintptr
 }
 
-// errorOf passes on any panic but a fault.
+// errorOf converts the value of a fault's panic to an error. It panics again for any other value.
 func errorOf(value any) error {
 	f, ok := value.(fault)
 	if !ok {

@@ -18,7 +18,7 @@ type Segment struct {
 	File *os.File
 	Mem  []byte
 
-	freed, bequeathed atomic.Bool
+	freed, keepOnFree atomic.Bool
 }
 
 var (
@@ -28,8 +28,8 @@ var (
 
 // NewSegment allocates n > 0 zeroed bytes.
 func NewSegment(n int) (*Segment, error) {
-	// The kernel accounts for a memfd only as it is touched, and then answers
-	// with the OOM killer. Refuse what can never fit.
+	// The kernel allocates a memfd's pages only when they are touched, and calls the OOM killer if it
+	// cannot. Refuse a size that can never fit.
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) == nil {
 		if total := (info.Totalram + info.Totalswap) * uint64(info.Unit); uint64(n) > total {
@@ -53,15 +53,15 @@ func FindSegment(addr uintptr, n int) *Segment {
 	return nil
 }
 
-// Bequeath makes Free leave the content to the peers that still map it.
-func (s *Segment) Bequeath() { s.bequeathed.Store(true) }
+// Bequeath makes Free leave the content intact for the peers that still map the segment.
+func (s *Segment) Bequeath() { s.keepOnFree.Store(true) }
 
-// Free gives the memory back at once, even while peers still map it.
+// Free releases the pages at once, even while peers still map them, unless Bequeath was called.
 func (s *Segment) Free() error {
 	s.freed.Store(true)
 	segments.Delete(Addr(s.Mem))
-	if !s.bequeathed.Load() {
-		_ = Discard(s.Mem) // locked pages cannot be; they go with their last mapping
+	if !s.keepOnFree.Load() {
+		_ = Discard(s.Mem) // this fails for locked pages, which are freed with their last mapping
 	}
 	return errors.Join(Unmap(s.Mem), s.File.Close())
 }

@@ -37,9 +37,9 @@ func sealAndMap(file *os.File, n int) ([]byte, error) {
 	return Map(file, n)
 }
 
-// Map maps a file of exactly n bytes, which may come from a peer. It refuses
-// one whose owner could turn our accesses into a SIGBUS: by shrinking it, or by
-// taking huge pages away from under it. The mapping outlives the file.
+// Map maps a file of exactly n bytes, which may come from a peer. It refuses a file whose owner could
+// cause a SIGBUS in this process, by shrinking the file or by removing its huge pages. The mapping
+// stays valid after the file is closed.
 func Map(file *os.File, n int) ([]byte, error) {
 	fd := int(file.Fd())
 	if seals, err := unix.FcntlInt(file.Fd(), unix.F_GET_SEALS, 0); err != nil || seals&unix.F_SEAL_SHRINK == 0 {

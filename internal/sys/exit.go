@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// HasExited reports whether a process has, even if nobody has reaped it. It reports
-// false if it cannot tell, and if another process has its id by now.
+// HasExited reports whether a process has exited, even if it has not been reaped. It reports false if
+// it cannot tell, or if the PID has been reused.
 func HasExited(pid int) bool {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {

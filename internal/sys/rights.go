@@ -62,12 +62,12 @@ func DupConn(conn syscall.Conn) (fd int, err error) {
 	return fd, err
 }
 
-// RecvWithFile reads a packet without waiting, and the file that came with it,
-// if any. The caller owns that.
+// RecvWithFile reads a packet without waiting, and the file that came with it, if any. The caller owns
+// the file.
 func RecvWithFile(fd int, p []byte) (int, *os.File, unix.Errno) {
 	var control struct {
 		header unix.Cmsghdr
-		fd     int32 // with room for one only, the kernel closes any more
+		fd     int32 // there is room for one descriptor; the kernel closes any others
 	}
 	part := iovec(p)
 	msg := unix.Msghdr{Iov: &part, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&control)), Controllen: uint64(unix.CmsgLen(4))}

@@ -1,5 +1,5 @@
-// Package sys holds the system calls of the data path. None of them sleeps or
-// allocates, so they bypass the scheduler, which would cost more than they do.
+// Package sys holds the system calls of the data path. None of them sleeps or allocates, so they are
+// raw system calls: telling Go's scheduler would cost more than the calls do.
 package sys
 
 import (
@@ -74,9 +74,9 @@ const (
 	ToProcess   Direction = unix.SYS_PROCESS_VM_WRITEV
 )
 
-// CopyProcess copies between local and addr in process pid, after copying one
-// byte to or from guard there. The kernel stops at the first fault, so nothing is
-// copied if that process has no page at guard. The count includes that byte.
+// CopyProcess copies between local and addr in process pid. It first copies one byte to or from the
+// address guard in that process. The kernel stops at the first fault, so nothing is copied if the
+// process has no page at guard. The returned count includes the guard byte.
 func CopyProcess(d Direction, pid int, guard, addr uintptr, local []byte) (int, unix.Errno) {
 	var scratch [1]byte
 	here := [2]unix.Iovec{iovec(scratch[:]), iovec(local)}
@@ -93,16 +93,16 @@ const MaxRanges = 1024
 // Range is an iovec that does not keep its memory alive.
 type Range = unix.RemoteIovec
 
-// CopyProcessRanges copies between ranges here and there, in process pid, and
-// stops at the first fault. The caller keeps the local memory alive and in place.
-func CopyProcessRanges(d Direction, pid int, here, there []Range) (int, unix.Errno) {
+// CopyProcessRanges copies between local ranges and ranges of process pid, and stops at the first
+// fault. The caller keeps the local memory alive and in place.
+func CopyProcessRanges(d Direction, pid int, localRanges, remoteRanges []Range) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(uintptr(d), uintptr(pid),
-		uintptr(unsafe.Pointer(&here[0])), uintptr(len(here)), uintptr(unsafe.Pointer(&there[0])), uintptr(len(there)), 0)
+		uintptr(unsafe.Pointer(&localRanges[0])), uintptr(len(localRanges)), uintptr(unsafe.Pointer(&remoteRanges[0])), uintptr(len(remoteRanges)), 0)
 	return int(n), errno
 }
 
-// MapPageAt maps a private page, for good, at addr if that is free and elsewhere
-// if not. A forked child does not get it.
+// MapPageAt maps a private page that is never unmapped. The page is at addr if that address is free,
+// and elsewhere if not. A forked child does not inherit it.
 func MapPageAt(addr uintptr) ([]byte, error) {
 	size := unix.Getpagesize()
 	p, err := unix.MmapPtr(-1, 0, *(*unsafe.Pointer)(unsafe.Pointer(&addr)), uintptr(size),

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// ErrDamaged means that text starts as it should, and is not what Text wrote.
+// ErrDamaged means that text has the right prefix, but its encoding or checksum is wrong.
 var ErrDamaged = errors.New("it is cut short or damaged")
 
 // Text returns body as URL-safe text: a prefix that names its kind and version,

@@ -50,8 +50,8 @@ func (w Writer) Strings(list []string) Writer {
 	return w
 }
 
-// Reader takes fields off a slice. After a failure it returns zero values, and
-// Err reports it. Bytes left over are no failure: a later version may add fields.
+// Reader takes fields off a slice. After a failure it returns zero values, and Err reports the
+// failure. Bytes that are left over are not a failure.
 type Reader struct {
 	rest   []byte
 	failed bool

@@ -6,12 +6,13 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// FuzzReader reads the fields that shape names, so it stands for every decoder made of them.
+// FuzzReader reads the field types that shape lists, so it covers every decoder that is built from
+// them.
 func FuzzReader(f *testing.F) {
-	sound := Writer{}.Byte(1).Uint64(1 << 63).Int(MaxInt).Bytes([]byte("key")).Strings([]string{"a", ""})
+	valid := Writer{}.Byte(1).Uint64(1 << 63).Int(MaxInt).Bytes([]byte("key")).Strings([]string{"a", ""})
 	shape := []byte{0, 1, 2, 3, 4}
-	for n := range len(sound) + 1 {
-		f.Add(shape, []byte(sound[:n]))
+	for n := range len(valid) + 1 {
+		f.Add(shape, []byte(valid[:n]))
 	}
 	f.Add([]byte{2}, []byte(Writer{}.Int(-1)))
 	f.Fuzz(func(t *testing.T, shape, data []byte) {

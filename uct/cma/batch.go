@@ -32,7 +32,7 @@ func (r *remote) accessExtents(d sys.Direction, extents []uct.Extent, local ucm.
 	b.reset(r.conn.guard)
 	var extent uct.Extent
 	for piece := range local.Pieces() {
-		for here, left := piece.Pointer(), piece.Len(); left > 0; {
+		for localAddr, left := piece.Pointer(), piece.Len(); left > 0; {
 			for extent.Len == 0 {
 				extent, extents = extents[0], extents[1:]
 			}
@@ -41,9 +41,10 @@ func (r *remote) accessExtents(d sys.Direction, extents []uct.Extent, local ucm.
 					return err
 				}
 			}
-			n := min(left, extent.Len, step-b.bytes)
-			b.add(here, r.addr+uintptr(extent.Offset), n)
-			here, left = here+uintptr(n), left-n
+			n := min(left, extent.Len, maxCallBytes-b.bytes)
+			b.add(localAddr, r.addr+uintptr(extent.Offset), n)
+			localAddr += uintptr(n)
+			left -= n
 			extent = uct.Extent{Offset: extent.Offset + n, Len: extent.Len - n}
 		}
 	}
@@ -64,33 +65,36 @@ func checkExtents(extents []uct.Extent, total, size int) error {
 	return nil
 }
 
-// batch gathers the ranges of one system call. The first on each side is the
-// guard's byte.
+// batch collects the address ranges of one system call. The first range on each side is the one-byte
+// copy that touches the peer's guard page.
 type batch struct {
-	here, there []sys.Range
-	bytes       int
-	scratch     [1]byte
+	local, remote []sys.Range
+	bytes         int
+	scratch       [1]byte
 }
 
 var batches = sync.Pool{New: func() any {
-	return &batch{here: make([]sys.Range, 0, sys.MaxRanges), there: make([]sys.Range, 0, sys.MaxRanges)}
+	return &batch{local: make([]sys.Range, 0, sys.MaxRanges), remote: make([]sys.Range, 0, sys.MaxRanges)}
 }}
 
 func (b *batch) reset(guard uintptr) {
-	b.here = append(b.here[:0], sys.Range{Base: shmem.Addr(b.scratch[:]), Len: 1})
-	b.there = append(b.there[:0], sys.Range{Base: guard, Len: 1})
+	b.local = append(b.local[:0], sys.Range{Base: shmem.Addr(b.scratch[:]), Len: 1})
+	b.remote = append(b.remote[:0], sys.Range{Base: guard, Len: 1})
 	b.bytes = 0
 }
 
 func (b *batch) full() bool {
-	return b.bytes == step || len(b.here) == sys.MaxRanges || len(b.there) == sys.MaxRanges
+	return b.bytes == maxCallBytes || len(b.local) == sys.MaxRanges || len(b.remote) == sys.MaxRanges
 }
 
-func (b *batch) add(here, there uintptr, n int) {
-	b.here, b.there, b.bytes = extend(b.here, here, n), extend(b.there, there, n), b.bytes+n
+func (b *batch) add(localAddr, peerAddr uintptr, n int) {
+	b.local = extend(b.local, localAddr, n)
+	b.remote = extend(b.remote, peerAddr, n)
+	b.bytes += n
 }
 
-// extend merges neighbours, since the kernel pins pages anew for each range.
+// extend appends a range, and merges it with the last one if they are adjacent. The kernel pins pages
+// separately for each range, so fewer ranges are faster.
 func extend(ranges []sys.Range, addr uintptr, n int) []sys.Range {
 	if last := &ranges[len(ranges)-1]; last.Base+uintptr(last.Len) == addr {
 		last.Len += n
@@ -100,8 +104,8 @@ func extend(ranges []sys.Range, addr uintptr, n int) []sys.Range {
 }
 
 func (b *batch) flush(c *conn, d sys.Direction) error {
-	n, errno := sys.CopyProcessRanges(d, c.pid, b.here, b.there)
-	err := c.outcome(n, errno, b.bytes)
+	n, errno := sys.CopyProcessRanges(d, c.pid, b.local, b.remote)
+	err := c.copyError(n, errno, b.bytes)
 	b.reset(c.guard)
 	return err
 }

@@ -2,9 +2,9 @@
 // through the kernel (cross-memory attach), so any buffer moves in one copy.
 // Importing it registers it, as package ucp does.
 //
-// A PID can be reused, and then names a stranger. So each process keeps a guard
-// page at a random address, and every copy touches that page first: in any other
-// process it faults before a byte has moved.
+// The peer's PID can be reused by an unrelated process. Each process therefore keeps a guard page at a
+// random address, and every copy touches the peer's guard page first. In any other process that access
+// faults before a byte has moved.
 package cma
 
 import (
@@ -29,7 +29,8 @@ func init() {
 	uct.Register(uct.Transport{Name: "cma", Summary: "copies to and from any memory of another process", Open: open})
 }
 
-// The guard page: the byte that copies touch, then a nonce that proves whose it is.
+// Layout of the guard page: byte 0 is the byte that copies touch, and the nonce identifies the process
+// that owns the page.
 const (
 	nonceOffset = 64
 	nonceSize   = 16
@@ -38,7 +39,7 @@ const (
 var guardPage = sync.OnceValues(func() ([]byte, error) {
 	var random [8 + nonceSize]byte
 	_, _ = rand.Read(random[:]) // it never fails
-	// Between 16 and 48 TiB, where neither the kernel nor Go maps anything first.
+	// The address is between 16 and 48 TiB, a range that neither the kernel nor Go uses first.
 	addr := 1<<44 + uintptr(binary.LittleEndian.Uint64(random[:]))%(1<<45)&^(1<<16-1)
 	page, err := sys.MapPageAt(addr)
 	if err != nil {
@@ -69,8 +70,8 @@ func (iface) Attrs() uct.Attrs {
 
 func (iface) Close() error { return nil }
 
-// Connect tries both calls on the peer's guard page. The peer does the same to
-// ours, since permission may hold in one direction only.
+// Connect tests both a read and a write of the peer's guard page. The peer runs the same test, because
+// permission may exist in one direction only.
 func (i iface) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
 	peer := link.Peer()
 	if !peer.SameUser {
@@ -82,7 +83,8 @@ func (i iface) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
 		return nil, err
 	}
 	r := wire.NewReader(theirs.Data)
-	c, nonce := newConn(peer.PID, uintptr(r.Uint64())), r.Fixed(nonceSize)
+	c := newConn(peer.PID, uintptr(r.Uint64()))
+	nonce := r.Fixed(nonceSize)
 	switch {
 	case r.Err() != nil:
 		return nil, r.Err()

@@ -14,24 +14,25 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// step bounds one system call, which the garbage collector cannot interrupt.
-const step = 1 << 20
+// maxCallBytes bounds one system call, because the garbage collector cannot interrupt it.
+const maxCallBytes = 1 << 20
 
 var errNotHost = fmt.Errorf("cma reaches host memory only: %w", uct.ErrUnsupported)
 
 type conn struct {
 	pid   int
-	guard uintptr
+	guard uintptr // the address of the guard page in the peer
 
 	gets, puts deferredQueue
 
-	spareRegistrations freelist.List[registration]
-	spareRemotes       freelist.List[remote]
+	freeRegistrations freelist.List[registration]
+	freeRemotes       freelist.List[remote]
 }
 
 func newConn(pid int, guard uintptr) *conn {
 	c := &conn{pid: pid, guard: guard}
-	c.gets, c.puts = deferredQueue{conn: c, direction: sys.FromProcess}, deferredQueue{conn: c, direction: sys.ToProcess}
+	c.gets = deferredQueue{conn: c, direction: sys.FromProcess}
+	c.puts = deferredQueue{conn: c, direction: sys.ToProcess}
 	return c
 }
 
@@ -39,23 +40,25 @@ func (c *conn) Close() error { return nil }
 
 func (c *conn) copy(d sys.Direction, addr uintptr, local []byte) error {
 	for len(local) > 0 {
-		part := local[:min(len(local), step)]
+		part := local[:min(len(local), maxCallBytes)]
 		n, errno := sys.CopyProcess(d, c.pid, c.guard, addr, part)
-		if err := c.outcome(n, errno, len(part)); err != nil {
+		if err := c.copyError(n, errno, len(part)); err != nil {
 			return err
 		}
-		addr, local = addr+uintptr(len(part)), local[len(part):]
+		addr += uintptr(len(part))
+		local = local[len(part):]
 	}
 	return nil
 }
 
-// outcome judges a system call that was to copy the guard's byte and want more.
-func (c *conn) outcome(n int, errno unix.Errno, want int) error {
+// copyError interprets the result of a system call that should have copied the guard byte and want
+// further bytes.
+func (c *conn) copyError(n int, errno unix.Errno, want int) error {
 	switch {
 	case errno == unix.EPERM || errno == unix.EACCES || errno == unix.ENOSYS:
 		return fmt.Errorf("%w: process_vm_readv or writev: %w (see kernel.yama.ptrace_scope, CAP_SYS_PTRACE and seccomp)",
 			uct.ErrUnreachable, errno)
-	case errno == unix.ESRCH || errno == unix.EFAULT: // not even the guard page is there
+	case errno == unix.ESRCH || errno == unix.EFAULT: // the process or its guard page is gone
 		return fmt.Errorf("%w: pid %d: %w", uct.ErrUnreachable, c.pid, os.ErrProcessDone)
 	case errno != 0:
 		return fmt.Errorf("process_vm_readv or writev: %w", errno)
@@ -72,13 +75,13 @@ func (c *conn) Register(b ucm.Buffer) (uct.Registration, error) {
 	if !b.Contiguous() {
 		return nil, fmt.Errorf("cma shares contiguous memory only: %w", uct.ErrUnsupported)
 	}
-	r := c.spareRegistrations.Get()
+	r := c.freeRegistrations.Get()
 	*r = registration{c, b}
 	return r, nil
 }
 
 type registration struct {
-	conn   *conn // nil once it is closed
+	conn   *conn // nil after Close
 	buffer ucm.Buffer
 }
 
@@ -89,13 +92,14 @@ func (r *registration) AppendKey(dst []byte) []byte {
 func (r *registration) Close() error {
 	if c := r.conn; c != nil {
 		*r = registration{}
-		c.spareRegistrations.Put(r)
+		c.freeRegistrations.Put(r)
 	}
 	return nil
 }
 
 func (c *conn) Attach(key []byte) (uct.Remote, error) {
-	in, r := wire.NewReader(key), c.spareRemotes.Get()
+	in := wire.NewReader(key)
+	r := c.freeRemotes.Get()
 	*r = remote{conn: c, addr: uintptr(in.Uint64()), n: in.Int()}
 	if err := in.Err(); err != nil {
 		return nil, err
@@ -104,7 +108,7 @@ func (c *conn) Attach(key []byte) (uct.Remote, error) {
 }
 
 type remote struct {
-	conn *conn // nil once it is closed
+	conn *conn // nil after Close
 	addr uintptr
 	n    int
 
@@ -116,7 +120,7 @@ func (r *remote) Len() int { return r.n }
 func (r *remote) Close() error {
 	if c := r.conn; c != nil {
 		*r = remote{}
-		c.spareRemotes.Put(r)
+		c.freeRemotes.Put(r)
 	}
 	return nil
 }

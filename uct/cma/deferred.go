@@ -7,10 +7,10 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// deferredCopy is a remote's copy that waits to share a system call with others. That call
-// and its guard cost as much as copying 16 KiB.
+// deferredCopy is a copy that waits to share a system call with other copies. A system call with its
+// guard access costs as much as copying 16 KiB.
 type deferredCopy struct {
-	queue *deferredQueue // nil unless it waits
+	queue *deferredQueue // nil unless the copy is waiting
 	local []byte
 	addr  uintptr
 	err   error
@@ -25,20 +25,23 @@ type deferredQueue struct {
 }
 
 func (r *remote) DeferGet(off int, dst ucm.Buffer) (uct.Pending, error) {
-	return r.postpone(&r.conn.gets, off, dst)
+	return r.deferCopy(&r.conn.gets, off, dst)
 }
 
 func (r *remote) DeferPut(off int, src ucm.Buffer) (uct.Pending, error) {
-	return r.postpone(&r.conn.puts, off, src)
+	return r.deferCopy(&r.conn.puts, off, src)
 }
 
-func (r *remote) postpone(q *deferredQueue, off int, b ucm.Buffer) (uct.Pending, error) {
+func (r *remote) deferCopy(q *deferredQueue, off int, b ucm.Buffer) (uct.Pending, error) {
 	local := b.Bytes()
-	if len(local) == 0 || uct.CheckRange(off, len(local), r.n) != nil || q.bytes+len(local) > step || len(q.copies)+1 == sys.MaxRanges {
+	valid := len(local) > 0 && uct.CheckRange(off, len(local), r.n) == nil
+	queueFull := q.bytes+len(local) > maxCallBytes || len(q.copies)+1 == sys.MaxRanges
+	if !valid || queueFull {
 		return nil, r.access(q.direction, off, b)
 	}
 	r.deferred = deferredCopy{queue: q, local: local, addr: r.addr + uintptr(off)}
-	q.copies, q.bytes = append(q.copies, &r.deferred), q.bytes+len(local)
+	q.copies = append(q.copies, &r.deferred)
+	q.bytes += len(local)
 	return &r.deferred, nil
 }
 
@@ -58,10 +61,11 @@ func (q *deferredQueue) flush() {
 	}
 	failed := b.flush(q.conn, q.direction) != nil
 	for _, c := range q.copies {
-		if failed { // one bad range must not fail the others
+		if failed { // Retry each copy alone, so that one bad range does not fail the others.
 			c.err = q.conn.copy(q.direction, c.addr, c.local)
 		}
-		c.queue, c.local = nil, nil
+		c.queue = nil
+		c.local = nil
 	}
 	clear(q.copies)
 	q.copies, q.bytes = q.copies[:0], 0

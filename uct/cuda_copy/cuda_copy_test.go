@@ -107,18 +107,18 @@ func TestCopiesDoNotAllocate(t *testing.T) {
 	}))
 }
 
-func TestManyGoroutinesTakeTurns(t *testing.T) {
+func TestManyGoroutinesUnderOneLock(t *testing.T) {
 	const goroutines, n = 100, 3000
 	copier, device := open(t), gputest.Alloc(t, memtype.CUDA, make([]byte, goroutines*n))
-	var turn sync.Mutex // stands for the worker's lock
+	var workerLock sync.Mutex // represents the worker's lock
 	move := func(dst, src ucm.Buffer) error {
-		turn.Lock()
-		defer turn.Unlock()
+		workerLock.Lock()
+		defer workerLock.Unlock()
 		pending, err := copier.StartCopy(dst, src)
 		for done := false; err == nil && !done; done, err = pending.Done() {
-			turn.Unlock()
+			workerLock.Unlock()
 			runtime.Gosched()
-			turn.Lock()
+			workerLock.Lock()
 		}
 		return err
 	}

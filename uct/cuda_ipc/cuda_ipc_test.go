@@ -86,7 +86,7 @@ func TestAMappingStaysUntilTrim(t *testing.T) {
 	assert.True(t, o.Domain.(uct.Trimmer).Trim())
 	require.Eventually(t, func() bool { return !mapped() }, time.Minute, time.Millisecond)
 
-	for range 20 { // each import meets the unimport of the same handle
+	for range 20 { // each import races with the unimport of the same handle
 		got, _ := o.fetch(key)
 		require.True(t, bytes.Equal(gputest.Noise(1, n), got))
 		o.Domain.(uct.Trimmer).Trim()
@@ -151,22 +151,22 @@ func TestDevicesAreMatchedByUUID(t *testing.T) {
 	assert.ErrorContains(t, err, "does not see device 0")
 }
 
-func TestManyGoroutinesTakeTurns(t *testing.T) {
+func TestManyGoroutinesUnderOneLock(t *testing.T) {
 	const goroutines, n = 100, 2000
 	o := startOwner(t)
 	var keys [goroutines / 2][]byte
 	for i := range keys {
 		keys[i] = o.key(o.alloc(i, n), 0, n)
 	}
-	var turn sync.Mutex // stands for the worker's lock
+	var workerLock sync.Mutex // represents the worker's lock
 	var all sync.WaitGroup
 	for i := range goroutines {
 		all.Go(func() {
-			turn.Lock()
-			defer turn.Unlock()
+			workerLock.Lock()
+			defer workerLock.Unlock()
 			assert.NoError(t, withMapped(o, keys[i/2], func(b ucm.Buffer) {
-				turn.Unlock()
-				defer turn.Lock()
+				workerLock.Unlock()
+				defer workerLock.Lock()
 				got := make([]byte, n)
 				assert.NoError(t, ucm.Copy(ucm.Bytes(got), b))
 				assert.Equal(t, gputest.Noise(i/2, n), got)

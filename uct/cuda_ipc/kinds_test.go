@@ -87,7 +87,7 @@ func TestADamagedKeyMapsNothingOutsideItsMemory(t *testing.T) {
 	}
 }
 
-// round is what both sides together do for one transfer.
+// round makes the calls that the two sides together make for one transfer.
 func (o *owner) round(ours ucm.Buffer, packed, theirs []byte) error {
 	registration, err := o.Register(ours)
 	if err != nil {
@@ -97,7 +97,7 @@ func (o *owner) round(ours ucm.Buffer, packed, theirs []byte) error {
 	return errors.Join(withMapped(o, theirs, func(ucm.Buffer) {}), registration.Close())
 }
 
-// eachRound passes a round for each kind of memory.
+// eachRound calls use with a round for each kind of memory.
 func (o *owner) eachRound(n int, use func(kind string, round func() error)) {
 	ours := map[string]ucm.Buffer{"plain": gputest.Alloc(o.t, memtype.CUDA, make([]byte, n))}
 	for kind, how := range map[string]accel.Method{"virtual": accel.VirtualMemory, "pooled": accel.SharedPool} {

@@ -90,7 +90,7 @@ const (
 	register             // N bytes at Off
 	read
 	free
-	lend // the key of N bytes of noise, allocated by How
+	allocateAndRegister // allocate N bytes of noise by How, and return their key
 )
 
 type request struct {
@@ -130,8 +130,8 @@ func serve(p pipe) error {
 		case read:
 			answer.Data = make([]byte, a.Buffer().Len())
 			err = ucm.Copy(ucm.Bytes(answer.Data), a.Buffer())
-		case lend:
-			answer.Data, err = lendAs(domain, r.How, gputest.Noise(r.Seed, r.N))
+		case allocateAndRegister:
+			answer.Data, err = registerAs(domain, r.How, gputest.Noise(r.Seed, r.N))
 		case free:
 			err = a.Free()
 		}
@@ -142,7 +142,7 @@ func serve(p pipe) error {
 	return err
 }
 
-func lendAs(domain uct.Domain, how accel.Method, content []byte) (key []byte, err error) {
+func registerAs(domain uct.Domain, how accel.Method, content []byte) (key []byte, err error) {
 	driver, _ := accel.Open(accel.CUDA)
 	addr, _, err := driver.(accel.Allocator).AllocAs(0, how, len(content))
 	if err != nil {
@@ -208,8 +208,8 @@ func (o *owner) key(addr uintptr, off, n int) []byte {
 func (o *owner) keyOfEachKind(n int) map[string][]byte {
 	return map[string][]byte{
 		"plain":   o.key(o.alloc(1, n), 0, n),
-		"virtual": o.ask(request{Verb: lend, How: accel.VirtualMemory, Seed: 1, N: n}).Data,
-		"pooled":  o.ask(request{Verb: lend, How: accel.SharedPool, Seed: 1, N: n}).Data,
+		"virtual": o.ask(request{Verb: allocateAndRegister, How: accel.VirtualMemory, Seed: 1, N: n}).Data,
+		"pooled":  o.ask(request{Verb: allocateAndRegister, How: accel.SharedPool, Seed: 1, N: n}).Data,
 	}
 }
 

@@ -1,8 +1,8 @@
-// Package dmabuf tells whether a GPU can name its memory to a NIC by a DMA-buf,
-// which needs no kernel module of the GPU vendor's beside its driver.
+// Package dmabuf tests whether a GPU can export its memory to a NIC as a DMA-buf, which needs no
+// vendor kernel module other than the GPU's driver.
 //
-// It is no transport of its own: rdma exports an allocation when it registers it,
-// closes the descriptor at once, and keeps the registration.
+// It is not a transport. The rdma transport exports an allocation when it registers it, closes the
+// descriptor at once, and keeps the registration.
 package dmabuf
 
 import (
@@ -14,9 +14,9 @@ import (
 	"github.com/weft/weft/uct/internal/gpudma"
 )
 
-// Probe exports a page of type t from the GPU with this ordinal, and returns why
-// that fails, if it does. Where the GPU or its driver lacks the ability, the error
-// is uct.ErrUnsupported. Like any allocation, it creates the GPU's context.
+// Probe exports a page of type t from the GPU with this ordinal, and returns the error, if any. If the
+// GPU or its driver does not support DMA-bufs, the error is uct.ErrUnsupported. Like any allocation,
+// Probe creates the GPU's context.
 func Probe(t memtype.Type, device int) (err error) {
 	driver, err := gpudma.Driver(t)
 	if err != nil {

@@ -41,7 +41,7 @@ func open(t *testing.T, settings map[string]string) uct.Copier {
 	return iface.(uct.Copier)
 }
 
-// foreign returns memory that Weft is not told of, and what frees it.
+// foreign returns GPU memory that Weft did not allocate, and a function that frees it.
 func foreign(t *testing.T, driver accel.Driver, n int) (_ ucm.Buffer, free func()) {
 	addr, err := driver.Alloc(0, accel.DeviceMemory, n)
 	require.NoError(t, err)

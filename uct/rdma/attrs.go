@@ -18,8 +18,8 @@ const (
 
 var gpuTypes = []memtype.Type{memtype.CUDA, memtype.ROCm}
 
-// attrsOf prices rails of these bandwidths, the one for messages first. The times are
-// estimates for current NICs, and measure nothing.
+// attrsOf returns the attributes of rails with these bandwidths. The first rail carries the messages.
+// The times are estimates for current NICs, not measurements.
 func attrsOf(bandwidths []float64, gpuMemory []ucm.Class) uct.Attrs {
 	const copyBandwidth, pinBandwidth = 8e9, 16e9
 	var together float64
@@ -38,7 +38,7 @@ func attrsOf(bandwidths []float64, gpuMemory []ucm.Class) uct.Attrs {
 	}
 }
 
-// predict takes the ports that open would, by the environment's settings.
+// predict chooses the ports that open would choose at site, using the environment's settings.
 func predict(site uct.Site) (uct.Attrs, error) {
 	values, err := settings.Load(nil)
 	if err != nil {
@@ -56,7 +56,7 @@ func predict(site uct.Site) (uct.Attrs, error) {
 		for _, port := range nic.Ports {
 			if port.Active && len(bandwidths) < values.Rails {
 				bandwidths = append(bandwidths, max(port.Gbps, 1)*1e9/8)
-				direct = direct || ruleOutByWiring(values.GPUDirect, site.Topology, site.GPU, nic, 1) == nil
+				direct = direct || checkGPUDirectPath(values.GPUDirect, site.Topology, site.GPU, nic, 1) == nil
 			}
 		}
 	}
@@ -72,9 +72,9 @@ func predict(site uct.Site) (uct.Attrs, error) {
 	return attrsOf(bandwidths, gpuMemory), nil
 }
 
-// ruleOutByWiring says why a NIC should not reach n bytes of a GPU's memory, given
-// the value of WEFT_RDMA_GPUDIRECT.
-func ruleOutByWiring(setting string, t *topo.Topology, gpu *topo.GPU, nic *topo.NIC, n int) error {
+// checkGPUDirectPath returns an error if a NIC should not access n bytes of a GPU's memory directly.
+// setting is the value of WEFT_RDMA_GPUDIRECT.
+func checkGPUDirectPath(setting string, t *topo.Topology, gpu *topo.GPU, nic *topo.NIC, n int) error {
 	switch setting {
 	case "off":
 		return errors.New(settings.RDMAGPUDirect + " is off")

@@ -21,20 +21,20 @@ func now() time.Duration { return time.Since(epoch) }
 type conn struct {
 	iface   *iface
 	rails   []*rail
-	working railSet
+	working railSet // the rails that have not failed
 	socket  socket
-	sealer  sealer
-	// pages has the send ring, a page for acknowledgements, and a page of scratch.
-	// The peer may read and write the first byte of that, to flush its copies.
+	crypto  packetCrypto
+	// pages holds the send ring, a page for acknowledgements, and a scratch page. The peer may read
+	// and write the first byte of the scratch page, to flush its copies.
 	pages []byte
 
-	epoll       int // over the socket and each rail's completion channel
-	heartbeat   heartbeat
-	watchesRoom bool
-	notified    bool
-	quietPolls  int
-	used        bool  // until then, the socket may be wire-up's or TCP's
-	ended       error // why nothing more will come, or be sent
+	epoll            int // watches the socket and each rail's completion channel
+	heartbeat        heartbeat
+	watchingWritable bool  // see watchWritable
+	notified         bool  // Notify was called since the last pollAll
+	idlePolls        int   // polls of messageRail alone that found nothing
+	used             bool  // until this is set, the socket may still belong to wire-up or to the tcp transport
+	endErr           error // why the connection has ended; nil while it works
 
 	sender
 	receiver
@@ -53,8 +53,9 @@ func (i *iface) newConn() (*conn, error) {
 	if c.pages, err = mapPages(sendPages() + os.Getpagesize()); err != nil {
 		return nil, errors.Join(err, unix.Close(c.epoll))
 	}
-	// Each side starts with the least that the other grants, until its first acknowledgement.
-	c.ring.mem, c.window, c.granted = c.pages[:sendRingSize], minShare-ackShare, minShare-ackShare
+	// Until the first acknowledgement, each side assumes the smallest window that a peer can grant.
+	c.sendWindow, c.granted = minShare-ackShare, minShare-ackShare
+	c.ring.mem = c.pages[:sendRingSize]
 	return c, nil
 }
 
@@ -65,9 +66,9 @@ func (c *conn) start() error {
 	for i, r := range c.rails {
 		r.index = i
 		c.working |= r.bit()
-		err = errors.Join(err, r.restock(), c.watch(unix.EPOLL_CTL_ADD, r.messageCQ.FD(), unix.EPOLLIN))
+		err = errors.Join(err, r.repostReceives(), c.watch(unix.EPOLL_CTL_ADD, r.messageCQ.FD(), unix.EPOLLIN))
 	}
-	c.carrier = c.rails[0]
+	c.messageRail = c.rails[0]
 	return err
 }
 
@@ -75,12 +76,12 @@ func (c *conn) watch(op, fd int, events uint32) error {
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(c.epoll, op, fd, &unix.EpollEvent{Events: events}))
 }
 
-// watchRoom says whether room on the socket makes FD ready.
-func (c *conn) watchRoom(on bool) {
-	if on == c.watchesRoom {
+// watchWritable sets whether FD becomes ready when the socket is writable.
+func (c *conn) watchWritable(on bool) {
+	if on == c.watchingWritable {
 		return
 	}
-	c.watchesRoom = on
+	c.watchingWritable = on
 	if c.socket.lost {
 		c.heartbeat.schedule(on)
 		return
@@ -96,9 +97,9 @@ func (c *conn) FD() int { return c.epoll }
 
 func (c *conn) Notify() {
 	c.notified = true
-	c.watchRoom(false)
+	c.watchWritable(false)
 	if c.socket.lost {
-		c.beat()
+		c.sendHeartbeats()
 	}
 	for _, r := range c.rails {
 		r.messageCQ.TakeEvents()
@@ -118,38 +119,38 @@ func (c *conn) Arm() uct.Wait {
 			r.armed = true
 		}
 	}
-	c.lookEverywhere() // arming does not cover what came before it
+	c.pollAll() // arming does not report completions that came before it
 	if c.hasWork() {
 		c.unblocked = false
 		return uct.NoWait
 	}
-	c.watchRoom(c.socket.queued() > 0)
+	c.watchWritable(c.socket.queued() > 0)
 	return uct.WaitRead
 }
 
-// hasWork reports whether there is work that no descriptor tells of.
+// hasWork reports whether there is work that does not make FD ready.
 func (c *conn) hasWork() bool {
-	return c.arrived.len() > 0 || c.socket.front() != nil || c.unblocked || c.ended != nil
+	return c.arrived.len() > 0 || c.socket.front() != nil || c.unblocked || c.endErr != nil
 }
 
-// wakeIfDue follows a call that may have made work while the worker sleeps. A
-// socket nearly always has room, so that serves as a doorbell.
-func (c *conn) wakeIfDue() {
+// wakeIfWork runs after a call that may have created work while the worker sleeps. The socket is
+// nearly always writable, so watching for that wakes the worker.
+func (c *conn) wakeIfWork() {
 	if c.hasWork() || c.socket.queued() > 0 {
-		c.watchRoom(true)
+		c.watchWritable(true)
 	}
 }
 
-// checkPeer reports whether the peer's host has taken all that went on the socket.
+// checkPeer reports whether the peer's host has acknowledged everything sent on the socket.
 func (c *conn) checkPeer() bool {
 	if c.socket.lost {
 		return true
 	}
-	taken, err := c.socket.liveness.Check()
+	allAcked, err := c.socket.liveness.Check()
 	if err != nil {
 		c.socketFailed(err)
 	}
-	return taken
+	return allAcked
 }
 
 func (c *conn) Trim() bool {
@@ -168,21 +169,21 @@ func (c *conn) logRelease(err error) {
 	}
 }
 
-// Close sends on the socket the messages that are not known to have arrived. It
-// does that last, so that the peer can see all that came by rail when it gets them.
+// Close resends on the socket the messages that are not known to have arrived. It does so last, so
+// that the messages that came by rail are visible to the peer before the resent ones.
 func (c *conn) Close() (err error) {
 	c.abortCopies(errors.New("the connection was closed"))
 	for _, key := range c.flushKeys {
 		err = errors.Join(err, key.Close())
 	}
 	for _, a := range c.arrived.all() {
-		a.spend()
+		a.releaseSlot()
 	}
 	for _, r := range c.rails {
 		err = errors.Join(err, r.close())
 	}
 	for _, p := range c.unacked.all() {
-		if p.end > c.confirmed && c.ended == nil {
+		if p.end > c.confirmed && c.endErr == nil {
 			c.socket.queue(p.bytes)
 		}
 	}

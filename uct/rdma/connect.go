@@ -17,19 +17,26 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// railInfo is what one side tells the other of its end of a rail.
+// railInfo describes one side's end of a rail to the other side.
 type railInfo struct {
 	messages, initiator, target uint32 // queue pair numbers
-	firstPacket                 uint32
+	firstPSN                    uint32
 	scratchKey                  uint32
 	scratchAddr                 uint64
 }
 
-// randomPacketNumber keeps a late packet of an earlier queue pair from fitting in.
-func randomPacketNumber() uint32 { return rand.Uint32() }
+// randomPSN returns a first packet sequence number. It is random so that a late packet of an earlier
+// queue pair is not accepted.
+func randomPSN() uint32 { return rand.Uint32() }
 
-// Connect pairs the ports, and takes the rails through three steps. After each, the
-// sides compare notes and drop the rails on which either has failed.
+// Connect runs four exchanges over the link:
+//
+//	portOffer   each side lists its ports, and both compute the same pairs
+//	open        each side has created its queue pairs, and sends their railInfo
+//	connect     each side has connected its queue pairs
+//	probe       each side has sent an empty packet on every rail
+//
+// After each of the last three, both sides drop the rails on which either side failed.
 func (i *iface) Connect(ctx context.Context, link uct.Link) (_ uct.Conn, err error) {
 	c, err := i.newConn()
 	if err != nil {
@@ -40,7 +47,7 @@ func (i *iface) Connect(ctx context.Context, link uct.Link) (_ uct.Conn, err err
 			err = errors.Join(err, c.Close())
 		}
 	}()
-	if c.sealer, err = newSealer(sessionOf(link)); err != nil {
+	if c.crypto, err = newPacketCrypto(sessionOf(link)); err != nil {
 		return nil, err
 	}
 	if err := c.choosePorts(link); err != nil {
@@ -52,8 +59,8 @@ func (i *iface) Connect(ctx context.Context, link uct.Link) (_ uct.Conn, err err
 		(*rail).connect,
 		func(r *rail) error { return r.probe(ctx) },
 	} {
-		why, err := c.sift(link, step)
-		dropped = cmp.Or(dropped, why)
+		cause, err := c.setupStep(link, step)
+		dropped = cmp.Or(dropped, cause)
 		if err != nil || len(c.rails) == 0 {
 			return nil, cmp.Or(err, dropped)
 		}
@@ -64,14 +71,14 @@ func (i *iface) Connect(ctx context.Context, link uct.Link) (_ uct.Conn, err err
 	return c, c.start()
 }
 
-// choosePorts also gets the socket.
+// choosePorts sets up the socket, exchanges port offers, and creates a rail for each pair of ports.
 func (c *conn) choosePorts(link uct.Link) error {
 	i, dialer := c.iface, link.Peer().Dialer
 	ours := portOffer{rails: i.settings.Rails}
 	for _, p := range i.ports {
 		ours.ports = append(ours.ports, p.info())
 	}
-	files, err := c.socket.open(link, i.keepalive/2) // the rest is for the rails to tell
+	files, err := c.socket.open(link, i.keepalive/2) // the other half is for detecting failed rails
 	if err != nil {
 		return err
 	}
@@ -93,7 +100,7 @@ func (c *conn) choosePorts(link uct.Link) error {
 	}
 	for _, pair := range pairs {
 		p, far := i.ports[pair[side]], theirs.ports[pair[1-side]]
-		c.rails = append(c.rails, &rail{port: p, far: far, path: i.pathTo(p, far)})
+		c.rails = append(c.rails, &rail{port: p, peerPort: far, path: i.pathTo(p, far)})
 	}
 	if len(pairs) == 0 {
 		return errors.New("no RDMA port of the peer's has the protocol and address family of one of ours")
@@ -101,42 +108,43 @@ func (c *conn) choosePorts(link uct.Link) error {
 	return nil
 }
 
-// sift runs step on each rail, and returns why the first that was dropped failed.
-func (c *conn) sift(link uct.Link, step func(*rail) error) (dropped, _ error) {
+// setupStep runs step on each rail, exchanges the results with the peer, and drops the rails that
+// failed on either side. dropped is the failure of the first dropped rail.
+func (c *conn) setupStep(link uct.Link, step func(*rail) error) (dropped, _ error) {
 	var (
-		notes    wire.Writer
+		results  wire.Writer
 		failures = map[*rail]error{}
 	)
 	for _, r := range c.rails {
 		failures[r] = step(r)
-		notes = notes.Bool(failures[r] == nil)
+		results = results.Bool(failures[r] == nil)
 		if failures[r] == nil {
-			notes = notes.Int(int(r.messages.Number)).Int(int(r.initiator.Number)).Int(int(r.target.Number)).
-				Int(int(r.firstPacket)).Int(int(r.scratch.RKey)).Uint64(uint64(c.scratchAddr()))
+			results = results.Int(int(r.messages.Number)).Int(int(r.initiator.Number)).Int(int(r.target.Number)).
+				Int(int(r.firstPSN)).Int(int(r.scratch.RKey)).Uint64(uint64(c.scratchAddr()))
 		}
 	}
-	theirs, err := link.Exchange(uct.Offer{Data: notes})
+	theirs, err := link.Exchange(uct.Offer{Data: results})
 	if err != nil {
 		return nil, err
 	}
 	in := wire.NewReader(theirs.Data)
 	c.rails = slices.DeleteFunc(c.rails, func(r *rail) bool {
-		why := failures[r]
+		cause := failures[r]
 		if in.Bool() {
 			r.peer = railInfo{uint32(in.Int()), uint32(in.Int()), uint32(in.Int()), uint32(in.Int()), uint32(in.Int()), in.Uint64()}
-		} else if why == nil {
-			why = errors.New("it failed on the peer, whose log says why")
+		} else if cause == nil {
+			cause = errors.New("it failed on the peer, whose log says why")
 		}
-		if why != nil {
-			dropped = cmp.Or(dropped, errors.Join(fmt.Errorf("%s: %w", r.port, why), r.close()))
+		if cause != nil {
+			dropped = cmp.Or(dropped, errors.Join(fmt.Errorf("%s: %w", r.port, cause), r.close()))
 		}
-		return why != nil
+		return cause != nil
 	})
 	return dropped, in.Err()
 }
 
 func (r *rail) connect() error {
-	first := r.firstPacket ^ r.peer.firstPacket
+	first := r.firstPSN ^ r.peer.firstPSN
 	return cmp.Or(
 		r.messages.Connect(r.path, r.peer.messages, first),
 		r.initiator.Connect(r.path, r.peer.target, first),
@@ -144,7 +152,7 @@ func (r *rail) connect() error {
 	)
 }
 
-// probe sends an empty packet, since ports that look alike may not be cabled together.
+// probe sends an empty packet, because two ports with compatible addresses may not be connected.
 func (r *rail) probe(ctx context.Context) error {
 	if err := r.messages.Post([]verbs.Work{{Op: verbs.Send, Flags: verbs.Signalled}}); err != nil {
 		return err
@@ -157,8 +165,8 @@ func (r *rail) probe(ctx context.Context) error {
 			return err
 		case len(found) == 0:
 			time.Sleep(pause)
-		case found[0].ID&slotMark != 0: // the peer's probe
-			r.spent = append(r.spent, r.pool.receive(slot(found[0].ID)))
+		case found[0].ID&receiveIDBit != 0: // the peer's probe
+			r.consumed = append(r.consumed, r.pool.receive(slot(found[0].ID)))
 		case found[0].Status != verbs.Success:
 			return fmt.Errorf("the peer's port does not answer: %w", r.port.device.Explain(found[0].Status))
 		default:

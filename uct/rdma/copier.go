@@ -19,47 +19,50 @@ import (
 const (
 	stagingSize = 1 << 20
 	maxInFlight = 4 << 20  // bytes on one rail
-	postAbove   = 32 << 10 // a segment this long keeps the NIC busy while the next is staged
+	postAbove   = 32 << 10 // a segment of this length keeps the NIC busy while the next is staged
 )
 
-// copier moves the segments of a connection's transfers.
+// copier schedules the segments of a connection's transfers on its rails.
 type copier struct {
-	waiting  fifo[segment]
-	inFlight int
-	// unfenced has the failed rails on which a write may still land. Nothing starts
-	// until the peer has stopped them, or it could be overwritten by stale bytes.
-	unfenced   railSet
-	movedAt    time.Duration
-	quietCalls int
-	reaped     [verbs.Batch]verbs.Completion
+	waiting  fifo[segment] // segments that are not yet on a rail
+	inFlight int           // the number of segments on rails
+	// unfenced is the set of failed rails on which a write may still reach the peer's memory. No
+	// segment starts until the peer has stopped those rails, because a stale write could overwrite its
+	// bytes.
+	unfenced       railSet
+	progressAt     time.Duration // when a segment last ended, or copying began
+	callsSinceRead int           // calls of advanceCopies since it last read the socket
+	reaped         [verbs.Batch]verbs.Completion
 }
 
-// flight is the segments that one rail has, oldest first.
-type flight struct {
-	segments     fifo[segment]
-	works, bytes int
-	unposted     []verbs.Work
-	staging      *buffer // made on first use
-	fragments    ring    // of staging
+// inflight holds the segments that are on one rail, oldest first.
+type inflight struct {
+	segments            fifo[segment]
+	workRequests, bytes int // the work requests and bytes of those segments
+	unposted            []verbs.Work
+	staging             *buffer // made on first use
+	fragments           ring    // allocates from staging
 }
 
 func (k *copier) copying() bool { return k.waiting.len() > 0 || k.inFlight > 0 }
 
-// advanceCopies reports whether any segment ended.
-func (c *conn) advanceCopies() (moved bool) {
+// advanceCopies handles completions and starts waiting segments. It reports whether any segment ended.
+func (c *conn) advanceCopies() (progressed bool) {
 	t := now()
 	for _, r := range c.rails {
 		if r.segments.len() > 0 && c.reapCopies(r) {
-			moved, c.movedAt = true, t
-			r.heard(t)
+			progressed = true
+			c.progressAt = t
+			r.resetQueryTimer(t)
 		}
-		c.askIfSilent(r, t)
+		c.queryIfSilent(r, t)
 	}
-	// The peer may be waiting for us as we do for it, with nobody polling for messages.
-	overdue := t-c.movedAt > c.iface.keepalive*9/10
-	c.quietCalls++
-	if c.inFlight == 0 && c.waiting.len() > 0 || overdue || c.quietCalls >= pollsPerSocketRead {
-		c.quietCalls = 0
+	// Both sides may be waiting for each other's control packets while nobody calls Poll, so the
+	// socket is read here too.
+	overdue := t-c.progressAt > c.iface.keepalive*9/10
+	c.callsSinceRead++
+	if c.inFlight == 0 && c.waiting.len() > 0 || overdue || c.callsSinceRead >= pollsPerSocketRead {
+		c.callsSinceRead = 0
 		c.readSocket()
 		if c.unfenced != 0 {
 			c.reapAll()
@@ -68,10 +71,10 @@ func (c *conn) advanceCopies() (moved bool) {
 	}
 	c.dispatch()
 	if overdue && c.inFlight == 0 {
-		c.unfenced = 0 // no packet lives that long
-		c.abortCopies(fmt.Errorf("the peer has not helped to recover an RDMA rail for %s", (t - c.movedAt).Round(time.Millisecond)))
+		c.unfenced = 0 // no packet stays in the network that long
+		c.abortCopies(fmt.Errorf("the peer has not helped to recover an RDMA rail for %s", (t - c.progressAt).Round(time.Millisecond)))
 	}
-	return moved
+	return progressed
 }
 
 func (c *conn) reapCopies(r *rail) bool {
@@ -82,28 +85,31 @@ func (c *conn) reapCopies(r *rail) bool {
 	for _, done := range found {
 		switch done.Status {
 		case verbs.Success:
-			s := c.land(r)
+			s := c.popSegment(r)
 			c.endSegment(s, s.unstage())
 			continue
 		case verbs.AccessDenied, verbs.Invalid:
-			// A dying peer may lose its keys first. What the socket says may recall the segments.
+			// A peer that is exiting may lose its keys before its socket closes. Read the socket
+			// first, since that may requeue or abort the segments.
 			c.readSocket()
 			if r.segments.len() > 0 {
-				c.endSegment(c.land(r), uct.ErrRevoked)
-				c.renew(r)
+				c.endSegment(c.popSegment(r), uct.ErrRevoked)
+				c.replaceInitiator(r)
 			}
 		default:
 			c.failRail(r, r.port.device.Explain(done.Status))
 		}
-		break // the rest were flushed
+		break // the remaining completions are flush errors
 	}
 	return len(found) > 0
 }
 
-// land takes the oldest segment off a rail.
-func (c *conn) land(r *rail) segment {
+// popSegment removes the oldest segment from a rail.
+func (c *conn) popSegment(r *rail) segment {
 	s := r.segments.pop()
-	r.works, r.bytes, c.inFlight = r.works-s.works, r.bytes-s.n, c.inFlight-1
+	r.workRequests -= s.workRequests
+	r.bytes -= s.n
+	c.inFlight--
 	if s.staged != nil {
 		r.fragments.tail = s.stagedEnd
 	}
@@ -120,12 +126,13 @@ func (s segment) unstage() error {
 	return nil
 }
 
-// recall takes back the segments of a rail whose initiator is gone, to be tried
-// again. It reports whether any of them writes.
-func (c *conn) recall(r *rail) (writes bool) {
+// requeueSegments moves the segments of a rail whose initiator was destroyed back to the waiting
+// queue. It reports whether any of them writes.
+func (c *conn) requeueSegments(r *rail) (writes bool) {
 	var again []segment
-	for r.unposted = r.unposted[:0]; r.segments.len() > 0; {
-		s := c.land(r)
+	r.unposted = r.unposted[:0]
+	for r.segments.len() > 0 {
+		s := c.popSegment(r)
 		writes = writes || s.op != verbs.Read
 		if s.atomic() {
 			c.endSegment(s, fmt.Errorf("%w: its RDMA rail stopped", uct.ErrOutcomeUnknown))
@@ -144,7 +151,7 @@ func (c *conn) abortCopies(err error) {
 	for _, r := range c.rails {
 		if r.segments.len() > 0 {
 			c.stopRail(r)
-			c.recall(r)
+			c.requeueSegments(r)
 		}
 	}
 	for c.waiting.len() > 0 {
@@ -170,13 +177,16 @@ func (c *conn) dispatch() {
 			c.endSegment(c.waiting.pop(), err)
 			continue
 		}
-		r := c.railFor(s, c.keepingOrder(s))
+		r := c.railFor(s, c.orderedRails(s))
 		if r == nil {
 			break
 		}
-		if err := c.launch(r, s); errors.Is(err, errNoRoom) {
+		err = c.addSegment(r, s)
+		if errors.Is(err, errNoRoom) {
 			break
-		} else if c.waiting.pop(); err != nil {
+		}
+		c.waiting.pop()
+		if err != nil {
 			c.endSegment(s, err)
 		} else if !s.direct && s.n >= postAbove {
 			c.postCopies(r)
@@ -187,27 +197,30 @@ func (c *conn) dispatch() {
 	}
 }
 
-// keepingOrder returns the rails on which s cannot overtake the put before it. A rail
-// keeps the order of its writes to host memory, so s may follow that put there, unless
-// it would gain by waiting to be striped.
-func (c *conn) keepingOrder(s segment) railSet {
+// orderedRails returns the rails on which s cannot overtake the previous put. One rail keeps its
+// writes to host memory in order, so s may follow that put on the same rail. But s waits if its
+// transfer is long enough to be striped over more rails afterwards.
+func (c *conn) orderedRails(s segment) railSet {
 	if s.after == nil || s.after.segments == 0 {
 		return s.rails
 	}
 	behind := s.after.used & c.working
-	if behind&(behind-1) != 0 || s.remote.flush.addr != 0 || s.n < s.local.Len() && s.rails&c.working != behind {
+	severalRails := behind&(behind-1) != 0
+	toGPU := s.remote.flush.addr != 0
+	betterStriped := s.n < s.local.Len() && s.rails&c.working != behind
+	if severalRails || toGPU || betterStriped {
 		return 0
 	}
 	return s.rails & behind
 }
 
-// railFor returns the one of these rails that would finish s first, or nil if none is ready.
+// railFor returns the rail of the set that would finish s first, or nil if no rail is ready.
 func (c *conn) railFor(s segment, rails railSet) (best *rail) {
 	var soonest float64
 	for rails &= c.working; rails != 0; rails &= rails - 1 {
 		r := c.rails[rails.first()]
-		finish := float64(r.bytes+s.n) / min(r.port.Bandwidth, float64(r.far.bandwidth))
-		if !r.renewing && (best == nil || finish < soonest) {
+		finish := float64(r.bytes+s.n) / min(r.port.Bandwidth, float64(r.peerPort.bandwidth))
+		if !r.replacing && (best == nil || finish < soonest) {
 			best, soonest = r, finish
 		}
 	}
@@ -216,15 +229,18 @@ func (c *conn) railFor(s segment, rails railSet) (best *rail) {
 
 var errNoRoom = errors.New("the rail has no room")
 
-// launch puts s on r, to be posted.
-func (c *conn) launch(r *rail, s segment) error {
-	// An atomic behind a refused access would be flushed, and could not be repeated.
-	if r.works+len(s.pieces)+1 > r.depth || r.bytes+s.n > maxInFlight || s.atomic() && r.works > 0 {
+// addSegment builds the work requests of s on r. postCopies posts them.
+func (c *conn) addSegment(r *rail, s segment) error {
+	// An atomic needs an empty queue. Behind a refused access it would be flushed, and an atomic
+	// cannot be retried.
+	if r.workRequests+len(s.pieces)+1 > r.depth || r.bytes+s.n > maxInFlight || s.atomic() && r.workRequests > 0 {
 		return errNoRoom
 	}
 	w := verbs.Work{Op: s.op, RKey: s.remote.keys[r.index], CompareAdd: s.compareAdd, Swap: s.swap}
 	if s.direct {
-		w.Addr, w.LKey, s.staged = s.local.Pointer()+uintptr(s.offset), s.holds[r.index].LKey, nil
+		w.Addr = s.local.Pointer() + uintptr(s.offset)
+		w.LKey = s.regions[r.index].LKey
+		s.staged = nil
 	} else {
 		if err := r.stage(&s); err != nil {
 			return err
@@ -246,17 +262,20 @@ func (c *conn) launch(r *rail, s segment) error {
 	r.unposted[len(r.unposted)-1].Flags |= verbs.Signalled
 
 	if r.segments.len() == 0 {
-		r.heard(now())
+		r.resetQueryTimer(now())
 	}
-	s.works, s.used = len(r.unposted)-before, s.used|r.bit()
-	r.works, r.bytes, c.inFlight = r.works+s.works, r.bytes+s.n, c.inFlight+1
+	s.workRequests = len(r.unposted) - before
+	s.used |= r.bit()
+	r.workRequests += s.workRequests
+	r.bytes += s.n
+	c.inFlight++
 	r.segments.push(s)
 	return nil
 }
 
-// flushFor returns the request that makes the bytes of s visible where they land.
-// PCIe lets no read pass a write, so it has the NIC that wrote them read a byte of
-// the same device. The local address of last is just past them.
+// flushFor returns the work request that makes the bytes of s visible at their destination. On PCIe a
+// read cannot pass a write, so the request makes the NIC that wrote the bytes read one byte from the
+// same device. last.Addr is the local address just past the bytes of s.
 func (c *conn) flushFor(r *rail, s segment, last verbs.Work) (w verbs.Work, needed bool) {
 	w = verbs.Work{
 		Op: verbs.Read, Len: 1, Addr: c.sinkAddr(), LKey: r.sendRegion.LKey,
@@ -267,12 +286,12 @@ func (c *conn) flushFor(r *rail, s segment, last verbs.Work) (w verbs.Work, need
 		w.RemoteAddr, w.RKey = s.remote.flush.addr, s.remote.flush.keys[r.index]
 		return w, true
 	case s.op == verbs.Write:
-		return w, !r.far.software
+		return w, !r.peerPort.software
 	case s.op == verbs.Read && s.local.Type() != memtype.Host:
 		w.Op, w.Flags, w.Addr, w.LKey = verbs.Write, verbs.Fenced, last.Addr-1, last.LKey
 		return w, true
 	}
-	return w, false // a completion is in host memory too, and does not pass the bytes
+	return w, false // the completion is also a write to host memory, so it cannot pass the data
 }
 
 func (c *conn) postCopies(r *rail) {
@@ -286,7 +305,7 @@ func (c *conn) postCopies(r *rail) {
 	}
 }
 
-// stage gives s a fragment, which for a put has its bytes.
+// stage gives s a fragment of the staging buffer. For a put, it copies the data into the fragment.
 func (r *rail) stage(s *segment) (err error) {
 	if r.staging == nil {
 		if r.staging, err = newBuffer(stagingSize, r.port.device); err != nil {
@@ -295,7 +314,7 @@ func (r *rail) stage(s *segment) (err error) {
 		r.fragments = ring{mem: r.staging.mem}
 	}
 	if r.segments.len() == 0 {
-		r.fragments.head, r.fragments.tail = 0, 0 // its start is the likeliest to be in the cache
+		r.fragments.head, r.fragments.tail = 0, 0 // the start of the buffer is the most likely to be cached
 	}
 	s.staged, s.stagedEnd = r.fragments.take(s.n)
 	if s.staged == nil {
@@ -307,7 +326,7 @@ func (r *rail) stage(s *segment) (err error) {
 	return nil
 }
 
-func (f *flight) dropStaging() error {
+func (f *inflight) dropStaging() error {
 	staging := f.staging
 	f.staging = nil
 	if staging == nil {

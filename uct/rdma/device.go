@@ -13,12 +13,12 @@ import (
 // device is one worker's use of a NIC.
 type device struct {
 	*verbs.Device
-	software bool
+	software bool       // the device is Soft-RoCE
 	dmaBuf   bool       // it can register a DMA-buf
-	local    *registrar // of memory that only our own requests name
+	local    *registrar // registers memory that only this side's work requests use
 
-	mu       sync.Mutex // Connect runs beside all other calls
-	receives *pool      // while there are rails
+	mu       sync.Mutex // guards receives, because Connect runs concurrently with other calls
+	receives *pool      // nil while no rail uses the device
 }
 
 // isSoftware recognizes Soft-RoCE, whose vendor was 0 before Linux 5.7.
@@ -56,7 +56,7 @@ func (d *device) joinPool() (_ *pool, err error) {
 			return nil, err
 		}
 	}
-	if err := d.receives.admit(); err != nil {
+	if err := d.receives.addUser(); err != nil {
 		return nil, errors.Join(err, d.dropUnusedPool())
 	}
 	return d.receives, nil

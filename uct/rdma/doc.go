@@ -8,15 +8,17 @@
 //	initiator ---->  target       our gets, puts and atomics
 //	target    <----  initiator    the peer's
 //
-// A target is in a protection domain of its own, with what was opened to that peer
-// and nothing else. A refused access stops one initiator and its target, which are
-// then replaced; nothing else notices.
+// A target has its own protection domain, which holds only the memory that was registered for that
+// peer. A refused access stops one initiator and its target, which are then replaced. Nothing else is
+// affected. See recovery.go.
 //
-// Messages take the first rail that works, and after the last the socket. Each is
-// numbered, and kept until the peer acknowledges it. Copies are cut into segments,
-// which go to whichever rail would finish them first. The socket carries the
-// notices that recovery needs, and tells of the peer's death. If the socket is cut,
-// heartbeats on the rails do that. Between hosts, messages and notices are encrypted.
+// Messages use the first rail that works, or the socket when all rails have failed. Each message is
+// numbered, and kept until the peer acknowledges it. Copies are split into segments, and each segment
+// goes to the rail that would finish it first.
+//
+// The socket carries the control packets for recovery, and shows when the peer has exited. If the
+// socket's network path fails, heartbeats on the rails detect the exit instead. Between hosts,
+// messages and control packets are encrypted.
 package rdma
 
 import "github.com/weft/weft/uct"

@@ -35,7 +35,8 @@ const (
 	takesPeerMemory
 )
 
-// besideTheGPU has rxe0 on the switch of the CUDA double's first GPU, and rxe1 far from it.
+// besideTheGPU is a topology with rxe0 on the PCIe switch of the CUDA double's first GPU, and rxe1 far
+// from it.
 const besideTheGPU = `{"version": 1,
 "nodes": [{"id": 0, "socket": 0}, {"id": 1, "socket": 1}],
 "bridges": [{"id": "pci0000:00"}, {"id": "pci0000:80"}, {"id": "0000:01:00.0", "parent": "pci0000:00"}],
@@ -57,7 +58,7 @@ type nic struct {
 	library string
 }
 
-// useNIC has the test's Ifaces open the double, on these devices.
+// useNIC makes the test's Ifaces open the NIC double, on these devices.
 func useNIC(t *testing.T, devices string, abilities uintptr) nic {
 	rdmatest.RequireVM(t)
 	n := nic{t, os.Getenv("WEFT_TEST_NIC")}
@@ -172,7 +173,8 @@ func TestGPUDirectTakesTheFirstWayThatWorks(t *testing.T) {
 	}
 }
 
-// A copy ends with its signalled request, which must be one that cannot pass its writes.
+// A copy ends when its signalled request completes, so that request must not be able to pass the
+// writes.
 func TestWhatANICWritesIsFlushedBeforeTheCopyEnds(t *testing.T) {
 	n := useNIC(t, "rxe0", takesDMABuf)
 	const size = 5000

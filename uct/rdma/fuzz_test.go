@@ -16,9 +16,9 @@ import (
 
 func FuzzKeyDecoding(f *testing.F) {
 	for _, seed := range []key{
-		{place: place{addr: 4096}, length: 8, rails: 1},
-		{place: place{addr: 4096}, length: 8, rails: 3, atomicRails: 2, flush: place{addr: 8192}},
-		{place: place{addr: 1<<64 - 4}, length: 8, rails: 1},
+		{remoteAddr: remoteAddr{addr: 4096}, length: 8, rails: 1},
+		{remoteAddr: remoteAddr{addr: 4096}, length: 8, rails: 3, atomicRails: 2, flush: remoteAddr{addr: 8192}},
+		{remoteAddr: remoteAddr{addr: 1<<64 - 4}, length: 8, rails: 1},
 		{rails: 1<<maxRails - 1},
 	} {
 		f.Add(seed.append(nil), uint8(1))
@@ -32,24 +32,24 @@ func FuzzKeyDecoding(f *testing.F) {
 		require.Less(t, int(k.rails), 1<<rails)
 		require.GreaterOrEqual(t, k.addr+uint64(k.length), k.addr)
 		require.NoError(t, again.decode(k.append(nil), rails))
-		require.Equal(t, k.place, again.place)
+		require.Equal(t, k.remoteAddr, again.remoteAddr)
 	})
 }
 
 func FuzzPortOfferDecoding(f *testing.F) {
-	sound := portInfo{protocol: verbs.RoCEv2, subnetBits: 64, mtu: 4096, maxMessage: 1 << 30, bandwidth: 1e9, readsServed: 16}
-	ours := portOffer{rails: maxRails, ports: slices.Repeat([]portInfo{sound}, maxRails+1)}
+	valid := portInfo{protocol: verbs.RoCEv2, subnetBits: 64, mtu: 4096, maxMessage: 1 << 30, bandwidth: 1e9, readsServed: 16}
+	ours := portOffer{rails: maxRails, ports: slices.Repeat([]portInfo{valid}, maxRails+1)}
 	f.Add(ours.encode())
 	f.Add(ours.encode()[:10])
-	f.Add(portOffer{rails: 255, ports: slices.Repeat([]portInfo{sound}, maxPorts+1)}.encode())
-	for _, spoil := range []func(*portInfo){
+	f.Add(portOffer{rails: 255, ports: slices.Repeat([]portInfo{valid}, maxPorts+1)}.encode())
+	for _, corrupt := range []func(*portInfo){
 		func(p *portInfo) { p.mtu = 255 },
 		func(p *portInfo) { p.maxMessage = 0 },
 		func(p *portInfo) { p.bandwidth = 0 },
 		func(p *portInfo) { p.readsServed = 0 },
 	} {
-		p := sound
-		spoil(&p)
+		p := valid
+		corrupt(&p)
 		f.Add(portOffer{rails: 1, ports: []portInfo{p}}.encode())
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -80,8 +80,8 @@ func packetOf(h header, payload string) []byte {
 	return slices.Concat(packet, []byte(payload))
 }
 
-// FuzzPackets has one packet come by rail, and then a stream on the socket. The
-// connection has sent one message, and its rail needs no device.
+// FuzzPackets delivers one packet as if from a rail, and then a stream on the socket. The connection
+// has sent one message, and its rail needs no device.
 func FuzzPackets(f *testing.F) {
 	first, second := packetOf(header{length: 3}, "one"), packetOf(header{length: 3, number: 1}, "two")
 	f.Add(first, slices.Concat(first, second, second[:packetHeader+1]))
@@ -90,8 +90,8 @@ func FuzzPackets(f *testing.F) {
 		packetOf(header{length: 1<<32 - 1}, ""),
 		packetOf(header{typ: packetAck, number: 1, Header: uct.Header{Key: 255, Arg: 1<<64 - 1, Flags: socketLost}}, ""),
 		packetOf(header{typ: packetAck, number: 2}, ""),
-		packetOf(header{typ: packetRenew, rail: 255}, ""),
-		packetOf(header{typ: packetStopped + 1}, ""),
+		packetOf(header{typ: packetReplace, rail: 255}, ""),
+		packetOf(header{typ: packetTargetStopped + 1}, ""),
 	} {
 		f.Add(packet, first)
 		f.Add([]byte{}, packet)
@@ -108,7 +108,7 @@ func FuzzPackets(f *testing.F) {
 
 		r := &rail{pool: new(pool)}
 		r.pool.slabs[0].Store(&buffer{make([]byte, maxPacket), new(verbs.Region)})
-		c.admit(arrival{r, 0, copy(r.pool.bytes(0), packet)})
+		c.onPacket(arrival{r, 0, copy(r.pool.bytes(0), packet)})
 		_, err = unix.Write(ends[1], stream)
 		require.NoError(t, err)
 		require.NoError(t, unix.Close(ends[1]))
@@ -118,7 +118,7 @@ func FuzzPackets(f *testing.F) {
 			require.Less(t, polls, len(stream)+10, "the connection does not end")
 			_, err = c.Poll(&got)
 		}
-		require.Len(t, r.spent, 1, "the slot goes back once")
+		require.Len(t, r.consumed, 1, "the slot goes back once")
 		for i, payload := range got {
 			sent := func(data []byte) bool { return hasMessage(data, i, payload) }
 			require.True(t, sent(packet) || sent(stream), "message %d was not sent", i)

@@ -11,13 +11,13 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Peers of released builds read these bytes.
+// TestGoldenPacket pins the packet format. A change needs a new wire version.
 func TestGoldenPacket(t *testing.T) {
 	h, packet := header{Header: uct.Header{Kind: 2, Flags: 3, Key: 7, Arg: 8}, typ: packetAck, rail: 4, length: 5, number: 6}, make([]byte, packetHeader)
 	h.put(packet)
 	assert.Equal(t, "01020304"+"05000000"+"0600000000000000"+"0700000000000000"+"0800000000000000", hex.EncodeToString(packet))
 	assert.Equal(t, h, headerOf(packet))
-	for i, typ := range []packetType{packetMessage, packetAck, packetRailDown, packetRenew, packetRenewed, packetAsk, packetStopped} {
+	for i, typ := range []packetType{packetMessage, packetAck, packetRailDown, packetReplace, packetReplaced, packetQueryTarget, packetTargetStopped} {
 		assert.EqualValues(t, i, typ)
 	}
 }

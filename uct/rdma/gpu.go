@@ -16,8 +16,8 @@ import (
 	"github.com/weft/weft/uct/internal/gpudma"
 )
 
-// peerMemoryModules has, for each type, the files that show a kernel module through
-// which ibv_reg_mr takes that memory.
+// peerMemoryModules lists, for each memory type, the sysfs paths of the kernel modules that let
+// ibv_reg_mr register that memory.
 var peerMemoryModules = map[memtype.Type][]string{
 	memtype.CUDA: {"/sys/module/nvidia_peermem", "/sys/kernel/mm/memory_peers/nv_mem", "/sys/kernel/mm/memory_peers/nv_mem_nc"},
 	memtype.ROCm: {"/sys/kernel/mm/memory_peers/amdkfd", "/sys/kernel/memory_peers/amdkfd"},
@@ -45,30 +45,30 @@ func visibleGPUs() (gpus []accel.Device) {
 	return gpus
 }
 
-// gpuClasses returns the types for which some NIC should reach some GPU.
+// gpuClasses returns the GPU memory types that at least one NIC can access directly.
 func (i *iface) gpuClasses() (classes []ucm.Class) {
 	for _, t := range gpuTypes {
-		var why error
+		var cause error
 		reached := func(gpu accel.Device) bool {
 			return slices.ContainsFunc(i.likelyPorts(), func(p *port) bool {
-				why = i.ruleOutGPUDirect(p.device, t, gpu, 1)
-				return why == nil
+				cause = i.checkGPUDirect(p.device, t, gpu, 1)
+				return cause == nil
 			})
 		}
 		if slices.ContainsFunc(gpusOf(t), reached) {
 			classes = append(classes, ucm.Class{Type: t})
-		} else if why != nil {
-			i.log.Info("weft: GPU memory goes over RDMA through host memory", "type", t, "cause", why)
+		} else if cause != nil {
+			i.log.Info("weft: GPU memory goes over RDMA through host memory", "type", t, "cause", cause)
 		}
 	}
 	return classes
 }
 
-func (i *iface) ruleOutGPUDirect(d *device, t memtype.Type, gpu accel.Device, n int) error {
+func (i *iface) checkGPUDirect(d *device, t memtype.Type, gpu accel.Device, n int) error {
 	if !d.dmaBuf && !d.takesPeerMemory(t) {
 		return fmt.Errorf("%s registers no DMA-buf, and no peer-memory module serves it", d.Name)
 	}
-	return ruleOutByWiring(i.settings.GPUDirect, i.topology, i.topology.GPU(gpu.PCI), i.topology.NIC(d.Name), n)
+	return checkGPUDirectPath(i.settings.GPUDirect, i.topology, i.topology.GPU(gpu.PCI), i.topology.NIC(d.Name), n)
 }
 
 // gpuAt returns the GPU that holds addr, and its ordinal.
@@ -91,7 +91,7 @@ func gpuAt(t memtype.Type, addr uintptr) (accel.Device, int, error) {
 func (g *registrar) registerGPU(t memtype.Type, addr uintptr, n int, a verbs.Access) (region *verbs.Region, _ error) {
 	gpu, _, err := gpuAt(t, addr)
 	if err == nil {
-		err = g.iface.ruleOutGPUDirect(g.device, t, gpu, n)
+		err = g.iface.checkGPUDirect(g.device, t, gpu, n)
 	}
 	if err == nil && g.device.dmaBuf {
 		region, err = g.registerDMABuf(t, addr, n, a)
@@ -120,10 +120,10 @@ func (g *registrar) registerDMABuf(t memtype.Type, addr uintptr, n int, a verbs.
 	return g.domain.RegisterDMABuf(exported.FD, exported.Offset, addr, n, a)
 }
 
-// A NIC acknowledges a write that is still on its way over PCIe, but a read from the
-// same GPU cannot pass it. A peer that may only put needs something else to read
-// there: a flush word. Each GPU's is kept for good, since freeing GPU memory waits
-// for all of the application's streams.
+// flushWords holds one word on each GPU that peers read to flush their puts. A NIC acknowledges a
+// write that is still crossing PCIe, but a read from the same GPU cannot pass the write. A peer that
+// has only the right to put cannot read the destination, so it reads the flush word. The words are
+// never freed, because freeing GPU memory waits for all of the application's streams.
 var flushWords struct {
 	sync.Mutex
 	byGPU map[string]ucm.Buffer

@@ -12,23 +12,24 @@ import (
 	"github.com/weft/weft/internal/driver/verbs"
 )
 
-// heartbeatID marks an empty packet that asks whether the peer's queue pair exists.
+// heartbeatID is the work request ID of an empty packet that tests whether the peer's queue pair still
+// exists.
 const heartbeatID = 1
 
-// heartbeat is the timer that stands in for a lost socket.
+// heartbeat is the timer that detects the peer's exit after the socket is lost.
 type heartbeat struct {
 	fd    int
 	every time.Duration
 	next  time.Duration
 }
 
-// schedule has the descriptor become ready at the next beat, or at once, and not before.
+// schedule makes fd ready at the time of the next heartbeat, or immediately if atOnce is set.
 func (h *heartbeat) schedule(atOnce bool) {
 	wait := max(h.next-now(), 1)
 	if atOnce {
 		wait = 1
 	}
-	_ = unix.TimerfdSettime(h.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil) // its arguments are sound
+	_ = unix.TimerfdSettime(h.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil) // the arguments are always valid
 }
 
 func (h *heartbeat) close() error {
@@ -38,18 +39,18 @@ func (h *heartbeat) close() error {
 	return unix.Close(h.fd)
 }
 
-// socketFailed ends the connection, unless only the socket's way to the peer is cut.
+// socketFailed ends the connection, unless only the socket's network path has failed.
 func (c *conn) socketFailed(err error) {
-	if isCut(err) {
+	if isPathError(err) {
 		c.loseSocket(err)
 	} else {
 		c.end(err)
 	}
 }
 
-// loseSocket goes on with the rails alone, for as long as one of them answers.
+// loseSocket continues with the rails alone, for as long as one of them answers.
 func (c *conn) loseSocket(cause error) {
-	if c.socket.lost || c.ended != nil {
+	if c.socket.lost || c.endErr != nil {
 		return
 	}
 	if c.working == 0 {
@@ -66,21 +67,24 @@ func (c *conn) loseSocket(cause error) {
 		return
 	}
 	c.iface.log.Warn("weft: the TCP connection to an RDMA peer failed, so only its rails are left", "cause", cause)
-	c.socket.lost, c.socket.out, c.watchesRoom, c.ackDue = true, nil, false, true
+	c.socket.lost = true
+	c.socket.out = nil
+	c.watchingWritable = false
+	c.ackDue = true
 	c.heartbeat.every = c.iface.keepalive / 4
-	c.beat()
+	c.sendHeartbeats()
 	c.push()
 }
 
-// beat tries every rail at once, so that a lost host costs one rail's patience.
-func (c *conn) beat() {
+// sendHeartbeats tests all rails at once, so that a lost host is detected after one rail's timeout.
+func (c *conn) sendHeartbeats() {
 	if t := now(); t >= c.heartbeat.next {
 		c.heartbeat.next = t + c.heartbeat.every
 		for _, r := range c.rails {
-			if c.working&r.bit() == 0 || r.beating {
+			if c.working&r.bit() == 0 || r.heartbeatPending {
 				continue
 			}
-			r.beating = true
+			r.heartbeatPending = true
 			if err := r.messages.Post([]verbs.Work{{ID: heartbeatID, Op: verbs.Send, Flags: verbs.Signalled}}); err != nil {
 				c.failRail(r, err)
 			}

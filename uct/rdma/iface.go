@@ -61,7 +61,7 @@ func (i *iface) Close() (err error) {
 	return err
 }
 
-// likelyPorts are those of a connection to a peer like us.
+// likelyPorts returns the ports that a connection would use if the peer had the same hardware.
 func (i *iface) likelyPorts() []*port { return i.ports[:min(len(i.ports), i.settings.Rails)] }
 
 func (i *iface) describe() uct.Attrs {

@@ -9,45 +9,45 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// place is an address, with its key on each rail.
-type place struct {
+// remoteAddr is an address with its rkey on each rail.
+type remoteAddr struct {
 	addr uint64
 	keys [maxRails]uint32
 }
 
 // key is what a peer needs to reach memory.
 type key struct {
-	place
+	remoteAddr
 	length      int
-	rails       railSet // that reach it
+	rails       railSet // the rails that reach the memory
 	atomicRails railSet
-	flush       place // of GPU memory that may be written: what to read after that
+	flush       remoteAddr // for writable GPU memory: the flush word to read after a write
 }
 
 func (k *key) append(dst []byte) []byte {
 	w := wire.Writer(dst).Int(k.length).Byte(uint8(k.rails)).Byte(uint8(k.atomicRails))
-	w = k.place.append(w, k.rails)
+	w = k.remoteAddr.append(w, k.rails)
 	if k.flush.addr != 0 {
 		w = k.flush.append(w, k.rails)
 	}
 	return w
 }
 
-func (p *place) append(w wire.Writer, rails railSet) wire.Writer {
+func (p *remoteAddr) append(w wire.Writer, rails railSet) wire.Writer {
 	for w = w.Uint64(p.addr); rails != 0; rails &= rails - 1 {
 		w = binary.LittleEndian.AppendUint32(w, p.keys[rails.first()])
 	}
 	return w
 }
 
-// decode accepts a key for a connection with so many rails.
+// decode parses and validates a key for a connection with the given number of rails.
 func (k *key) decode(data []byte, rails int) error {
 	in := wire.NewReader(data)
 	k.length, k.rails, k.atomicRails = in.Int(), railSet(in.Byte()), railSet(in.Byte())
 	if k.rails == 0 || k.rails>>rails != 0 || k.atomicRails&^k.rails != 0 {
 		return wire.ErrMalformed
 	}
-	k.place.decode(&in, k.rails)
+	k.remoteAddr.decode(&in, k.rails)
 	if in.More() {
 		k.flush.decode(&in, k.rails)
 	}
@@ -57,7 +57,7 @@ func (k *key) decode(data []byte, rails int) error {
 	return in.Err()
 }
 
-func (p *place) decode(in *wire.Reader, rails railSet) {
+func (p *remoteAddr) decode(in *wire.Reader, rails railSet) {
 	for p.addr = in.Uint64(); rails != 0; rails &= rails - 1 {
 		p.keys[rails.first()] = binary.LittleEndian.Uint32(in.Fixed(4))
 	}

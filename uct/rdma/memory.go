@@ -26,7 +26,8 @@ type registrar struct {
 	cache  *regcache.Cache[*verbs.Region]
 }
 
-// newRegistrar takes the rights of the regions in its cache, none of them remote.
+// newRegistrar creates a protection domain and its cache. Cached regions get the access flags cached,
+// which include no remote access.
 func (i *iface) newRegistrar(d *device, cached verbs.Access) (*registrar, error) {
 	domain, err := d.NewDomain()
 	if err != nil {
@@ -54,28 +55,28 @@ func (g *registrar) register(t memtype.Type, addr uintptr, n int, a verbs.Access
 	return region, explainLimit(err, n)
 }
 
-// hold is a use of registered memory. The zero hold has none.
-type hold struct {
+// mrRef is a reference to a memory region. The zero value refers to no region.
+type mrRef struct {
 	*verbs.Region
-	entry *regcache.Entry[*verbs.Region] // nil if the region is its own
+	entry *regcache.Entry[*verbs.Region] // nil if the region is not cached, and belongs to this reference
 }
 
-// cached holds the whole allocation that b is in, if its identity is known.
-func (g *registrar) cached(b ucm.Buffer) (hold, error) {
+// cached returns a region for the whole allocation that contains b, if the cache can provide one.
+func (g *registrar) cached(b ucm.Buffer) (mrRef, error) {
 	entry, err := g.cache.Acquire(b)
 	if entry == nil {
-		return hold{}, err
+		return mrRef{}, err
 	}
-	return hold{entry.Value, entry}, nil
+	return mrRef{entry.Value, entry}, nil
 }
 
-// fresh registers just b. If that is Go's memory, the caller has pinned it.
-func (g *registrar) fresh(b ucm.Buffer, a verbs.Access) (hold, error) {
+// uncached registers exactly b. If b is Go memory, the caller has pinned it.
+func (g *registrar) uncached(b ucm.Buffer, a verbs.Access) (mrRef, error) {
 	region, err := g.register(b.Type(), b.Pointer(), b.Len(), a)
-	return hold{Region: region}, err
+	return mrRef{Region: region}, err
 }
 
-func (h hold) release() error {
+func (h mrRef) release() error {
 	switch {
 	case h.entry != nil:
 		h.entry.Release()
@@ -85,7 +86,7 @@ func (h hold) release() error {
 	return nil
 }
 
-// buffer is memory of the transport's own, registered with one device.
+// buffer is memory that the transport owns, registered with one device.
 type buffer struct {
 	mem    []byte
 	region *verbs.Region
@@ -96,7 +97,8 @@ func mapPages(n int) ([]byte, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
-	// After a fork, older kernels would move our first write to a page that the NIC lacks.
+	// After a fork, copy-on-write in older kernels would move our writes to a page that the NIC has
+	// not mapped.
 	_ = unix.Madvise(mem, unix.MADV_DONTFORK)
 	return mem, nil
 }
@@ -118,8 +120,8 @@ func (b *buffer) close() error { return errors.Join(b.region.Close(), unix.Munma
 // lockedPerRail is what a worker's first connection locks on each rail.
 const lockedPerRail = slabSlots*maxPacket + sendRingSize + stagingSize
 
-// explainLimit adds the remedy to an error that the limit on locked memory may have
-// caused, when n bytes, or an unknown number, were asked for.
+// explainLimit adds the remedy to an error that RLIMIT_MEMLOCK may have caused. n is the number of
+// bytes that were requested, or 0 if that is unknown.
 func explainLimit(err error, n int) error {
 	var limit unix.Rlimit
 	if !errors.Is(err, unix.ENOMEM) && !errors.Is(err, unix.EPERM) ||

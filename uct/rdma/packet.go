@@ -13,24 +13,24 @@ import (
 //	0 type   1 kind   2 flags   3 rail   4 length   8 number   16 key   24 arg   32 payload
 const (
 	packetHeader = 32
-	maxPacket    = packetHeader + maxCopy + cacheLine // The last line has room for a tag; see sealed.go.
+	maxPacket    = packetHeader + maxCopy + cacheLine // The last line has room for a tag; see encrypt.go.
 )
 
 type packetType uint8
 
 const (
-	packetMessage packetType = iota // number: how many came before it
-	packetAck                       // number: messages delivered; arg: the window from there on; key: the rails that are down
+	packetMessage packetType = iota // number: the message's sequence number, from 0
+	packetAck                       // number: messages delivered; arg: the send window after those; key: the failed rails
 
-	// These are notices about a rail, and go on the socket.
-	packetRailDown // the sender's queue pairs there no longer touch memory
-	packetRenew    // key: the sender's new initiator; arg: its first packet
-	packetRenewed  // key: the new target
-	packetAsk      // key: a target that has been silent
-	packetStopped  // key: that target, if it has stopped
+	// The remaining types are control packets about one rail. They go on the socket.
+	packetRailDown      // the sender's queue pairs on that rail no longer touch memory
+	packetReplace       // key: the sender's new initiator; arg: its first PSN
+	packetReplaced      // key: the sender's new target
+	packetQueryTarget   // key: a target that has not answered
+	packetTargetStopped // key: the queried target, which has stopped
 )
 
-// socketLost is the flag of an acknowledgement whose sender has given the socket up.
+// socketLost is set in the flags of an acknowledgement whose sender no longer uses the socket.
 const socketLost = 1
 
 type header struct {

@@ -12,7 +12,7 @@ import (
 // maxReads is the most reads and atomics that one queue pair has outstanding.
 const maxReads = 16
 
-// portInfo is what one side tells the other of a port.
+// portInfo describes a port to the peer.
 type portInfo struct {
 	protocol    verbs.GIDType
 	gid         [16]byte
@@ -66,25 +66,26 @@ func decodePortOffer(data []byte) (portOffer, error) {
 	return o, in.Err()
 }
 
-func (p portInfo) speaksWith(q portInfo) bool {
+func (p portInfo) compatibleWith(q portInfo) bool {
 	return p.protocol == q.protocol && netip.AddrFrom16(p.gid).Is4In6() == netip.AddrFrom16(q.gid).Is4In6()
 }
 
 func (p portInfo) sharesSubnetWith(q portInfo) bool {
 	subnet := netip.PrefixFrom(netip.AddrFrom16(p.gid), max(p.subnetBits, q.subnetBits))
-	return p.speaksWith(q) && subnet.Contains(netip.AddrFrom16(q.gid))
+	return p.compatibleWith(q) && subnet.Contains(netip.AddrFrom16(q.gid))
 }
 
-// pairPorts returns the rails, as indices of the dialer's and the acceptor's ports.
-// Ports of one subnet go together, since separate rails are often not routed to
-// each other. The rest are paired in order.
+// pairPorts returns the rails, as indices of the dialer's and the acceptor's ports. It first pairs
+// ports of the same subnet, because separate rails are often not routed to each other. It pairs the
+// remaining ports in order.
 func pairPorts(dialer, acceptor portOffer) (pairs [][2]int) {
 	var taken [2][maxPorts]bool
-	for _, fit := range []func(p, q portInfo) bool{portInfo.sharesSubnetWith, portInfo.speaksWith} {
+	for _, fit := range []func(p, q portInfo) bool{portInfo.sharesSubnetWith, portInfo.compatibleWith} {
 		for d, p := range dialer.ports {
 			for a, q := range acceptor.ports {
 				if len(pairs) < min(dialer.rails, acceptor.rails) && !taken[0][d] && !taken[1][a] && fit(p, q) {
-					pairs, taken[0][d], taken[1][a] = append(pairs, [2]int{d, a}), true, true
+					pairs = append(pairs, [2]int{d, a})
+					taken[0][d], taken[1][a] = true, true
 				}
 			}
 		}
@@ -92,7 +93,7 @@ func pairPorts(dialer, acceptor portOffer) (pairs [][2]int) {
 	return pairs
 }
 
-// pathTo returns the way from p to a port of the peer's.
+// pathTo returns the path from p to a port of the peer.
 func (i *iface) pathTo(p *port, far portInfo) verbs.Path {
 	near := p.info()
 	return verbs.Path{
@@ -101,7 +102,7 @@ func (i *iface) pathTo(p *port, far portInfo) verbs.Path {
 		ServiceLevel: uint8(i.settings.ServiceLevel), TrafficClass: uint8(i.settings.TrafficClass),
 		MTU:         min(near.mtu, far.mtu),
 		ReadsIssued: min(p.device.ReadsIssued, far.readsServed, maxReads), ReadsServed: near.readsServed,
-		// All rails may fail in turn, and a NIC may take twice as long as it was told.
+		// All rails may time out one after another, and a NIC may take twice its configured timeout.
 		Patience: i.keepalive / (2*maxRails - 1),
 	}
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/weft/weft/ucs/topo"
 )
 
-// maxPorts bounds what one side offers.
+// maxPorts is the most ports that one side offers.
 const maxPorts = 32
 
 // port is an active port, with the address that we use on it.
@@ -28,12 +28,13 @@ type port struct {
 	verbs.Port
 	device     *device
 	gid        verbs.GID
-	subnetBits int // of the GID
+	subnetBits int // the prefix length of the GID's subnet
 }
 
 func (p *port) String() string { return p.device.Name + ":" + strconv.Itoa(p.Number) }
 
-// findPorts opens the devices that have a port to use, or says why each has none.
+// findPorts opens the devices that have a usable port. If there is none, its error gives the reason
+// for each device.
 func (i *iface) findPorts() error {
 	inKernel := rdmamap.GetRdmaDeviceList()
 	if len(inKernel) == 0 && i.settings.VerbsLibrary == settings.SystemVerbsLibrary {
@@ -69,12 +70,13 @@ func (i *iface) findPorts() error {
 	return nil
 }
 
-// withoutInterfaces returns what WEFT_NET_DEVICES says of RDMA devices.
+// withoutInterfaces removes the names of network interfaces from a WEFT_NET_DEVICES filter, which
+// leaves the names of RDMA devices.
 func withoutInterfaces(filter settings.Filter) settings.Filter {
 	if filter.All() {
 		return filter
 	}
-	interfaces, _ := net.Interfaces() // without them, every name counts as a device's
+	interfaces, _ := net.Interfaces() // on failure, every name counts as an RDMA device
 	return filter.Without(func(name string) bool {
 		return slices.ContainsFunc(interfaces, func(i net.Interface) bool { return strings.EqualFold(i.Name, name) })
 	})
@@ -83,7 +85,7 @@ func withoutInterfaces(filter settings.Filter) settings.Filter {
 func (i *iface) addDevice(library verbs.Library, name string, filter settings.Filter) error {
 	onAPort := func(listed string) bool { return strings.HasPrefix(listed, strings.ToLower(name)+":") }
 	if !filter.Allows(name) && !slices.ContainsFunc(filter.Names(), onAPort) {
-		return errLeftOut
+		return errExcluded
 	}
 	d, err := i.openDevice(library, name)
 	if err != nil {
@@ -93,10 +95,10 @@ func (i *iface) addDevice(library verbs.Library, name string, filter settings.Fi
 	before := len(i.ports)
 	for _, state := range states {
 		p := &port{Port: state, device: d}
-		if why := p.prepare(filter, i.settings.GIDIndex); why == nil {
+		if cause := p.prepare(filter, i.settings.GIDIndex); cause == nil {
 			i.ports = append(i.ports, p)
 		} else if err == nil {
-			err = fmt.Errorf("port %d: %w", p.Number, why)
+			err = fmt.Errorf("port %d: %w", p.Number, cause)
 		}
 	}
 	if len(i.ports) == before {
@@ -106,14 +108,14 @@ func (i *iface) addDevice(library verbs.Library, name string, filter settings.Fi
 	return nil
 }
 
-var errLeftOut = errors.New("it is left out by " + settings.NetDevices)
+var errExcluded = errors.New("it is left out by " + settings.NetDevices)
 
-// prepare gives p its address, or says why it cannot be used.
+// prepare chooses p's GID, or returns why p cannot be used.
 func (p *port) prepare(filter settings.Filter, gidIndex int) (err error) {
 	names := []string{p.device.Name, p.String()}
 	switch {
 	case !slices.ContainsFunc(names, filter.Allows) || slices.ContainsFunc(names, filter.Excludes):
-		return errLeftOut
+		return errExcluded
 	case !p.Active:
 		return errors.New("it is not active")
 	}
@@ -124,22 +126,23 @@ func (p *port) prepare(filter settings.Filter, gidIndex int) (err error) {
 	return err
 }
 
-// chooseGID returns the entry with this index, or for -1 the first of the most routable.
+// chooseGID returns the entry with this index. For index -1, it returns the first entry with the
+// highest routability.
 func chooseGID(table []verbs.GID, index int) (verbs.GID, error) {
 	table = slices.DeleteFunc(slices.Clone(table), func(gid verbs.GID) bool {
-		return index >= 0 && gid.Index != index || gid.Index > 255 // a path names it in one byte
+		return index >= 0 && gid.Index != index || gid.Index > 255 // an address handle has one byte for the index
 	})
 	switch {
 	case len(table) > 0:
-		return slices.MaxFunc(table, func(a, b verbs.GID) int { return cmp.Compare(reachOf(a), reachOf(b)) }), nil
+		return slices.MaxFunc(table, func(a, b verbs.GID) int { return cmp.Compare(routability(a), routability(b)) }), nil
 	case index >= 0:
 		return verbs.GID{}, fmt.Errorf("it has no GID at index %d (%s)", index, settings.RDMAGIDIndex)
 	}
 	return verbs.GID{}, errors.New("it has no GID")
 }
 
-// reachOf ranks a GID by how far packets can travel with it.
-func reachOf(gid verbs.GID) int {
+// routability ranks a GID by how far its packets can be routed.
+func routability(gid verbs.GID) int {
 	switch addr := netip.AddrFrom16(gid.Address).Unmap(); {
 	case gid.Type != verbs.RoCEv2:
 		return 0
@@ -152,12 +155,12 @@ func reachOf(gid verbs.GID) int {
 }
 
 func subnetBits(gid verbs.GID) int {
-	const usual = 64 // of InfiniBand, and of IPv6
+	const usual = 64 // the prefix length of InfiniBand and of IPv6
 	netdev, err := net.InterfaceByIndex(gid.Interface)
-	if err != nil { // InfiniBand has none
+	if err != nil { // InfiniBand GIDs have no network interface
 		return usual
 	}
-	addrs, _ := netdev.Addrs() // without them, rails are paired in order
+	addrs, _ := netdev.Addrs() // on failure, rails are paired in order
 	for _, a := range addrs {
 		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().As16() == gid.Address {
 			return prefix.Bits() + 128 - prefix.Addr().BitLen()
@@ -166,8 +169,8 @@ func subnetBits(gid verbs.GID) int {
 	return usual
 }
 
-// rankPorts puts first the ports nearest to this process. Software devices serve
-// only where there is no other, since they would hold up a striped copy.
+// rankPorts sorts the ports by their distance from this process. It keeps software devices only if
+// there is no hardware device, because they would slow down a striped copy.
 func (i *iface) rankPorts() {
 	if slices.ContainsFunc(i.ports, func(p *port) bool { return !p.device.software }) {
 		i.ports = slices.DeleteFunc(i.ports, func(p *port) bool { return p.device.software })
@@ -180,7 +183,7 @@ func (i *iface) rankPorts() {
 	i.ports = i.ports[:min(len(i.ports), maxPorts)]
 }
 
-// home is the process's GPU if it sees only one, and else the node that it runs on.
+// home returns the process's GPU if exactly one is visible, and otherwise its NUMA node.
 func (i *iface) home() topo.Place {
 	if gpus := visibleGPUs(); len(gpus) == 1 {
 		if gpu := i.topology.GPU(gpus[0].PCI); gpu != nil {

@@ -84,7 +84,7 @@ func TestInfiniBandIsAddressedByLIDWithinASubnet(t *testing.T) {
 func TestAFasterRailGetsMoreSegments(t *testing.T) {
 	c := &conn{working: 0b11}
 	for _, bandwidth := range []float64{30e9, 10e9} {
-		c.rails = append(c.rails, &rail{port: &port{Port: verbs.Port{Bandwidth: bandwidth}}, far: portInfo{bandwidth: 50e9}})
+		c.rails = append(c.rails, &rail{port: &port{Port: verbs.Port{Bandwidth: bandwidth}}, peerPort: portInfo{bandwidth: 50e9}})
 	}
 	for range 40 {
 		c.railFor(segment{n: 1000}, 0b11).bytes += 1000

@@ -4,7 +4,7 @@ package rdma
 
 import "slices"
 
-// fifo is a queue that keeps its memory.
+// fifo is a queue that reuses its backing array.
 type fifo[T any] struct {
 	items []T
 	head  int
@@ -31,14 +31,14 @@ func (q *fifo[T]) pop() (item T) {
 
 const cacheLine = 64
 
-// ring lends out contiguous parts of some memory, which come back in order.
-// Positions count bytes, and never wrap.
+// ring allocates contiguous parts of mem, which are freed in the same order. head and tail count
+// bytes, and never wrap.
 type ring struct {
 	mem        []byte
 	head, tail uint64
 }
 
-// next returns the part that take would lend, or nil, and the position of its end.
+// next returns the part that take would allocate, or nil, and the position of the part's end.
 func (r *ring) next(n int) (part []byte, end uint64) {
 	size, start := uint64(len(r.mem)), r.head
 	offset := start % size

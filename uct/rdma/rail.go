@@ -17,7 +17,8 @@ import (
 const (
 	maxDepth  = 256 // of a send queue
 	maxInline = 128
-	// A message queue's completions: sends, and messages that failover has doubled.
+	// messageCompletions sizes a message CQ: for the sends, and for received messages, which a
+	// failover can duplicate.
 	messageCompletions = maxDepth + 4*slabSlots
 )
 
@@ -26,34 +27,34 @@ type railSet uint8
 
 func (s railSet) first() int { return bits.TrailingZeros8(uint8(s)) }
 
-// rail is one port of ours and one of the peer's.
+// rail is a pair of a local port and a port of the peer.
 type rail struct {
-	index int
-	port  *port
-	far   portInfo
-	path  verbs.Path
-	depth int
-	peer  railInfo
+	index    int
+	port     *port
+	peerPort portInfo
+	path     verbs.Path
+	depth    int
+	peer     railInfo
 
 	// Messages.
-	messages   *verbs.QP
-	messageCQ  *verbs.CQ
-	armed      bool
-	beating    bool // a heartbeat is on its way
-	pool       *pool
-	spent      []verbs.Receive // slots to give back
-	sendRegion *verbs.Region
+	messages         *verbs.QP
+	messageCQ        *verbs.CQ
+	armed            bool // messageCQ is armed
+	heartbeatPending bool // a heartbeat has been posted and has not completed
+	pool             *pool
+	consumed         []verbs.Receive // receive slots to post again
+	sendRegion       *verbs.Region
 
-	// Our copies.
-	initiator   *verbs.QP // nil once the rail has failed
-	copyCQ      *verbs.CQ
-	renewing    bool // the initiator waits for its new target
-	firstPacket uint32
-	flight
-	askAt    time.Duration // when to ask whether the target has stopped
-	askAfter time.Duration
+	// This side's gets, puts and atomics.
+	initiator *verbs.QP // nil once the rail has failed
+	copyCQ    *verbs.CQ
+	replacing bool // the initiator waits for its new target
+	firstPSN  uint32
+	inflight
+	queryAt       time.Duration // when to ask the peer whether its target has stopped
+	queryInterval time.Duration
 
-	// The peer's copies.
+	// The peer's gets, puts and atomics.
 	target      *verbs.QP // nil once the rail has failed
 	exposed     *registrar
 	scratch     *verbs.Region
@@ -62,10 +63,11 @@ type rail struct {
 
 func (r *rail) bit() railSet { return 1 << r.index }
 
-// open makes all that the rail needs. After a failure, close undoes what it did.
+// open creates the rail's regions and queues. After a failure, close releases what was created.
 func (r *rail) open(c *conn) (err error) {
 	d := r.port.device
-	r.depth, r.firstPacket = min(maxDepth, d.SendDepth), randomPacketNumber()
+	r.depth = min(maxDepth, d.SendDepth)
+	r.firstPSN = randomPSN()
 	// Soft-RoCE checks an access against a window's region, and not against the window.
 	r.windowState.usable = d.Windows && !d.software
 	var cached verbs.Access
@@ -121,11 +123,11 @@ func (r *rail) newTarget() (err error) {
 		access |= verbs.RemoteAtomic
 	}
 	r.target, err = r.exposed.domain.NewQP(verbs.QPConfig{Port: r.port.Number, CQ: r.windowState.cq, Depth: bindDepth, Access: access})
-	r.windowState.stuck = false
+	r.windowState.targetStopped = false
 	return err
 }
 
-// destroy ends a queue pair, and drops its completions.
+// destroy closes a queue pair, and discards its completions.
 func destroy(qp **verbs.QP, cq *verbs.CQ) error {
 	if *qp == nil {
 		return nil
@@ -140,20 +142,20 @@ func destroy(qp **verbs.QP, cq *verbs.CQ) error {
 	}
 }
 
-// restock gives the spent slots back to the shared receive queue.
-func (r *rail) restock() error {
-	err := r.pool.queue.Post(r.spent)
-	r.spent = r.spent[:0]
+// repostReceives posts the consumed slots to the shared receive queue again.
+func (r *rail) repostReceives() error {
+	err := r.pool.queue.Post(r.consumed)
+	r.consumed = r.consumed[:0]
 	return err
 }
 
 // drainWait bounds the wait for a device to flush a queue pair.
 const drainWait = 100 * time.Millisecond
 
-// recoverSlots stops the message queue pair, and takes back the slots that it has
-// used: they would be lost with its completions.
+// recoverSlots stops the message queue pair, and reposts the slots that it has consumed. Destroying
+// the queue pair would discard their completions, and the slots would be lost.
 func (r *rail) recoverSlots() error {
-	const marker = slotMark - 1
+	const marker = receiveIDBit - 1
 	flushed := r.messages.Stop() != nil // a device that has failed flushes nothing
 	posted := false
 	var room [verbs.Batch]verbs.Completion
@@ -161,15 +163,17 @@ func (r *rail) recoverSlots() error {
 		found, err := r.messageCQ.Poll(room[:])
 		for _, done := range found {
 			flushed = flushed || done.ID == marker
-			if done.ID&slotMark != 0 {
-				r.spent = append(r.spent, r.pool.receive(slot(done.ID)))
+			if done.ID&receiveIDBit != 0 {
+				r.consumed = append(r.consumed, r.pool.receive(slot(done.ID)))
 			}
 		}
 		if err != nil || len(found) == 0 && (flushed || now()-start > drainWait) {
-			return r.restock()
+			return r.repostReceives()
 		}
-		// It is flushed behind all else. A full queue takes it once it has drained.
-		posted = posted || r.messages.Post([]verbs.Work{{ID: marker, Op: verbs.Send, Flags: verbs.Signalled}}) == nil
+		// The marker is flushed after all other requests. If the queue is full, a later pass posts it.
+		if !posted {
+			posted = r.messages.Post([]verbs.Work{{ID: marker, Op: verbs.Send, Flags: verbs.Signalled}}) == nil
+		}
 	}
 }
 

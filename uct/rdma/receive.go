@@ -10,7 +10,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// arrival is a packet in a slot.
+// arrival is a received packet that is still in its slot.
 type arrival struct {
 	rail   *rail
 	slot   slot
@@ -18,52 +18,56 @@ type arrival struct {
 }
 
 func (a arrival) bytes() []byte { return a.rail.pool.bytes(a.slot)[:a.length:a.length] }
-func (a arrival) spend()        { a.rail.spent = append(a.rail.spent, a.rail.pool.receive(a.slot)) }
-
-// receiver hands over each message once. Every way carries them in order, starting
-// no later than the first that was not acknowledged, so none comes early.
-type receiver struct {
-	arrived    fifo[arrival]
-	delivered  uint64
-	delivering bool // a payload is lent
-
-	granted         int // the window that the peer was last told
-	owed, owedBytes int // delivered since then
-	ackDue          bool
-	acks            int
+func (a arrival) releaseSlot() {
+	a.rail.consumed = append(a.rail.consumed, a.rail.pool.receive(a.slot))
 }
 
-// pollsPerSocketRead bounds how long a caller that never waits for FD misses a notice.
+// receiver delivers each message exactly once. Every rail and the socket carry messages in order,
+// starting no later than the first unacknowledged message. A message can therefore arrive twice, but
+// never early.
+type receiver struct {
+	arrived    fifo[arrival]
+	delivered  uint64 // the number of messages delivered
+	delivering bool   // Receive is running, and uses the packet's memory
+
+	granted                   int // the send window in the last acknowledgement
+	creditDue, creditDueBytes int // messages and bytes delivered since that acknowledgement
+	ackDue                    bool
+	acks                      int // the number of acknowledgements sent
+}
+
+// pollsPerSocketRead bounds how long a control packet stays unread if the caller only polls, and never
+// waits for FD.
 const pollsPerSocketRead = 128
 
 func (c *conn) Poll(to uct.Receiver) (bool, error) {
 	c.used = true
-	moved := false
+	progressed := false
 	if c.arrived.len() == 0 {
-		moved = c.look()
+		progressed = c.pollOnce()
 	}
 	if c.copying() {
-		moved = c.advanceCopies() || moved
+		progressed = c.advanceCopies() || progressed
 	}
-	if c.arrived.len() == 0 && (c.ended != nil || c.socket.front() != nil) {
-		moved = c.reapAll() || moved // what came by rail goes first
+	if c.arrived.len() == 0 && (c.endErr != nil || c.socket.front() != nil) {
+		progressed = c.reapAll() || progressed // messages from the rails are delivered first
 	}
 	switch {
 	case c.arrived.len() > 0:
 		a := c.arrived.pop()
 		c.deliver(a.bytes(), to)
-		a.spend()
-		c.repay(a.length)
+		a.releaseSlot()
+		c.returnCredit(a.length)
 	case c.socket.front() != nil:
 		packet := c.socket.front()
 		c.socket.skip(packet)
 		if headerOf(packet).typ == packetMessage {
 			c.deliver(packet, to)
 		} else {
-			c.onNotice(packet)
+			c.onControl(packet)
 		}
-	case !moved:
-		return false, c.ended
+	case !progressed:
+		return false, c.endErr
 	}
 	return true, nil
 }
@@ -71,13 +75,13 @@ func (c *conn) Poll(to uct.Receiver) (bool, error) {
 func (c *conn) deliver(packet []byte, to uct.Receiver) {
 	switch h := headerOf(packet); {
 	case h.length != len(packet)-packetHeader:
-		c.violate("it sent a packet of the wrong length")
+		c.protocolError("it sent a packet of the wrong length")
 	case h.number > c.delivered:
-		c.violate(fmt.Sprintf("it sent message %d before message %d", h.number, c.delivered))
+		c.protocolError(fmt.Sprintf("it sent message %d before message %d", h.number, c.delivered))
 	case h.number == c.delivered:
-		opened, err := c.sealer.openMessage(h.number, packet)
+		opened, err := c.crypto.openMessage(h.number, packet)
 		if err != nil {
-			c.violate(err.Error())
+			c.protocolError(err.Error())
 			return
 		}
 		c.delivered++
@@ -87,19 +91,24 @@ func (c *conn) deliver(packet []byte, to uct.Receiver) {
 	}
 }
 
-// repay gives credit back once a quarter of the window, or of the peer's ring, is used.
-func (c *conn) repay(n int) {
-	c.owed, c.owedBytes = c.owed+1, c.owedBytes+n
-	if c.owed >= c.granted/4 || c.owedBytes >= sendRingSize/4 {
+// returnCredit sends an acknowledgement once a quarter of the window, or of the peer's send ring, has
+// been used.
+func (c *conn) returnCredit(n int) {
+	c.creditDue++
+	c.creditDueBytes += n
+	if c.creditDue >= c.granted/4 || c.creditDueBytes >= sendRingSize/4 {
 		c.ackDue = true
-		c.restock()
+		c.repostReceives()
 		c.push()
 	}
 }
 
-// acknowledge returns an acknowledgement that is about to be sent.
-func (c *conn) acknowledge() header {
-	c.granted, c.owed, c.owedBytes, c.ackDue = c.carrier.pool.window(), 0, 0, false
+// nextAck returns the acknowledgement to send now, and resets the counts that make one due.
+func (c *conn) nextAck() header {
+	c.granted = c.messageRail.pool.window()
+	c.creditDue = 0
+	c.creditDueBytes = 0
+	c.ackDue = false
 	c.acks++
 	h := header{typ: packetAck, number: c.delivered, Header: uct.Header{Key: uint64(^c.working), Arg: uint64(c.granted)}}
 	if c.socket.lost {
@@ -108,43 +117,46 @@ func (c *conn) acknowledge() header {
 	return h
 }
 
-func (c *conn) restock() {
+func (c *conn) repostReceives() {
 	for _, r := range c.rails {
-		if err := r.restock(); err != nil {
+		if err := r.repostReceives(); err != nil {
 			c.failRail(r, err)
 		}
 	}
 }
 
-// look takes in what has happened on the carrier, and now and then elsewhere.
-func (c *conn) look() bool {
-	c.quietPolls++
-	if c.notified || c.carrier == nil || c.quietPolls >= pollsPerSocketRead {
-		return c.lookEverywhere()
+// pollOnce handles the completions of messageRail. Now and then it calls pollAll instead.
+func (c *conn) pollOnce() bool {
+	c.idlePolls++
+	if c.notified || c.messageRail == nil || c.idlePolls >= pollsPerSocketRead {
+		return c.pollAll()
 	}
-	if !c.reap(c.carrier) {
+	if !c.reap(c.messageRail) {
 		return false
 	}
-	c.quietPolls = 0
+	c.idlePolls = 0
 	c.push()
 	return true
 }
 
-func (c *conn) lookEverywhere() bool {
-	c.notified, c.quietPolls, c.used = false, 0, true
-	moved := c.readSocket()
-	moved = c.reapAll() || moved
+// pollAll reads the socket, and handles the message completions of every rail.
+func (c *conn) pollAll() bool {
+	c.notified = false
+	c.idlePolls = 0
+	c.used = true
+	progressed := c.readSocket()
+	progressed = c.reapAll() || progressed
 	c.push()
-	return moved
+	return progressed
 }
 
-func (c *conn) reapAll() (moved bool) {
+func (c *conn) reapAll() (progressed bool) {
 	for _, r := range c.rails {
 		for c.reap(r) {
-			moved = true
+			progressed = true
 		}
 	}
-	return moved
+	return progressed
 }
 
 // reap handles one batch of a rail's message completions.
@@ -153,35 +165,35 @@ func (c *conn) reap(r *rail) bool {
 	if err != nil {
 		c.failRail(r, err)
 	}
-	spent := len(r.spent)
+	consumed := len(r.consumed)
 	for _, done := range found {
-		received := done.ID&slotMark != 0
+		received := done.ID&receiveIDBit != 0
 		a := arrival{r, slot(done.ID), int(done.Len)}
 		switch {
 		case done.Status != verbs.Success:
 			c.failRail(r, r.port.device.Explain(done.Status))
 			if received {
-				a.spend()
+				a.releaseSlot()
 			}
 		case received:
-			c.admit(a)
+			c.onPacket(a)
 		case done.ID == heartbeatID:
-			r.beating = false
-		case r == c.carrier:
-			c.sent()
+			r.heartbeatPending = false
+		case r == c.messageRail:
+			c.onSendCompletion()
 		}
 	}
-	if len(r.spent) > spent {
-		c.restock()
+	if len(r.consumed) > consumed {
+		c.repostReceives()
 	}
 	return len(found) > 0
 }
 
-func (c *conn) admit(a arrival) {
+func (c *conn) onPacket(a arrival) {
 	switch packet := a.bytes(); {
-	case len(packet) == 0 || errors.Is(c.ended, errViolation): // a probe, or too late
+	case len(packet) == 0 || errors.Is(c.endErr, errProtocol): // a probe, a heartbeat, or a packet after a protocol error
 	case len(packet) < packetHeader || packetType(packet[0]) > packetAck:
-		c.violate("it sent a malformed packet")
+		c.protocolError("it sent a malformed packet")
 	case packetType(packet[0]) == packetAck:
 		c.onAck(headerOf(packet))
 		c.learnFailures(headerOf(packet))
@@ -189,38 +201,38 @@ func (c *conn) admit(a arrival) {
 		c.arrived.push(a)
 		return
 	}
-	a.spend()
+	a.releaseSlot()
 }
 
-// readSocket handles notices, as far as the first message.
-func (c *conn) readSocket() (moved bool) {
-	if c.delivering || c.ended != nil || c.socket.lost {
+// readSocket handles the control packets on the socket, up to the first message.
+func (c *conn) readSocket() (progressed bool) {
+	if c.delivering || c.endErr != nil || c.socket.lost {
 		return false
 	}
 	if c.socket.front() == nil {
 		var err error
-		if moved, err = c.socket.read(); err != nil {
+		if progressed, err = c.socket.read(); err != nil {
 			c.socketFailed(err)
 			return true
 		}
 	}
 	for packet := c.socket.front(); packet != nil && headerOf(packet).typ != packetMessage; packet = c.socket.front() {
 		c.socket.skip(packet)
-		c.onNotice(packet)
-		moved = true
+		c.onControl(packet)
+		progressed = true
 	}
-	return moved
+	return progressed
 }
 
-var errViolation = errors.New("the peer broke the RDMA transport's protocol")
+var errProtocol = errors.New("the peer broke the RDMA transport's protocol")
 
-// violate ends the connection, and drops all that has arrived.
-func (c *conn) violate(how string) {
-	err := fmt.Errorf("%w: %s", errViolation, how)
+// protocolError ends the connection, and drops everything that has arrived.
+func (c *conn) protocolError(how string) {
+	err := fmt.Errorf("%w: %s", errProtocol, how)
 	c.end(err)
-	c.ended = err
+	c.endErr = err
 	c.socket.discard()
 	for c.arrived.len() > 0 {
-		c.arrived.pop().spend()
+		c.arrived.pop().releaseSlot()
 	}
 }

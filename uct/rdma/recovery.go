@@ -10,26 +10,43 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// maxNotices bounds what a peer that asks and does not read can make us keep.
-const maxNotices = 2 * socketBuffer
+// Recovery uses control packets on the socket. A is the side that starts each sequence.
+//
+// A refused access stops A's initiator and B's target. The two are replaced:
+//
+//	A -> B   packetReplace         A's new initiator, and its first PSN
+//	B -> A   packetReplaced        B's new target
+//
+// A target can also stop without a reply. When A's copies make no progress:
+//
+//	A -> B   packetQueryTarget     B's target
+//	B -> A   packetTargetStopped   only if the target has stopped; A then sends packetReplace
+//
+// After any other error, both sides give up the rail:
+//
+//	A -> B   packetRailDown        A has stopped its queue pairs on the rail
+//	B -> A   packetRailDown        so has B; A may now repeat its writes on another rail
 
-func (c *conn) notify(typ packetType, r *rail, key, arg uint32) {
-	packet := make([]byte, packetHeader+c.sealer.tagSize)
-	header{typ: typ, rail: uint8(r.index), length: c.sealer.tagSize, Header: uct.Header{Key: uint64(key), Arg: uint64(arg)}}.put(packet)
-	c.sealer.sealNotice(packet)
+// maxQueuedControl bounds the bytes queued for a peer that sends requests and reads no replies.
+const maxQueuedControl = 2 * socketBuffer
+
+func (c *conn) sendControl(typ packetType, r *rail, key, arg uint32) {
+	packet := make([]byte, packetHeader+c.crypto.tagSize)
+	header{typ: typ, rail: uint8(r.index), length: c.crypto.tagSize, Header: uct.Header{Key: uint64(key), Arg: uint64(arg)}}.put(packet)
+	c.crypto.sealControl(packet)
 	c.socket.queue(packet)
 	c.socket.write()
 }
 
-func (c *conn) onNotice(packet []byte) {
-	packet, err := c.sealer.openNotice(packet)
+func (c *conn) onControl(packet []byte) {
+	packet, err := c.crypto.openControl(packet)
 	if err != nil {
-		c.violate(err.Error())
+		c.protocolError(err.Error())
 		return
 	}
 	h := headerOf(packet)
-	if h.typ < packetRailDown || h.typ > packetStopped || h.length != c.sealer.tagSize || int(h.rail) >= len(c.rails) || c.socket.queued() > maxNotices {
-		c.violate("it sent a malformed notice, or too many")
+	if h.typ < packetRailDown || h.typ > packetTargetStopped || h.length != c.crypto.tagSize || int(h.rail) >= len(c.rails) || c.socket.queued() > maxQueuedControl {
+		c.protocolError("it sent a malformed control packet, or too many")
 		return
 	}
 	r, number := c.rails[h.rail], uint32(h.Key)
@@ -37,15 +54,16 @@ func (c *conn) onNotice(packet []byte) {
 	case h.typ == packetRailDown:
 		c.peerStopped(r)
 	case c.working&r.bit() == 0:
-	case h.typ == packetRenew:
+	case h.typ == packetReplace:
 		err = c.replaceTarget(r, number, uint32(h.Arg))
-	case h.typ == packetRenewed && r.renewing:
-		r.renewing, r.peer.target = false, number
-		err = r.initiator.Connect(r.path, number, r.firstPacket)
-	case h.typ == packetAsk && number == r.target.Number && r.target.Stopped():
-		c.notify(packetStopped, r, number, 0)
-	case h.typ == packetStopped && number == r.peer.target && !r.renewing:
-		c.renew(r)
+	case h.typ == packetReplaced && r.replacing:
+		r.replacing = false
+		r.peer.target = number
+		err = r.initiator.Connect(r.path, number, r.firstPSN)
+	case h.typ == packetQueryTarget && number == r.target.Number && r.target.Stopped():
+		c.sendControl(packetTargetStopped, r, number, 0)
+	case h.typ == packetTargetStopped && number == r.peer.target && !r.replacing:
+		c.replaceInitiator(r)
 	}
 	if err != nil {
 		c.failRail(r, err)
@@ -57,8 +75,8 @@ func (c *conn) peerStopped(r *rail) {
 	c.unfenced &^= r.bit()
 }
 
-// learnFailures reads what each acknowledgement repeats, as the socket may have run
-// over the rail that failed.
+// learnFailures reads the failures that every acknowledgement lists. packetRailDown alone is not
+// enough, because the socket may use the same link as the failed rail.
 func (c *conn) learnFailures(ack header) {
 	for _, r := range c.rails {
 		if railSet(ack.Key)&r.bit() != 0 {
@@ -70,10 +88,11 @@ func (c *conn) learnFailures(ack header) {
 	}
 }
 
-// renew replaces an initiator whose target has stopped, and so writes no more.
-func (c *conn) renew(r *rail) {
+// replaceInitiator replaces an initiator whose target has stopped. A stopped target writes no more
+// memory, so the segments can be retried at once.
+func (c *conn) replaceInitiator(r *rail) {
 	err := destroy(&r.initiator, r.copyCQ)
-	c.recall(r)
+	c.requeueSegments(r)
 	if err == nil {
 		err = r.newInitiator()
 	}
@@ -81,83 +100,84 @@ func (c *conn) renew(r *rail) {
 		c.failRail(r, err)
 		return
 	}
-	r.renewing, r.firstPacket = true, randomPacketNumber()
-	c.notify(packetRenew, r, r.initiator.Number, r.firstPacket)
+	r.replacing = true
+	r.firstPSN = randomPSN()
+	c.sendControl(packetReplace, r, r.initiator.Number, r.firstPSN)
 }
 
-func (c *conn) replaceTarget(r *rail, initiator, firstPacket uint32) error {
+func (c *conn) replaceTarget(r *rail, initiator, firstPSN uint32) error {
 	if err := destroy(&r.target, r.windowState.cq); err != nil {
 		return err
 	}
 	if err := r.newTarget(); err != nil {
 		return err
 	}
-	if err := r.target.Connect(r.path, initiator, firstPacket); err != nil {
+	if err := r.target.Connect(r.path, initiator, firstPSN); err != nil {
 		return err
 	}
-	c.notify(packetRenewed, r, r.target.Number, 0)
+	c.sendControl(packetReplaced, r, r.target.Number, 0)
 	return nil
 }
 
-// heard restarts the silence after which an initiator asks about its target. That is
-// about one of the NIC's tries, so several answers can come before it gives up.
-func (r *rail) heard(t time.Duration) {
-	r.askAfter = r.path.Patience / 16
-	r.askAt = t + r.askAfter
+// resetQueryTimer restarts the wait after which an initiator queries its target. The wait is about one
+// retry interval of the NIC, so several replies can arrive before the NIC gives up.
+func (r *rail) resetQueryTimer(t time.Duration) {
+	r.queryInterval = r.path.Patience / 16
+	r.queryAt = t + r.queryInterval
 }
 
-// askIfSilent tells a refusal from a failure of the rail. A target that stops in the
-// middle of a read, or whose refusal is lost, says nothing more.
-func (c *conn) askIfSilent(r *rail, t time.Duration) {
-	if r.segments.len() > 0 && t >= r.askAt {
-		r.askAfter *= 2
-		r.askAt = t + r.askAfter
-		c.notify(packetAsk, r, r.peer.target, 0)
+// queryIfSilent distinguishes a refused access from a failed rail. A target sends nothing more if it
+// stops in the middle of a read, or if its NAK is lost.
+func (c *conn) queryIfSilent(r *rail, t time.Duration) {
+	if r.segments.len() > 0 && t >= r.queryAt {
+		r.queryInterval *= 2
+		r.queryAt = t + r.queryInterval
+		c.sendControl(packetQueryTarget, r, r.peer.target, 0)
 	}
 }
 
-// failRail gives r up for good, and moves its messages and copies elsewhere.
+// failRail gives up r permanently, and moves its messages and copies to the other rails.
 func (c *conn) failRail(r *rail, cause error) {
 	if c.working&r.bit() == 0 {
 		return
 	}
 	c.stopRail(r)
-	// A write of ours may yet reach the peer's NIC, until the peer has stopped that.
-	if c.recall(r) {
+	// A write may still reach the peer's NIC, until the peer has stopped its end of the rail.
+	if c.requeueSegments(r) {
 		c.unfenced |= r.bit()
 	}
-	c.notify(packetRailDown, r, 0, 0)
+	c.sendControl(packetRailDown, r, 0, 0)
 
 	var next *rail
-	way := "the wire-up socket"
+	route := "the wire-up socket"
 	switch {
 	case c.working != 0:
 		next = c.rails[c.working.first()]
-		way = next.port.String()
+		route = next.port.String()
 	case c.socket.lost:
 		c.end(fmt.Errorf("neither TCP nor RDMA reaches it: %w", cause))
 		return
 	}
-	c.iface.log.Warn("weft: an RDMA rail failed", "port", r.port.String(), "messages_use", way, "cause", cause)
-	if r == c.carrier {
+	c.iface.log.Warn("weft: an RDMA rail failed", "port", r.port.String(), "messages_use", route, "cause", cause)
+	if r == c.messageRail {
 		c.moveTo(next)
 	}
-	c.ackDue = true // the last may have been lost, and this one has news
+	c.ackDue = true // the last acknowledgement may have been lost, and the next reports the failure
 	c.push()
 }
 
 func (c *conn) stopRail(r *rail) {
 	c.working &^= r.bit()
-	_ = r.messages.Stop() // if that fails, so has the device
+	_ = r.messages.Stop() // this fails only if the device has failed
 	c.logRelease(errors.Join(destroy(&r.initiator, r.copyCQ), destroy(&r.target, r.windowState.cq)))
 }
 
-// end follows the loss of the peer. Messages that have arrived are still handed over.
+// end stops the connection after the loss of the peer. Messages that have arrived are still delivered.
 func (c *conn) end(cause error) {
-	if c.ended != nil {
+	if c.endErr != nil {
 		return
 	}
-	c.ended = cause
+	c.endErr = cause
 	for _, r := range c.rails {
 		c.stopRail(r)
 	}
@@ -166,8 +186,8 @@ func (c *conn) end(cause error) {
 }
 
 func (c *conn) unreachable() error {
-	if c.ended != nil {
-		return fmt.Errorf("%w: %w", uct.ErrUnreachable, c.ended)
+	if c.endErr != nil {
+		return fmt.Errorf("%w: %w", uct.ErrUnreachable, c.endErr)
 	}
 	return fmt.Errorf("%w: every RDMA rail has failed", uct.ErrUnreachable)
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// The peer acknowledges what came by the failed rail, while the next has yet to read
-// the same messages from the ring.
+// The peer acknowledges messages that came by the failed rail, while the next rail has yet to read the
+// same messages from the ring.
 func TestMessagesThatAreSentAgainKeepTheirBytes(t *testing.T) {
 	rdmatest.RequireVM(t)
 	to, from := connectPair(t)
@@ -25,7 +25,7 @@ func TestMessagesThatAreSentAgainKeepTheirBytes(t *testing.T) {
 	var sent, got inbox
 	fill := func() {
 		for {
-			payload := gputest.Noise(len(sent), size-len(sent)) // so that none can stand in for another
+			payload := gputest.Noise(len(sent), size-len(sent)) // every message has its own length
 			if !from.Send(uct.Header{}, payload) {
 				break
 			}
@@ -43,7 +43,7 @@ func TestMessagesThatAreSentAgainKeepTheirBytes(t *testing.T) {
 		}
 	}
 	arrived := func() bool { return len(got) >= len(sent) }
-	from.window = maxWindow // it is not polled, and so learns of no credit
+	from.sendWindow = maxWindow // the sender is not polled, so it receives no credit
 	fill()
 	pollUntil(arrived, to)
 
@@ -59,14 +59,14 @@ func TestMessagesThatAreSentAgainKeepTheirBytes(t *testing.T) {
 	require.Equal(t, sent, got)
 }
 
-// ackOf returns an acknowledgement that c can send without taking anything in.
+// ackOf returns an acknowledgement that c can send without polling.
 func ackOf(c *conn) []verbs.Work {
 	packet := c.pages[:packetHeader]
-	c.acknowledge().put(packet)
+	c.nextAck().put(packet)
 	return []verbs.Work{{Op: verbs.Send, Addr: ucm.Bytes(packet).Pointer(), Len: packetHeader, LKey: c.rails[1].sendRegion.LKey}}
 }
 
-// The kernel may take a dying process's keys away before its queue pairs.
+// The kernel may destroy an exiting process's keys before its queue pairs.
 func TestADyingPeerIsNotTakenForAClosedKey(t *testing.T) {
 	rdmatest.Require(t)
 	owner, user := connectPair(t)

@@ -10,11 +10,11 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// remote is memory of the peer's.
+// remote is memory that the peer has registered.
 type remote struct {
 	key
 	conn    *conn
-	lastPut *transfer // until its end has been reported
+	lastPut *transfer // nil once Done has reported its end
 }
 
 func (c *conn) Attach(packed []byte) (uct.Remote, error) {

@@ -11,82 +11,83 @@ import (
 const (
 	sendRingSize = 256 << 10
 	maxUnacked   = 4 * slabSlots
-	ackSpots     = 32 // each a cache line behind the ring; the line after them is the sink
+	ackSlots     = 32 // cache lines after the send ring that hold acknowledgements; see also sinkAddr
 
-	// Few sends ask for a completion.
+	// A send is signalled only after this many sends or bytes.
 	signalAfterSends = 16
 	signalAfterBytes = 4 << 10
-	// maxUnconfirmed is what Close can count on the socket to take at once.
+	// maxUnconfirmed is the most bytes that Close can expect the socket to accept at once.
 	maxUnconfirmed = 2 * signalAfterBytes
 )
 
 // outgoing is a message in the ring.
 type outgoing struct {
 	bytes []byte
-	end   uint64 // its position
+	end   uint64 // the ring position after the message
 }
 
-// mark is a point in the carrier's send queue.
-type mark struct {
-	sends    int
+// sqMark is a point in the send queue of messageRail.
+type sqMark struct {
+	sends    int    // the number of sends up to this point
 	position uint64 // in the ring
 }
 
-// sender keeps each message until the peer has acknowledged it, or the socket has it.
+// sender keeps each message until the peer has acknowledged it, or it is queued on the socket.
 type sender struct {
-	carrier *rail // nil once the socket carries the messages
+	messageRail *rail // nil once the socket carries the messages
 
-	ring      ring
-	reserved  int
-	unacked   fifo[outgoing]
-	acked     uint64 // the number of the first of those
-	posted    int    // how many of them the carrier has
-	window    int    // and how many it may have
-	confirmed uint64 // the position up to which the peer's NIC has them
+	ring       ring
+	reserved   int
+	unacked    fifo[outgoing]
+	acked      uint64 // the sequence number of the first message in unacked
+	posted     int    // how many messages of unacked are posted on messageRail
+	sendWindow int    // how many may be posted
+	confirmed  uint64 // the ring position up to which the peer's NIC has received the messages
 
-	latest, signalled mark
-	signals           fifo[mark] // sends whose completion is to come
-	completed         int
+	latest, signalled sqMark       // the last send, and the last signalled send
+	signals           fifo[sqMark] // signalled sends that have not completed
+	completed         int          // the number of completed sends
 	work              []verbs.Work
 
-	// The peer may acknowledge a message that a failed rail delivered while the carrier
-	// has yet to read it. So the ring takes nothing until such sends have completed.
-	repeatsEnd uint64 // the position up to which a failed rail may have had them
-	lastRepeat int    // in the carrier's send queue
+	// After a failover, the peer may acknowledge a message that the failed rail delivered, while the
+	// new rail has yet to read it from the ring. The ring therefore accepts no message until the
+	// resends have completed.
+	resendEnd  uint64 // the ring position up to which messages count as resends
+	lastResend int    // the send count at the last resend
 
 	blocked   bool // a message was refused, or Flush reported false
-	unblocked bool // and since then, something has moved
+	unblocked bool // there has been progress since blocked was set
 }
 
-// Room is not 0 only if the next message would be posted at once, or go to an empty socket.
+// Room returns 0 unless the next message would be posted at once, or go to an empty socket.
 func (c *conn) Room() int {
-	if !c.takesAtOnce() {
-		c.look()
+	if !c.canSendNow() {
+		c.pollOnce()
 		c.push()
 	}
-	if !c.takesAtOnce() {
+	if !c.canSendNow() {
 		c.blocked = true
 		return 0
 	}
 	return maxCopy
 }
 
-func (c *conn) takesAtOnce() bool {
-	if c.ended != nil {
+func (c *conn) canSendNow() bool {
+	if c.endErr != nil {
 		return true
 	}
-	if c.carrier == nil {
+	if c.messageRail == nil {
 		return c.unacked.len() == 0 && c.socket.queued() == 0
 	}
 	const others = 3 // an acknowledgement and a heartbeat may come first
-	return c.posted == c.unacked.len() && c.posted < c.window && c.latest.sends-c.completed <= c.carrier.depth-others
+	return c.posted == c.unacked.len() && c.posted < c.sendWindow && c.latest.sends-c.completed <= c.messageRail.depth-others
 }
 
 func (c *conn) Outstanding() int { return int(c.ring.head-c.confirmed) + c.socket.queued() }
 
 func (c *conn) Reserve(n int) []byte {
-	packet, _ := c.ring.next(packetHeader + n + c.sealer.tagSize)
-	if packet == nil || c.unacked.len() == maxUnacked || c.completed < c.lastRepeat {
+	packet, _ := c.ring.next(packetHeader + n + c.crypto.tagSize)
+	if packet == nil || c.unacked.len() == maxUnacked || c.completed < c.lastResend {
 		c.blocked = true
 		return nil
 	}
@@ -95,11 +96,11 @@ func (c *conn) Reserve(n int) []byte {
 }
 
 func (c *conn) Commit(h uct.Header) {
-	length := c.reserved + c.sealer.tagSize
+	length := c.reserved + c.crypto.tagSize
 	number := c.acked + uint64(c.unacked.len())
 	packet, end := c.ring.take(packetHeader + length)
 	header{Header: h, typ: packetMessage, length: length, number: number}.put(packet)
-	c.sealer.sealMessage(number, packet)
+	c.crypto.sealMessage(number, packet)
 	c.unacked.push(outgoing{packet, end})
 	c.used = true
 }
@@ -116,25 +117,25 @@ func (c *conn) Send(h uct.Header, payload []byte) bool {
 
 func (c *conn) Flush() bool {
 	c.push()
-	if c.blocked || !c.gone() {
-		c.look()
+	if c.blocked || !c.flushed() {
+		c.pollOnce()
 	}
-	gone := c.gone()
-	c.blocked = c.blocked || !gone
-	return gone
+	flushed := c.flushed()
+	c.blocked = c.blocked || !flushed
+	return flushed
 }
 
-func (c *conn) gone() bool {
-	return c.posted == c.unacked.len() && c.ring.head-c.confirmed <= maxUnconfirmed && c.socket.queued() == 0 || c.ended != nil
+func (c *conn) flushed() bool {
+	return c.posted == c.unacked.len() && c.ring.head-c.confirmed <= maxUnconfirmed && c.socket.queued() == 0 || c.endErr != nil
 }
 
-// push hands on as much as there is room for.
+// push posts or writes as many queued messages as there is room for.
 func (c *conn) push() {
 	switch {
-	case c.ended != nil:
+	case c.endErr != nil:
 		c.release(c.unacked.len())
 		return
-	case c.carrier == nil:
+	case c.messageRail == nil:
 		for c.unacked.len() > 0 && c.socket.queued() < socketBuffer {
 			c.socket.queue(c.unacked.at(0).bytes)
 			c.release(1)
@@ -143,25 +144,25 @@ func (c *conn) push() {
 		c.post()
 	}
 	if c.socket.write() {
-		c.moved()
+		c.noteProgress()
 	}
 }
 
-// post gives the carrier what its queue and the window allow, in one call.
+// post posts, in one call, as many messages as the send queue and the window allow.
 func (c *conn) post() {
-	r := c.carrier
+	r := c.messageRail
 	c.work = c.work[:0]
-	hasRoom := func() bool { return c.latest.sends-c.completed < r.depth-1 } // one is for a heartbeat
+	hasRoom := func() bool { return c.latest.sends-c.completed < r.depth-1 } // one entry is kept for a heartbeat
 	if c.ackDue && hasRoom() {
-		spot := c.pages[sendRingSize+c.acks%ackSpots*cacheLine:][:packetHeader]
-		c.acknowledge().put(spot)
-		c.addSend(spot)
+		ackMem := c.pages[sendRingSize+c.acks%ackSlots*cacheLine:][:packetHeader]
+		c.nextAck().put(ackMem)
+		c.addSend(ackMem)
 	}
-	for ; c.posted < min(c.unacked.len(), c.window) && hasRoom(); c.posted++ {
+	for ; c.posted < min(c.unacked.len(), c.sendWindow) && hasRoom(); c.posted++ {
 		p := c.unacked.at(c.posted)
 		c.latest.position = p.end
-		if p.end <= c.repeatsEnd {
-			c.lastRepeat = c.latest.sends + 1
+		if p.end <= c.resendEnd {
+			c.lastResend = c.latest.sends + 1
 		}
 		c.addSend(p.bytes)
 	}
@@ -171,14 +172,14 @@ func (c *conn) post() {
 }
 
 func (c *conn) addSend(packet []byte) {
-	r := c.carrier
+	r := c.messageRail
 	w := verbs.Work{Op: verbs.Send, Addr: shmem.Addr(packet), Len: uint32(len(packet)), LKey: r.sendRegion.LKey}
 	if len(packet) <= r.messages.Inline {
 		w.Flags = verbs.Inline
 	}
 	c.latest.sends++
 	if c.latest.sends-c.signalled.sends >= signalAfterSends || c.latest.position-c.signalled.position >= signalAfterBytes ||
-		c.latest.sends == c.lastRepeat {
+		c.latest.sends == c.lastResend {
 		w.Flags |= verbs.Signalled
 		c.signalled = c.latest
 		c.signals.push(c.latest)
@@ -186,27 +187,30 @@ func (c *conn) addSend(packet []byte) {
 	c.work = append(c.work, w)
 }
 
-// sinkAddr is where the byte that a flush reads goes.
-func (c *conn) sinkAddr() uintptr { return shmem.Addr(c.pages[sendRingSize+ackSpots*cacheLine:]) }
+// sinkAddr returns the local destination of the byte that a flush reads.
+func (c *conn) sinkAddr() uintptr { return shmem.Addr(c.pages[sendRingSize+ackSlots*cacheLine:]) }
 
-func (s *sender) moved() { s.blocked, s.unblocked = false, s.unblocked || s.blocked }
+func (s *sender) noteProgress() {
+	s.unblocked = s.unblocked || s.blocked
+	s.blocked = false
+}
 
-// sent takes the completion of a signalled send, which covers those before it.
-func (s *sender) sent() {
+// onSendCompletion handles the completion of a signalled send, which also covers the sends before it.
+func (s *sender) onSendCompletion() {
 	m := s.signals.pop()
 	s.completed, s.confirmed = m.sends, max(s.confirmed, m.position)
-	s.moved()
+	s.noteProgress()
 }
 
 func (c *conn) onAck(h header) {
 	switch {
-	case h.number < c.acked: // it came late, on a rail that has failed
+	case h.number < c.acked: // a late acknowledgement from a failed rail
 	case h.number-c.acked > uint64(c.unacked.len()):
-		c.violate("it acknowledged a message that was never sent")
+		c.protocolError("it acknowledged a message that was never sent")
 	default:
-		c.window = int(min(max(h.Arg, 1), maxWindow))
+		c.sendWindow = int(min(max(h.Arg, 1), maxWindow))
 		c.release(int(h.number - c.acked))
-		c.moved()
+		c.noteProgress()
 	}
 }
 
@@ -214,17 +218,25 @@ func (c *conn) onAck(h header) {
 func (s *sender) release(n int) {
 	for range n {
 		s.ring.tail = s.unacked.pop().end
-		s.moved()
+		s.noteProgress()
 	}
-	s.acked, s.posted, s.confirmed = s.acked+uint64(n), max(s.posted-n, 0), max(s.confirmed, s.ring.tail)
+	s.acked += uint64(n)
+	s.posted = max(s.posted-n, 0)
+	s.confirmed = max(s.confirmed, s.ring.tail)
 }
 
-// moveTo starts over on another rail, or with nil on the socket. What the old rail
-// had confirmed is sent again too: its peer may have lost it with the device.
+// moveTo resends all unacknowledged messages on rail r, or on the socket if r is nil. That includes
+// the messages that the old rail had confirmed, because the peer may have lost them with its device.
 func (s *sender) moveTo(r *rail) {
-	start := mark{position: s.ring.tail}
-	s.carrier, s.posted, s.confirmed = r, 0, s.ring.tail
-	s.latest, s.signalled, s.signals, s.completed = start, start, fifo[mark]{}, 0
-	s.repeatsEnd, s.lastRepeat = s.ring.head, 0
-	s.moved()
+	start := sqMark{position: s.ring.tail}
+	s.messageRail = r
+	s.posted = 0
+	s.confirmed = s.ring.tail
+	s.latest = start
+	s.signalled = start
+	s.signals = fifo[sqMark]{}
+	s.completed = 0
+	s.resendEnd = s.ring.head
+	s.lastResend = 0
+	s.noteProgress()
 }

@@ -21,19 +21,19 @@ const socketBuffer = 128 << 10
 // socket carries packets over wire-up's TCP connection, or a socket pair.
 type socket struct {
 	fd       int
-	liveness liveness.Watch
-	lost     bool // the way to the peer's host is cut; that is no word on the peer
+	liveness liveness.Monitor
+	lost     bool // the network path has failed; the peer itself may be alive
 
 	out        []byte
-	unwritable bool       // reading will tell why
-	writeErr   unix.Errno // since the kernel reports an error only once
+	unwritable bool       // a write has failed; the next read reports why
+	writeErr   unix.Errno // kept because the kernel reports an error only once
 
 	in         *bufpool.Buffer // nil while empty
 	start, end int
 }
 
-// open takes the link's connection. Where there is none, the dialer makes a pair,
-// and returns the other end to be offered.
+// open takes over the link's TCP connection. If the link has none, the dialer makes a socket pair, and
+// returns the other end to be sent to the peer.
 func (s *socket) open(link uct.Link, keepalive time.Duration) (offered []*os.File, err error) {
 	take := link.Socket
 	if session := sessionOf(link); session != nil {
@@ -45,7 +45,7 @@ func (s *socket) open(link uct.Link, keepalive time.Duration) (offered []*os.Fil
 		s.fd = fd
 		err = errors.Join(unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1), s.liveness.Start(fd, keepalive))
 		return nil, os.NewSyscallError("setsockopt", err)
-	case link.Peer().Distance > uct.SameHost, errors.As(err, new(*os.SyscallError)): // there is one, out of reach
+	case link.Peer().Distance > uct.SameHost, errors.As(err, new(*os.SyscallError)): // a connection exists, but cannot be taken
 		return nil, err
 	case !link.Peer().Dialer:
 		return nil, nil
@@ -58,7 +58,7 @@ func (s *socket) open(link uct.Link, keepalive time.Duration) (offered []*os.Fil
 	return []*os.File{os.NewFile(uintptr(pair[1]), "weft-rdma")}, s.liveness.Start(s.fd, 0)
 }
 
-// accept takes what the peer's open has offered.
+// accept takes the socket that the peer's open returned, if there is one.
 func (s *socket) accept(offered []*os.File) error {
 	if (s.fd < 0) != (len(offered) == 1) {
 		return errors.New("the two sides have no socket in common")
@@ -82,7 +82,7 @@ func (s *socket) queue(packet []byte) {
 	}
 }
 
-// write reports whether it got rid of anything.
+// write sends queued bytes, and reports whether the queue became shorter.
 func (s *socket) write() bool {
 	if len(s.out) == 0 {
 		return false
@@ -93,13 +93,15 @@ func (s *socket) write() bool {
 	case sys.Transient(errno):
 		return false
 	default:
-		s.out, s.unwritable, s.writeErr = nil, true, errno
+		s.out = nil
+		s.unwritable = true
+		s.writeErr = errno
 		_ = unix.Shutdown(s.fd, unix.SHUT_RDWR) // so that reading fails too, whatever the cause
 	}
 	return true
 }
 
-// read adds to the buffer, which ends the validity of what front has returned.
+// read reads more bytes into the buffer. That invalidates the slices that front has returned.
 func (s *socket) read() (found bool, err error) {
 	if s.in == nil {
 		s.in = bufpool.Get(socketBuffer)
@@ -109,7 +111,7 @@ func (s *socket) read() (found bool, err error) {
 	case errno == 0 && n > 0:
 		s.end += n
 		return true, nil
-	case errno == 0 && isCut(s.writeErr):
+	case errno == 0 && isPathError(s.writeErr):
 		err = os.NewSyscallError("send", s.writeErr)
 	case errno == 0, errno == unix.ECONNRESET:
 		err = io.EOF
@@ -123,13 +125,13 @@ func (s *socket) read() (found bool, err error) {
 	return false, err
 }
 
-// isCut tells the errors of a network from those of a peer that has gone.
-func isCut(err error) bool {
+// isPathError reports whether err is a failure of the network, rather than the peer's exit.
+func isPathError(err error) bool {
 	return errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EHOSTUNREACH) || errors.Is(err, unix.ENETUNREACH)
 }
 
-// front returns the first packet once it is whole. Of one that is too long, it
-// returns the header alone.
+// front returns the first packet, or nil if it is incomplete. For a packet that is too long, it
+// returns only the header.
 func (s *socket) front() []byte {
 	if s.end-s.start < packetHeader {
 		return nil
@@ -153,7 +155,7 @@ func (s *socket) close(used bool) error {
 		return nil
 	}
 	if used && !s.lost {
-		// An unread notice would have the kernel reset the connection, and drop our last packets.
+		// With unread data, the kernel would reset the connection and drop our last packets.
 		s.discard()
 		_, _ = s.read()
 		s.write()

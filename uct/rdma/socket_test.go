@@ -12,13 +12,13 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// starvedLink leads to this host over TCP, and has no descriptor for the connection.
-type starvedLink struct{ uct.Link }
+// noDescriptorLink is a TCP link to this host whose Socket fails for lack of descriptors.
+type noDescriptorLink struct{ uct.Link }
 
-func (starvedLink) Peer() uct.Peer       { return uct.Peer{Distance: uct.SameHost} }
-func (starvedLink) Socket() (int, error) { return -1, os.NewSyscallError("fcntl", unix.EMFILE) }
+func (noDescriptorLink) Peer() uct.Peer       { return uct.Peer{Distance: uct.SameHost} }
+func (noDescriptorLink) Socket() (int, error) { return -1, os.NewSyscallError("fcntl", unix.EMFILE) }
 
 func TestALackOfDescriptorsIsNotTakenForALackOfTCP(t *testing.T) {
-	_, err := new(socket).open(starvedLink{}, 0)
+	_, err := new(socket).open(noDescriptorLink{}, 0)
 	require.ErrorIs(t, err, unix.EMFILE)
 }

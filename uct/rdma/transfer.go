@@ -17,37 +17,37 @@ import (
 const (
 	wordSize = 8
 
-	// Host memory goes through registered fragments where copying it costs less than
-	// finding its registration, or than making one for this transfer alone. A software
-	// device has no firmware to tell of one, and does not send while the CPU copies.
+	// Host memory is staged through registered fragments when copying it costs less than looking up
+	// its registration, or than registering it for one transfer. A software device has a lower
+	// threshold: it registers without a firmware call, and cannot send while the CPU copies.
 	lookUpAbove             = 2 << 10
 	registerAbove           = 4 << 20
 	registerInSoftwareAbove = 256 << 10
 
 	stagedSegment = 128 << 10
 	directSegment = 512 << 10
-	maxPieces     = 31 // of a segment; with its flush, half of the shortest queue
+	maxPieces     = 31 // in one segment; with the flush, they fill half of the shortest queue
 )
 
 // transfer is a get, a put or an atomic.
 type transfer struct {
 	remote *remote
 	op     verbs.Op
-	rails  railSet // that reach both ends
+	rails  railSet // the rails that reach both buffers
 
-	local  ucm.Buffer
-	direct bool // the NICs reach local, through holds
-	holds  [maxRails]hold
-	pinner runtime.Pinner
+	local   ucm.Buffer
+	direct  bool // the NICs access local directly, through regions
+	regions [maxRails]mrRef
+	pinner  runtime.Pinner
 
 	compareAdd, swap uint64
 	old              *uint64
 
 	after *transfer // the put that this one must not overtake
-	used  railSet   // that have had one of its segments
+	used  railSet   // the rails that have carried one of its segments
 
-	one      [1]uct.Extent // saves a small transfer an allocation
-	segments int           // that have not ended
+	one      [1]uct.Extent // storage for a single extent, which saves an allocation
+	segments int           // the number of segments that have not ended
 	err      error
 }
 
@@ -57,10 +57,10 @@ type segment struct {
 	pieces    []uct.Extent // of the remote memory
 	offset, n int          // in the local buffer
 
-	// While it is on a rail.
-	works     int
-	staged    []byte
-	stagedEnd uint64
+	// These fields are valid while the segment is on a rail.
+	workRequests int
+	staged       []byte
+	stagedEnd    uint64
 }
 
 func (t *transfer) atomic() bool { return t.op != verbs.Read && t.op != verbs.Write }
@@ -71,18 +71,19 @@ func (c *conn) startTransfer(t *transfer, extents []uct.Extent) (uct.Pending, er
 	if t.rails == 0 {
 		return nil, c.noRail()
 	}
-	if err := c.holdLocal(t); err != nil {
+	if err := c.registerLocal(t); err != nil {
 		return nil, err
 	}
 	if !c.copying() {
-		c.movedAt = now()
+		c.progressAt = now()
 	}
 	if t.op == verbs.Write {
-		t.after, t.remote.lastPut = t.remote.lastPut, t
+		t.after = t.remote.lastPut
+		t.remote.lastPut = t
 	}
-	c.cut(t, extents)
+	c.split(t, extents)
 	c.dispatch()
-	c.wakeIfDue()
+	c.wakeIfWork()
 	return t, nil
 }
 
@@ -94,8 +95,8 @@ func (c *conn) noRail() error {
 	return fmt.Errorf("%w: no working RDMA rail reaches both ends", uct.ErrUnsupported)
 }
 
-// holdLocal registers the local buffer, if that is the better way or the only one.
-func (c *conn) holdLocal(t *transfer) error {
+// registerLocal registers the local buffer, if that is faster than staging or staging is impossible.
+func (c *conn) registerLocal(t *transfer) error {
 	b := t.local
 	host := b.Type() == memtype.Host
 	switch {
@@ -116,7 +117,8 @@ func (c *conn) holdLocal(t *transfer) error {
 		}
 		failure = cmp.Or(failure, err)
 		if h.Region != nil {
-			t.holds[r.index], held = h, held|r.bit()
+			t.regions[r.index] = h
+			held |= r.bit()
 		}
 	}
 	t.direct = held == t.rails || held != 0 && !host
@@ -140,37 +142,38 @@ func (d *device) worthRegistering(n int) bool {
 	return n > registerAbove || d.software && n > registerInSoftwareAbove
 }
 
-func (t *transfer) register(d *device) (hold, error) {
+func (t *transfer) register(d *device) (mrRef, error) {
 	pin(&t.pinner, t.local)
 	var access verbs.Access // a put's source may be read-only
 	if t.op == verbs.Read {
 		access = verbs.LocalWrite
 	}
-	return d.local.fresh(t.local, access)
+	return d.local.uncached(t.local, access)
 }
 
 func (t *transfer) release() (err error) {
-	for _, h := range t.holds {
+	for _, h := range t.regions {
 		err = errors.Join(err, h.release())
 	}
-	t.holds = [maxRails]hold{}
+	t.regions = [maxRails]mrRef{}
 	t.pinner.Unpin()
 	return err
 }
 
-// cut queues t's segments, which any of its rails can carry.
-func (c *conn) cut(t *transfer, extents []uct.Extent) {
+// split divides t into segments that any of its rails can carry, and queues them.
+func (c *conn) split(t *transfer, extents []uct.Extent) {
 	size := stagedSegment
 	if t.direct {
 		size = directSegment
 	}
 	for _, r := range c.rails {
-		size = min(size, r.port.MaxMessage, r.far.maxMessage)
+		size = min(size, r.port.MaxMessage, r.peerPort.maxMessage)
 	}
 	pieces, first := t.one[:0], 0
 	s := segment{transfer: t}
 	queue := func() {
-		s.pieces, first = pieces[first:], len(pieces)
+		s.pieces = pieces[first:]
+		first = len(pieces)
 		c.waiting.push(s)
 		t.segments++
 		s = segment{transfer: t, offset: s.offset + s.n}
@@ -179,7 +182,9 @@ func (c *conn) cut(t *transfer, extents []uct.Extent) {
 		for x.Len > 0 {
 			n := min(x.Len, size-s.n)
 			pieces = append(pieces, uct.Extent{Offset: x.Offset, Len: n})
-			x.Offset, x.Len, s.n = x.Offset+n, x.Len-n, s.n+n
+			x.Offset += n
+			x.Len -= n
+			s.n += n
 			if s.n == size || len(pieces)-first == maxPieces {
 				queue()
 			}
@@ -190,7 +195,7 @@ func (c *conn) cut(t *transfer, extents []uct.Extent) {
 	}
 }
 
-// endSegment notes that s no longer touches memory. The first error is the transfer's.
+// endSegment records that s no longer touches memory. The transfer keeps the first error.
 func (c *conn) endSegment(s segment, err error) {
 	t := s.transfer
 	t.err = cmp.Or(t.err, err)
@@ -204,7 +209,7 @@ func (c *conn) endSegment(s segment, err error) {
 func (t *transfer) Done() (bool, error) {
 	if c := t.remote.conn; t.segments > 0 {
 		c.advanceCopies()
-		c.wakeIfDue()
+		c.wakeIfWork()
 	}
 	if t.segments > 0 {
 		return false, nil

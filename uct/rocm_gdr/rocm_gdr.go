@@ -34,7 +34,7 @@ func open(config uct.Config) (uct.Iface, error) {
 	for device := range driver.Devices() {
 		err = windower.CheckWindows(device)
 		if err == nil {
-			break // one will do
+			break // one usable GPU is enough
 		}
 	}
 	if err != nil {

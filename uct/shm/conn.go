@@ -14,7 +14,7 @@ import (
 // The first byte of a packet on the socket.
 const (
 	packetDoorbell = iota
-	packetSegment  // id, size; brings the segment's memfd
+	packetSegment  // id, size; carries the segment's memfd
 	packetFreed    // id
 )
 
@@ -33,8 +33,8 @@ func (c *conn) Flush() bool {
 	return true
 }
 
-// ringDoorbell cannot usefully fail: a full socket is readable already, and a
-// broken one shows in Notify.
+// ringDoorbell ignores errors. A full socket is already readable for the peer, and Notify detects a
+// broken socket.
 func (c *conn) ringDoorbell() {
 	packet := [1]byte{packetDoorbell}
 	_, _ = sys.Send(c.socket, packet[:])
@@ -51,7 +51,10 @@ func (c *conn) FD() int { return c.socket }
 
 func (c *conn) Notify() {
 	const limit = 64 // a peer that floods the socket must not hold up the worker
-	for i := 0; i < limit && c.readPacket(); i++ {
+	for range limit {
+		if !c.readPacket() {
+			return
+		}
 	}
 }
 
@@ -69,9 +72,9 @@ func (c *conn) readPacket() bool {
 		c.WriterGone()
 		return false
 	case packet[0] == packetSegment:
-		c.segments.arrived(packet[1:n], file)
+		c.segments.onSegment(packet[1:n], file)
 	case packet[0] == packetFreed:
-		c.segments.freed(packet[1:n])
+		c.segments.onFreed(packet[1:n])
 	}
 	return true
 }
@@ -80,7 +83,7 @@ func (c *conn) Trim() bool {
 	c.announceFreed()
 	bulk := c.Bulk()
 	if bulk != nil {
-		_ = shmem.Discard(bulk) // on failure the pages merely stay
+		_ = shmem.Discard(bulk) // on failure the pages stay allocated, which is harmless
 	}
 	return bulk != nil
 }

@@ -17,23 +17,23 @@ import (
 	"github.com/weft/weft/uct/internal/mapped"
 )
 
-// segments tracks the allocations that the two sides have shown each other. One
-// is passed once, ahead of its first key, and stays mapped until it is freed.
+// segments tracks the allocations that the two sides share. The owner sends packetSegment once, before
+// the first key of an allocation. The peer keeps the allocation mapped until it receives packetFreed.
 type segments struct {
-	trusted  bool
+	sameUser bool
 	exported map[uint64]*shmem.Segment
 	imported map[uint64]*mapping
 }
 
-func newSegments(trusted bool) segments {
-	return segments{trusted: trusted, exported: map[uint64]*shmem.Segment{}, imported: map[uint64]*mapping{}}
+func newSegments(sameUser bool) segments {
+	return segments{sameUser: sameUser, exported: map[uint64]*shmem.Segment{}, imported: map[uint64]*mapping{}}
 }
 
-// mapping is a segment of the peer's. The table and each Remote hold a reference.
+// mapping is a mapped segment of the peer. segments.imported and each Remote hold a reference.
 type mapping struct {
 	mem   []byte
 	err   error                  // why mem is nil
-	entry *alloctable.Allocation // lets caches register mem; nil if a stale hint covers it
+	entry *alloctable.Allocation // lets caches register mem; nil if a stale hint covers the addresses
 	refs  int
 }
 
@@ -63,20 +63,20 @@ func (m *mapping) Release() error {
 	return shmem.Unmap(m.mem)
 }
 
-func (s *segments) arrived(packet []byte, file *os.File) {
+func (s *segments) onSegment(packet []byte, file *os.File) {
 	r := wire.NewReader(packet)
 	id, size := r.Uint64(), r.Int()
-	if !s.trusted || r.Err() != nil || s.imported[id] != nil {
+	if !s.sameUser || r.Err() != nil || s.imported[id] != nil {
 		return
 	}
-	m := &mapping{refs: 1, err: errors.New("its descriptor did not arrive: is this process out of them?")}
+	m := &mapping{refs: 1, err: errors.New("its descriptor did not arrive: is this process out of file descriptors?")}
 	if file != nil {
 		m.open(file, size)
 	}
 	s.imported[id] = m
 }
 
-func (s *segments) freed(packet []byte) {
+func (s *segments) onFreed(packet []byte) {
 	r := wire.NewReader(packet)
 	if id := r.Uint64(); s.imported[id] != nil {
 		_ = s.imported[id].Release() // munmap of our own mapping does not fail
@@ -91,8 +91,8 @@ func (s *segments) close() (err error) {
 	return err
 }
 
-// announceFreed lets the peer unmap what was freed. It can wait, since Free has
-// given the pages back already and only address space is held.
+// announceFreed tells the peer to unmap the segments that were freed. This is not urgent: Free has
+// already released the pages, so the peer holds only address space.
 func (c *conn) announceFreed() {
 	for id, segment := range c.segments.exported {
 		if !segment.Freed() {
@@ -107,7 +107,7 @@ func (c *conn) announceFreed() {
 
 func (c *conn) Register(b ucm.Buffer) (uct.Registration, error) {
 	segment := shmem.FindSegment(b.Pointer(), b.Len())
-	if segment == nil || !c.segments.trusted {
+	if segment == nil || !c.segments.sameUser {
 		return nil, fmt.Errorf("shm maps only memory from ucm.Alloc, for the same user: %w", uct.ErrUnsupported)
 	}
 	if c.segments.exported[segment.ID] == nil {
@@ -138,7 +138,11 @@ func (c *conn) Attach(packed []byte) (uct.Remote, error) {
 	if err := r.Err(); err != nil {
 		return nil, err
 	}
-	for c.segments.trusted && c.segments.imported[k.segment] == nil && c.readPacket() {
+	// The segment's packet was sent before the key, but may still be in the socket.
+	for c.segments.sameUser && c.segments.imported[k.segment] == nil {
+		if !c.readPacket() {
+			break
+		}
 	}
 	m := c.segments.imported[k.segment]
 	switch {

@@ -9,7 +9,7 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// FuzzKey checks that no announcement and key lead beyond the memory that came with them.
+// FuzzKey checks that no segment packet and key can give access beyond the segment.
 func FuzzKey(f *testing.F) {
 	const size = 8192
 	for _, n := range []int{size, 2 * size, 0, -1} {
@@ -23,7 +23,7 @@ func FuzzKey(f *testing.F) {
 		require.NoError(t, shmem.Unmap(mem))
 
 		c := &conn{socket: -1, segments: newSegments(true)}
-		c.segments.arrived(announcement, file)
+		c.segments.onSegment(announcement, file)
 		if remote, err := c.Attach(packed); err == nil {
 			b, err := remote.Map()
 			require.NoError(t, err)
@@ -31,7 +31,7 @@ func FuzzKey(f *testing.F) {
 			clear(b.Bytes()) // a page beyond the file would fault
 			require.NoError(t, remote.Close())
 		}
-		c.segments.freed(announcement)
+		c.segments.onFreed(announcement)
 		require.Empty(t, c.segments.imported)
 	})
 }

@@ -1,9 +1,12 @@
 // Package shm is the shared-memory transport. Importing it registers it, as
 // package ucp does.
 //
-// Each side writes one ring, in a sealed memfd. A socket pair beside the rings
-// wakes a sleeper, shows that the peer is gone, and passes the descriptors of
-// memory from ucm.Alloc so that the peer can map it.
+// Each side writes one ring, in a sealed memfd; see package ring for the layout. A socket pair wakes a
+// sleeping peer, shows that the peer is gone, and passes the descriptors of memory from ucm.Alloc so
+// that the peer can map it. The two sides connect with one exchange:
+//
+//	dialer   -> acceptor   the dialer's ring
+//	acceptor -> dialer     the acceptor's ring, and one end of the socket pair
 package shm
 
 import (
@@ -30,7 +33,7 @@ func init() {
 type iface struct{}
 
 func open(uct.Config) (uct.Iface, error) {
-	// A sandbox that forbids memfds should show before wire-up counts on them.
+	// Detect a sandbox that forbids memfds now, before wire-up selects this transport.
 	file, mem, err := shmem.Create("weft-probe", 1)
 	if err != nil {
 		return nil, err
@@ -59,11 +62,11 @@ func (iface) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
 	}
 	c.Writer = ring.NewWriter(c.outMem)
 	c.Reader = ring.NewReader(c.inMem, c.ringDoorbell)
-	c.RepliesGoTo(&c.Writer)
+	c.SetReplyWriter(&c.Writer)
 	return c, nil
 }
 
-// connect swaps rings with the peer. The accepting side makes the socket pair.
+// connect exchanges rings with the peer. The accepting side makes the socket pair.
 func (c *conn) connect(link uct.Link) error {
 	ringFile, outMem, err := shmem.Create("weft-ring", ring.Size)
 	if err != nil {
@@ -72,7 +75,8 @@ func (c *conn) connect(link uct.Link) error {
 	defer sys.CloseFiles(ringFile)
 	c.outMem = outMem
 
-	ours, wantFiles := uct.Offer{Files: []*os.File{ringFile}}, 2
+	ours := uct.Offer{Files: []*os.File{ringFile}}
+	wantFiles := 2
 	if !link.Peer().Dialer {
 		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
@@ -80,7 +84,9 @@ func (c *conn) connect(link uct.Link) error {
 		}
 		theirEnd := os.NewFile(uintptr(pair[1]), "weft-doorbell")
 		defer sys.CloseFiles(theirEnd)
-		c.socket, ours.Files, wantFiles = pair[0], append(ours.Files, theirEnd), 1
+		c.socket = pair[0]
+		ours.Files = append(ours.Files, theirEnd)
+		wantFiles = 1
 	}
 
 	theirs, err := link.Exchange(ours)

@@ -8,42 +8,43 @@ import (
 	"github.com/weft/weft/ucm"
 )
 
-// Borrowed memory and places can fault, as when a mapped file is truncated. A read that
-// faults consumes nothing, so the receiver reads again into its own buffer. A sender has
-// already announced the frame's length, so it must either pad the frame or fail.
+// Access to a borrowed payload or to a buffer from Place can fault, for example when a mapped file is
+// truncated. A read that faults consumes nothing, so the receiver reads again into its own buffer. A
+// sender has already sent the frame's length, so it must either pad the frame or fail.
 
 func isFault(err error) bool { return err != nil && errors.Is(err, syscall.EFAULT) }
 
 func (s *sender) PadOnFault(padded *bool) { s.padded = padded }
 
-// loanFailed is for an error of a call that read the loan.
-func (s *sender) loanFailed(err error) {
+// padOrFail handles the error of a call that read the borrowed payload.
+func (s *sender) padOrFail(err error) {
 	if s.padded == nil || !isFault(err) {
 		s.fail(err)
 		return
 	}
 	*s.padded = true
-	s.loan = ucm.Bytes(make([]byte, s.loan.Len()))
+	s.borrowed = ucm.Bytes(make([]byte, s.borrowed.Len()))
 }
 
-// copyLoan fills dst from the start of the loan.
-func (s *sender) copyLoan(dst []byte) {
-	if err := ucm.Copy(ucm.Bytes(dst), s.loan.Sub(0, len(dst))); err != nil {
+// copyBorrowed fills dst from the start of the borrowed payload.
+func (s *sender) copyBorrowed(dst []byte) {
+	if err := ucm.Copy(ucm.Bytes(dst), s.borrowed.Sub(0, len(dst))); err != nil {
 		clear(dst)
-		s.loanFailed(err)
+		s.padOrFail(err)
 	}
 }
 
-// sealLoan is Session.Seal for a contiguous loan. A fault leaves it unknown how much was sealed.
-func (s *sender) sealLoan() (n int, err error) {
-	if fault := memfault.Catch(func() { n, err = s.session.Seal(s.loan.Bytes()) }); fault != nil {
+// encryptBorrowed calls Session.Seal on a contiguous borrowed payload. After a fault, it is unknown
+// how much was encrypted.
+func (s *sender) encryptBorrowed() (n int, err error) {
+	if fault := memfault.Catch(func() { n, err = s.session.Seal(s.borrowed.Bytes()) }); fault != nil {
 		return 0, fault
 	}
 	return n, err
 }
 
-// unseal is Session.Read for a part of a place.
-func (r *receiver) unseal(room []byte) (n int, err error) {
+// decrypt calls Session.Read on a part of a buffer from Place, and catches faults.
+func (r *receiver) decrypt(room []byte) (n int, err error) {
 	if fault := memfault.Catch(func() { n, err = r.session.Read(room) }); fault != nil {
 		return 0, fault
 	}

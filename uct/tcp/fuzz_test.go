@@ -32,7 +32,7 @@ func (c *collector) Place(_ uct.Header, n int) ucm.Buffer {
 	return ucm.Bytes(c.room)
 }
 
-// payloadsOf is the reference for the receiver.
+// payloadsOf is the reference implementation of the receiver.
 func payloadsOf(stream []byte) (payloads []byte, oversized bool) {
 	for len(stream) >= frameHeader {
 		n, zeroCopy := int(binary.LittleEndian.Uint32(stream[4:])), stream[2] != 0
@@ -54,10 +54,10 @@ func FuzzStream(f *testing.F) {
 		header := binary.LittleEndian.AppendUint32([]byte{1, 0, zeroCopy, 0}, length)
 		return slices.Concat(header, make([]byte, 16), []byte(payload))
 	}
-	sound := slices.Concat(frame(0, 5, "short"), frame(1, 0, ""), frame(1, 6, "placed"), frame(0, 0, ""))
+	valid := slices.Concat(frame(0, 5, "short"), frame(1, 0, ""), frame(1, 6, "placed"), frame(0, 0, ""))
 	for _, last := range [][]byte{frame(0, maxCopy, "cut"), frame(0, maxCopy+1, ""), frame(1, maxZeroCopy, "cut"), frame(1, maxZeroCopy+1, ""), frame(0, 1<<32-1, "")} {
-		f.Add(slices.Concat(sound, last), uint8(0), true)
-		f.Add(slices.Concat(sound, last), uint8(200), false)
+		f.Add(slices.Concat(valid, last), uint8(0), true)
+		f.Add(slices.Concat(valid, last), uint8(200), false)
 	}
 	f.Fuzz(func(t *testing.T, stream []byte, step uint8, places bool) {
 		ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)

@@ -15,25 +15,25 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// After a placed frame another is likely, and whatever of its payload is read
-// with its header has to be copied. So the next read is this short.
+// readAfterPlacing limits the read that follows a placed frame. Another zero-copy frame is likely to
+// come next, and any of its payload that is read with its header has to be copied.
 const readAfterPlacing = 2 << 10
 
-// receiver reads frames into a buffer, and zero-copy payloads straight to where
-// they belong. What is read and not yet handed over is buffer[start:end].
+// receiver reads frames into a buffer, and zero-copy payloads straight to their destination.
+// buffer[start:end] has been read and not yet delivered.
 type receiver struct {
 	fd         int
 	session    *tlsrecord.Session // nil without TLS
 	buffer     *bufpool.Buffer
 	start, end int
-	placed     bool
+	placed     bool // the last read went to a buffer from Place
 	parts      sys.Parts
 
-	piece     uct.Header // of the next piece of a zero-copy frame
-	remaining int        // of that frame
+	piece     uct.Header // the header of the next piece of the current zero-copy frame
+	remaining int        // the bytes of that frame that are not yet delivered
 }
 
-// ready reports whether poll can get somewhere without reading.
+// ready reports whether poll can make progress without reading the socket.
 func (r *receiver) ready() bool {
 	buffered := r.end - r.start
 	if r.remaining > 0 || buffered < frameHeader {
@@ -63,7 +63,7 @@ func (r *receiver) poll(to uct.Receiver) (bool, error) {
 	return true, nil
 }
 
-// takeFrame hands over a copied frame, or begins a zero-copy one.
+// takeFrame delivers a copied frame, or begins a zero-copy frame.
 func (r *receiver) takeFrame(to uct.Receiver) error {
 	frame := r.buffer.B[r.start:r.end]
 	h := uct.Header{
@@ -123,19 +123,19 @@ func (r *receiver) recv(room []byte) (int, error) {
 	if r.session != nil {
 		return r.session.Read(room)
 	}
-	return outcome(sys.Recv(r.fd, room))
+	return recvResult(sys.Recv(r.fd, room))
 }
 
 func (r *receiver) readInto(place ucm.Buffer) (int, error) {
 	if r.session != nil {
-		return r.unsealInto(place)
+		return r.decryptInto(place)
 	}
 	addPieces(&r.parts, place)
-	return outcome(r.parts.Recv(r.fd))
+	return recvResult(r.parts.Recv(r.fd))
 }
 
-// outcome says what a read has brought.
-func outcome(n int, errno unix.Errno) (int, error) {
+// recvResult converts the result of a non-blocking read. No data is not an error.
+func recvResult(n int, errno unix.Errno) (int, error) {
 	switch {
 	case sys.Transient(errno):
 		return 0, nil

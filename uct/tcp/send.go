@@ -13,30 +13,30 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// sender gathers frames in a buffer, so that a backlog goes out in one call.
-// What is still to be written is buffer[start:end] and then loan.
+// sender collects frames in a buffer, so that a backlog goes out in one system call. The data still to
+// be written is buffer[start:end], followed by borrowed.
 type sender struct {
 	fd         int
 	buffer     *bufpool.Buffer
 	start, end int
-	loan       ucm.Buffer
-	padded     *bool // see PadOnFault
+	borrowed   ucm.Buffer // the unsent rest of a zero-copy payload
+	padded     *bool      // see PadOnFault
 	parts      sys.Parts
 	reserved   int
 	refused    bool
 	awaitsRoom bool // Room has returned 0
 	err        error
 
-	session *tlsrecord.Session // nil without TLS
-	sealed  bool               // the session holds records that come before all else
+	session        *tlsrecord.Session // nil without TLS
+	recordsPending bool               // the session holds unsent records, which must be written first
 }
 
-func (s *sender) queued() bool { return s.start < s.end || s.loan.Len() > 0 || s.sealed }
+func (s *sender) queued() bool { return s.start < s.end || s.borrowed.Len() > 0 || s.recordsPending }
 
-// Room counts on half of the socket's free memory, since the kernel charges each packet
-// for more than its bytes. The socket is writable again when a third of it is free.
+// Room counts only half of the socket's free memory, because the kernel charges each packet for more
+// than its bytes. The socket becomes writable again when a third of its memory is free.
 func (s *sender) Room() int {
-	const framing = 1 << 10 // the frame's header, and those of its records
+	const framing = 1 << 10 // the headers of the frame and of its TLS records
 	room := 0
 	if !s.queued() {
 		free, err := sys.FreeSendMemory(s.fd)
@@ -51,11 +51,11 @@ func (s *sender) Room() int {
 
 func (s *sender) Outstanding() int {
 	inKernel, _ := unix.IoctlGetInt(s.fd, unix.SIOCOUTQ) // 0 for a socket that has failed
-	return s.end - s.start + s.loan.Len() + inKernel
+	return s.end - s.start + s.borrowed.Len() + inKernel
 }
 
 func (s *sender) Reserve(n int) []byte {
-	if s.loan.Len() > 0 || s.end+frameHeader+n > bufferSize {
+	if s.borrowed.Len() > 0 || s.end+frameHeader+n > bufferSize {
 		s.refused = true
 		return nil
 	}
@@ -98,16 +98,17 @@ func (s *sender) SendZeroCopy(h uct.Header, payload ucm.Buffer) bool {
 		s.alignPayload()
 	}
 	s.putHeader(h, payload.Len(), 1)
-	s.loan, s.padded = payload, nil
+	s.borrowed, s.padded = payload, nil
 	return true
 }
 
-// alignedFrom is the payload whose copy outweighs a few empty frames.
+// alignedFrom is the shortest payload for which alignment saves more than the padding costs.
 const alignedFrom = 128 << 10
 
-// alignPayload adds empty frames until the next frame's payload starts a cache line of
-// this write. The kernel mostly copies a write to the start of a page, and on AMD's Zen 3
-// that takes twice as long if it puts the bytes just past their offset in their own page.
+// alignPayload adds empty frames until the next frame's payload is at a multiple of the cache line
+// size within this write. The kernel usually copies a write to the start of a page. On AMD Zen 3, that
+// copy takes twice as long if the destination's offset in its page is slightly greater than the
+// source's.
 func (s *sender) alignPayload() {
 	const cacheLine, step = 64, 8 // a header is a multiple of step
 	for (s.end-s.start+frameHeader)%cacheLine >= step && s.end+2*frameHeader <= bufferSize {
@@ -116,15 +117,16 @@ func (s *sender) alignPayload() {
 }
 
 func (s *sender) Detach() {
-	if s.loan.Len() == 0 {
+	if s.borrowed.Len() == 0 {
 		return
 	}
-	whole := bufpool.Get(max(s.end-s.start+s.loan.Len(), bufferSize))
+	whole := bufpool.Get(max(s.end-s.start+s.borrowed.Len(), bufferSize))
 	n := copy(whole.B, s.buffer.B[s.start:s.end])
-	s.copyLoan(whole.B[n:][:s.loan.Len()])
-	n += s.loan.Len()
+	s.copyBorrowed(whole.B[n:][:s.borrowed.Len()])
+	n += s.borrowed.Len()
 	bufpool.Put(s.buffer)
-	s.buffer, s.start, s.end, s.loan = whole, 0, n, ucm.Buffer{}
+	s.buffer, s.start, s.end = whole, 0, n
+	s.borrowed = ucm.Buffer{}
 }
 
 func (s *sender) Flush() bool {
@@ -136,36 +138,38 @@ func (s *sender) Flush() bool {
 	case s.session == nil:
 		s.write()
 	default:
-		s.writeSealed()
+		s.writeTLS()
 	}
 	if s.err == nil && s.queued() {
 		return false
 	}
-	// After a failure frames are dropped; Poll reports it once it has read all.
-	s.start, s.end, s.loan, s.sealed = 0, 0, ucm.Buffer{}, false
+	// After a failure, frames are dropped. Poll reports the failure when it has read everything.
+	s.start, s.end = 0, 0
+	s.borrowed = ucm.Buffer{}
+	s.recordsPending = false
 	return true
 }
 
 func (s *sender) write() {
 	var (
-		n     int
-		errno unix.Errno
-		own   = s.buffer.B[s.start:s.end]
+		n        int
+		errno    unix.Errno
+		buffered = s.buffer.B[s.start:s.end]
 	)
-	if s.loan.Len() == 0 {
-		n, errno = sys.Send(s.fd, own)
+	if s.borrowed.Len() == 0 {
+		n, errno = sys.Send(s.fd, buffered)
 	} else {
-		s.parts.Add(own)
-		addPieces(&s.parts, s.loan)
+		s.parts.Add(buffered)
+		addPieces(&s.parts, s.borrowed)
 		n, errno = s.parts.Send(s.fd)
 	}
 	switch {
 	case errno == 0:
-		s.start += min(n, len(own))
-		borrowed := max(n-len(own), 0)
-		s.loan = s.loan.Sub(borrowed, s.loan.Len()-borrowed)
+		s.start += min(n, len(buffered))
+		sent := max(n-len(buffered), 0)
+		s.borrowed = s.borrowed.Sub(sent, s.borrowed.Len()-sent)
 	case !sys.Transient(errno):
-		s.loanFailed(os.NewSyscallError("send", errno))
+		s.padOrFail(os.NewSyscallError("send", errno))
 	}
 }
 

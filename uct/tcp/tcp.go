@@ -55,6 +55,7 @@ func (iface) Attrs() uct.Attrs {
 
 func (iface) Close() error { return nil }
 
+// CarriesRecords tells wire-up that this transport can continue a TLS session.
 func (iface) CarriesRecords() {}
 
 func (i iface) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
@@ -79,7 +80,7 @@ type conn struct {
 	fd int
 	sender
 	receiver receiver
-	liveness liveness.Watch
+	liveness liveness.Monitor
 }
 
 func (c *conn) FD() int { return c.fd }
@@ -88,7 +89,7 @@ func (c *conn) Notify() {}
 func (c *conn) Poll(r uct.Receiver) (bool, error) {
 	found, err := c.receiver.poll(r)
 	if err != nil && c.err != nil && !errors.Is(c.err, unix.EPIPE) {
-		err = c.err // the kernel reports a socket's error once, and the send got it
+		err = c.err // the kernel reports a socket's error only once, and a send received it
 	}
 	return found, err
 }
@@ -107,7 +108,7 @@ func (c *conn) Arm() uct.Wait {
 		c.refused = false
 		return uct.NoWait
 	}
-	c.returnBuffers() // so that many quiet connections share a few
+	c.returnBuffers() // so that many idle connections share a few buffers
 	return uct.WaitRead
 }
 
@@ -116,7 +117,7 @@ func (c *conn) Trim() bool {
 	return c.checkPeer() && returned
 }
 
-// returnBuffers gives the empty ones back to the pool, and reports whether all were.
+// returnBuffers puts the empty buffers back in the pool, and reports whether all were empty.
 func (c *conn) returnBuffers() bool {
 	if c.session != nil {
 		c.session.Trim()
@@ -125,17 +126,17 @@ func (c *conn) returnBuffers() bool {
 	return sent && received
 }
 
-// checkPeer reports whether the peer has taken all that was sent.
+// checkPeer reports whether the peer's host has acknowledged everything that was sent.
 func (c *conn) checkPeer() bool {
-	taken, err := c.liveness.Check()
+	allAcked, err := c.liveness.Check()
 	if err != nil && c.err == nil {
 		c.fail(err)
 	}
-	return taken
+	return allAcked
 }
 
 func (c *conn) Close() error {
-	// The endpoint of a departed peer lives on while it holds messages, and must not pin these.
+	// A closed conn stays reachable while its endpoint holds messages, so release the buffers now.
 	bufpool.Put(c.buffer)
 	bufpool.Put(c.receiver.buffer)
 	c.sender, c.receiver = sender{}, receiver{}

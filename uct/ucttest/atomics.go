@@ -35,7 +35,7 @@ func checkAtomics(p *pair, class ucm.Class) {
 		_, err := p.atomic(remote, word.off, uct.Atomic{Op: uct.Add, Size: word.size, Value: 1})
 		p.expectError(fmt.Sprintf("an atomic on %d bytes at offset %d of %d", word.size, word.off, length), err, uct.ErrRange)
 	}
-	// Alignment is a matter of the address, not of the offset.
+	// The address must be aligned, not the offset.
 	_, err := p.atomic(p.share(p.a, p.b, target.Sub(1, 8)), 0, uct.Atomic{Op: uct.Add, Size: 8, Value: 1})
 	p.expectError("an atomic at the start of misaligned memory", err, uct.ErrRange)
 	target.verify("refused atomics")

@@ -9,7 +9,7 @@ import (
 )
 
 func checkCopier(p *pair, class ucm.Class) {
-	copier, _ := p.a.iface.(uct.Copier) // checkAttrs has made sure
+	copier, _ := p.a.iface.(uct.Copier) // checkAttrs has checked this
 	for _, host := range []ucm.Class{heap, {Type: memtype.Host, Shared: true}} {
 		checkCopies(p, copier, class, host)
 		checkCopies(p, copier, host, class)
@@ -28,7 +28,7 @@ func checkCopies(p *pair, copier uct.Copier, to, from ucm.Class) {
 		dst.verify(fmt.Sprintf("a Copy of %d bytes from %s to %s memory", span.n, from, to))
 	}
 
-	// Several copies are under way at once, and the last is asked about first.
+	// Run several copies at once, and wait for the last one first.
 	const parts = 8
 	const n = regionSize / parts
 	var pending [parts]uct.Pending

@@ -13,7 +13,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// register opens b at one end, until the test ends, and returns its key.
+// register registers b at one end until the test ends, and returns its key.
 func (p *pair) register(owner *end, b ucm.Buffer) []byte {
 	p.t.Helper()
 	registration, err := connAs[uct.Domain](p.t, owner.conn).Register(b)
@@ -41,7 +41,7 @@ func (p *pair) share(owner, user *end, b ucm.Buffer) uct.Remote {
 	return remote
 }
 
-// inBothDirections runs check on memory that each end in turn has shared.
+// inBothDirections runs check twice, once on memory that each end has shared.
 func (p *pair) inBothDirections(class ucm.Class, check func(target *region, remote uct.Remote)) {
 	for seed, ends := range [][2]*end{{p.a, p.b}, {p.b, p.a}} {
 		target := newRegion(p.t, class, oddMargin, regionSize, seed)
@@ -152,8 +152,8 @@ func checkUnclaimedAbilities(p *pair, class ucm.Class) {
 	target.verify("unsupported accesses")
 }
 
-// checkGarbageKeys never uses a Remote that it gets: a Domain need not stop an
-// access through a damaged key.
+// checkGarbageKeys attaches damaged keys. It never uses the resulting Remotes, because a Domain need
+// not stop an access through a damaged key.
 func checkGarbageKeys(p *pair, class ucm.Class) {
 	target := newRegion(p.t, class, oddMargin, 64, 0)
 	key := p.register(p.a, target.Buffer)
@@ -173,14 +173,14 @@ func checkGarbageKeys(p *pair, class ucm.Class) {
 			continue
 		}
 		if remote == nil || remote.Len() < 0 {
-			p.t.Fatalf("Attach(%x) gave neither a sound Remote nor an error", bad)
+			p.t.Fatalf("Attach(%x) gave neither a valid Remote nor an error", bad)
 		}
 		must(p.t, "close a Remote", remote.Close())
 	}
 	p.share(p.a, p.b, target.Buffer) // the Domain still works
 }
 
-// checkHeapMemory expects Go's memory to be refused, or else kept alive.
+// checkHeapMemory expects Register either to refuse Go heap memory, or to keep it alive.
 func checkHeapMemory(p *pair) {
 	memory := new([1 << 16]byte)
 	if !p.attrs.Accepts(heap) {

@@ -11,8 +11,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// flawed is an in-memory transport, Iface and Conn in one, that keeps the
-// contract except for the one flaw it is given.
+// flawed is an in-memory transport that is both an Iface and a Conn. It follows the contract of
+// package uct, except for the one flaw that it is given.
 type flawed struct {
 	flaw     string
 	queue    []message
@@ -65,11 +65,11 @@ func (f *flawed) Send(h uct.Header, payload []byte) bool {
 	return f.enqueue(message{short, h, bytes.Clone(payload)})
 }
 
-func (f *flawed) SendZeroCopy(h uct.Header, loan ucm.Buffer) bool {
-	payload := loan.Bytes()
-	if !loan.Contiguous() {
-		payload = make([]byte, loan.Len())
-		_ = ucm.Copy(ucm.Bytes(payload), loan)
+func (f *flawed) SendZeroCopy(h uct.Header, borrowed ucm.Buffer) bool {
+	payload := borrowed.Bytes()
+	if !borrowed.Contiguous() {
+		payload = make([]byte, borrowed.Len())
+		_ = ucm.Copy(ucm.Bytes(payload), borrowed)
 	}
 	return f.enqueue(message{zeroCopy, h, payload})
 }
@@ -91,7 +91,7 @@ func (f *flawed) Commit(h uct.Header) {
 }
 
 func (f *flawed) Flush() bool {
-	return f.flaw == "ends loans early" || !slices.ContainsFunc(f.queue, func(m message) bool { return m.kind == zeroCopy })
+	return f.flaw == "releases payloads early" || !slices.ContainsFunc(f.queue, func(m message) bool { return m.kind == zeroCopy })
 }
 
 func (f *flawed) Detach() {

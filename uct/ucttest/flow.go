@@ -19,17 +19,17 @@ const (
 	zeroCopy kind = "zero-copy"
 )
 
-// longest caps the sizes tried. It is more than a socket buffers, so that a
-// zero-copy message of this size is still on its way after one Flush.
-const longest = 12<<20 + 1
+// maxSize caps the sizes tried. It is more than a socket buffers, so that a zero-copy message of this
+// size is still being sent after one Flush.
+const maxSize = 12<<20 + 1
 
 var noiseTable = sync.OnceValue(func() []byte {
-	table := make([]byte, longest+1<<16)
+	table := make([]byte, maxSize+1<<16)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(table) // never fails
 	return table
 })
 
-// noise returns n bytes that depend on the seed. They are shared: do not write.
+// noise returns n pseudo-random bytes that depend on the seed. They are shared: do not write them.
 func noise(seed, n int) []byte { return noiseTable()[seed*131%(1<<16):][:n:n] }
 
 type message struct {
@@ -38,15 +38,15 @@ type message struct {
 	payload []byte
 }
 
-// flow is one direction of a connection. It makes up the messages, and its
-// inbox expects each one that the sender accepts.
+// flow is one direction of a connection. It generates messages, and its inbox expects each message
+// that the sender accepts.
 type flow struct {
 	inbox
 	t        *testing.T
 	attrs    uct.Attrs
 	from, to uct.Messenger
 	accepted int
-	loans    [][]byte
+	borrowed [][]byte // the zero-copy payloads that the sender still borrows
 }
 
 func (p *pair) flow(from, to *end) *flow {
@@ -59,7 +59,7 @@ func (p *pair) flow(from, to *end) *flow {
 
 // flows returns every direction that the connection has.
 func (p *pair) flows() []*flow {
-	if p.talksToItself() {
+	if p.isLoopback() {
 		return []*flow{p.flow(p.a, p.a)}
 	}
 	return []*flow{p.flow(p.a, p.b), p.flow(p.b, p.a)}
@@ -75,24 +75,24 @@ func (f *flow) kinds() []kind {
 func (f *flow) limits(k kind) (least, most int) {
 	switch k {
 	case short:
-		return 0, min(f.attrs.MaxShort, longest)
+		return 0, min(f.attrs.MaxShort, maxSize)
 	case copied:
-		return 1, min(f.attrs.MaxCopy, longest)
+		return 1, min(f.attrs.MaxCopy, maxSize)
 	default:
-		return 1, min(f.attrs.MaxZeroCopy, longest)
+		return 1, min(f.attrs.MaxZeroCopy, maxSize)
 	}
 }
 
-// ample is a size that fills a connection in few messages.
-func (f *flow) ample(k kind) int {
+// fillSize returns a size that fills a connection with few messages.
+func (f *flow) fillSize(k kind) int {
 	_, most := f.limits(k)
 	return min(most, 256<<10)
 }
 
-// offer tries once to send n bytes.
-func (f *flow) offer(k kind, n int) bool {
+// trySend tries once to send n bytes.
+func (f *flow) trySend(k kind, n int) bool {
 	m := message{k, headerOf(f.accepted), noise(f.accepted, n)}
-	if !f.hand(m) {
+	if !f.post(m) {
 		return false
 	}
 	f.accepted++
@@ -100,14 +100,14 @@ func (f *flow) offer(k kind, n int) bool {
 	return true
 }
 
-// headerOf sets and clears every bit within a few messages, starting with none
-// set. It leaves room in Arg for a piece's offset.
+// headerOf returns the header of a message. Over a few messages, every bit is both set and clear; the
+// first header is all zeros. Arg leaves room for a piece's offset.
 func headerOf(serial int) uct.Header {
 	mixed := uint64(serial) * 0x9e3779b97f4a7c15
-	return uct.Header{Kind: uint8(mixed >> 56), Flags: uint8(mixed >> 40), Key: mixed, Arg: min(mixed*31, 1<<64-1-longest)}
+	return uct.Header{Kind: uint8(mixed >> 56), Flags: uint8(mixed >> 40), Key: mixed, Arg: min(mixed*31, 1<<64-1-maxSize)}
 }
 
-func (f *flow) hand(m message) bool {
+func (f *flow) post(m message) bool {
 	switch m.kind {
 	case short:
 		payload := bytes.Clone(m.payload)
@@ -125,37 +125,38 @@ func (f *flow) hand(m message) bool {
 		f.from.Commit(m.header)
 		return true
 	default:
-		loan := bytes.Clone(m.payload)
-		f.loans = append(f.loans, loan)
-		if !connAs[uct.ZeroCopier](f.t, f.from).SendZeroCopy(m.header, inPieces(loan)) {
-			f.loans = slices.Delete(f.loans, len(f.loans)-1, len(f.loans))
+		borrowed := bytes.Clone(m.payload)
+		f.borrowed = append(f.borrowed, borrowed)
+		if !connAs[uct.ZeroCopier](f.t, f.from).SendZeroCopy(m.header, inPieces(borrowed)) {
+			f.borrowed = slices.Delete(f.borrowed, len(f.borrowed)-1, len(f.borrowed))
 			return false
 		}
 		return true
 	}
 }
 
-// endLoans overwrites the zero-copy payloads, as their owner now may.
-func (f *flow) endLoans() {
-	for _, loan := range f.loans {
-		clear(loan)
+// overwriteBorrowed overwrites the zero-copy payloads, which the sender no longer borrows.
+func (f *flow) overwriteBorrowed() {
+	for _, borrowed := range f.borrowed {
+		clear(borrowed)
 	}
-	f.loans = nil
+	f.borrowed = nil
 }
 
 func (f *flow) flush() bool {
 	gone := f.from.Flush()
 	if gone {
-		f.endLoans()
+		f.overwriteBorrowed()
 	}
 	return gone
 }
 
-// send makes room, if it has to, in the one way that the contract promises.
+// send sends a message. If the connection is full, it polls the receiver and flushes the sender, which
+// is the only way to make room that the contract promises.
 func (f *flow) send(k kind, n int) {
 	f.t.Helper()
 	eventually(f.t, "room for a message", func() bool {
-		if f.offer(k, n) {
+		if f.trySend(k, n) {
 			return true
 		}
 		f.drain()
@@ -168,13 +169,13 @@ func (f *flow) send(k kind, n int) {
 func (f *flow) fill(k kind) {
 	f.t.Helper()
 	const headerBytes, unbounded = 256, 256 << 20
-	n := f.ample(k)
+	n := f.fillSize(k)
 	for queued := 0; queued < unbounded; queued += headerBytes + n {
-		if f.offer(k, n) {
+		if f.trySend(k, n) {
 			continue
 		}
 		f.flush()
-		if !f.offer(k, n) {
+		if !f.trySend(k, n) {
 			return
 		}
 	}
@@ -187,13 +188,13 @@ func (f *flow) poll() (bool, error) {
 	f.beginPoll()
 	progress, err := f.to.Poll(&f.inbox)
 	must(f.t, "Poll broke the contract", f.violation)
-	if f.handed && !progress && err == nil {
-		f.t.Fatal("Poll handed over a message and reported no progress")
+	if f.delivered && !progress && err == nil {
+		f.t.Fatal("Poll delivered a message and reported no progress")
 	}
 	return progress, err
 }
 
-// drain polls until that gets nowhere.
+// drain polls until Poll makes no progress.
 func (f *flow) drain() {
 	f.t.Helper()
 	eventually(f.t, "Poll to run out of work", func() bool {
@@ -203,8 +204,8 @@ func (f *flow) drain() {
 	})
 }
 
-// push flushes until all is gone, and polls only if that takes it.
-func (f *flow) push() {
+// flushAll calls Flush until it reports true. It polls the receiver only if Flush needs that.
+func (f *flow) flushAll() {
 	f.t.Helper()
 	eventually(f.t, "Flush to report true", func() bool {
 		if f.flush() {
@@ -215,11 +216,11 @@ func (f *flow) push() {
 	})
 }
 
-// deliver gets every accepted message across. Once Flush has reported true, it
-// makes no more calls on the sender.
+// deliver waits until every accepted message has arrived. Once Flush has reported true, it makes no
+// more calls on the sender.
 func (f *flow) deliver() {
 	f.t.Helper()
-	f.push()
+	f.flushAll()
 	eventually(f.t, "messages that Flush reported as gone", func() bool {
 		f.drain()
 		return len(f.expected) == 0

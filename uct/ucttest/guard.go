@@ -10,7 +10,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// grant is memory of a's that b may reach.
+// grant is memory that end a has registered and end b has attached.
 type grant struct {
 	uct.Remote
 	key    []byte
@@ -29,8 +29,8 @@ func (p *pair) grant(b ucm.Buffer, rights uct.Ability) grant {
 	return g
 }
 
-// finishPolled is finish with the owner polled meanwhile, which a Guard may need to
-// recover from a refusal.
+// finishPolled is like finish, but also polls the owner of the memory. A Guard may need that to
+// recover from a refused access.
 func (p *pair) finishPolled(pending uct.Pending, err error) error {
 	p.t.Helper()
 	if err != nil || pending == nil {
@@ -47,7 +47,7 @@ func (p *pair) finishPolled(pending uct.Pending, err error) error {
 	return err
 }
 
-// expectRights tries each access to all of target, and expects just these to work.
+// expectRights tries each kind of access on all of target, and expects only those in rights to work.
 func (p *pair) expectRights(how string, remote uct.Remote, target *region, rights uct.Ability) {
 	p.t.Helper()
 	allowed := func(what string, right uct.Ability, err error) bool {
@@ -77,8 +77,8 @@ func (p *pair) expectRights(how string, remote uct.Remote, target *region, right
 
 const everyRight = uct.Get | uct.Put | uct.Atomics
 
-// checkRights opens the same bytes with each right at once, so that a key which
-// shares a cached registration would show another's rights.
+// checkRights keeps keys with different rights to the same bytes open at once. If the keys shared a
+// cached registration, one key would have another's rights.
 func checkRights(p *pair, class ucm.Class) {
 	target := newRegion(p.t, class, alignedMargin, 5000, 0)
 	for _, rights := range []uct.Ability{everyRight, uct.Get, uct.Put, uct.Atomics} {
@@ -91,7 +91,7 @@ func checkRevocation(p *pair, class ucm.Class) {
 	closed, kept := p.grant(target.Buffer, everyRight), p.grant(target.Buffer, everyRight)
 	p.expectRights("through an open key", closed, target, everyRight)
 	must(p.t, "close a Registration", closed.revoke())
-	p.grant(target.Buffer, everyRight) // it must not bring the old key back
+	p.grant(target.Buffer, everyRight) // a new key must not make the closed key valid again
 	p.expectRights("through a closed key", closed, target, 0)
 	p.expectRights("through a key beside a closed one", kept, target, everyRight)
 	if p.attrs.Abilities.Has(uct.Messages) {
@@ -102,19 +102,19 @@ func checkRevocation(p *pair, class ucm.Class) {
 	}
 }
 
-// checkRevocationUnderWay closes a key under its copies, which may end either way.
-// Those through another key must not notice.
+// checkRevocationUnderWay closes a key while its copies run. Those copies may succeed or fail. Copies
+// through another key must not be affected.
 func checkRevocationUnderWay(p *pair, class ucm.Class) {
-	target, bystander := newRegion(p.t, class, oddMargin, regionSize, 0), newRegion(p.t, class, oddMargin, 5000, 1)
-	kept := p.grant(bystander.Buffer, uct.Put)
+	target, unrelated := newRegion(p.t, class, oddMargin, regionSize, 0), newRegion(p.t, class, oddMargin, 5000, 1)
+	kept := p.grant(unrelated.Buffer, uct.Put)
 	for i, start := range []func(uct.Remote, int, ucm.Buffer) (uct.Pending, error){uct.Remote.Put, uct.Remote.Get} {
-		doomed := p.grant(target.Buffer, uct.Get|uct.Put)
+		revoked := p.grant(target.Buffer, uct.Get|uct.Put)
 		local := newRegion(p.t, heap, oddMargin, regionSize, 2)
-		pending, err := start(doomed, 0, local.Buffer)
-		copy(bystander.want, noise(3+i, bystander.Len()))
-		beside, besideErr := kept.Put(0, ucm.Bytes(bystander.want))
+		pending, err := start(revoked, 0, local.Buffer)
+		copy(unrelated.want, noise(3+i, unrelated.Len()))
+		beside, besideErr := kept.Put(0, ucm.Bytes(unrelated.want))
 
-		must(p.t, "close a Registration", doomed.revoke())
+		must(p.t, "close a Registration", revoked.revoke())
 		copy(target.want, noise(5+i, regionSize))
 		must(p.t, "write as the owner", ucm.Copy(target.Buffer, ucm.Bytes(target.want)))
 		if err = p.finishPolled(pending, err); err != nil {
@@ -122,11 +122,12 @@ func checkRevocationUnderWay(p *pair, class ucm.Class) {
 		}
 		must(p.t, "a Put beside a refused copy", p.finishPolled(beside, besideErr))
 		target.verify("its key was closed")
-		bystander.verify("a Put beside a refused copy")
+		unrelated.verify("a Put beside a refused copy")
 	}
 }
 
-// checkPutOrder has short puts follow the tails of long ones, which they would overtake.
+// checkPutOrder starts short puts to the end of the range of long puts. A short put must not overtake
+// an earlier long put.
 func checkPutOrder(p *pair, class ucm.Class) {
 	target := newRegion(p.t, class, oddMargin, regionSize, 0)
 	g := p.grant(target.Buffer, uct.Put)
@@ -143,8 +144,8 @@ func checkPutOrder(p *pair, class ucm.Class) {
 	target.verify("puts that were under way together")
 }
 
-// checkAlteredKeys puts through keys with one bit changed. Whatever they claim, they
-// must write nothing outside the registered bytes.
+// checkAlteredKeys puts through keys with one bit changed. No such put may write outside the
+// registered bytes.
 func checkAlteredKeys(p *pair, class ucm.Class) {
 	target := newRegion(p.t, class, oddMargin, 64, 0)
 	g := p.grant(target.Buffer, uct.Put)
@@ -166,7 +167,7 @@ func checkAlteredKeys(p *pair, class ucm.Class) {
 func checkForeignKeys(p *pair) {
 	p.needPeer()
 	target := newRegion(p.t, heap, alignedMargin, 64, 0)
-	other := p.again()
+	other := p.newConnection()
 	remote, err := connAs[uct.Guard](p.t, other.b.conn).Attach(p.grant(target.Buffer, everyRight).key)
 	if err == nil {
 		closeAtEnd(p.t, "a Remote", remote.Close)

@@ -16,18 +16,18 @@ type inbox struct {
 	expected []message // oldest first
 	offset   int       // bytes of expected[0] that have arrived
 
-	declines  func() bool // whether to refuse a Place; nil never does
+	declines  func() bool // whether to decline a Place; nil means never
 	onReceive func()      // runs while Receive holds its payload
 
-	handed    bool   // in this Poll
-	place     []byte // lent in this Poll
+	delivered bool   // this Poll has delivered a message or piece
+	place     []byte // what Place returned in this Poll
 	scratch   []byte
 	violation error
 }
 
-func (in *inbox) beginPoll() { in.handed, in.place = false, nil }
+func (in *inbox) beginPoll() { in.delivered, in.place = false, nil }
 
-func (in *inbox) violate(format string, args ...any) {
+func (in *inbox) recordViolation(format string, args ...any) {
 	if in.violation == nil {
 		in.violation = fmt.Errorf(format, args...)
 	}
@@ -45,9 +45,9 @@ func (in *inbox) Place(h uct.Header, n int) ucm.Buffer {
 	switch {
 	case !ok:
 	case m.kind != zeroCopy:
-		in.violate("Place was called for a %s message", m.kind)
+		in.recordViolation("Place was called for a %s message", m.kind)
 	case n <= 0 || n > len(m.payload)-in.offset:
-		in.violate("Place asked for %d bytes, of the %d that remain", n, len(m.payload)-in.offset)
+		in.recordViolation("Place asked for %d bytes, of the %d that remain", n, len(m.payload)-in.offset)
 	case in.declines == nil || !in.declines():
 		if cap(in.scratch) < n {
 			in.scratch = make([]byte, n)
@@ -58,8 +58,8 @@ func (in *inbox) Place(h uct.Header, n int) ucm.Buffer {
 	return ucm.Buffer{}
 }
 
-// inPieces returns b as one piece or, for every other length, as several. For
-// some of those, which are slow to make, they are more than a kernel takes at once.
+// inPieces returns b as one piece if its length is even, and as several pieces otherwise. For a few
+// lengths it makes more pieces than one system call accepts; that is slow, so it is rare.
 func inPieces(b []byte) ucm.Buffer {
 	if len(b)%2 == 0 {
 		return ucm.Bytes(b)
@@ -77,44 +77,45 @@ func inPieces(b []byte) ucm.Buffer {
 
 func (in *inbox) Placed(h uct.Header, n int) {
 	if n <= 0 || n > len(in.place) {
-		in.violate("Placed reported %d bytes, in a Poll that was lent %d", n, len(in.place))
+		in.recordViolation("Placed reported %d bytes, but Place returned %d in this Poll", n, len(in.place))
 		return
 	}
 	in.take(h, in.place[:n])
 	clear(in.place[:n])
 }
 
-// next returns the message that is due, if h is the header of its next piece.
+// next returns the next expected message, and whether h is the header of its next piece.
 func (in *inbox) next(h uct.Header) (message, bool) {
 	if len(in.expected) == 0 {
-		in.violate("a message with header %+v arrived, and none was due", h)
+		in.recordViolation("a message with header %+v arrived, and none was expected", h)
 		return message{}, false
 	}
 	m := in.expected[0]
 	want := m.header
 	want.Arg += uint64(in.offset)
 	if h != want {
-		in.violate("at offset %d of a %s message of %d bytes the header is %+v, not %+v", in.offset, m.kind, len(m.payload), h, want)
+		in.recordViolation("at offset %d of a %s message of %d bytes the header is %+v, not %+v", in.offset, m.kind, len(m.payload), h, want)
 	}
 	return m, h == want
 }
 
 func (in *inbox) take(h uct.Header, piece []byte) {
-	if in.handed {
-		in.violate("one Poll handed over more than one message or piece")
+	if in.delivered {
+		in.recordViolation("one Poll delivered more than one message or piece")
 	}
-	in.handed = true
+	in.delivered = true
 	m, ok := in.next(h)
 	if !ok {
 		return
 	}
 	switch rest := m.payload[in.offset:]; {
 	case len(piece) > len(rest) || len(piece) < len(rest) && (m.kind != zeroCopy || len(piece) == 0):
-		in.violate("%d bytes arrived at offset %d of a %s message of %d", len(piece), in.offset, m.kind, len(m.payload))
+		in.recordViolation("%d bytes arrived at offset %d of a %s message of %d", len(piece), in.offset, m.kind, len(m.payload))
 	case !bytes.HasPrefix(rest, piece):
-		in.violate("the %d bytes at offset %d of a %s message are not those sent", len(piece), in.offset, m.kind)
+		in.recordViolation("the %d bytes at offset %d of a %s message are not those sent", len(piece), in.offset, m.kind)
 	case len(piece) == len(rest):
-		in.expected, in.offset = in.expected[1:], 0
+		in.expected = in.expected[1:]
+		in.offset = 0
 	default:
 		in.offset += len(piece)
 	}

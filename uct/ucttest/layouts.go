@@ -9,17 +9,19 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// comb is evenly spaced blocks of a region.
-type comb struct{ block, stride, count int }
+// stridedLayout describes evenly spaced blocks of a region.
+type stridedLayout struct{ block, stride, count int }
 
-// combs have more blocks, and more bytes, than one system call is likely to take.
-var combs = []comb{{1, 2, 2}, {7, 19, 3000}, {4096, 4099, 255}, {regionSize / 2, regionSize/2 + 1, 2}}
+// stridedLayouts include more blocks, and more bytes, than one system call is likely to accept.
+var stridedLayouts = []stridedLayout{{1, 2, 2}, {7, 19, 3000}, {4096, 4099, 255}, {regionSize / 2, regionSize/2 + 1, 2}}
 
-func (c comb) len() int { return c.block * c.count }
+func (c stridedLayout) len() int { return c.block * c.count }
 
-func (c comb) of(r *region) ucm.Buffer { return ucm.Strided(r.Buffer, c.block, c.stride, c.count) }
+func (c stridedLayout) of(r *region) ucm.Buffer {
+	return ucm.Strided(r.Buffer, c.block, c.stride, c.count)
+}
 
-func (c comb) extents() (extents []uct.Extent) {
+func (c stridedLayout) extents() (extents []uct.Extent) {
 	for i := range c.count {
 		extents = append(extents, uct.Extent{Offset: i * c.stride, Len: c.block})
 	}
@@ -44,7 +46,7 @@ func (r *region) scatter(extents []uct.Extent, content []byte) {
 func checkScatteredAccess(p *pair, class ucm.Class) {
 	target := newRegion(p.t, class, oddMargin, regionSize, 0)
 	remote := p.share(p.a, p.b, target.Buffer)
-	for i, c := range combs {
+	for i, c := range stridedLayouts {
 		local := newRegion(p.t, heap, oddMargin, regionSize, 10+i)
 		if p.attrs.Abilities.Has(uct.Put) {
 			must(p.t, "Put", p.put(remote, 1, c.of(local)))
@@ -61,7 +63,7 @@ func checkScatteredAccess(p *pair, class ucm.Class) {
 }
 
 func checkScatteredRegistration(p *pair, class ucm.Class) {
-	scattered := combs[0].of(newRegion(p.t, class, oddMargin, 64, 0))
+	scattered := stridedLayouts[0].of(newRegion(p.t, class, oddMargin, 64, 0))
 	if p.attrs.Accepts(scattered.Class()) {
 		p.t.Errorf("Attrs accept %s memory", scattered.Class())
 	}
@@ -69,8 +71,9 @@ func checkScatteredRegistration(p *pair, class ucm.Class) {
 	p.expectError("registering a scattered buffer", err, uct.ErrUnsupported)
 }
 
-// cut returns extents of n bytes in all: backwards, with neighbours and empty ones.
-func cut(n int) (extents []uct.Extent) {
+// mixedExtents returns extents of n bytes in total. They run backwards, and include adjacent and empty
+// extents.
+func mixedExtents(n int) (extents []uct.Extent) {
 	for end := n; end > 0; end -= 300 {
 		start := max(end-300, 0)
 		half := (end - start) / 2
@@ -94,10 +97,10 @@ func checkBatcher(p *pair, class ucm.Class) {
 		pending, err := batcher.PutExtents(to, src)
 		return finish(p.t, pending, err)
 	}
-	for i, c := range append([]comb{{regionSize, regionSize, 1}, {}}, combs...) {
+	for i, c := range append([]stridedLayout{{regionSize, regionSize, 1}, {}}, stridedLayouts...) {
 		local := newRegion(p.t, heap, oddMargin, regionSize, 10+i)
-		must(p.t, "PutExtents", put(cut(c.len()), c.of(local)))
-		target.scatter(cut(c.len()), local.gather(c.extents()))
+		must(p.t, "PutExtents", put(mixedExtents(c.len()), c.of(local)))
+		target.scatter(mixedExtents(c.len()), local.gather(c.extents()))
 		target.verify(fmt.Sprintf("PutExtents from %+v", c))
 		must(p.t, "GetExtents", get(c.extents(), c.of(local)))
 		local.scatter(c.extents(), target.gather(c.extents()))
@@ -116,7 +119,7 @@ func checkBatcher(p *pair, class ucm.Class) {
 	local.verify("refused batches")
 }
 
-// checkDeferrer has copies of both directions wait together, and ends the youngest first.
+// checkDeferrer defers gets and puts together, and waits for the last one first.
 func checkDeferrer(p *pair, class ucm.Class) {
 	var checks []func()
 	for i, n := range []int{1, 70_001, 4096, 0, regionSize, 9, 33, regionSize / 2} {
@@ -125,12 +128,12 @@ func checkDeferrer(p *pair, class ucm.Class) {
 		if !ok {
 			p.t.Skip("the Remote is no Deferrer")
 		}
-		start, there, here := deferrer.DeferGet, []uct.Extent{{Offset: 5, Len: n}}, []uct.Extent{{Len: n}}
+		start, remoteExtents, localExtents := deferrer.DeferGet, []uct.Extent{{Offset: 5, Len: n}}, []uct.Extent{{Len: n}}
 		if i%3 == 1 {
 			start = deferrer.DeferPut
-			target.scatter(there, local.gather(here))
+			target.scatter(remoteExtents, local.gather(localExtents))
 		} else {
-			local.scatter(here, target.gather(there))
+			local.scatter(localExtents, target.gather(remoteExtents))
 		}
 		pending, err := start(6, local.Buffer)
 		p.expectError("a deferred copy past the end", finish(p.t, pending, err), uct.ErrRange)
@@ -147,12 +150,12 @@ func checkDeferrer(p *pair, class ucm.Class) {
 	}
 }
 
-// checkScatteredCopies copies between vectors whose seams differ, so that every
-// pair of host and device memory meets.
+// checkScatteredCopies copies between vectors whose pieces have different boundaries, so that every
+// combination of host and device memory occurs.
 func checkScatteredCopies(p *pair, class ucm.Class) {
-	copier, _ := p.a.iface.(uct.Copier) // checkAttrs has made sure
+	copier, _ := p.a.iface.(uct.Copier) // checkAttrs has checked this
 	const size = 4096
-	into, from := comb{10, 13, 90}, comb{18, 31, 50}
+	into, from := stridedLayout{10, 13, 90}, stridedLayout{18, 31, 50}
 	for _, order := range [][2]ucm.Class{{class, heap}, {heap, class}} {
 		for name, start := range map[string]func(dst, src ucm.Buffer) (uct.Pending, error){
 			"StartCopy": copier.StartCopy,

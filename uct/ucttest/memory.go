@@ -41,7 +41,7 @@ type region struct {
 	want  []byte // the part of the model that is the buffer
 }
 
-// The margins put a region off the start of a page, aligned to 8 bytes or not at all.
+// The margins keep a region off the start of a page. One is aligned to 8 bytes, and the other is not.
 const (
 	alignedMargin = 4096 + 8
 	oddMargin     = 4096 + 3

@@ -36,7 +36,7 @@ func sendMixed(count int, flows ...*flow) {
 		for _, f := range flows {
 			k := f.kinds()[random.IntN(len(f.kinds()))]
 			least, _ := f.limits(k)
-			f.send(k, max(least, random.IntN(f.ample(k)+1)>>random.IntN(12)))
+			f.send(k, max(least, random.IntN(f.fillSize(k)+1)>>random.IntN(12)))
 			switch random.IntN(16) {
 			case 0:
 				f.flush()
@@ -48,7 +48,7 @@ func sendMixed(count int, flows ...*flow) {
 	}
 }
 
-// checkOrder sends enough to wrap any ring, at ever different offsets.
+// checkOrder sends enough messages to wrap any ring, at many different offsets.
 func checkOrder(p *pair) {
 	flows := p.flows()
 	sendMixed(5000, flows...)
@@ -67,7 +67,7 @@ func checkBackPressure(p *pair) {
 				back.send(short, 0)
 				back.deliver()
 			}
-			f.send(k, f.ample(k))
+			f.send(k, f.fillSize(k))
 			f.deliver()
 		}
 	}
@@ -81,9 +81,9 @@ func checkAbandonedReserve(p *pair) {
 		func() { f.flush() },
 		func() { f.from.Arm() },
 	}
-	// Room that is never given back runs out long before this ends.
+	// If abandoned reservations leaked, the room would run out long before this loop ends.
 	for i := range 2000 {
-		n := 1 + i*997%f.ample(copied)
+		n := 1 + i*997%f.fillSize(copied)
 		eventually(p.t, "room on an idle connection", func() bool {
 			if room := f.from.Reserve(n); room != nil {
 				copy(room, noise(i, n))
@@ -100,26 +100,26 @@ func checkAbandonedReserve(p *pair) {
 	f.deliver()
 }
 
-// checkSendFromReceive answers each message with several, so that an answer
-// would overwrite the payload in hand if its room were given back too early.
+// checkSendFromReceive sends several replies from within each Receive. If the transport released a
+// payload's room before Receive returned, a reply would overwrite the payload.
 func checkSendFromReceive(p *pair) {
 	flows := p.flows()
 	f, back := flows[0], flows[len(flows)-1]
-	answers := 3000
+	replies := 3000
 	f.onReceive = func() {
 		for _, k := range back.kinds() {
-			if answers > 0 && back.offer(k, min(back.ample(k), 1+answers*37%8192)) {
-				answers--
+			if replies > 0 && back.trySend(k, min(back.fillSize(k), 1+replies*37%8192)) {
+				replies--
 			}
 		}
 		back.flush()
 	}
-	eventually(p.t, "answers to be accepted inside Receive", func() bool {
+	eventually(p.t, "replies to be accepted inside Receive", func() bool {
 		f.send(copied, uct.MinCopy)
-		f.send(short, f.ample(short))
+		f.send(short, f.fillSize(short))
 		f.deliver()
 		back.deliver()
-		return answers == 0
+		return replies == 0
 	})
 }
 
@@ -136,14 +136,14 @@ func checkTrim(p *pair) {
 		sendMixed(50+round, flows...)
 		trim() // with messages queued
 		for _, f := range flows {
-			f.send(copied, f.ample(copied))
+			f.send(copied, f.fillSize(copied))
 			f.flush()
 		}
 		trim() // with messages under way
 		eventually(p.t, "an idle connection to trim", func() bool {
 			for _, f := range flows {
 				f.deliver()
-				f.to.Arm() // as a worker with nothing to do does
+				f.to.Arm() // as an idle worker does
 			}
 			return trim()
 		})
@@ -159,9 +159,9 @@ func checkDeclinedPlace(p *pair) {
 	f := p.flow(p.a, p.b)
 	_, most := f.limits(zeroCopy)
 	asked := 0
-	for _, every := range []int{1, 2, 3} { // a receiver may change its mind within a message
+	for _, every := range []int{1, 2, 3} { // a receiver may accept some pieces of a message and decline others
 		f.declines = func() bool { asked++; return asked%every == 0 }
-		for _, n := range []int{1, f.ample(zeroCopy), most} {
+		for _, n := range []int{1, f.fillSize(zeroCopy), most} {
 			f.send(zeroCopy, n)
 			f.send(short, 0)
 		}
@@ -172,16 +172,16 @@ func checkDeclinedPlace(p *pair) {
 func checkDetach(p *pair) {
 	f := p.flow(p.a, p.b)
 	_, most := f.limits(zeroCopy)
-	for _, lend := range []func(){
+	for _, start := range []func(){
 		func() {},
-		func() { f.send(zeroCopy, f.ample(zeroCopy)) },
+		func() { f.send(zeroCopy, f.fillSize(zeroCopy)) },
 		func() { f.send(zeroCopy, most); f.flush() },
-		func() { f.send(zeroCopy, most); f.flush(); _, _ = f.poll(); f.flush() }, // deliver sees a failure
+		func() { f.send(zeroCopy, most); f.flush(); _, _ = f.poll(); f.flush() }, // deliver reports any error of poll
 		func() { f.fill(zeroCopy) },
 	} {
-		lend()
+		start()
 		connAs[uct.ZeroCopier](p.t, f.from).Detach()
-		f.endLoans()
+		f.overwriteBorrowed()
 		f.send(short, 0)
 		f.deliver()
 	}

@@ -17,7 +17,7 @@ import (
 type end struct {
 	iface uct.Iface
 	conn  uct.Conn
-	close func() error // of conn; only the first call reaches it
+	close func() error // closes conn; later calls do nothing
 }
 
 // pair is a connection under test. If the transport connects a worker to itself,
@@ -53,7 +53,7 @@ func newPair(t *testing.T, transport uct.Transport) *pair {
 	if p.attrs.Abilities == uct.LocalCopy {
 		return p
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	if p.attrs.Reach == uct.SameWorker {
 		conn, err := a.iface.Connect(ctx, wireup.Loopback)
@@ -88,7 +88,7 @@ func (p *pair) connect(ctx context.Context) {
 	if errB == nil {
 		p.adopt(p.b, connB)
 	}
-	// The links go now, since a Conn must not depend on them.
+	// Close the links now, because a Conn must not depend on them.
 	must(p.t, "connect", errors.Join(errA, errB, linkA.Close(), linkB.Close()))
 }
 
@@ -97,24 +97,24 @@ func (p *pair) adopt(e *end, conn uct.Conn) {
 	closeAtEnd(p.t, "the Conn", e.close)
 }
 
-// again returns another connection between the same two Ifaces.
-func (p *pair) again() *pair {
-	ctx, cancel := context.WithTimeout(p.t.Context(), patience)
+// newConnection returns another connection between the same two Ifaces.
+func (p *pair) newConnection() *pair {
+	ctx, cancel := context.WithTimeout(p.t.Context(), waitTimeout)
 	defer cancel()
 	other := &pair{t: p.t, attrs: p.attrs, a: &end{iface: p.a.iface}, b: &end{iface: p.b.iface}}
 	other.connect(ctx)
 	return other
 }
 
-func (p *pair) talksToItself() bool { return p.a == p.b }
+func (p *pair) isLoopback() bool { return p.a == p.b }
 
 func (p *pair) needPeer() {
-	if p.talksToItself() {
+	if p.isLoopback() {
 		p.t.Skip("a connection to itself has no peer")
 	}
 }
 
-// connAs returns conn as the interface that a claimed ability calls for.
+// connAs returns conn as the interface that one of the transport's abilities requires.
 func connAs[T uct.Conn](t *testing.T, conn uct.Conn) T {
 	t.Helper()
 	c, ok := conn.(T)

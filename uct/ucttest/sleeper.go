@@ -20,7 +20,7 @@ type sleeper struct {
 func (p *pair) sleeper(conn uct.Messenger) *sleeper {
 	s := &sleeper{conn: conn, fd: conn.FD()}
 	if s.fd < 0 {
-		if !p.talksToItself() {
+		if !p.isLoopback() {
 			p.t.Fatal("FD is -1, though a peer can make work")
 		}
 		return s
@@ -38,8 +38,7 @@ func (s *sleeper) arm() bool {
 	return s.wait != uct.NoWait
 }
 
-// woken reports whether the sleep that arm began ends within limit, and if so
-// tells the Messenger.
+// woken reports whether the sleep that arm began ends within limit. If so, it calls Notify.
 func (s *sleeper) woken(limit time.Duration) (bool, error) {
 	switch {
 	case s.conn.FD() != s.fd:
@@ -77,15 +76,15 @@ func (s *sleeper) isWoken(t *testing.T) bool {
 
 // await returns an error unless the sleep ends.
 func (s *sleeper) await() error {
-	woken, err := s.woken(patience)
+	woken, err := s.woken(waitTimeout)
 	if err == nil && !woken {
 		return errors.New("the wake-up was lost")
 	}
 	return err
 }
 
-// fallAsleep does a worker's chores until the Messenger is armed and its
-// descriptor is quiet. An idle connection must get there.
+// fallAsleep polls and flushes as a worker does, until the Messenger is armed and its descriptor is
+// not ready. An idle connection must reach that state.
 func (s *sleeper) fallAsleep(incoming *flow) {
 	incoming.t.Helper()
 	eventually(incoming.t, "an idle connection to stop waking its worker", func() bool {

@@ -5,8 +5,8 @@
 //		ucttest.Run(t, transport)
 //	}
 //
-// Both ends of each connection are in the test's process, and meet over a real
-// link: a Unix socket pair, or loopback TCP if the transport reaches the network.
+// Both ends of each connection are in the test's process, and connect over a real link: a Unix socket
+// pair, or loopback TCP if the transport reaches the network.
 package ucttest
 
 import (
@@ -22,7 +22,7 @@ type Option struct{ _ struct{} }
 
 const remoteAccess = uct.Get | uct.Put | uct.Atomics | uct.Map
 
-// A check applies to transports with any of the abilities it needs.
+// A check runs for each transport that has at least one of the abilities in needs.
 var checks = []struct {
 	name  string
 	needs uct.Ability
@@ -89,14 +89,14 @@ func Run(t *testing.T, transport uct.Transport, _ ...Option) {
 	}
 }
 
-// patience is how long the suite waits for what must happen. Only a failing
-// test spends it.
-var patience = 20 * time.Second
+// waitTimeout is how long the suite waits for something that must happen. Only a failing test waits
+// that long.
+var waitTimeout = 20 * time.Second
 
 // eventually repeats step until it reports true.
 func eventually(t *testing.T, what string, step func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !step(); runtime.Gosched() {
+	for deadline := time.Now().Add(waitTimeout); !step(); runtime.Gosched() {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

@@ -21,7 +21,7 @@ const flawVariable = "UCTTEST_FLAW"
 func TestInMemory(t *testing.T) {
 	flaw := os.Getenv(flawVariable)
 	if flaw != "" {
-		patience = 200 * time.Millisecond
+		waitTimeout = 200 * time.Millisecond
 	}
 	Run(t, flawedTransport(flaw))
 }
@@ -33,7 +33,7 @@ func TestFlawsAreCaught(t *testing.T) {
 		{"lets short messages overtake", "Order", "the header is"},
 		{"drops when full", "BackPressure", "nobody polled for"},
 		{"sends abandoned room", "AbandonedReserve", "Poll broke the contract"},
-		{"ends loans early", "ZeroCopy", "are not those sent"},
+		{"releases payloads early", "ZeroCopy", "are not those sent"},
 		{"leaves out offsets", "ZeroCopy", "the header is"},
 		{"needs a place", "DeclinedPlace", "Poll broke the contract"},
 		{"ignores Detach", "Detach", "are not those sent"},
@@ -47,7 +47,7 @@ func TestFlawsAreCaught(t *testing.T) {
 		{"maps without saying so", "UnclaimedAbilities", "map gave <nil>"},
 		{"ignores rights", "Rights", "a Get with the rights put gave <nil>"},
 		{"never revokes", "Revocation", "through a closed key gave <nil>"},
-		{"hides bad keys", "GarbageKeys", "neither a sound Remote nor an error"},
+		{"hides bad keys", "GarbageKeys", "neither a valid Remote nor an error"},
 	} {
 		t.Run(c.flaw, func(t *testing.T) {
 			suite := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestInMemory$/^"+c.check+"$")

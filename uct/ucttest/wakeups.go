@@ -15,9 +15,9 @@ func checkWakeOnArrival(p *pair) {
 		for round := range 20 {
 			for _, k := range f.kinds() {
 				receiver.fallAsleep(f)
-				f.send(k, min(f.ample(k), 1+round*200))
-				f.push()
-				if round%2 == 1 || p.talksToItself() { // Arm must notice what came before it
+				f.send(k, min(f.fillSize(k), 1+round*200))
+				f.flushAll()
+				if round%2 == 1 || p.isLoopback() { // Arm must detect a message that arrived before it
 					receiver.arm()
 				}
 				for len(f.expected) > 0 {
@@ -30,8 +30,8 @@ func checkWakeOnArrival(p *pair) {
 	}
 }
 
-// checkWakeOnRoom moves several times what the connection holds, with a sender
-// that makes calls only when it has been woken.
+// checkWakeOnRoom sends several times the connection's capacity, with a sender that makes calls only
+// when it has been woken.
 func checkWakeOnRoom(p *pair) {
 	p.needPeer()
 	f, back := p.flow(p.a, p.b), p.flow(p.b, p.a)
@@ -56,7 +56,7 @@ func checkWakeOnRoom(p *pair) {
 			f.fill(k)
 			untilDone(fmt.Sprintf("a wake-up with room for a %s message", k), func() bool {
 				f.flush()
-				return f.offer(k, f.ample(k))
+				return f.trySend(k, f.fillSize(k))
 			})
 		}
 		untilDone("a wake-up that lets Flush finish", f.flush)
@@ -69,21 +69,21 @@ func checkWakeOnRoom(p *pair) {
 // sends race with Arm.
 func checkWakeRaces(p *pair) {
 	p.needPeer()
-	const rallies = 3000
-	var players sync.WaitGroup
-	for serves, e := range []*end{p.a, p.b} {
+	const roundTrips = 3000
+	var sides sync.WaitGroup
+	for lead, e := range []*end{p.a, p.b} {
 		s := p.sleeper(connAs[uct.Messenger](p.t, e.conn))
-		players.Go(func() {
-			if err := rally(s, serves, rallies); err != nil {
+		sides.Go(func() {
+			if err := pingPong(s, lead, roundTrips); err != nil {
 				p.t.Error(err)
 			}
 		})
 	}
-	players.Wait()
+	sides.Wait()
 }
 
-// rally sends count messages, and stays at most lead ahead of those it receives.
-func rally(s *sleeper, lead, count int) error {
+// pingPong sends and receives count messages. It sends at most lead more than it has received.
+func pingPong(s *sleeper, lead, count int) error {
 	var in inbox
 	for serial := range count {
 		in.expected = append(in.expected, message{kind: short, header: headerOf(serial)})
@@ -143,10 +143,10 @@ func checkDeliveryBeforeEOF(p *pair) {
 	receiver := p.sleeper(f.to)
 	for _, k := range f.kinds() {
 		for range 3 {
-			f.send(k, min(f.ample(k), uct.MinCopy))
+			f.send(k, min(f.fillSize(k), uct.MinCopy))
 		}
 	}
-	f.push()
+	f.flushAll()
 	must(p.t, "Close", p.a.close())
 	receiver.wait = uct.WaitRead
 	receiver.isWoken(p.t) // the close may be known before the messages are read
@@ -160,7 +160,7 @@ func checkSendToClosedPeer(p *pair) {
 	must(p.t, "Close", p.b.close())
 	for range 10 {
 		for _, k := range f.kinds() {
-			f.offer(k, f.ample(k))
+			f.trySend(k, f.fillSize(k))
 			f.flush()
 		}
 	}

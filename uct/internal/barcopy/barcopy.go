@@ -21,15 +21,15 @@ type Spec struct {
 	Access, Load uct.Cost
 }
 
-// Mapper is a worker's way to the BAR.
+// Mapper maps GPU memory through the BAR for one worker.
 type Mapper struct {
-	// Map opens a window on a whole allocation. Windows are cached.
+	// Map maps a whole allocation. The copier caches the windows that Map returns.
 	Map func(regcache.Allocation) (accel.Window, error)
 	// Close, if set, is called after the last window has closed.
 	Close func() error
 }
 
-// The refusals are made once, since the caller may meet one on every copy.
+// These errors are allocated once, because the caller may get one on every copy.
 var (
 	errWrongType = fmt.Errorf("the CPU copies only to and from plain memory of this vendor's GPUs: %w", uct.ErrUnsupported)
 	errUncached  = fmt.Errorf("the buffer is not within one GPU allocation that fits the registration cache: %w", uct.ErrUnsupported)
@@ -41,7 +41,7 @@ type copier struct {
 	spec    Spec
 	mapper  Mapper
 	windows *regcache.Cache[accel.Window]
-	written *entry // acquired, and not flushed yet
+	written *entry // the window with unflushed writes, acquired until the flush; or nil
 	bounce  [4096]byte
 }
 
@@ -166,7 +166,7 @@ func (c *copier) read(dst []byte, src ucm.Buffer) error {
 	return e.Value.Read(dst, src.Pointer())
 }
 
-// write puts off the flush, which is a round trip, while pieces stay in one allocation.
+// write delays the flush, which is a PCIe round trip, while the pieces stay in one allocation.
 func (c *copier) write(dst ucm.Buffer, src []byte) error {
 	e, err := c.acquire(dst)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package gpudma makes GPU memory fit for another device to reach.
+// Package gpudma prepares GPU memory for access by another device.
 package gpudma
 
 import (
@@ -18,8 +18,8 @@ type Range struct {
 	Offset int // of the first byte that was asked for
 }
 
-// Close gives up the descriptor. A device that has registered it keeps its own
-// reference, so call this right after.
+// Close closes the descriptor. A device that has registered the DMA-buf keeps its own reference, so
+// call Close right after the registration.
 func (r *Range) Close() error {
 	fd := r.FD
 	if fd < 0 {
@@ -29,9 +29,9 @@ func (r *Range) Close() error {
 	return os.NewSyscallError("close", unix.Close(fd))
 }
 
-// Export prepares the n bytes at addr, which lie in one allocation of type t, and
-// names them by a descriptor. If the driver, the device or the kind of memory does
-// not allow that, the error is uct.ErrUnsupported.
+// Export calls Prepare for the n bytes at addr, which lie in one allocation of type t, and exports
+// them as a DMA-buf. If the driver, the device or the kind of memory does not allow that, the error is
+// uct.ErrUnsupported.
 func Export(t memtype.Type, addr uintptr, n int) (*Range, error) {
 	driver, a, err := locate(t, addr)
 	if err != nil {
@@ -60,8 +60,8 @@ func Export(t memtype.Type, addr uintptr, n int) (*Range, error) {
 	return r, nil
 }
 
-// Prepare keeps the driver's synchronous copies to the allocation that holds addr
-// from returning before another device, or the CPU, can see their bytes.
+// Prepare changes the allocation that holds addr, so that the driver's synchronous copies to it return
+// only when their bytes are visible to other devices and to the CPU.
 func Prepare(t memtype.Type, addr uintptr) error {
 	driver, _, err := locate(t, addr)
 	if err != nil {

@@ -12,7 +12,7 @@ const Abilities = uct.Get | uct.Put | uct.Atomics | uct.Map
 // Remote is mapped memory of any type.
 type Remote struct {
 	Buffer ucm.Buffer
-	// Mapping, if set, is told when the Remote closes.
+	// Mapping, if set, is released when the Remote closes.
 	Mapping interface{ Release() error }
 }
 

@@ -8,10 +8,10 @@ import (
 
 const (
 	sweepEvery    = 250 * time.Millisecond
-	maxIdleSweeps = 3 // of a peer's segment, whose pages a registration keeps from it
+	maxIdleSweeps = 3 // for a peer's segment, whose pages cannot be freed while it is registered
 )
 
-// The methods from here to enqueueIfDue need c.mu.
+// The methods from here to enqueueIfDue are called with c.mu held.
 
 func (c *Cache[V]) insert(a *Allocation) *Entry[V] {
 	e := &Entry[V]{Allocation: *a, cache: c}
@@ -30,21 +30,21 @@ func (e *Entry[V]) unlink() { e.prev.next, e.next.prev = e.next, e.prev }
 func (c *Cache[V]) touch(e *Entry[V]) {
 	e.idleSweeps = 0
 	e.unlink()
-	e.prev, e.next = &c.recent, c.recent.next
+	e.prev, e.next = &c.lru, c.lru.next
 	e.prev.next, e.next.prev = e, e
 }
 
-// makeRoom evicts the entries that were used longest ago, other than keep, until
-// so many more fit. If they cannot, it evicts none.
+// makeRoom evicts the least recently used entries, other than keep, until the given numbers of further
+// entries and bytes fit. If they cannot fit, it evicts nothing and reports false.
 func (c *Cache[V]) makeRoom(entries, bytes int, keep *Entry[V]) bool {
 	entries += c.stats.Entries - c.config.Entries
 	bytes += c.stats.Bytes - c.config.Bytes
 	backlog := c.closing
 	var few [4]*Entry[V]
 	victims := few[:0]
-	for e := c.recent.prev; entries > 0 || bytes > 0; e = e.prev {
+	for e := c.lru.prev; entries > 0 || bytes > 0; e = e.prev {
 		switch {
-		case e == &c.recent:
+		case e == &c.lru:
 			return false
 		case e == keep || e.refs > 0 || e.state == registering || e.state != registered && entries <= 0:
 			continue
@@ -64,9 +64,8 @@ func (c *Cache[V]) makeRoom(entries, bytes int, keep *Entry[V]) bool {
 	return true
 }
 
-// retire takes e out of the ring. If it has a registration, that is counted in
-// reason, and e stays in the map until it is undone: a device may refuse to
-// register the same memory twice.
+// retire removes e from the LRU list. If e has a registration, retire increments *reason, and e stays
+// in the map until it is deregistered, because a device may refuse to register the same memory twice.
 func (c *Cache[V]) retire(e *Entry[V], reason *uint64) {
 	if e.closing {
 		return
@@ -93,7 +92,7 @@ func (c *Cache[V]) retire(e *Entry[V], reason *uint64) {
 	c.enqueueIfDue(e)
 }
 
-// unaccount notes that e no longer has a registration, nor is getting one.
+// unaccount subtracts e from the totals, after it was deregistered or failed to register.
 func (c *Cache[V]) unaccount(e *Entry[V]) {
 	if !e.closing {
 		c.stats.Bytes -= e.Size
@@ -127,7 +126,8 @@ func (c *Cache[V]) drain() {
 	for {
 		c.mu.Lock()
 		batch := c.queue
-		c.queue, c.draining = nil, len(batch) > 0
+		c.queue = nil
+		c.draining = len(batch) > 0
 		c.mu.Unlock()
 		if len(batch) == 0 {
 			return
@@ -138,7 +138,8 @@ func (c *Cache[V]) drain() {
 	}
 }
 
-// deregister undoes e if that is due, or waits for whoever is at it.
+// deregister deregisters e if that is due. If another goroutine is doing so, it waits for that
+// goroutine.
 func (c *Cache[V]) deregister(e *Entry[V]) {
 	e.work.Lock()
 	defer e.work.Unlock()
@@ -156,10 +157,11 @@ func (c *Cache[V]) deregister(e *Entry[V]) {
 	c.mu.Unlock()
 }
 
-// drop lets go of e's memory, which frees it if its owner has tried to already.
+// drop releases the cache's hold on e's memory. That frees the memory if its owner has already called
+// Free.
 func (c *Cache[V]) drop(e *Entry[V]) {
-	if e.known != nil {
-		c.report(e, e.known.Drop())
+	if e.tableEntry != nil {
+		c.report(e, e.tableEntry.Drop())
 	}
 }
 
@@ -169,9 +171,9 @@ func (c *Cache[V]) report(e *Entry[V], err error) {
 	}
 }
 
-// released undoes, before the memory goes, each of its entries that is not in use.
-// It does not wait for the others: their user may be a worker that waits for us.
-func (c *Cache[V]) released(event alloctable.Event) {
+// onRelease runs before memory is freed, and deregisters its unused entries. It does not wait for
+// entries that are in use, because their user may be a worker that is waiting for this goroutine.
+func (c *Cache[V]) onRelease(event alloctable.Event) {
 	if !event.Released {
 		return
 	}
@@ -189,16 +191,16 @@ func (c *Cache[V]) released(event alloctable.Event) {
 	}
 }
 
-// sweep retires idle segments of peers, and GPU memory that was freed unannounced.
+// sweep retires idle segments of peers, and GPU memory that was freed without a notification.
 func (c *Cache[V]) sweep() {
 	defer c.background.Done()
-	var doubtful, gone []*Entry[V]
+	var toCheck, gone []*Entry[V]
 	c.mu.Lock()
 	for _, e := range c.entries {
 		switch {
 		case e.closing || !e.watched():
-		case e.known == nil:
-			doubtful = append(doubtful, e)
+		case e.tableEntry == nil:
+			toCheck = append(toCheck, e)
 		case e.refs == 0 && e.state != registering:
 			e.idleSweeps++
 			if e.idleSweeps >= maxIdleSweeps {
@@ -207,7 +209,7 @@ func (c *Cache[V]) sweep() {
 		}
 	}
 	c.mu.Unlock()
-	for _, e := range doubtful { // unlocked, since the driver may be busy
+	for _, e := range toCheck { // unlocked, since the driver may be busy
 		if !e.exists() {
 			gone = append(gone, e)
 		}

@@ -7,21 +7,21 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// Allocation is a whole allocation whose identity is known. Only that of
-// ucm.Alloc or of a peer is sure to start a page, and none to end one.
+// Allocation is a whole allocation whose identity is known. Its start is sure to be page-aligned only
+// if it is from ucm.Alloc or from a peer. Its end need not be page-aligned.
 type Allocation struct {
 	Base   uintptr
 	Size   int
 	Type   memtype.Type
 	Pinned bool // from ucm.Alloc with ucm.Pinned
 
-	id    uint64                 // the table's or the driver's, above two bits that say whose
-	known *alloctable.Allocation // nil if only the driver can tell whether it still exists
+	id         uint64                 // alloctable's or the driver's ID, shifted left; the low two bits say which
+	tableEntry *alloctable.Allocation // nil if only the driver can tell whether it still exists
 }
 
-// Identify returns the allocation that holds all of b, whose type is known. It
-// reports false for a scattered or empty buffer, for one that spans allocations,
-// and for host memory that may go unannounced, as the Go heap's does.
+// Identify returns the allocation that holds all of b, whose type is known. It reports false for a
+// scattered or empty buffer, for a buffer that spans allocations, and for host memory that can be
+// freed without a notification, such as the Go heap.
 func Identify(b ucm.Buffer) (a Allocation, ok bool) {
 	ok = a.identify(b.Pointer(), b.Len(), b.Type())
 	return a, ok
@@ -31,9 +31,9 @@ func (a *Allocation) identify(addr uintptr, n int, t memtype.Type) bool {
 	if addr == 0 || n == 0 {
 		return false
 	}
-	// A hint at GPU memory need not cover the allocation, so the driver is asked.
+	// A hint for GPU memory need not cover the whole allocation, so the driver is asked instead.
 	if k, room := alloctable.Find(addr); k != nil && (t == memtype.Host || k.Origin == alloctable.Owned) {
-		*a = Allocation{Base: k.Base, Size: k.Size, Type: memtype.Type(k.Type), Pinned: k.Pinned, id: k.ID() << 2, known: k}
+		*a = Allocation{Base: k.Base, Size: k.Size, Type: memtype.Type(k.Type), Pinned: k.Pinned, id: k.ID() << 2, tableEntry: k}
 		return n <= room && a.Type == t
 	}
 	vendor, kind := accel.CUDA, accel.DeviceMemory
@@ -60,11 +60,14 @@ func (a *Allocation) identify(addr uintptr, n int, t memtype.Type) bool {
 	return err == nil && found.Kind == kind && found.ID != 0 && n <= found.Size-int(addr-found.Base)
 }
 
-// exists asks the driver whether a is still what lies at its address.
+// exists asks the driver whether the allocation at a's address is still a.
 func (a *Allocation) exists() bool {
 	var now Allocation
 	return now.identify(a.Base, a.Size, a.Type) && now.id == a.id
 }
 
-// watched reports whether a can go, or lose its use, with nothing announced.
-func (a *Allocation) watched() bool { return a.known == nil || a.known.Origin == alloctable.Mapped }
+// watched reports whether a can be freed or become useless without a notification, so that sweep must
+// check it.
+func (a *Allocation) watched() bool {
+	return a.tableEntry == nil || a.tableEntry.Origin == alloctable.Mapped
+}

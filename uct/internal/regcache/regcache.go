@@ -1,8 +1,8 @@
 // Package regcache keeps whole allocations registered with a device, so that only
 // their first use pays for it.
 //
-// An entry lives through these states. It is undone by the cache's own goroutine,
-// or by one that frees its memory, and never by a caller of Acquire or Release.
+// An entry goes through the states below. It is deregistered by the cache's goroutine or by the
+// goroutine that frees its memory, and never by a caller of Acquire or Release.
 //
 //	counted → registering → registered → closing
 //	                      ↘ failed
@@ -19,10 +19,11 @@ import (
 	"github.com/weft/weft/ucm"
 )
 
-// retryAfter is how long a failure is remembered. Its cause may be a lack of room.
+// retryAfter is how long a failed registration is remembered. The cause may be temporary, such as a
+// lack of memory.
 const retryAfter = 10 * time.Second
 
-// Limits bound a cache. As much again may be waiting to be deregistered.
+// Limits bound a cache. Up to the same amount again may be waiting to be deregistered.
 type Limits struct{ Entries, Bytes int }
 
 // LoadLimits reads the settings. The overrides are uct.Config.Settings.
@@ -31,26 +32,25 @@ func LoadLimits(overrides map[string]string) (Limits, error) {
 	return Limits{Entries: values.CacheEntries, Bytes: values.CacheBytes}, err
 }
 
-// Config says what a cache holds. Register and Deregister run with none of its
-// locks held, at the same time for different allocations, and on any goroutine.
-// They may wait for a device, but never for a worker.
+// Config configures a cache. Register and Deregister run without the cache's lock, on any goroutine,
+// and concurrently for different allocations. They may wait for a device, but never for a worker.
 type Config[V any] struct {
 	Limits
 	Register   func(Allocation) (V, error)
 	Deregister func(Allocation, V) error
-	// After is the use on which an allocation is registered. 0 is the same as 1.
+	// After is the number of uses at which an allocation is registered. 0 is the same as 1.
 	After int
 	// Background runs Register on another goroutine. Uses miss until it is done.
 	Background bool
-	// Logger, if set, hears of failures to deregister.
+	// Logger, if set, logs failures to deregister.
 	Logger *slog.Logger
 }
 
-// Stats counts uses of memory that could be identified, and what is kept.
+// Stats counts the uses of memory that could be identified, and the cache's current size.
 type Stats struct {
 	Hits, Misses uint64
-	// Evictions counts registrations given up for room or for lying idle, and
-	// Invalidations those whose memory went.
+	// Evictions counts registrations that were dropped to make room or because they were idle.
+	// Invalidations counts those whose memory was freed.
 	Evictions, Invalidations uint64
 	Entries, Bytes           int
 }
@@ -62,13 +62,13 @@ type Cache[V any] struct {
 	background  sync.WaitGroup
 
 	mu       sync.Mutex
-	entries  map[uint64]*Entry[V] // by Allocation.id, those that are closing too
-	recent   Entry[V]             // heads the ring of the others, last used first
+	entries  map[uint64]*Entry[V] // by Allocation.id; includes entries that are closing
+	lru      Entry[V]             // the head of the circular list of the other entries, most recent first
 	stats    Stats
-	closing  Limits      // what is registered but no longer in the ring
-	queue    []*Entry[V] // closing and unused
+	closing  Limits      // the total of entries that are registered but no longer in lru
+	queue    []*Entry[V] // closing, unused entries that wait to be deregistered
 	draining bool        // a goroutine works on the queue
-	watched  int         // entries of the ring that the sweep looks at
+	watched  int         // the number of entries in lru that sweep checks
 	sweeper  *time.Timer // set while a sweep is due or running
 	closed   bool
 }
@@ -76,7 +76,7 @@ type Cache[V any] struct {
 type state uint8
 
 const (
-	counted state = iota
+	counted state = iota // uses are being counted, and there is no registration
 	registering
 	registered
 	failed
@@ -103,17 +103,17 @@ type Entry[V any] struct {
 // New returns an empty cache. It runs no goroutine and no timer until it needs one.
 func New[V any](config Config[V]) *Cache[V] {
 	c := &Cache[V]{config: config, entries: map[uint64]*Entry[V]{}}
-	c.recent.prev, c.recent.next = &c.recent, &c.recent
-	c.unsubscribe = alloctable.Subscribe(c.released)
+	c.lru.prev, c.lru.next = &c.lru, &c.lru
+	c.unsubscribe = alloctable.Subscribe(c.onRelease)
 	return c
 }
 
 // Acquire returns the entry of the allocation that holds b, whose type is known.
 // It stays registered until Release. Acquire waits for nothing but its own Register.
 //
-// With no entry and no error, the caller does without the cache: b cannot be
-// identified, has been used too seldom, does not fit, or is being registered or
-// deregistered elsewhere. An error is Register's, now or remembered.
+// If Acquire returns no entry and no error, the caller must work without the cache: b cannot be
+// identified, has not been used often enough, does not fit, or is being registered or deregistered by
+// another goroutine. An error comes from Config.Register, in this call or a recent one.
 func (c *Cache[V]) Acquire(b ucm.Buffer) (*Entry[V], error) {
 	var a Allocation
 	if !a.identify(b.Pointer(), b.Len(), b.Type()) {
@@ -145,8 +145,8 @@ func (c *Cache[V]) Acquire(b ucm.Buffer) (*Entry[V], error) {
 	return c.register(e, 1)
 }
 
-// miss counts a use of a, whose entry is e or nil. If that is to be registered
-// now, it returns the entry with its work locked.
+// miss counts a use of a, whose entry is e or nil. If a is to be registered now, miss returns its
+// entry with the work mutex locked. The caller holds c.mu.
 func (c *Cache[V]) miss(e *Entry[V], a *Allocation) (*Entry[V], error) {
 	c.stats.Misses++
 	cachestats.Registration.Count(false)
@@ -167,7 +167,7 @@ func (c *Cache[V]) miss(e *Entry[V], a *Allocation) (*Entry[V], error) {
 	if e.state == registering || e.uses < c.config.After || !c.makeRoom(0, e.Size, e) || !e.work.TryLock() {
 		return nil, nil
 	}
-	if e.known != nil && !e.known.Hold() {
+	if e.tableEntry != nil && !e.tableEntry.Hold() {
 		e.work.Unlock()
 		c.retire(e, nil)
 		return nil, nil
@@ -185,19 +185,23 @@ func (c *Cache[V]) register(e *Entry[V], refs int) (*Entry[V], error) {
 	value, err := c.config.Register(e.Allocation)
 	c.mu.Lock()
 	if err == nil {
-		e.Value, e.state, e.refs = value, registered, refs
+		e.Value = value
+		e.state = registered
+		e.refs = refs
 		c.enqueueIfDue(e)
 		c.mu.Unlock()
 		return e, nil
 	}
 	c.unaccount(e)
-	e.state, e.err, e.failedAt = failed, err, time.Now()
+	e.state = failed
+	e.err = err
+	e.failedAt = time.Now()
 	c.mu.Unlock()
 	c.drop(e)
 	return nil, err
 }
 
-// Release gives back what Acquire returned, once.
+// Release drops the reference that Acquire returned. Call it once for each Acquire.
 func (e *Entry[V]) Release() {
 	c := e.cache
 	c.mu.Lock()
@@ -214,13 +218,13 @@ func (c *Cache[V]) Stats() Stats {
 	return c.stats
 }
 
-// Close deregisters everything, and waits for that. An entry that is still in use
-// goes on its Release. From now on every use misses.
+// Close deregisters all entries, and waits for that. An entry that is still in use is deregistered
+// after its Release. After Close, every use misses.
 func (c *Cache[V]) Close() {
 	c.mu.Lock()
 	c.closed = true
-	for c.recent.next != &c.recent {
-		c.retire(c.recent.next, nil)
+	for c.lru.next != &c.lru {
+		c.retire(c.lru.next, nil)
 	}
 	c.mu.Unlock()
 	c.background.Wait()

@@ -9,7 +9,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Peers of released builds map these bytes.
+// TestGoldenLayout pins the shared layout. A change needs a new wire version.
 func TestGoldenLayout(t *testing.T) {
 	mem := make([]byte, 576<<10)
 	require.Len(t, mem, Size)
@@ -28,7 +28,7 @@ func TestGoldenLayout(t *testing.T) {
 	}
 	require.False(t, w.Send(uct.Header{}, nil))
 	w.Arm()
-	require.Equal(t, byte(1), mem[128], "starved")
+	require.Equal(t, byte(1), mem[128], "writerWaiting")
 	r.Arm()
 	for at, want := range map[int]string{
 		0:            "01000000",

@@ -2,13 +2,13 @@ package ring
 
 import "github.com/weft/weft/internal/cpu/fence"
 
-// A cache line takes longer to cross between cores than a small message takes to handle,
-// so each side asks for its lines early. Nothing here changes what is delivered.
+// Moving a cache line between cores takes longer than handling a small message, so each side
+// prefetches the lines that it will need. Nothing in this file changes what is delivered.
 
-// Slots are asked for in groups of these sizes.
+// The reader and the writer prefetch slots in groups of these sizes.
 const readGroup, writeGroup = 8, 4
 
-// group returns the slots from n, which is a multiple of size.
+// group returns size slots, starting at slot n. n is a multiple of size.
 func (l *layout) group(n, size uint32) []byte {
 	return l.slots[n%slotCount*slotSize:][:size*slotSize]
 }
@@ -21,16 +21,18 @@ func strideFor(n int) int {
 	return slotSize
 }
 
-// fetchSlots asks for the group after the next, once the writer has filled the next. A reader
-// that is nearer would take every line from under the writer, at a crossing each.
-func (r *Reader) fetchSlots(n int) {
+// prefetchSlots prefetches the group after the next, but only if the writer has filled the next group.
+// A reader that is closer to the writer would fetch lines that the writer still needs, and each would
+// have to move between the cores again.
+func (r *Reader) prefetchSlots(n int) {
 	if _, ready := r.peek(r.tail.slots + readGroup - 1); ready {
 		fence.PrefetchEvery(r.group(r.tail.slots+readGroup, readGroup), strideFor(n))
 	}
 }
 
-// claimSlots takes the group after the next two, if it is free, for messages of n bytes.
-func (w *Writer) claimSlots(n int) {
+// prefetchSlots prefetches for writing the group after the next two, if that group is free. n is the
+// expected payload length.
+func (w *Writer) prefetchSlots(n int) {
 	first := w.head.slots + 2*writeGroup
 	switch end := first + writeGroup; {
 	case end-w.tail.slots > slotCount:
@@ -44,33 +46,37 @@ func (w *Writer) claimSlots(n int) {
 	fence.PrefetchEveryForWrite(w.group(first, writeGroup), strideFor(n))
 }
 
-// longestClaimed is the payload beyond which a copy keeps enough misses under way itself.
-const longestClaimed = 4 << 10
+// maxPrefetched is the longest payload that Commit prefetches for. A longer copy keeps enough cache
+// misses in flight by itself.
+const maxPrefetched = 4 << 10
 
-// claimBulk starts taking the cache lines that another payload of n bytes would fill.
-func (w *Writer) claimBulk(n int) {
+// prefetchBulk prefetches for writing the lines that another payload of n bytes would fill.
+func (w *Writer) prefetchBulk(n int) {
 	if offset, end := placeBulk(w.head.bulk, n); end-w.tail.bulk <= bulkSize {
 		fence.PrefetchEveryForWrite(w.bulk[offset:][:n], cacheLine)
 	}
 }
 
-// idleClaim is the bulk bytes that a writer takes while it waits for an answer: as many as it
-// has written since its last wait. All three count as head.bulk does.
-type idleClaim struct{ from, next, end uint32 }
+// idlePrefetch is the range of the bulk area that a writer prefetches while it waits for a reply. The
+// range is as long as what the writer has written since its last wait. The fields are positions like
+// head.bulk.
+type idlePrefetch struct{ from, next, end uint32 }
 
-func (w *Writer) hasIdleClaim() bool { return w.idle.next != w.idle.end || w.idle.from != w.head.bulk }
+func (w *Writer) hasIdlePrefetch() bool {
+	return w.idle.next != w.idle.end || w.idle.from != w.head.bulk
+}
 
-// claimWhileIdle takes a step, short enough not to keep the answer waiting.
-func (w *Writer) claimWhileIdle() {
+// prefetchWhileIdle prefetches one step, which is short enough not to delay the reply.
+func (w *Writer) prefetchWhileIdle() {
 	const step, most = 1 << 10, 64 << 10
 	c := &w.idle
 	if written := w.head.bulk - c.from; written > 0 {
-		*c = idleClaim{w.head.bulk, w.head.bulk, w.head.bulk}
+		*c = idlePrefetch{w.head.bulk, w.head.bulk, w.head.bulk}
 		end := c.from + min(written, most)
-		if written > longestClaimed && end-w.tail.bulk > bulkSize {
+		if written > maxPrefetched && end-w.tail.bulk > bulkSize {
 			w.tail = unpack(w.consumed.Load())
 		}
-		if written > longestClaimed && end-w.tail.bulk <= bulkSize {
+		if written > maxPrefetched && end-w.tail.bulk <= bulkSize {
 			c.end = end
 		}
 	}

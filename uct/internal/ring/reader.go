@@ -13,21 +13,21 @@ import (
 // ErrCorrupt means that the writer broke the ring's format.
 var ErrCorrupt = errors.New("the shared ring is corrupt")
 
-// Telling the writer about room costs a cache miss, so it is done in steps. A
-// full ring holds several, so a refused writer always hears.
+// Publishing the consumed position costs a cache miss, so the reader does it in steps. A full ring
+// holds several steps, so a writer that was refused always learns of new room.
 const (
 	publishSlots = slotCount / 4
 	publishBulk  = bulkSize / 8
 )
 
-// Reader is the receiving end of a ring. It trusts nothing in it.
+// Reader is the receiving end of a ring. It does not trust the shared memory's content.
 type Reader struct {
 	layout
-	tail      position
-	published position
-	idleAt    uint32 // tail.slots at the last poll that found nothing
+	tail      position // what the reader has consumed
+	published position // the value of tail that was last stored in consumed
+	idleAt    uint32   // tail.slots at the last poll that found nothing
 	armed     bool
-	end       error // what Poll returns once the ring is empty
+	endErr    error // what Poll returns once the ring is empty
 
 	replies    *Writer
 	wakeWriter func()
@@ -38,28 +38,28 @@ func NewReader(mem []byte, wakeWriter func()) Reader {
 	return Reader{layout: newLayout(mem), wakeWriter: wakeWriter}
 }
 
-// RepliesGoTo names the ring of the other direction.
-func (r *Reader) RepliesGoTo(w *Writer) { r.replies = w }
+// SetReplyWriter sets the ring of the opposite direction, which the reader prefetches for.
+func (r *Reader) SetReplyWriter(w *Writer) { r.replies = w }
 
-// peek returns the first word of message n's slot, and whether it is that message's.
+// peek returns the first word of message n's slot, and whether message n is in the slot.
 func (r *Reader) peek(n uint32) (word uint64, ready bool) {
 	word = shmem.Word64(r.slot(n)[:]).Load()
-	return word, uint32(word>>markShift) == (n+1)&markMask
+	return word, uint32(word>>seqShift) == (n+1)&seqMask
 }
 
-// Poll hands the next message to to, and reports whether there was one.
+// Poll passes the next message to the receiver, and reports whether there was a message.
 func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 	if r.armed {
 		r.armed = false
-		r.asleep.Store(0)
+		r.readerWaiting.Store(0)
 	}
 	word, ready := r.peek(r.tail.slots)
 	if !ready {
 		r.idleAt = r.tail.slots
-		if r.replies != nil && r.replies.hasIdleClaim() {
-			r.replies.claimWhileIdle()
+		if r.replies != nil && r.replies.hasIdlePrefetch() {
+			r.replies.prefetchWhileIdle()
 		}
-		return false, r.end
+		return false, r.endErr
 	}
 	slot, n := r.slot(r.tail.slots), int(word&lengthMask)
 	var payload []byte
@@ -81,7 +81,7 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 	}, payload)
 
 	if r.tail.slots == r.idleAt && r.replies != nil {
-		// A lone message is often answered, and the lines can come while the answer is made.
+		// A single message often gets a reply. Prefetch the reply's slot while the caller builds it.
 		fence.PrefetchEveryForWrite(r.replies.slot(r.replies.head.slots)[:slotBytes(n)], cacheLine)
 	}
 	r.tail.slots++
@@ -94,7 +94,7 @@ func (r *Reader) Poll(to uct.Receiver) (bool, error) {
 	return true, nil
 }
 
-// endGroup follows every readGroup'th message, which had n bytes.
+// endGroup runs after the last message of each read group. n is that message's length.
 func (r *Reader) endGroup(n int) {
 	switch unpublished := r.tail.slots - r.published.slots; {
 	case unpublished >= publishSlots:
@@ -103,28 +103,29 @@ func (r *Reader) endGroup(n int) {
 		fence.PrefetchForWrite(r.consumed)
 	}
 	if r.tail.slots-r.idleAt >= readGroup {
-		r.fetchSlots(n)
+		r.prefetchSlots(n)
 	}
 }
 
 func (r *Reader) publish() {
 	r.published = r.tail
 	r.consumed.Store(r.tail.pack())
-	if takeFlag(r.starved) {
+	if takeFlag(r.writerWaiting) {
 		r.wakeWriter()
 	}
 }
 
-// Arm asks for a doorbell on the next message. It reports false if one is here.
+// Arm asks the writer to ring the doorbell for the next message. It reports false if a message has
+// already arrived, or the writer is gone.
 func (r *Reader) Arm() bool {
 	if r.published != r.tail {
 		r.publish()
 	}
 	r.armed = true
-	r.asleep.Store(1)
+	r.readerWaiting.Store(1)
 	_, ready := r.peek(r.tail.slots)
-	return !ready && r.end == nil
+	return !ready && r.endErr == nil
 }
 
-// WriterGone has Poll fail with io.EOF when it has handed over all that is left.
-func (r *Reader) WriterGone() { r.end = io.EOF }
+// WriterGone makes Poll return io.EOF after it has delivered the remaining messages.
+func (r *Reader) WriterGone() { r.endErr = io.EOF }

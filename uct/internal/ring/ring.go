@@ -1,25 +1,25 @@
 // Package ring is a queue of messages from one writer to one reader, in memory
 // that two processes may share. Neither side can block or crash the other.
 //
-//	0      asleep    the reader wants a doorbell for the next message
-//	128    starved   the writer wants a doorbell when there is room
-//	256    consumed  slots (low half) and bulk bytes (high half) that are free again
-//	4096   slots     128 of them, each:
-//	                   0   length:24 flags:8 kind:8 mark:24
-//	                   8   key
-//	                   16  arg
-//	                   24  a payload of up to MaxInline bytes
-//	64 KiB bulk      longer payloads, in message order, each starting a cache line;
-//	                 one that would pass the end starts at the beginning instead
+//	0      readerWaiting  the reader wants a doorbell for the next message
+//	128    writerWaiting  the writer wants a doorbell when there is room
+//	256    consumed       slots (low half) and bulk bytes (high half) that are free again
+//	4096   slots          128 slots of 128 bytes, each:
+//	                        0   length:24 flags:8 kind:8 seq:24
+//	                        8   key
+//	                        16  arg
+//	                        24  a payload of up to MaxInline bytes
+//	64 KiB bulk           longer payloads, in message order, each aligned to a cache line;
+//	                      a payload that would pass the end starts at offset 0 instead
 //
-// A slot is ready when its mark is its message's number, counted from 1. The mark
-// shares a cache line with a small payload, so such a message costs one miss.
-// Pages cost nothing until they are touched, and Writer.Bulk can be given back.
+// A slot is ready when its seq equals the number of its message, counted from 1. seq shares a cache
+// line with a small payload, so a small message costs one cache miss. Pages cost nothing until they
+// are touched, and the pages of Writer.Bulk can be discarded.
 //
-// Ordering: the mark is released last and acquired first. For each doorbell, one
-// side stores its flag and then loads the other's counter, while the other stores
-// the counter and then loads the flag. Each has a full fence in between, so at
-// least one side sees the other, and no wake-up is lost.
+// Ordering: the writer stores seq last, with release order, and the reader loads it first, with
+// acquire order. For each doorbell, one side stores its flag and then loads the other's counter, while
+// the other stores the counter and then loads the flag. Each has a full fence in between, so at least
+// one side sees the other, and no wake-up is lost.
 package ring
 
 import (
@@ -47,26 +47,26 @@ const (
 	lengthMask = 1<<24 - 1
 	flagsShift = 24
 	kindShift  = 32
-	markShift  = 40
-	markMask   = 1<<24 - 1
+	seqShift   = 40
+	seqMask    = 1<<24 - 1
 )
 
 type layout struct {
-	asleep, starved *atomic.Uint32
-	consumed        *atomic.Uint64
-	consumedLine    []byte
-	slots           *[slotCount * slotSize]byte
-	bulk            *[bulkSize]byte
+	readerWaiting, writerWaiting *atomic.Uint32
+	consumed                     *atomic.Uint64
+	consumedLine                 []byte
+	slots                        *[slotCount * slotSize]byte
+	bulk                         *[bulkSize]byte
 }
 
 func newLayout(mem []byte) layout {
 	return layout{
-		asleep:       shmem.Word32(mem),
-		starved:      shmem.Word32(mem[128:]),
-		consumed:     shmem.Word64(mem[256:]),
-		consumedLine: mem[256:][:cacheLine],
-		slots:        (*[slotCount * slotSize]byte)(mem[slotsOffset:]),
-		bulk:         (*[bulkSize]byte)(mem[bulkOffset:]),
+		readerWaiting: shmem.Word32(mem),
+		writerWaiting: shmem.Word32(mem[128:]),
+		consumed:      shmem.Word64(mem[256:]),
+		consumedLine:  mem[256:][:cacheLine],
+		slots:         (*[slotCount * slotSize]byte)(mem[slotsOffset:]),
+		bulk:          (*[bulkSize]byte)(mem[bulkOffset:]),
 	}
 }
 
@@ -89,8 +89,8 @@ func (p position) pack() uint64 { return uint64(p.bulk)<<32 | uint64(p.slots) }
 
 func unpack(word uint64) position { return position{slots: uint32(word), bulk: uint32(word >> 32)} }
 
-// placeBulk returns the offset of a payload of n bytes that follows the count
-// from, and the count after it. Both sides compute this, so it is not sent.
+// placeBulk returns the offset of a payload of n bytes that follows position from, and the position
+// after the payload. Both sides compute the offset, so it is not sent.
 func placeBulk(from uint32, n int) (offset int, to uint32) {
 	size, start := (uint32(n)+cacheLine-1)&^(cacheLine-1), from%bulkSize
 	if start+size > bulkSize {

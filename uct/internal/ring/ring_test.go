@@ -23,7 +23,7 @@ func (l *lastMessage) Receive(h uct.Header, payload []byte) {
 func TestCountsWrap(t *testing.T) {
 	mem := make([]byte, Size)
 	w, r := NewWriter(mem), NewReader(mem, func() {})
-	r.RepliesGoTo(&w)
+	r.SetReplyWriter(&w)
 	near := position{slots: math.MaxUint32 - 300, bulk: math.MaxUint32 - bulkSize + 1}
 	w.head, w.tail, r.tail, r.published = near, near, near, near
 	w.consumed.Store(near.pack())
@@ -56,7 +56,7 @@ func FuzzContents(f *testing.F) {
 			found, _ = r.Poll(&got)
 			require.LessOrEqual(t, len(got.payload), MaxPayload)
 		}
-		r.RepliesGoTo(&w)
+		r.SetReplyWriter(&w)
 		w.consumed.Store(consumed)
 		for i := 0; i < 2*slotCount && w.Reserve(MaxPayload) != nil; i++ {
 			w.Commit(uct.Header{})

@@ -12,16 +12,16 @@ import (
 // a uct.Messenger.
 type Writer struct {
 	layout
-	head position
-	tail position // what the reader had consumed when we last looked
+	head position // what the writer has produced
+	tail position // what the reader had consumed when the writer last loaded consumed
 
-	reserved    int
+	reserved    int    // the length of the reserved payload
 	reservedEnd uint32 // head.bulk after the reserved payload
 
-	idle      idleClaim
+	idle      idlePrefetch
 	fence     fence.Fence
-	refused   bool
-	refusedAt position
+	refused   bool     // a message was refused for lack of room
+	refusedAt position // tail at that time
 }
 
 // NewWriter returns the writer of the ring in mem, which starts as Size zeros.
@@ -29,15 +29,15 @@ func NewWriter(mem []byte) Writer { return Writer{layout: newLayout(mem)} }
 
 // Send queues a message of up to MaxInline bytes, or reports that there is no room.
 func (w *Writer) Send(h uct.Header, payload []byte) bool {
-	if !w.fits(w.head.bulk) && !w.fitsNow(w.head.bulk) {
+	if !w.fits(w.head.bulk) && !w.fitsAfterReload(w.head.bulk) {
 		return false
 	}
 	slot := w.slot(w.head.slots)
-	word := w.describe(slot, h, len(payload))
+	word := w.writeHeader(slot, h, len(payload))
 	copy(slot[slotHeader:][:len(payload)], payload)
 	fence.Release64(shmem.Word64(slot[:]), word)
 	if w.head.slots%writeGroup == 0 {
-		w.claimSlots(int(word & lengthMask))
+		w.prefetchSlots(int(word & lengthMask))
 	}
 	return true
 }
@@ -48,10 +48,11 @@ func (w *Writer) Reserve(n int) []byte {
 	if n > MaxInline {
 		offset, end = placeBulk(end, n)
 	}
-	if !w.fits(end) && !w.fitsNow(end) {
+	if !w.fits(end) && !w.fitsAfterReload(end) {
 		return nil
 	}
-	w.reserved, w.reservedEnd = n, end
+	w.reserved = n
+	w.reservedEnd = end
 	if n > MaxInline {
 		return w.bulk[offset:][:n]
 	}
@@ -62,13 +63,15 @@ func (w *Writer) fits(bulkEnd uint32) bool {
 	return w.head.slots-w.tail.slots < slotCount && bulkEnd-w.tail.bulk <= bulkSize
 }
 
-// fitsNow asks the reader's line, which costs a cache miss.
-func (w *Writer) fitsNow(bulkEnd uint32) bool {
+// fitsAfterReload reloads the reader's position, which costs a cache miss, and tries fits again. If
+// there is still no room, it records the refusal for Arm.
+func (w *Writer) fitsAfterReload(bulkEnd uint32) bool {
 	w.tail = unpack(w.consumed.Load())
 	if w.fits(bulkEnd) {
 		return true
 	}
-	w.refused, w.refusedAt = true, w.tail
+	w.refused = true
+	w.refusedAt = w.tail
 	return false
 }
 
@@ -76,41 +79,42 @@ func (w *Writer) fitsNow(bulkEnd uint32) bool {
 func (w *Writer) Commit(h uct.Header) {
 	w.head.bulk = w.reservedEnd
 	slot := w.slot(w.head.slots)
-	fence.Release64(shmem.Word64(slot[:]), w.describe(slot, h, w.reserved))
+	fence.Release64(shmem.Word64(slot[:]), w.writeHeader(slot, h, w.reserved))
 	if w.head.slots%writeGroup == 0 {
-		w.claimSlots(w.reserved)
+		w.prefetchSlots(w.reserved)
 	}
-	if w.reserved > MaxInline && w.reserved <= longestClaimed {
-		w.claimBulk(w.reserved)
+	if w.reserved > MaxInline && w.reserved <= maxPrefetched {
+		w.prefetchBulk(w.reserved)
 	}
 }
 
-// describe takes the next slot, and returns the first word, whose store publishes it.
-func (w *Writer) describe(slot *[slotSize]byte, h uct.Header, n int) uint64 {
+// writeHeader advances head and writes key and arg. It returns the slot's first word, which the caller
+// stores last to publish the message.
+func (w *Writer) writeHeader(slot *[slotSize]byte, h uct.Header, n int) uint64 {
 	w.head.slots++
 	binary.LittleEndian.PutUint64(slot[8:], h.Key)
 	binary.LittleEndian.PutUint64(slot[16:], h.Arg)
-	return uint64(w.head.slots)<<markShift | uint64(h.Kind)<<kindShift | uint64(h.Flags)<<flagsShift | uint64(n)
+	return uint64(w.head.slots)<<seqShift | uint64(h.Kind)<<kindShift | uint64(h.Flags)<<flagsShift | uint64(n)
 }
 
 // ReaderWantsDoorbell reports true once for each time that the reader armed.
 func (w *Writer) ReaderWantsDoorbell() bool {
 	w.fence.Wait()
-	return takeFlag(w.asleep)
+	return takeFlag(w.readerWaiting)
 }
 
-// Arm asks for a doorbell when there may be room for a refused message. It
-// reports false if there may be already.
+// Arm asks the reader to ring the doorbell when there may be room for a refused message. It reports
+// false if there may already be room.
 func (w *Writer) Arm() bool {
 	if !w.refused {
 		return true
 	}
-	w.starved.Store(1)
+	w.writerWaiting.Store(1)
 	w.refused = unpack(w.consumed.Load()) == w.refusedAt
 	return w.refused
 }
 
-// Bulk returns the bulk area if the reader is done with all of it, and else nil.
+// Bulk returns the bulk area if the reader has consumed all of it, and nil otherwise.
 func (w *Writer) Bulk() []byte {
 	if unpack(w.consumed.Load()).bulk != w.head.bulk {
 		return nil

@@ -1,7 +1,7 @@
-// A libibverbs that makes Soft-RoCE look like a NIC: one with tight limits, with
-// memory windows, and with the means to reach the CUDA double's first GPU. All that
-// is not defined here is the real library's. It keeps a journal for the test to read,
-// and needs both ends of a connection to be in its process.
+// A libibverbs wrapper that makes Soft-RoCE look like a hardware NIC with tight limits, with memory
+// windows, and with access to the CUDA double's first GPU. Functions that are not defined here come
+// from the real library. The wrapper keeps a journal for the test to read, and needs both ends of a
+// connection to be in the same process.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -33,7 +33,7 @@ static struct range {
 	uint64_t addr, len;
 	uint32_t rkey; // of a window
 	char *mapping; // of GPU memory
-	size_t shift;  // from its address down to the one that Soft-RoCE knows it by
+	size_t shift;  // what to subtract from addr to get the address that Soft-RoCE uses
 } ranges[1024];
 
 #define EACH_RANGE(r) for (struct range *r = ranges; r < ranges + sizeof ranges / sizeof *ranges; r++)
@@ -63,13 +63,15 @@ int nic_journal(char *out) {
 	return n;
 }
 
-// replace puts with in the place of owner's range, and returns that. No owner means a free place.
+// replace overwrites owner's entry with the given range, and returns the old entry. A NULL owner
+// selects a free entry.
 static struct range replace(const void *owner, struct range with) {
 	struct range old = {0};
 	pthread_mutex_lock(&lock);
 	EACH_RANGE(r) {
 		if (r->owner == owner) {
-			old = *r, *r = with;
+			old = *r;
+			*r = with;
 			break;
 		}
 	}
@@ -77,13 +79,14 @@ static struct range replace(const void *owner, struct range with) {
 	return old;
 }
 
-// translate turns an address into Soft-RoCE's, and says where it is.
+// translate converts an address to the one that Soft-RoCE uses, and returns "host" or "gpu".
 static const char *translate(uint64_t *addr) {
 	const char *place = "host";
 	pthread_mutex_lock(&lock);
 	EACH_RANGE(r) {
 		if (r->mapping && *addr - r->addr < r->len) {
-			place = "gpu", *addr -= r->shift;
+			place = "gpu";
+			*addr -= r->shift;
 			break;
 		}
 	}
@@ -139,14 +142,18 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
 	struct ibv_context *c = REAL(ibv_open_device)(device);
 	if (c) {
 		real_ops = c->ops;
-		c->ops.post_send = post_send, c->ops.bind_mw = bind_mw, c->ops.dealloc_mw = dealloc_mw;
+		c->ops.post_send = post_send;
+		c->ops.bind_mw = bind_mw;
+		c->ops.dealloc_mw = dealloc_mw;
 	}
 	return c;
 }
 
 int ibv_query_device(struct ibv_context *c, struct ibv_device_attr *a) {
 	int result = REAL(ibv_query_device)(c, a);
-	a->vendor_id = 1, a->max_qp_wr = MAX_DEPTH, a->max_qp_rd_atom = a->max_qp_init_rd_atom = MAX_READS;
+	a->vendor_id = 1;
+	a->max_qp_wr = MAX_DEPTH;
+	a->max_qp_rd_atom = a->max_qp_init_rd_atom = MAX_READS;
 	return result;
 }
 
@@ -183,8 +190,8 @@ static uintptr_t attribute_of(uint64_t addr, enum attribute which) {
 	return value;
 }
 
-// The CUDA double's descriptor is a file with the content of the whole allocation,
-// which starts a page there even if its address does not.
+// The CUDA double's descriptor is a file with the content of the whole allocation. The allocation
+// starts a page of the file, even if its address is not page-aligned.
 static struct ibv_mr *register_gpu(struct ibv_pd *pd, int fd, uint64_t addr, size_t len, int access) {
 	size_t base = attribute_of(addr, RANGE_START), shift = base % PAGE, skip = (addr - base) % PAGE;
 	char *mapping = mmap(NULL, skip + len, PROT_READ | PROT_WRITE, MAP_SHARED, fd, addr - base - skip);
@@ -204,10 +211,13 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t len,
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t len, int access) {
-	uintptr_t addr = (uintptr_t)start, context;
+	uintptr_t addr = (uintptr_t)start;
 	struct ibv_mr *mr = REAL(ibv_reg_mr)(pd, start, len, access);
-	if (mr || !(abilities & TAKES_PEER_MEMORY) || !(context = attribute_of(addr, CONTEXT)))
+	if (mr || !(abilities & TAKES_PEER_MEMORY))
 		return mr;
+	uintptr_t context = attribute_of(addr, CONTEXT);
+	if (!context)
+		return NULL;
 	int fd = -1;
 	cuda("cuCtxPushCurrent_v2", context, 0, 0, 0);
 	cuda("cuMemGetHandleForAddressRange", (uintptr_t)&fd, addr - addr % PAGE, PAGE, 1);

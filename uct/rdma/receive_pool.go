@@ -10,19 +10,19 @@ import (
 	"github.com/weft/weft/internal/shmem"
 )
 
-// A pool grows by a slab for each rail, up to ampleSlots. From there on the rails'
-// shares shrink, and it grows only to give each minShare.
+// A pool grows by one slab for each rail, up to ampleSlots. Beyond that, each rail's share of the
+// slots shrinks, and the pool grows only as needed to give each rail minShare.
 const (
 	slabSlots  = 64
 	ampleSlots = 512
 	maxSlots   = 4096
 	minShare   = 16
-	ackShare   = 8 // of a share, for acknowledgements, which need no credit
+	ackShare   = 8 // the slots of a share that are kept for acknowledgements, which need no credit
 	maxWindow  = slabSlots - ackShare
 )
 
-// pool is a device's shared receive queue and its slots, each for one packet.
-// It grows under the device's lock, while connections use it without.
+// pool is a device's shared receive queue and its slots. A slot holds one packet. The pool grows under
+// device.mu, while connections use it without a lock.
 type pool struct {
 	device       *device
 	queue        *verbs.SRQ
@@ -31,10 +31,10 @@ type pool struct {
 	slots, users atomic.Int32
 }
 
-// slot numbers a slot. With slotMark set it is the ID of its receive request.
+// slot is the index of a slot. With receiveIDBit set, it is the ID of the slot's receive request.
 type slot uint32
 
-const slotMark = 1 << 63
+const receiveIDBit = 1 << 63
 
 func newPool(d *device) (*pool, error) {
 	capacity := min(maxSlots, d.SRQDepth) / slabSlots * slabSlots
@@ -45,7 +45,7 @@ func newPool(d *device) (*pool, error) {
 	return &pool{device: d, queue: queue, capacity: capacity}, nil
 }
 
-func (p *pool) admit() error {
+func (p *pool) addUser() error {
 	users, slots := int(p.users.Load())+1, int(p.slots.Load())
 	if slots < p.capacity && slots < max(min(users*slabSlots, ampleSlots), users*minShare) {
 		if err := p.grow(); err != nil && slots < users*minShare {
@@ -76,12 +76,12 @@ func (p *pool) bytes(s slot) []byte {
 
 func (p *pool) receive(s slot) verbs.Receive {
 	return verbs.Receive{
-		ID: slotMark | uint64(s), Addr: shmem.Addr(p.bytes(s)), Len: maxPacket,
+		ID: receiveIDBit | uint64(s), Addr: shmem.Addr(p.bytes(s)), Len: maxPacket,
 		LKey: p.slabs[s/slabSlots].Load().region.LKey,
 	}
 }
 
-// window is how many messages one peer may have under way.
+// window returns how many unacknowledged messages one peer may send.
 func (p *pool) window() int {
 	return min(max(int(p.slots.Load()/p.users.Load()), minShare), slabSlots) - ackShare
 }

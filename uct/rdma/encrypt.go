@@ -7,22 +7,22 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Where wire-up has encrypted its connection, messages and notices are encrypted too,
-// on the rails and on the socket. Messages carry keys and addresses, ours and the
-// program's. A packet's first half-header stays readable, the rest is encrypted in
-// place, and a tag that covers both follows as part of the payload. A message that
-// is sent again keeps its bytes, so no number is used for two texts.
+// If wire-up has encrypted its connection, messages and control packets are encrypted too, on the
+// rails and on the socket, because messages carry keys and addresses. The first readableHeader bytes
+// of a packet stay in clear text, and the rest is encrypted in place. An authentication tag that
+// covers both parts follows, and counts as payload. A resent message keeps its bytes, so no nonce is
+// used for two different texts.
 //
 // Acknowledgements are not encrypted, nor are the reads and writes that a NIC does.
 
 // readableHeader is the part of a header that ends with the packet's number.
 const readableHeader = 16
 
-// sealer encrypts a connection's packets. Its zero value leaves them as they are.
-type sealer struct {
+// packetCrypto encrypts a connection's packets. Its zero value leaves them as they are.
+type packetCrypto struct {
 	tagSize                      int // 0 without encryption
-	messages, notices            tlsrecord.Ciphers
-	noticesSent, noticesReceived uint64
+	messages, control            tlsrecord.Ciphers
+	controlSent, controlReceived uint64
 }
 
 // sessionOf returns the TLS session of the link's connection, or nil.
@@ -34,7 +34,7 @@ func sessionOf(link uct.Link) *tlsrecord.Session {
 	return secured.Session()
 }
 
-func newSealer(session *tlsrecord.Session) (s sealer, err error) {
+func newPacketCrypto(session *tlsrecord.Session) (s packetCrypto, err error) {
 	if session == nil {
 		return s, nil
 	}
@@ -42,39 +42,40 @@ func newSealer(session *tlsrecord.Session) (s sealer, err error) {
 	if s.messages, err = session.Ciphers("rdma-messages"); err != nil {
 		return s, err
 	}
-	s.notices, err = session.Ciphers("rdma-notices")
+	s.control, err = session.Ciphers("rdma-notices")
 	return s, err
 }
 
 // sealMessage encrypts a packet whose last tagSize bytes are room for the tag.
-func (s *sealer) sealMessage(number uint64, packet []byte) {
+func (s *packetCrypto) sealMessage(number uint64, packet []byte) {
 	if s.tagSize > 0 {
 		sealPacket(s.messages.Send, number, packet)
 	}
 }
 
 // openMessage decrypts a packet, and returns it without its tag.
-func (s *sealer) openMessage(number uint64, packet []byte) ([]byte, error) {
+func (s *packetCrypto) openMessage(number uint64, packet []byte) ([]byte, error) {
 	if s.tagSize == 0 {
 		return packet, nil
 	}
 	return openPacket(s.messages.Receive, number, packet)
 }
 
-// sealNotice is sealMessage for the next notice. The socket keeps those in order.
-func (s *sealer) sealNotice(packet []byte) {
+// sealControl is like sealMessage for the next control packet. The socket keeps control packets in
+// order, so a counter serves as the nonce.
+func (s *packetCrypto) sealControl(packet []byte) {
 	if s.tagSize > 0 {
-		s.noticesSent++
-		sealPacket(s.notices.Send, s.noticesSent, packet)
+		s.controlSent++
+		sealPacket(s.control.Send, s.controlSent, packet)
 	}
 }
 
-func (s *sealer) openNotice(packet []byte) ([]byte, error) {
+func (s *packetCrypto) openControl(packet []byte) ([]byte, error) {
 	if s.tagSize == 0 {
 		return packet, nil
 	}
-	s.noticesReceived++
-	return openPacket(s.notices.Receive, s.noticesReceived, packet)
+	s.controlReceived++
+	return openPacket(s.control.Receive, s.controlReceived, packet)
 }
 
 func sealPacket(cipher *tlsrecord.Cipher, number uint64, packet []byte) {

@@ -17,20 +17,20 @@ import (
 	"github.com/weft/weft/uct/ucttest"
 )
 
-// sealedIface starts TLS on each link before it connects, as wire-up does.
-type sealedIface struct {
+// tlsIface starts TLS on each link before it connects, as wire-up does.
+type tlsIface struct {
 	uct.Iface
 	config *tls.Config
 }
 
-type sealedLink struct {
+type tlsLink struct {
 	uct.Link
 	session *tlsrecord.Session
 }
 
-func (l sealedLink) Session() *tlsrecord.Session { return l.session }
+func (l tlsLink) Session() *tlsrecord.Session { return l.session }
 
-func (i sealedIface) Connect(ctx context.Context, link uct.Link) (uct.Conn, error) {
+func (i tlsIface) Connect(ctx context.Context, link uct.Link) (uct.Conn, error) {
 	fd, err := link.Socket()
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (i sealedIface) Connect(ctx context.Context, link uct.Link) (uct.Conn, erro
 	if err := session.Conn.HandshakeContext(ctx); err != nil {
 		return nil, err
 	}
-	return i.Iface.Connect(ctx, sealedLink{link, session})
+	return i.Iface.Connect(ctx, tlsLink{link, session})
 }
 
 func TestConformanceUnderTLS(t *testing.T) {
@@ -59,10 +59,10 @@ func TestConformanceUnderTLS(t *testing.T) {
 		InsecureSkipVerify: true, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 	}
 	plain, _ := uct.Lookup("tcp")
-	sealed := plain
-	sealed.Open = func(c uct.Config) (uct.Iface, error) {
+	encrypted := plain
+	encrypted.Open = func(c uct.Config) (uct.Iface, error) {
 		iface, err := plain.Open(c)
-		return sealedIface{iface, config}, err
+		return tlsIface{iface, config}, err
 	}
-	ucttest.Run(t, sealed)
+	ucttest.Run(t, encrypted)
 }

@@ -14,17 +14,17 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// sealedConn returns a connection that has only its socket, and the socket's other end.
-func sealedConn(t *testing.T, isClient bool) (c *conn, far int) {
+// encryptedConn returns a connection that has only its socket, and the socket's other end.
+func encryptedConn(t *testing.T, isClient bool) (c *conn, far int) {
 	c, err := new(iface).newConn()
 	require.NoError(t, err)
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	require.NoError(t, err)
 	c.socket.fd = ends[0]
-	c.sealer = sealer{
+	c.crypto = packetCrypto{
 		tagSize:  tlsrecord.TagSize,
 		messages: tlsrecord.NewCiphers([]byte("the secret for messages"), isClient),
-		notices:  tlsrecord.NewCiphers([]byte("the secret for notices"), isClient),
+		control:  tlsrecord.NewCiphers([]byte("the secret for control packets"), isClient),
 	}
 	t.Cleanup(func() {
 		require.NoError(t, c.Close())
@@ -40,9 +40,9 @@ func readAvailable(t *testing.T, fd int) []byte {
 	return buffer[:n]
 }
 
-// receiveSealed returns what a new connection makes of the bytes, and how it ends.
-func receiveSealed(t *testing.T, sent []byte) (got inbox, err error) {
-	c, far := sealedConn(t, false)
+// receiveEncrypted feeds bytes to a new connection, and returns its messages and its final error.
+func receiveEncrypted(t *testing.T, sent []byte) (got inbox, err error) {
+	c, far := encryptedConn(t, false)
 	_, err = unix.Write(far, sent)
 	require.NoError(t, err)
 	require.NoError(t, unix.Shutdown(far, unix.SHUT_WR))
@@ -55,7 +55,7 @@ func receiveSealed(t *testing.T, sent []byte) (got inbox, err error) {
 func TestMessagesAreEncryptedAndChecked(t *testing.T) {
 	const key = "ADDRESS!"
 	short, long := []byte("a region's key"), make([]byte, maxCopy)
-	c, far := sealedConn(t, true)
+	c, far := encryptedConn(t, true)
 	require.True(t, c.Send(uct.Header{Key: 0x2153534552444441}, short))
 	require.True(t, c.Send(uct.Header{}, long))
 	require.True(t, c.Flush())
@@ -63,29 +63,29 @@ func TestMessagesAreEncryptedAndChecked(t *testing.T) {
 	require.NotContains(t, string(sent), key)
 	require.NotContains(t, string(sent), string(short))
 
-	got, err := receiveSealed(t, sent)
+	got, err := receiveEncrypted(t, sent)
 	require.ErrorIs(t, err, io.EOF)
 	require.Equal(t, inbox{short, long}, got)
 
 	for i := range packetHeader + len(short) + tlsrecord.TagSize {
 		changed := slices.Clone(sent)
 		changed[i] ^= 1
-		got, err := receiveSealed(t, changed)
-		require.ErrorIs(t, err, errViolation, "byte %d", i)
+		got, err := receiveEncrypted(t, changed)
+		require.ErrorIs(t, err, errProtocol, "byte %d", i)
 		require.Empty(t, got, "byte %d", i)
 	}
 }
 
-func TestNoticesAreEncryptedAndCannotBeReplayed(t *testing.T) {
-	c, far := sealedConn(t, true)
-	peer, _ := sealedConn(t, false)
-	c.notify(packetRenew, new(rail), 0x50515051, 7)
+func TestControlPacketsAreEncryptedAndCannotBeReplayed(t *testing.T) {
+	c, far := encryptedConn(t, true)
+	peer, _ := encryptedConn(t, false)
+	c.sendControl(packetReplace, new(rail), 0x50515051, 7)
 	sent := readAvailable(t, far)
 	require.NotContains(t, string(sent), "QPQP")
 
-	opened, err := peer.sealer.openNotice(slices.Clone(sent))
+	opened, err := peer.crypto.openControl(slices.Clone(sent))
 	require.NoError(t, err)
 	require.Equal(t, uct.Header{Key: 0x50515051, Arg: 7}, headerOf(opened).Header)
-	_, err = peer.sealer.openNotice(sent)
+	_, err = peer.crypto.openControl(sent)
 	require.ErrorIs(t, err, tlsrecord.ErrForged)
 }

@@ -14,18 +14,19 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// registration is memory that is open to the peer.
+// registration is local memory that the peer may access.
 type registration struct {
 	key
-	conn     *conn
-	pinner   runtime.Pinner
-	openings [maxRails]opening
+	conn       *conn
+	pinner     runtime.Pinner
+	memoryKeys [maxRails]memoryKey
 }
 
-// opening is a key on one rail: a window onto a cached region, or a region of its own.
-type opening struct {
-	hold
-	window *window
+// memoryKey grants access on one rail. It is either a memory window on a cached region, or a region
+// that was registered for this key alone.
+type memoryKey struct {
+	mrRef
+	window *memoryWindow
 }
 
 func (c *conn) Register(b ucm.Buffer) (uct.Registration, error) {
@@ -34,7 +35,7 @@ func (c *conn) Register(b ucm.Buffer) (uct.Registration, error) {
 
 func (c *conn) RegisterFor(b ucm.Buffer, rights uct.Ability) (uct.Registration, error) {
 	if !c.iface.attrs.Accepts(ucm.Class{Type: b.Type(), Scattered: !b.Contiguous()}) || b.Len() == 0 {
-		return nil, fmt.Errorf("%w: RDMA cannot open %s memory", uct.ErrUnsupported, b.Class())
+		return nil, fmt.Errorf("%w: RDMA cannot register %s memory", uct.ErrUnsupported, b.Class())
 	}
 	g, err := c.expose(b, rights)
 	if err != nil {
@@ -48,7 +49,7 @@ func (c *conn) RegisterFor(b ucm.Buffer, rights uct.Ability) (uct.Registration, 
 	return g, nil
 }
 
-// expose opens b on every rail that can reach it.
+// expose registers b for the peer on every rail that can reach b.
 func (c *conn) expose(b ucm.Buffer, rights uct.Ability) (*registration, error) {
 	atomics := c.iface.attrs.Abilities.Has(uct.Atomics) && b.Type() == memtype.Host
 	var access verbs.Access
@@ -61,7 +62,7 @@ func (c *conn) expose(b ucm.Buffer, rights uct.Ability) (*registration, error) {
 	if rights.Has(uct.Atomics) && atomics {
 		access |= verbs.RemoteAtomic
 	}
-	g := &registration{conn: c, key: key{place: place{addr: uint64(b.Pointer())}, length: b.Len()}}
+	g := &registration{conn: c, key: key{remoteAddr: remoteAddr{addr: uint64(b.Pointer())}, length: b.Len()}}
 	pin(&g.pinner, b)
 	var failure error
 	for rails := c.working; rails != 0; rails &= rails - 1 {
@@ -71,8 +72,11 @@ func (c *conn) expose(b ucm.Buffer, rights uct.Ability) (*registration, error) {
 			failure = cmp.Or(failure, err)
 			continue
 		}
-		g.openings[r.index], g.keys[r.index], g.rails = o, o.rkey(), g.rails|r.bit()
-		// Two NICs are not atomic against each other, so all peers use our first.
+		g.memoryKeys[r.index] = o
+		g.keys[r.index] = o.rkey()
+		g.rails |= r.bit()
+		// Atomics through different NICs are not atomic with respect to each other, so all peers must
+		// use this side's first NIC.
 		if d := r.port.device; atomics && (d.Atomicity == verbs.GlobalAtomics || d == c.iface.ports[0].device) {
 			g.atomicRails |= r.bit()
 		}
@@ -91,23 +95,23 @@ func pin(p *runtime.Pinner, b ucm.Buffer) {
 	}
 }
 
-func (r *rail) expose(b ucm.Buffer, access verbs.Access) (opening, error) {
+func (r *rail) expose(b ucm.Buffer, access verbs.Access) (memoryKey, error) {
 	if r.windowState.usable && access != 0 {
-		if h, _ := r.exposed.cached(b); h.Region != nil { // or else b alone may still fit
+		if h, _ := r.exposed.cached(b); h.Region != nil { // if the whole allocation cannot be registered, b alone may still fit
 			if w := r.bindWindow(h.Region, b, access); w != nil {
-				return opening{h, w}, nil
+				return memoryKey{h, w}, nil
 			}
-			_ = h.release() // a cached one does not fail
+			_ = h.release() // releasing a cached region does not fail
 		}
 	}
 	if access&(verbs.RemoteWrite|verbs.RemoteAtomic) != 0 {
 		access |= verbs.LocalWrite
 	}
-	h, err := r.exposed.fresh(b, access)
-	return opening{hold: h}, err
+	h, err := r.exposed.uncached(b, access)
+	return memoryKey{mrRef: h}, err
 }
 
-func (o opening) rkey() uint32 {
+func (o memoryKey) rkey() uint32 {
 	if o.window != nil {
 		return o.window.RKey()
 	}
@@ -130,7 +134,8 @@ func (c *conn) addFlush(g *registration, b ucm.Buffer) error {
 		}
 		c.flushKeys[word.Pointer()] = flush
 	}
-	g.flush, g.rails = flush.place, g.rails&flush.rails
+	g.flush = flush.remoteAddr
+	g.rails &= flush.rails
 	if g.rails == 0 {
 		return fmt.Errorf("%w: no NIC that reaches this GPU memory can flush it", uct.ErrUnsupported)
 	}
@@ -140,18 +145,18 @@ func (c *conn) addFlush(g *registration, b ucm.Buffer) error {
 func (g *registration) AppendKey(dst []byte) []byte { return g.append(dst) }
 
 func (g *registration) Close() (err error) {
-	for i, o := range g.openings {
+	for i, o := range g.memoryKeys {
 		var failure error
 		if o.window != nil {
 			failure = g.conn.rails[i].revokeWindow(o.window, o.Region)
 		}
 		failure = errors.Join(failure, o.release())
 		if failure != nil {
-			g.conn.failRail(g.conn.rails[i], failure) // the one other way to end the access
+			g.conn.failRail(g.conn.rails[i], failure) // stopping the rail is the only other way to end the access
 			err = errors.Join(err, failure)
 		}
 	}
-	g.openings = [maxRails]opening{}
+	g.memoryKeys = [maxRails]memoryKey{}
 	g.pinner.Unpin()
 	return err
 }

@@ -1,0 +1,70 @@
+package tcp
+
+import "github.com/weft/weft/ucm"
+
+// writeTLS is the TLS version of write. It continues until the socket is full.
+func (s *sender) writeTLS() {
+	for s.queued() {
+		var flushed bool
+		err := s.encrypt()
+		if err == nil {
+			flushed, err = s.session.Flush()
+		}
+		if err != nil {
+			s.fail(err)
+		}
+		s.recordsPending = !flushed
+		if s.recordsPending {
+			return
+		}
+	}
+}
+
+// encrypt passes as much queued data to the session as the session accepts.
+func (s *sender) encrypt() error {
+	if s.borrowed.Len() > 0 && (!s.borrowed.Contiguous() || s.padded != nil) {
+		// Copy first: each piece would otherwise become its own record, and only a copy can be padded.
+		s.bufferBorrowed()
+	}
+	if s.err != nil {
+		return s.err
+	}
+	n, err := s.session.Seal(s.buffer.B[s.start:s.end])
+	s.start += n
+	if err != nil || s.start < s.end || s.padded != nil {
+		return err
+	}
+	n, err = s.encryptBorrowed()
+	s.borrowed = s.borrowed.Sub(n, s.borrowed.Len()-n)
+	return err
+}
+
+// bufferBorrowed moves as much of the borrowed payload as fits to the end of the buffer.
+func (s *sender) bufferBorrowed() {
+	if s.start == s.end {
+		s.start, s.end = 0, 0
+	}
+	n := min(s.borrowed.Len(), bufferSize-s.end)
+	s.copyBorrowed(s.buffer.B[s.end:][:n])
+	s.end += n
+	s.borrowed = s.borrowed.Sub(n, s.borrowed.Len()-n)
+}
+
+// decryptInto fills place with the data that has arrived.
+func (r *receiver) decryptInto(place ucm.Buffer) (total int, _ error) {
+	for piece := range place.Pieces() {
+		for room := piece.Bytes(); len(room) > 0; {
+			n, err := r.decrypt(room)
+			switch {
+			case n > 0:
+				room = room[n:]
+				total += n
+			case total > 0:
+				return total, nil // after an error the next read fails too
+			default:
+				return 0, err
+			}
+		}
+	}
+	return total, nil
+}
