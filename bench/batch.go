@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// batches groups the rows that one run of each program measures. Those of a sweep on a
-// GPU go together, since to open the GPU takes far longer than a row does.
+// batches groups the rows that one run of each program measures. The rows of a sweep on a GPU form
+// one batch, because opening the GPU takes much longer than measuring a row.
 func batches(rows []row) iter.Seq[[]row] {
 	return func(yield func([]row) bool) {
 		for len(rows) > 0 {
@@ -28,19 +28,20 @@ func batches(rows []row) iter.Seq[[]row] {
 
 func unmeasured(rows []row, why string) (results []comparison) {
 	for _, r := range rows {
-		results = append(results, comparison{row: r, absent: why})
+		results = append(results, comparison{row: r, skipReason: why})
 	}
 	return results
 }
 
-// compareBatch takes one row of any kind, or several that have one path and are against UCX's defaults.
+// compareBatch measures one row of any kind, or several rows that share a path and whose reference
+// is UCX with its default settings.
 func (c config) compareBatch(ctx context.Context, rows []row) (_ []comparison, err error) {
 	if len(rows) == 1 {
 		result, err := c.compare(ctx, rows[0])
 		return []comparison{result}, err
 	}
 	results := unmeasured(rows, c.whySkipped(ctx, rows[0]))
-	if results[0].absent != "" {
+	if results[0].skipReason != "" {
 		return results, nil
 	}
 	file, err := os.CreateTemp("", "weft-batch-")
@@ -53,7 +54,8 @@ func (c config) compareBatch(ctx context.Context, rows []row) (_ []comparison, e
 			return nil, err
 		}
 	}
-	flags, route := []string{"-m", rows[0].path.memory, "-b", file.Name()}, rows[0].path
+	flags := []string{"-m", rows[0].path.memory, "-b", file.Name()}
+	route := rows[0].path
 	for pair := range c.pairs {
 		if err := c.runPerftest(ctx, route, flags, nil, func(stdout, stderr string) error { return readWeftBatch(results, stdout, stderr) }); err != nil {
 			return nil, err
@@ -70,7 +72,8 @@ func (c config) compareBatch(ctx context.Context, rows []row) (_ []comparison, e
 }
 
 func readWeftBatch(results []comparison, stdout, stderr string) error {
-	lines, counts := strings.Split(strings.TrimSpace(stdout), "\n"), allocationsPattern.FindAllString(stderr, -1)
+	lines := strings.Split(strings.TrimSpace(stdout), "\n")
+	counts := allocationsPattern.FindAllString(stderr, -1)
 	if len(lines) != len(results) || len(counts) != len(results) {
 		return fmt.Errorf("%d tests gave %d results and %d counts of allocations", len(results), len(lines), len(counts))
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if os.Getenv(socketSide) != "" {
+	if os.Getenv(socketSideEnv) != "" {
 		main()
 		return
 	}
@@ -48,8 +48,8 @@ func TestWeftMustUseTheClaimedTransport(t *testing.T) {
 }
 
 func TestBars(t *testing.T) {
-	quick := row{metric: latency, bar: 1.2, allocationFree: true}
-	wide := row{metric: bandwidth, size: mib, bar: 1.3}
+	quick := row{metric: latency, target: 1.2, allocationFree: true}
+	wide := row{metric: bandwidth, size: mib, target: 1.3}
 	for name, c := range map[string]struct {
 		row         row
 		weft        []float64
@@ -64,7 +64,7 @@ func TestBars(t *testing.T) {
 		"no bar":            {row{metric: rate}, []float64{1, 2, 4}, 0, "-"},
 	} {
 		result := comparison{row: c.row, weft: c.weft, reference: []float64{1, 2, 4}, allocations: []float64{c.allocations}}
-		assert.Equal(t, c.want, verdict(result), name)
+		assert.Equal(t, c.want, formatMet(result), name)
 	}
 }
 
@@ -99,7 +99,7 @@ echo 1,0,0,0,0,$rate,0,$rate`)
 
 	result, err = c.compare(t.Context(), c.rows[1])
 	require.NoError(t, err)
-	assert.Contains(t, result.absent, "no GPU")
+	assert.Contains(t, result.skipReason, "no GPU")
 }
 
 func TestScatteredRowIsComparedWithAContiguousRun(t *testing.T) {

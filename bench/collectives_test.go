@@ -16,10 +16,10 @@ func TestACollectiveIsComparedUnderOneLauncher(t *testing.T) {
 	result, err := c.compare(t.Context(), c.rows[0])
 	require.NoError(t, err)
 	assert.InDelta(t, 0.75, result.ratios()[0], 1e-9)
-	assert.True(t, result.meetsBar())
+	assert.True(t, result.meetsTarget())
 
 	c.mpirun = "./absent"
 	result, err = c.compare(t.Context(), c.rows[0])
 	require.NoError(t, err)
-	assert.Equal(t, "skipped: no ./absent", result.absent)
+	assert.Equal(t, "skipped: no ./absent", result.skipReason)
 }

@@ -9,18 +9,18 @@ import (
 
 // comparison holds a row's runs. Times are the mean seconds of a message, one for each pair.
 type comparison struct {
-	row    row
-	absent string // why there are no runs
+	row        row
+	skipReason string // why there are no runs
 
 	weft, reference []float64
 	variant         variant   // of the reference
-	allocations     []float64 // Weft's, for a message
+	allocations     []float64 // heap allocations per message in each of Weft's runs
 	route           string
 }
 
 func (c config) compare(ctx context.Context, r row) (comparison, error) {
-	result := comparison{row: r, absent: c.whySkipped(ctx, r)}
-	if result.absent != "" {
+	result := comparison{row: r, skipReason: c.whySkipped(ctx, r)}
+	if result.skipReason != "" {
 		return result, nil
 	}
 	variants := r.variants()
@@ -54,11 +54,13 @@ func (c config) whySkipped(ctx context.Context, r row) string {
 	if r.path.memory != "host" && !c.weftHas(ctx, "cuda_ipc") {
 		return "skipped: no GPU is usable through cuda_ipc"
 	}
-	return c.whyNoJob(r.job)
+	return c.whyJobSkipped(r.job)
 }
 
 func (c *comparison) add(run weftRun) {
-	c.weft, c.allocations, c.route = append(c.weft, run.seconds), append(c.allocations, run.allocations), run.route
+	c.weft = append(c.weft, run.seconds)
+	c.allocations = append(c.allocations, run.allocations)
+	c.route = run.route
 }
 
 // ratios returns Weft's figure over the reference's for each pair.
@@ -70,12 +72,12 @@ func (c comparison) ratios() []float64 {
 	return ratios
 }
 
-// strayAllocations is how many a message may appear to make, because the count
-// includes the runtime's own.
-const strayAllocations = 0.001
+// allocationTolerance is the number of allocations per message below which a run counts as
+// allocation-free. It is above 0 because the count includes the runtime's own allocations.
+const allocationTolerance = 0.001
 
-func (c comparison) meetsBar() bool {
-	if c.row.allocationFree && median(c.allocations) >= strayAllocations {
+func (c comparison) meetsTarget() bool {
+	if c.row.allocationFree && median(c.allocations) >= allocationTolerance {
 		return false
 	}
 	figure := median(c.ratios())
@@ -83,9 +85,9 @@ func (c comparison) meetsBar() bool {
 		figure = c.row.figure(median(c.weft))
 	}
 	if c.row.metric.lowerIsBetter {
-		return figure <= c.row.bar
+		return figure <= c.row.target
 	}
-	return figure >= c.row.bar
+	return figure >= c.row.target
 }
 
 func median(values []float64) float64 {

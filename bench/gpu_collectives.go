@@ -11,11 +11,11 @@ import (
 
 // gpuCollectiveRows times calls that are queued on a stream, among processes on the first GPU.
 func gpuCollectiveRows() []row {
-	allReduce := func(name string, ranks, size, iterations int, bar float64, flags ...string) row {
+	allReduce := func(name string, ranks, size, iterations int, target float64, flags ...string) row {
 		return row{
 			name: fmt.Sprintf("cuda coll all_reduce %s, %d ranks", name, ranks), path: cudaIPC, job: job{ranks: ranks, onGPU: true},
 			test: "all_reduce", size: size, iterations: iterations, metric: latency, weftFlags: flags,
-			against: againstStaged, bar: bar, absolute: true,
+			against: againstStaged, target: target, absolute: true,
 		}
 	}
 	return []row{
@@ -26,19 +26,21 @@ func gpuCollectiveRows() []row {
 	}
 }
 
-// runGPUColltest fails unless kernels have served the calls, or for staged, have not.
+// runGPUColltest runs the row on GPU memory. It fails if the calls took the wrong path: they must
+// be staged through the host if staged is set, and must run as kernels otherwise.
 func (c config) runGPUColltest(ctx context.Context, r row, staged bool) (weftRun, error) {
-	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
 	driver := "gpu"
 	if staged {
-		driver, r.iterations = "none", r.iterations/100
+		driver = "none"
+		r.iterations = r.iterations / 100
 	}
 	args := append(c.colltestArguments(r), "--mem", "cuda", "--ranks", strconv.Itoa(r.job.ranks))
 	p := newProcess(ctx, c.weft, append(args, r.weftFlags...), []string{"WEFT_TLS=all", "WEFT_GPU_DRIVER=" + driver, "CUDA_VISIBLE_DEVICES=" + firstGPU()})
 	run, err := readColltest(p, p.Run())
 	if err == nil && (run.route == "gpu") == staged {
-		err = p.explain(fmt.Errorf("with WEFT_GPU_DRIVER=%s, the algorithm was %s", driver, run.route))
+		err = p.wrapError(fmt.Errorf("with WEFT_GPU_DRIVER=%s, the algorithm was %s", driver, run.route))
 	}
 	return run, err
 }

@@ -17,7 +17,7 @@ func TestAGPUCollectiveMustRunAsKernels(t *testing.T) {
 	result, err := compare("gpu")
 	require.NoError(t, err)
 	assert.InDelta(t, 0.05, result.ratios()[0], 1e-9)
-	assert.True(t, result.meetsBar())
+	assert.True(t, result.meetsTarget())
 	_, err = compare("ring")
 	assert.ErrorContains(t, err, "the algorithm was ring")
 }

@@ -23,9 +23,9 @@ type config struct {
 	mpirun, mpiTimer     string
 	pairs                int
 	serverCPU, clientCPU int
-	scale                float64 // of every row's iterations
+	scale                float64 // multiplies every row's iterations
 	rows                 []row
-	plots                string // a directory
+	plots                string // the directory for the plots of a sweep
 }
 
 func main() {
@@ -36,8 +36,8 @@ func main() {
 }
 
 func run() error {
-	if order := os.Getenv(socketSide); order != "" {
-		return playSocketSide(order)
+	if spec := os.Getenv(socketSideEnv); spec != "" {
+		return runSocketSide(spec)
 	}
 	c, err := parseFlags(os.Args[1:])
 	if err != nil {
@@ -81,12 +81,14 @@ func parseFlags(args []string) (c config, err error) {
 	pattern := flags.String("rows", "", "run only the rows whose names match this `regexp`")
 	swept := flags.Bool("sweep", false, "run every power of two from 1 B to 256 MiB, in place of the usual rows")
 	flags.StringVar(&c.plots, "plots", "bin/plots", "`directory` in which -sweep draws its plots")
-	flags.SetOutput(io.Discard) // a mistake gets one line, from main
-	if err := flags.Parse(args); errors.Is(err, flag.ErrHelp) {
+	flags.SetOutput(io.Discard) // main prints a usage error as one line
+	err = flags.Parse(args)
+	if errors.Is(err, flag.ErrHelp) {
 		flags.SetOutput(os.Stdout)
 		flags.Usage()
 		os.Exit(0)
-	} else if err != nil {
+	}
+	if err != nil {
 		return c, err
 	}
 

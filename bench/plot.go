@@ -15,7 +15,7 @@ import (
 func writePlots(dir string, comparisons []comparison) error {
 	series := map[string][]comparison{}
 	for _, c := range comparisons {
-		if c.row.series != "" && c.absent == "" {
+		if c.row.series != "" && c.skipReason == "" {
 			series[c.row.series] = append(series[c.row.series], c)
 		}
 	}
@@ -40,7 +40,7 @@ type plot struct {
 	lowest, highest float64      // powers of ten
 }
 
-// The picture, and the edges of its frame.
+// The size of the image, and the edges of the plot area within it.
 const (
 	plotWidth, plotHeight    = 640, 340
 	left, right, top, bottom = 64, 610, 40, 305
@@ -77,12 +77,12 @@ func (p *plot) draw() []byte {
 	p.label(left, top-16, "start", "black", fmt.Sprintf("%s in %s; %s is better", r.series, r.metric.unit, better))
 	for power := p.lowest; power <= p.highest; power++ {
 		figure := math.Pow(10, power)
-		p.rule(left, p.y(figure), right, p.y(figure))
+		p.gridLine(left, p.y(figure), right, p.y(figure))
 		p.label(left-6, p.y(figure)+4, "end", "black", fmt.Sprintf("%.6g", figure))
 	}
 	for i := 0; i < len(p.points); i += (len(p.points) + 7) / 8 {
 		size := p.points[i].row.size
-		p.rule(p.x(size), top, p.x(size), bottom)
+		p.gridLine(p.x(size), top, p.x(size), bottom)
 		p.label(p.x(size), bottom+18, "middle", "black", settings.FormatBytes(size))
 	}
 	p.curve(right-50, r.against.String(), "#d55e00", func(c comparison) []float64 { return c.reference })
@@ -100,7 +100,7 @@ func (p *plot) curve(legendX float64, name, colour string, seconds func(comparis
 	p.label(legendX, top-16, "end", colour, name)
 }
 
-func (p *plot) rule(x1, y1, x2, y2 float64) {
+func (p *plot) gridLine(x1, y1, x2, y2 float64) {
 	fmt.Fprintf(p, `<path d="M%.1f %.1fL%.1f %.1f" stroke="#ddd"/>`+"\n", x1, y1, x2, y2)
 }
 

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// runLimit ends a run that hangs.
-const runLimit = 2 * time.Minute
+// runTimeout ends a run that hangs.
+const runTimeout = 2 * time.Minute
 
 // process is a program whose output is kept.
 type process struct {
@@ -28,5 +28,5 @@ func newProcess(ctx context.Context, program string, args, env []string) *proces
 
 func (p *process) output() string { return strings.TrimSpace(p.stdout.String() + p.stderr.String()) }
 
-// explain adds the command line and its output to err.
-func (p *process) explain(err error) error { return fmt.Errorf("%s: %w\n%s", p, err, p.output()) }
+// wrapError adds the command line and its output to err.
+func (p *process) wrapError(err error) error { return fmt.Errorf("%s: %w\n%s", p, err, p.output()) }

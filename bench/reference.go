@@ -26,7 +26,7 @@ func (r reference) String() string {
 	return [...]string{"UCX", "contiguous", "Unix socket", "host", "cudaMalloc", "one goroutine", "Open MPI", "staged", "forced"}[r]
 }
 
-// variant is one way to set a reference up. Of several, the best counts.
+// variant is one configuration of a reference. If a row has several, the fastest is reported.
 type variant struct {
 	name     string // empty for the defaults
 	settings []string

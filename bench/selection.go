@@ -12,10 +12,10 @@ func selectionRows() (rows []row) {
 	s := sweeps[0]
 	for size := 4 * kib; size <= 16*mib; size *= 4 {
 		for _, flags := range [][]string{nil, {"--touch"}} {
-			each := s.overhead.Seconds() + float64(size)/s.bandwidth*float64(1+2*len(flags))
+			secondsEach := s.overhead.Seconds() + float64(size)/s.bandwidth*float64(1+2*len(flags))
 			r := row{
 				name: fmt.Sprintf("selection %s tag_bw %s", s.name, settings.FormatBytes(size)), path: s.path, test: "tag_bw", size: size,
-				iterations: int(sweepTime.Seconds() / each), metric: bandwidth, weftFlags: flags, against: againstForced, bar: 0.9,
+				iterations: int(sweepTime.Seconds() / secondsEach), metric: bandwidth, weftFlags: flags, against: againstForced, target: 0.9,
 			}
 			if flags != nil {
 				r.name += ", touched"
@@ -26,5 +26,6 @@ func selectionRows() (rows []row) {
 	return rows
 }
 
-// forcedProtocols can carry heap buffers on one host. One that cannot carry a size leaves it to the pipeline.
+// forcedProtocols are the protocols that can carry heap buffers on one host. At a size that the
+// forced protocol cannot carry, Weft falls back to rndv_pipeline.
 var forcedProtocols = []string{"eager_copy", "eager_multi", "rndv_pipeline", "rndv_get", "rndv_put", "rndv_split"}

@@ -16,5 +16,5 @@ func TestSelectionIsComparedWithTheBestForcedProtocol(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "rndv_get", result.variant.name)
 	assert.InDelta(t, 0.8, result.ratios()[0], 1e-9)
-	assert.False(t, result.meetsBar())
+	assert.False(t, result.meetsTarget())
 }

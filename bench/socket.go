@@ -14,13 +14,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// socketSide makes this program one side of the socket ping-pong. Its value is
-// "ROLE SIZE WARMUP ITERATIONS", and the socket is its standard input.
-const socketSide = "BENCH_SOCKET_SIDE"
+// socketSideEnv names the variable that makes this program one side of the socket ping-pong. Its
+// value is "ROLE SIZE WARMUP ITERATIONS", and the socket is the standard input.
+const socketSideEnv = "BENCH_SOCKET_SIDE"
 
 // runSocket returns the seconds of half a round trip between two pinned processes.
 func (c config) runSocket(ctx context.Context, r row) (float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -35,7 +35,7 @@ func (c config) runSocket(ctx context.Context, r row) (float64, error) {
 			continue
 		}
 		if failure := side.Wait(); failure != nil && err == nil {
-			err = side.explain(failure)
+			err = side.wrapError(failure)
 		}
 	}
 	if err != nil {
@@ -44,7 +44,7 @@ func (c config) runSocket(ctx context.Context, r row) (float64, error) {
 	return strconv.ParseFloat(client.output(), 64)
 }
 
-// startSocketSide closes fd.
+// startSocketSide starts one side with fd as its standard input, and closes fd.
 func (c config) startSocketSide(ctx context.Context, r row, role string, cpu, fd int) (*process, error) {
 	socket := os.NewFile(uintptr(fd), role)
 	defer socket.Close()
@@ -53,7 +53,7 @@ func (c config) startSocketSide(ctx context.Context, r row, role string, cpu, fd
 		return nil, err
 	}
 	n, warmup := r.counts(c.scale)
-	p := newProcess(ctx, self, nil, []string{fmt.Sprintf("%s=%s %d %d %d", socketSide, role, r.size, warmup, n)})
+	p := newProcess(ctx, self, nil, []string{fmt.Sprintf("%s=%s %d %d %d", socketSideEnv, role, r.size, warmup, n)})
 	p.Stdin = socket
 	if err := p.startOn(cpu); err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func (c config) startSocketSide(ctx context.Context, r row, role string, cpu, fd
 func (p *process) startOn(cpu int) error {
 	started := make(chan error)
 	go func() {
-		runtime.LockOSThread() // for good, so that nothing else runs on this thread
+		runtime.LockOSThread() // never unlocked, so that no other goroutine runs on the pinned thread
 		var set unix.CPUSet
 		if cpu >= 0 {
 			set.Set(cpu)
@@ -80,14 +80,14 @@ func (p *process) startOn(cpu int) error {
 	return <-started
 }
 
-// playSocketSide is the whole life of a process that has socketSide set.
-func playSocketSide(order string) error {
+// runSocketSide is the main function of a process that has socketSideEnv set.
+func runSocketSide(spec string) error {
 	var (
 		role            string
 		size, warmup, n int
 	)
-	if _, err := fmt.Sscan(order, &role, &size, &warmup, &n); err != nil {
-		return fmt.Errorf("%s: %w", socketSide, err)
+	if _, err := fmt.Sscan(spec, &role, &size, &warmup, &n); err != nil {
+		return fmt.Errorf("%s: %w", socketSideEnv, err)
 	}
 	conn, err := net.FileConn(os.Stdin)
 	if err != nil {

@@ -35,16 +35,16 @@ func sweepRows() (rows []row) {
 	return rows
 }
 
-func (s sweep) rows(test string, m metric, bar float64) (rows []row) {
+func (s sweep) rows(test string, m metric, target float64) (rows []row) {
 	series := fmt.Sprintf("%s %s", s.name, test)
 	for size := 1; size <= largestSwept; size *= 2 {
-		each := s.overhead.Seconds() + float64(size)/s.bandwidth
+		secondsEach := s.overhead.Seconds() + float64(size)/s.bandwidth
 		if m.lowerIsBetter {
-			each = 2 * (each + s.latency.Seconds())
+			secondsEach = 2 * (secondsEach + s.latency.Seconds())
 		}
 		rows = append(rows, row{
 			name: fmt.Sprintf("sweep %s %s", series, settings.FormatBytes(size)), series: series,
-			path: s.path, test: test, size: size, iterations: int(sweepTime.Seconds() / each), metric: m, bar: bar,
+			path: s.path, test: test, size: size, iterations: int(sweepTime.Seconds() / secondsEach), metric: m, target: target,
 		})
 	}
 	return rows

@@ -24,7 +24,7 @@ func TestAPlotPutsEachFigureInItsPlace(t *testing.T) {
 	require.NoError(t, writePlots(dir, []comparison{
 		{row: rows[0], weft: []float64{2e-6}, reference: []float64{20e-6}},
 		{row: rows[4], weft: []float64{20e-6}, reference: []float64{2e-6}},
-		{row: rows[5], absent: "skipped"},
+		{row: rows[5], skipReason: "skipped"},
 	}))
 	file, err := os.ReadFile(filepath.Join(dir, "shm_tag_lat.svg"))
 	require.NoError(t, err)

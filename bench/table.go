@@ -13,44 +13,45 @@ func writeTable(out io.Writer, c config, comparisons []comparison) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "work\tWeft\treference\tratio\trange\tallocs/msg\tbar\tmet\troute")
 	for _, c := range comparisons {
-		if c.absent != "" {
-			fmt.Fprintf(table, "%s\t-\t-\t-\t-\t-\t%s\t-\t%s\n", c.row.name, describeBar(c.row), c.absent)
+		if c.skipReason != "" {
+			fmt.Fprintf(table, "%s\t-\t-\t-\t-\t-\t%s\t-\t%s\n", c.row.name, describeTarget(c.row), c.skipReason)
 			continue
 		}
 		reference := c.row.format(median(c.reference)) + ", " + c.row.against.describe(c.variant)
-		ratios, allocations := c.ratios(), "-"
+		ratios := c.ratios()
+		allocations := "-"
 		if n := median(c.allocations); n != uncounted {
 			allocations = fmt.Sprintf("%.3f", n)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%.2f\t%.2f-%.2f\t%s\t%s\t%s\t%s\n",
 			c.row.name, c.row.format(median(c.weft)), reference, median(ratios), slices.Min(ratios), slices.Max(ratios),
-			allocations, describeBar(c.row), verdict(c), c.route)
+			allocations, describeTarget(c.row), formatMet(c), c.route)
 	}
 	return table.Flush()
 }
 
-func describeBar(r row) string {
-	if r.bar == 0 {
+func describeTarget(r row) string {
+	if r.target == 0 {
 		return "-"
 	}
-	bar := fmt.Sprintf(">= %g", r.bar)
+	target := fmt.Sprintf(">= %g", r.target)
 	if r.metric.lowerIsBetter {
-		bar = fmt.Sprintf("<= %g", r.bar)
+		target = fmt.Sprintf("<= %g", r.target)
 	}
 	if r.absolute {
-		bar += " " + r.metric.unit
+		target += " " + r.metric.unit
 	}
 	if r.allocationFree {
-		bar += ", 0 allocs"
+		target += ", 0 allocs"
 	}
-	return bar
+	return target
 }
 
-func verdict(c comparison) string {
+func formatMet(c comparison) string {
 	switch {
-	case c.row.bar == 0:
+	case c.row.target == 0:
 		return "-"
-	case c.meetsBar():
+	case c.meetsTarget():
 		return "yes"
 	}
 	return "NO"

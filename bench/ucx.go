@@ -19,9 +19,9 @@ func (c config) runUCX(ctx context.Context, r row, tuning []string) (seconds flo
 	return seconds, err
 }
 
-// runUCXPair runs a server and a client, and has read take the client's output.
+// runUCXPair runs a server and a client, and passes the client's output to read.
 func (c config) runUCXPair(ctx context.Context, p path, flags, tuning []string, read func(csv string) error) error {
-	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
 	port, err := freePort()
 	if err != nil {
@@ -40,16 +40,17 @@ func (c config) runUCXPair(ctx context.Context, p path, flags, tuning []string, 
 		serverErr = server.Wait()
 		close(serverEnded)
 	}()
-	defer func() { // or it would take a CPU from the next run
+	defer func() { // a server that is left running would take a CPU from the next run
 		cancel()
 		<-serverEnded
 	}()
 
-	// The server gives no timely sign that it listens, so the client tries until it does.
+	// The server does not report promptly that it is listening, so the client retries until it
+	// connects.
 	for {
 		select {
 		case <-serverEnded:
-			return server.explain(errors.Join(errors.New("the server ended before the test"), serverErr))
+			return server.wrapError(errors.Join(errors.New("the server ended before the test"), serverErr))
 		case <-time.After(50 * time.Millisecond):
 		}
 		client := newProcess(ctx, c.ucx, slices.Concat(flags, []string{strconv.Itoa(c.clientCPU), "127.0.0.1"}), env)
@@ -61,7 +62,7 @@ func (c config) runUCXPair(ctx context.Context, p path, flags, tuning []string, 
 			return nil
 		}
 		if !strings.Contains(client.output(), "Connection refused") {
-			return client.explain(err)
+			return client.wrapError(err)
 		}
 	}
 }
@@ -74,8 +75,9 @@ func freePort() (string, error) {
 	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), listener.Close()
 }
 
-// parseUCX reads the mean seconds of a message from ucx_perftest's CSV. Its
-// columns are rounded to fixed places, so it takes the one with more digits.
+// parseUCX reads the mean seconds of a message from ucx_perftest's CSV. The bandwidth and the
+// message rate are rounded to a fixed number of decimals, so parseUCX uses whichever has more
+// significant digits.
 func parseUCX(csv string, size int) (float64, error) {
 	const columns, overallBandwidth, overallRate = 8, 5, 7
 	for _, line := range slices.Backward(strings.Split(csv, "\n")) {

@@ -32,9 +32,9 @@ func (c config) runWeft(ctx context.Context, r row, settings ...string) (run wef
 	return run, err
 }
 
-// runPerftest runs both sides, and has read take their output.
+// runPerftest runs both sides, and passes their output to read.
 func (c config) runPerftest(ctx context.Context, route path, flags, settings []string, read func(stdout, stderr string) error) error {
-	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
 	args := append([]string{"perftest", "--pair", "--json", "-X", "-c", fmt.Sprintf("%d,%d", c.serverCPU, c.clientCPU)}, flags...)
 	p := newProcess(ctx, c.weft, args, append([]string{"WEFT_TLS=" + route.weftTLS}, settings...))
@@ -43,14 +43,14 @@ func (c config) runPerftest(ctx context.Context, route path, flags, settings []s
 		err = read(p.stdout.String(), p.stderr.String())
 	}
 	if err != nil {
-		return p.explain(err)
+		return p.wrapError(err)
 	}
 	return nil
 }
 
 var allocationsPattern = regexp.MustCompile(`allocations_per_message=([0-9.]+)`)
 
-func parseWeft(stdout, stderr string, claimed path) (weftRun, error) {
+func parseWeft(stdout, stderr string, want path) (weftRun, error) {
 	var line struct {
 		Rate       float64 `json:"msgs_per_s"`
 		Protocol   string  `json:"protocol"`
@@ -60,8 +60,8 @@ func parseWeft(stdout, stderr string, claimed path) (weftRun, error) {
 		return weftRun{}, err
 	}
 	used := strings.Split(line.Transports, ",")
-	if !slices.ContainsFunc(claimed.proof, func(name string) bool { return slices.Contains(used, name) }) {
-		return weftRun{}, fmt.Errorf("the messages went through %q, not %s", line.Transports, strings.Join(claimed.proof, " or "))
+	if !slices.ContainsFunc(want.wantTransports, func(name string) bool { return slices.Contains(used, name) }) {
+		return weftRun{}, fmt.Errorf("the messages went through %q, not %s", line.Transports, strings.Join(want.wantTransports, " or "))
 	}
 	match := allocationsPattern.FindStringSubmatch(stderr)
 	if match == nil {

@@ -124,7 +124,7 @@ func TestTrace(t *testing.T) {
 }
 
 func TestATraceKeepsTheLatest(t *testing.T) {
-	var l latest
+	var l eventRing
 	for n := range int64(traceLimit + 2) {
 		l.add(commlog.Event{Number: n})
 	}

@@ -3,8 +3,8 @@
 //
 //	mux.Handle("/debug/weft/", debug.Handler())
 //
-// The handler admits anybody. It shows tags, lengths, and peers' addresses and process
-// ids, but no payload and no secret.
+// The handler does no authentication. It shows tags, lengths, and peers' addresses and process ids,
+// but no payload and no secret.
 package debug
 
 import (
@@ -31,7 +31,7 @@ type Option struct{ _ struct{} }
 //
 // Collectives are timed from the first call of Handler on.
 func Handler(...Option) http.Handler {
-	watchedSince()
+	timingStart()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet {
 			w.Header().Set("Allow", http.MethodGet)
@@ -55,10 +55,10 @@ func Handler(...Option) http.Handler {
 }
 
 func serveTrace(w http.ResponseWriter, r *http.Request) {
-	const most = 600
+	const maxSeconds = 600
 	seconds, err := strconv.ParseFloat(cmp.Or(r.URL.Query().Get("seconds"), "1"), 64)
-	if valid := err == nil && seconds > 0 && seconds <= most; !valid {
-		http.Error(w, fmt.Sprint("seconds must be above 0, and at most ", most), http.StatusBadRequest)
+	if valid := err == nil && seconds > 0 && seconds <= maxSeconds; !valid {
+		http.Error(w, fmt.Sprint("seconds must be above 0, and at most ", maxSeconds), http.StatusBadRequest)
 		return
 	}
 	stop, err := StartTrace(w)

@@ -11,13 +11,15 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// watchedSince has each collective note when it began, and says from when on.
-var watchedSince = sync.OnceValue(func() time.Time {
+// timingStart turns on the timing of collectives at its first call, and returns the time of that
+// call.
+var timingStart = sync.OnceValue(func() time.Time {
 	commlog.Watch(func(commlog.Event) {})
 	return time.Now()
 })
 
-// readState answers even if a lock is never let go, as when a driver hangs under it.
+// readState returns even if a lock is never released, as when a driver hangs while the lock is
+// held.
 func readState() jobstate.Process {
 	p := jobstate.Process{PID: os.Getpid()}
 	p.Host, _ = os.Hostname() // the rest is useful without it
@@ -25,17 +27,18 @@ func readState() jobstate.Process {
 	p.Comms, commsRead = comms.read()
 	p.Workers, workersRead = workers.read()
 	if !commsRead || !workersRead {
-		p.Error = fmt.Sprintf("a lock of Weft has been held for over %s, perhaps in a driver: SIGQUIT prints the stacks, and ends the process", lockPatience)
+		p.Error = fmt.Sprintf("a lock of Weft has been held for over %s, perhaps in a driver: SIGQUIT prints the stacks, and ends the process", lockTimeout)
 	}
 	return p
 }
 
-const lockPatience = time.Second
+const lockTimeout = time.Second
 
-// reader leaves at most one goroutine waiting for a lock, however often it is asked.
+// reader calls a function that may block on a lock. At most one goroutine is blocked in it, however
+// often read is called.
 type reader[T any] struct {
-	turn chan struct{}
-	call func() T
+	semaphore chan struct{}
+	call      func() T
 }
 
 var (
@@ -44,18 +47,20 @@ var (
 )
 
 func (r reader[T]) read() (state T, ok bool) {
-	turn, done, late := r.turn, make(chan T, 1), time.After(lockPatience)
+	semaphore := r.semaphore
+	done := make(chan T, 1)
+	timeout := time.After(lockTimeout)
 	for {
 		select {
-		case turn <- struct{}{}:
-			turn = nil
+		case semaphore <- struct{}{}:
+			semaphore = nil
 			go func() {
 				done <- r.call()
-				<-r.turn
+				<-r.semaphore
 			}()
 		case state = <-done:
 			return state, true
-		case <-late:
+		case <-timeout:
 			return state, false
 		}
 	}
@@ -77,20 +82,23 @@ func readComms() (all []jobstate.Comm) {
 func describe(log *commlog.Log) (commlog.Comm, time.Duration) {
 	c := log.Describe()
 	call, isRunning := running(c)
-	if age := log.Running(); !isRunning {
+	if !isRunning {
 		return c, 0
-	} else if age > 0 {
+	}
+	if age := log.Running(); age > 0 {
 		return c, age
 	}
-	// It began before anybody watched, or else it is just beginning or ending.
+	// The call has no start time. Either it began before timing was turned on, or it is just
+	// beginning or ending. Read it again to find out which.
 	time.Sleep(time.Millisecond)
 	if again, still := running(log.Describe()); still && again.Number == call.Number && log.Running() == 0 {
-		return c, time.Since(watchedSince())
+		return c, time.Since(timingStart())
 	}
 	return c, 0
 }
 
-// running returns the oldest call that has not ended. Later ones can pass one that is queued on a GPU.
+// running returns the oldest call that has not ended. Later calls can end before a call that is
+// queued on a GPU.
 func running(c commlog.Comm) (commlog.Call, bool) {
 	for _, call := range c.Calls {
 		if !call.Ended {

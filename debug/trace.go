@@ -28,7 +28,7 @@ func StartTrace(w io.Writer, _ ...Option) (stop func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var recent latest
+	var recent eventRing
 	stopCollectives := commlog.Watch(recent.add)
 	return sync.OnceValue(func() error {
 		transfers, droppedTransfers := stopTransfers()
@@ -49,14 +49,14 @@ func StartTrace(w io.Writer, _ ...Option) (stop func() error, err error) {
 	}), nil
 }
 
-// latest is a ring of collectives.
-type latest struct {
+// eventRing keeps the latest traceLimit collectives.
+type eventRing struct {
 	mu     sync.Mutex
 	events []commlog.Event
 	total  int
 }
 
-func (l *latest) add(e commlog.Event) {
+func (l *eventRing) add(e commlog.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.events) < traceLimit {
@@ -67,8 +67,8 @@ func (l *latest) add(e commlog.Event) {
 	l.total++
 }
 
-// take returns them in no order, which viewers do not need.
-func (l *latest) take() (events []commlog.Event, dropped int) {
+// take returns the events unsorted. Trace viewers sort them.
+func (l *eventRing) take() (events []commlog.Event, dropped int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.events), l.total - len(l.events)
@@ -84,7 +84,7 @@ func (t *trace) name(kind string, thread int, name string) {
 	t.Events = append(t.Events, chrometrace.Event{Name: kind, Phase: chrometrace.Metadata, PID: t.pid, TID: thread, Args: chrometrace.Args{Name: name}})
 }
 
-// at puts what came before the trace at its start.
+// at returns the timestamp of when in the trace. A time before the trace began maps to its start.
 func (t *trace) at(when time.Time) float64 {
 	return chrometrace.Microseconds(max(when.Sub(t.Other.Start), 0))
 }
@@ -102,15 +102,15 @@ func (t *trace) addCollective(e commlog.Event, unfinished bool) {
 	})
 }
 
-// addUnfinished adds the collectives that are still running, which are all that a stuck
-// job has to show.
+// addUnfinished adds the collectives that are still running. A stuck job has no other events.
 func (t *trace) addUnfinished(ended []commlog.Event) {
 	states, _ := comms.read()
 	for _, c := range states {
 		if c.Running == 0 {
 			continue
 		}
-		call, age := c.Calls[len(c.Calls)-1], time.Duration(c.Running*1e9)
+		call := c.Calls[len(c.Calls)-1]
+		age := time.Duration(c.Running * 1e9)
 		if !slices.ContainsFunc(ended, func(e commlog.Event) bool { return e.Comm == c.Name && e.Rank == c.Rank && e.Number == call.Number }) {
 			op, _, _ := strings.Cut(call.Text, "(")
 			t.addCollective(commlog.Event{Comm: c.Name, Rank: c.Rank, Number: call.Number, Op: op, Start: time.Now().Add(-age), Duration: age}, true)
@@ -124,7 +124,8 @@ func (t *trace) addTransfer(index int, e ucp.TraceEvent) {
 		Time: t.at(e.Start.Add(e.Duration)), ID: chrometrace.ID{Local: fmt.Sprintf("%#x", index+1)},
 	}
 	begin := end
-	begin.Phase, begin.Time = chrometrace.AsyncBegin, t.at(e.Start)
+	begin.Phase = chrometrace.AsyncBegin
+	begin.Time = t.at(e.Start)
 	begin.Args = chrometrace.Args{
 		Bytes: e.Len, Worker: e.Worker, Peer: e.Peer, Error: errorText(e.Err),
 		Protocol: e.Route.Protocol, Transports: strings.Join(e.Route.Transports, ","),

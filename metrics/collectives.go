@@ -13,12 +13,12 @@ import (
 
 var collectiveRunning = newFamily(gauge, "weft_collective_running_seconds", "Age of the oldest collective that has not ended, or 0.")
 
-// collectives is one for the process, as ucp's counts are.
+// collectives holds the metrics of collectives. There is one for the process, like ucp's counters.
 type collectives struct {
 	durations *prometheus.HistogramVec
 	failures  *prometheus.CounterVec
-	// known spares a call the hashing of its labels. It is copied on write.
-	known atomic.Pointer[[]series]
+	// cache lets observe find a series without hashing its labels. It is copied on write.
+	cache atomic.Pointer[[]series]
 }
 
 type series struct {
@@ -36,7 +36,7 @@ var watchCollectives = sync.OnceValue(func() *collectives {
 			Name: "weft_collective_failures_total", Help: "Collectives that failed on this rank.",
 		}, []string{"op"}),
 	}
-	c.known.Store(new([]series))
+	c.cache.Store(new([]series))
 	commlog.Watch(c.observe)
 	return c
 })
@@ -46,16 +46,16 @@ func (c *collectives) observe(e commlog.Event) {
 		c.failures.WithLabelValues(e.Op).Inc()
 		return
 	}
-	known := c.known.Load()
-	for i := range *known {
-		if s := &(*known)[i]; s.op == e.Op && s.algorithm == e.Algorithm {
+	cached := c.cache.Load()
+	for i := range *cached {
+		if s := &(*cached)[i]; s.op == e.Op && s.algorithm == e.Algorithm {
 			s.Observe(e.Duration.Seconds())
 			return
 		}
 	}
 	s := series{e.Op, e.Algorithm, c.durations.WithLabelValues(e.Op, e.Algorithm)}
 	s.Observe(e.Duration.Seconds())
-	c.known.CompareAndSwap(known, new(append(slices.Clip(*known), s))) // the loser of a race adds it next time
+	c.cache.CompareAndSwap(cached, new(append(slices.Clip(*cached), s))) // if another goroutine changed the cache, a later call adds s
 }
 
 func (c *collectives) describe(to chan<- *prometheus.Desc) {

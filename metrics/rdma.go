@@ -11,16 +11,16 @@ import (
 )
 
 var (
-	portUp      = newFamily(gauge, "weft_rdma_port_up", "1 if the RDMA port is active.", "device", "port")
-	portBytes   = newFamily(counter, "weft_rdma_port_bytes_total", "Traffic of every process on the RDMA port.", "device", "port", "direction")
-	portPackets = newFamily(counter, "weft_rdma_port_packets_total", "Packets of every process on the RDMA port.", "device", "port", "direction")
-	portErrors  = newFamily(counter, "weft_rdma_port_errors_total", "Faults of the link, and lost packets.", "device", "port", "counter")
-	portStalls  = newFamily(counter, "weft_rdma_port_congestion_total", "Signs of congestion, each in its own unit.", "device", "port", "counter")
+	portUp         = newFamily(gauge, "weft_rdma_port_up", "1 if the RDMA port is active.", "device", "port")
+	portBytes      = newFamily(counter, "weft_rdma_port_bytes_total", "Traffic of every process on the RDMA port.", "device", "port", "direction")
+	portPackets    = newFamily(counter, "weft_rdma_port_packets_total", "Packets of every process on the RDMA port.", "device", "port", "direction")
+	portErrors     = newFamily(counter, "weft_rdma_port_errors_total", "Faults of the link, and lost packets.", "device", "port", "counter")
+	portCongestion = newFamily(counter, "weft_rdma_port_congestion_total", "Signs of congestion, each in its own unit.", "device", "port", "counter")
 )
 
-// portCounters are the files that are read, where a driver has them. Those in counters
-// are InfiniBand's own, which count data in words of 4 bytes. Those in hw_counters are
-// mlx5's, and then those of rxe.
+// portCounters are the sysfs files that are read, if the driver has them. The files in counters are
+// InfiniBand's standard ones, and count data in 4-byte words. The files in hw_counters belong to
+// mlx5 or rxe.
 var portCounters = []struct {
 	family    family
 	scale     float64
@@ -35,12 +35,12 @@ var portCounters = []struct {
 	{portErrors, 1, "", "counters", "symbol_error link_downed link_error_recovery local_link_integrity_errors port_rcv_errors port_xmit_discards"},
 	{portErrors, 1, "", "hw_counters", "local_ack_timeout_err packet_seq_err out_of_sequence out_of_buffer"},
 	{portErrors, 1, "", "hw_counters", "completer_retry_err retry_exceeded_err rcvd_seq_err"},
-	{portStalls, 1, "", "counters", "port_xmit_wait"},
-	{portStalls, 1, "", "hw_counters", "np_cnp_sent rp_cnp_handled np_ecn_marked_roce_packets"},
+	{portCongestion, 1, "", "counters", "port_xmit_wait"},
+	{portCongestion, 1, "", "hw_counters", "np_cnp_sent rp_cnp_handled np_ecn_marked_roce_packets"},
 }
 
-// collectPorts reads sysfs itself, so that a counter that cannot be read is left out.
-// As 0 it would pass for a reset, and its next value for a burst.
+// collectPorts reads sysfs directly, so that it can omit a counter that cannot be read. If it
+// reported 0, Prometheus would see a counter reset, and then a burst at the next value.
 func collectPorts(to chan<- prometheus.Metric, class string) {
 	ports, _ := filepath.Glob(filepath.Join(class, "*/ports/*")) // the pattern is valid
 	for _, dir := range ports {

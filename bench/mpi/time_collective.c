@@ -22,17 +22,17 @@ static void alltoall(struct work w) { MPI_Alltoall(w.send, w.block, MPI_FLOAT, w
 typedef void collective(struct work);
 
 static collective *find(const char *name) {
-#define OFFER(f) if (strcmp(name, #f) == 0) return f
-	OFFER(all_reduce);
-	OFFER(reduce);
-	OFFER(reduce_scatter);
-	OFFER(all_gather);
-	OFFER(broadcast);
-	OFFER(alltoall);
+#define MATCH(f) if (strcmp(name, #f) == 0) return f
+	MATCH(all_reduce);
+	MATCH(reduce);
+	MATCH(reduce_scatter);
+	MATCH(all_gather);
+	MATCH(broadcast);
+	MATCH(alltoall);
 	return NULL;
 }
 
-// filled touches every page, so that none is the kernel's shared page of zeros.
+// filled returns count floats. It writes every page, so that none is the kernel's shared zero page.
 static float *filled(int count) {
 	float *values = malloc(count * sizeof *values);
 	if (values == NULL)

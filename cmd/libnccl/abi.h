@@ -1,11 +1,12 @@
-// NCCL 2.28's ABI, so that a build needs no SDK. abi_test.go holds it against the real nccl.h.
+// NCCL 2.28's ABI, declared here so that a build needs no SDK. abi_test.go compares it with the
+// real nccl.h.
 #ifndef WEFT_NCCL_ABI_H
 #define WEFT_NCCL_ABI_H
 
 #include <limits.h>
 #include <stddef.h>
 
-#ifndef NCCL_MAJOR // after nccl.h, the prototypes below take its types
+#ifndef NCCL_MAJOR // if nccl.h was included first, the prototypes below use its types
 
 #define NCCL_VERSION_CODE 22809
 
@@ -63,8 +64,8 @@ enum {
 	NCCL_REVOKE_DEFAULT = 0,
 };
 
-// Every version of the configuration starts like this. What follows tunes NCCL's own
-// kernels and networks, and is not read.
+// Every version of ncclConfig_t starts with these fields. The later fields tune NCCL's own kernels
+// and networks, and are not read.
 typedef struct {
 	size_t size;
 	unsigned magic, version;
@@ -86,12 +87,12 @@ enum { WEFT_CONFIG_MAGIC = 0xcafebeef };
 	F(ncclResult_t, ncclMemAlloc, (void **memory, size_t size)) \
 	F(ncclResult_t, ncclMemFree, (void *memory)) \
 	F(ncclResult_t, ncclGetUniqueId, (ncclUniqueId *id)) \
-	F(ncclResult_t, ncclCommInitRank, (ncclComm_t *made, int size, ncclUniqueId id, int rank)) \
-	F(ncclResult_t, ncclCommInitRankConfig, (ncclComm_t *made, int size, ncclUniqueId id, int rank, ncclConfig_t *config)) \
-	F(ncclResult_t, ncclCommInitRankScalable, (ncclComm_t *made, int size, int rank, int count, ncclUniqueId *ids, ncclConfig_t *config)) \
-	F(ncclResult_t, ncclCommInitAll, (ncclComm_t *made, int size, const int *devices)) \
-	F(ncclResult_t, ncclCommSplit, (ncclComm_t comm, int color, int key, ncclComm_t *made, ncclConfig_t *config)) \
-	F(ncclResult_t, ncclCommShrink, (ncclComm_t comm, int *excluded, int count, ncclComm_t *made, ncclConfig_t *config, int flags)) \
+	F(ncclResult_t, ncclCommInitRank, (ncclComm_t *newcomm, int size, ncclUniqueId id, int rank)) \
+	F(ncclResult_t, ncclCommInitRankConfig, (ncclComm_t *newcomm, int size, ncclUniqueId id, int rank, ncclConfig_t *config)) \
+	F(ncclResult_t, ncclCommInitRankScalable, (ncclComm_t *newcomm, int size, int rank, int count, ncclUniqueId *ids, ncclConfig_t *config)) \
+	F(ncclResult_t, ncclCommInitAll, (ncclComm_t *newcomm, int size, const int *devices)) \
+	F(ncclResult_t, ncclCommSplit, (ncclComm_t comm, int color, int key, ncclComm_t *newcomm, ncclConfig_t *config)) \
+	F(ncclResult_t, ncclCommShrink, (ncclComm_t comm, int *excluded, int count, ncclComm_t *newcomm, ncclConfig_t *config, int flags)) \
 	F(ncclResult_t, ncclCommFinalize, (ncclComm_t comm)) \
 	F(ncclResult_t, ncclCommDestroy, (ncclComm_t comm)) \
 	F(ncclResult_t, ncclCommAbort, (ncclComm_t comm)) \
@@ -121,17 +122,17 @@ enum { WEFT_CONFIG_MAGIC = 0xcafebeef };
 	F(ncclResult_t, ncclGroupEnd, (void)) \
 	F(ncclResult_t, ncclGroupSimulateEnd, (ncclSimInfo_t *estimate))
 
-// These are further names for the two window calls.
+// These are aliases of the two window calls.
 #define NCCL_SYNONYMS(F) \
 	F(ncclResult_t, ncclCommSymmetricRegister, (ncclComm_t comm, void *buffer, size_t size, ncclWindow_t *window, int flags)) \
 	F(ncclResult_t, ncclCommSymmetricDeregister, (ncclComm_t comm, ncclWindow_t window))
 
 typedef struct { int size, rank, stride; } weft_team;
 
-// These are the host's part of the device-side API, whose own header is C++.
+// These are the host functions of the device-side API, whose own header is C++.
 #define NCCL_DEVICE_FUNCTIONS(F) \
-	F(ncclResult_t, ncclDevCommCreate, (ncclComm_t comm, const void *requirements, void *made)) \
-	F(ncclResult_t, ncclDevCommDestroy, (ncclComm_t comm, const void *made)) \
+	F(ncclResult_t, ncclDevCommCreate, (ncclComm_t comm, const void *requirements, void *dev_comm)) \
+	F(ncclResult_t, ncclDevCommDestroy, (ncclComm_t comm, const void *dev_comm)) \
 	F(ncclResult_t, ncclLsaBarrierCreateRequirement, (weft_team team, int barriers, void *handle, void *requirement)) \
 	F(ncclResult_t, ncclGinBarrierCreateRequirement, (ncclComm_t comm, weft_team team, int barriers, void *handle, void *requirement)) \
 	F(ncclResult_t, ncclLLA2ACreateRequirement, (int blocks, int slots, void *handle, void *requirement)) \

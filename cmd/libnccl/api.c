@@ -1,5 +1,5 @@
-// The exported functions. They check pointers, keep the calling thread's group, and leave
-// the rest to Go, which takes handles and addresses as integers.
+// The exported functions. They check pointers and track the calling thread's group. The rest is
+// done in Go, which takes handles and addresses as integers.
 #include "_cgo_export.h"
 
 // ENTER starts every function that can fail.
@@ -11,18 +11,18 @@
 
 #define TRY(work) \
 	do { \
-		ncclResult_t tried = work; \
-		if (tried != ncclSuccess) \
-			return tried; \
+		ncclResult_t try_result = work; \
+		if (try_result != ncclSuccess) \
+			return try_result; \
 	} while (0)
 
 #define CHECK(condition, text) TRY((condition) ? ncclSuccess : weft_fail(ncclInvalidArgument, text))
-#define NEED(pointer) CHECK(pointer, "the argument `" #pointer "` is NULL")
+#define CHECK_NOT_NULL(pointer) CHECK(pointer, "the argument `" #pointer "` is NULL")
 
 ncclResult_t ncclGetVersion(int *version) {
 	if (!weft_enter(__func__))
 		return ncclSystemError;
-	NEED(version);
+	CHECK_NOT_NULL(version);
 	*version = NCCL_VERSION_CODE;
 	return ncclSuccess;
 }
@@ -48,7 +48,7 @@ void ncclResetDebugInit(void) {}
 
 ncclResult_t ncclMemAlloc(void **memory, size_t size) {
 	ENTER();
-	NEED(memory);
+	CHECK_NOT_NULL(memory);
 	return weftAlloc((uintptr_t *)memory, size);
 }
 
@@ -59,11 +59,11 @@ ncclResult_t ncclMemFree(void *memory) {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 	ENTER();
-	NEED(id);
+	CHECK_NOT_NULL(id);
 	return weftNewID(id);
 }
 
-// read_config leaves *blocking at -1 unless the configuration says.
+// read_config sets *blocking to the configuration's value, or to -1 if that is not set.
 static ncclResult_t read_config(const ncclConfig_t *config, int *blocking) {
 	*blocking = -1;
 	if (!config)
@@ -77,57 +77,57 @@ static ncclResult_t read_config(const ncclConfig_t *config, int *blocking) {
 	return ncclSuccess;
 }
 
-static ncclResult_t init(weft_thread *thread, ncclComm_t *made, int size, int rank, int count, ncclUniqueId *ids, ncclConfig_t *config) {
+static ncclResult_t init(weft_thread *thread, ncclComm_t *newcomm, int size, int rank, int count, ncclUniqueId *ids, ncclConfig_t *config) {
 	int blocking;
-	NEED(made);
-	*made = NULL;
-	NEED(ids);
+	CHECK_NOT_NULL(newcomm);
+	*newcomm = NULL;
+	CHECK_NOT_NULL(ids);
 	CHECK(size > 0 && count > 0 && count <= size, "there must be at least one rank, and from one id to as many as there are ranks");
 	TRY(read_config(config, &blocking));
-	return weftInit(thread->group, (uintptr_t *)made, size, rank, count, ids, blocking);
+	return weftInit(thread->group, (uintptr_t *)newcomm, size, rank, count, ids, blocking);
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t *made, int size, ncclUniqueId id, int rank) {
+ncclResult_t ncclCommInitRank(ncclComm_t *newcomm, int size, ncclUniqueId id, int rank) {
 	ENTER();
-	return init(thread, made, size, rank, 1, &id, NULL);
+	return init(thread, newcomm, size, rank, 1, &id, NULL);
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *newcomm, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
 	ENTER();
-	return init(thread, made, size, rank, 1, &id, config);
+	return init(thread, newcomm, size, rank, 1, &id, config);
 }
 
-ncclResult_t ncclCommInitRankScalable(ncclComm_t *made, int size, int rank, int count, ncclUniqueId *ids, ncclConfig_t *config) {
+ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int size, int rank, int count, ncclUniqueId *ids, ncclConfig_t *config) {
 	ENTER();
-	return init(thread, made, size, rank, count, ids, config);
+	return init(thread, newcomm, size, rank, count, ids, config);
 }
 
-ncclResult_t ncclCommInitAll(ncclComm_t *made, int size, const int *devices) {
+ncclResult_t ncclCommInitAll(ncclComm_t *newcomm, int size, const int *devices) {
 	ENTER();
-	NEED(made);
+	CHECK_NOT_NULL(newcomm);
 	CHECK(size >= 0, "the number of devices is negative");
-	return weftInitAll(thread->group, (uintptr_t *)made, size, (int *)devices);
+	return weftInitAll(thread->group, (uintptr_t *)newcomm, size, (int *)devices);
 }
 
-ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *made, ncclConfig_t *config) {
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm, ncclConfig_t *config) {
 	ENTER();
 	int blocking;
-	NEED(made);
-	*made = NULL;
+	CHECK_NOT_NULL(newcomm);
+	*newcomm = NULL;
 	TRY(read_config(config, &blocking));
-	return weftSplit(thread->group, (uintptr_t)comm, color, key, (uintptr_t *)made, blocking);
+	return weftSplit(thread->group, (uintptr_t)comm, color, key, (uintptr_t *)newcomm, blocking);
 }
 
-ncclResult_t ncclCommShrink(ncclComm_t comm, int *excluded, int count, ncclComm_t *made, ncclConfig_t *config, int flags) {
+ncclResult_t ncclCommShrink(ncclComm_t comm, int *excluded, int count, ncclComm_t *newcomm, ncclConfig_t *config, int flags) {
 	ENTER();
 	int blocking;
-	NEED(made);
-	*made = NULL;
-	NEED(excluded);
+	CHECK_NOT_NULL(newcomm);
+	*newcomm = NULL;
+	CHECK_NOT_NULL(excluded);
 	CHECK(count > 0, "no rank is excluded");
 	CHECK(flags == NCCL_SHRINK_DEFAULT || flags == NCCL_SHRINK_ABORT, "the flags are unknown");
 	TRY(read_config(config, &blocking));
-	return weftShrink(thread->group, (uintptr_t)comm, excluded, count, flags == NCCL_SHRINK_ABORT, (uintptr_t *)made, blocking);
+	return weftShrink(thread->group, (uintptr_t)comm, excluded, count, flags == NCCL_SHRINK_ABORT, (uintptr_t *)newcomm, blocking);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
@@ -153,26 +153,26 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
 	ENTER();
-	NEED(state);
+	CHECK_NOT_NULL(state);
 	return weftState((uintptr_t)comm, state);
 }
 
-// TELL is the body of a function that gives one field of a communicator's place.
-#define TELL(field) \
+// RETURN_RANK_INFO is the body of a function that returns one field of weft_rank_info.
+#define RETURN_RANK_INFO(field) \
 	ENTER(); \
-	NEED(field); \
-	weft_place place; \
-	TRY(weftPlace((uintptr_t)comm, &place)); \
-	*field = place.field; \
+	CHECK_NOT_NULL(field); \
+	weft_rank_info info; \
+	TRY(weftRankInfo((uintptr_t)comm, &info)); \
+	*field = info.field; \
 	return ncclSuccess
 
-ncclResult_t ncclCommCount(ncclComm_t comm, int *size) { TELL(size); }
-ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) { TELL(device); }
-ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) { TELL(rank); }
+ncclResult_t ncclCommCount(ncclComm_t comm, int *size) { RETURN_RANK_INFO(size); }
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) { RETURN_RANK_INFO(device); }
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) { RETURN_RANK_INFO(rank); }
 
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t size, void **handle) {
 	ENTER();
-	NEED(handle);
+	CHECK_NOT_NULL(handle);
 	return weftRegister((uintptr_t)comm, (uintptr_t)buffer, size, (uintptr_t *)handle);
 }
 
@@ -183,7 +183,7 @@ ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle) {
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t size, ncclWindow_t *window, int flags) {
 	ENTER();
-	NEED(window);
+	CHECK_NOT_NULL(window);
 	CHECK(flags == NCCL_WIN_DEFAULT || flags == NCCL_WIN_COLL_SYMMETRIC, "the flags are unknown");
 	return weftRegister((uintptr_t)comm, (uintptr_t)buffer, size, (uintptr_t *)window);
 }
@@ -201,15 +201,15 @@ ncclResult_t ncclCommSymmetricDeregister(ncclComm_t comm, ncclWindow_t window) {
 
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t type, ncclScalarResidence_t residence, ncclComm_t comm) {
 	ENTER();
-	NEED(op);
-	NEED(scalar);
+	CHECK_NOT_NULL(op);
+	CHECK_NOT_NULL(scalar);
 	CHECK(residence == ncclScalarDevice || residence == ncclScalarHostImmediate, "the scalar's residence is unknown");
-	return weftNewSum((uintptr_t)comm, (uintptr_t)scalar, type, residence == ncclScalarDevice, op);
+	return weftNewPreMulSum((uintptr_t)comm, (uintptr_t)scalar, type, residence == ncclScalarDevice, op);
 }
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
 	ENTER();
-	return weftFreeSum((uintptr_t)comm, op);
+	return weftFreePreMulSum((uintptr_t)comm, op);
 }
 
 // POST is the body of a collective, a send or a receive.
@@ -265,15 +265,17 @@ ncclResult_t ncclRecv(void *recv, size_t count, ncclDataType_t type, int peer, n
 
 ncclResult_t ncclGroupStart(void) {
 	ENTER();
-	if (thread->depth++ == 0)
+	if (thread->depth == 0)
 		thread->group = weftNewGroup();
+	thread->depth++;
 	return ncclSuccess;
 }
 
 static ncclResult_t end_group(weft_thread *thread) {
 	if (thread->depth == 0)
 		return weft_fail(ncclInvalidUsage, "this thread has no open group");
-	if (--thread->depth > 0)
+	thread->depth--;
+	if (thread->depth > 0)
 		return ncclSuccess;
 	uintptr_t group = thread->group;
 	ncclResult_t failure = thread->group_failure;
@@ -297,24 +299,25 @@ ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *estimate) {
 	return ncclInvalidUsage;
 }
 
-static ncclResult_t refuse(const char *call) {
+static ncclResult_t no_device_api(const char *call) {
 	return weft_enter(call) ? weft_fail(ncclInvalidUsage, "Weft does not support NCCL's device-side API") : ncclSystemError;
 }
 
-ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *requirements, void *made) { return refuse(__func__); }
-ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const void *made) { return refuse(__func__); }
-ncclResult_t ncclLsaBarrierCreateRequirement(weft_team team, int barriers, void *handle, void *requirement) { return refuse(__func__); }
-ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t comm, weft_team team, int barriers, void *handle, void *requirement) { return refuse(__func__); }
-ncclResult_t ncclLLA2ACreateRequirement(int blocks, int slots, void *handle, void *requirement) { return refuse(__func__); }
+ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *requirements, void *dev_comm) { return no_device_api(__func__); }
+ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const void *dev_comm) { return no_device_api(__func__); }
+ncclResult_t ncclLsaBarrierCreateRequirement(weft_team team, int barriers, void *handle, void *requirement) { return no_device_api(__func__); }
+ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t comm, weft_team team, int barriers, void *handle, void *requirement) { return no_device_api(__func__); }
+ncclResult_t ncclLLA2ACreateRequirement(int blocks, int slots, void *handle, void *requirement) { return no_device_api(__func__); }
 
-// These have no result to fail with. They give -1, or a team of no ranks.
-int ncclLLA2ACalcSlots(int elements, int size) { return refuse(__func__), -1; }
-int ncclTeamRankToWorld(ncclComm_t comm, weft_team team, int rank) { return refuse(__func__), -1; }
-int ncclTeamRankToLsa(ncclComm_t comm, weft_team team, int rank) { return refuse(__func__), -1; }
-weft_team ncclTeamWorld(ncclComm_t comm) { return refuse(__func__), (weft_team){0}; }
-weft_team ncclTeamLsa(ncclComm_t comm) { return refuse(__func__), (weft_team){0}; }
-weft_team ncclTeamRail(ncclComm_t comm) { return refuse(__func__), (weft_team){0}; }
+// These cannot return an error code. They return -1, or a team of no ranks.
+int ncclLLA2ACalcSlots(int elements, int size) { return no_device_api(__func__), -1; }
+int ncclTeamRankToWorld(ncclComm_t comm, weft_team team, int rank) { return no_device_api(__func__), -1; }
+int ncclTeamRankToLsa(ncclComm_t comm, weft_team team, int rank) { return no_device_api(__func__), -1; }
+weft_team ncclTeamWorld(ncclComm_t comm) { return no_device_api(__func__), (weft_team){0}; }
+weft_team ncclTeamLsa(ncclComm_t comm) { return no_device_api(__func__), (weft_team){0}; }
+weft_team ncclTeamRail(ncclComm_t comm) { return no_device_api(__func__), (weft_team){0}; }
 
-// A profiler defines a function itself, and reaches the library's by this name.
+// Each function also has an alias with the prefix p. A profiler defines the function itself, and
+// calls the library through the alias.
 #define PROFILED(result, name, parameters) result p##name parameters __attribute__((alias(#name)));
 NCCL_ALL_FUNCTIONS(PROFILED)

@@ -1,4 +1,4 @@
-// What the library keeps on the C side: the state of the program's threads, and of its process.
+// The state that the library keeps in C, for each thread of the program and for the process.
 #ifndef WEFT_NCCL_HOST_H
 #define WEFT_NCCL_HOST_H
 
@@ -6,30 +6,33 @@
 
 #include "abi.h"
 
-enum { WEFT_ERROR_ROOM = 1024 };
+enum { WEFT_ERROR_SIZE = 1024 };
 
-// weft_thread is on the heap. Go makes the library's thread-local storage static, and
-// dlopen has only a few hundred bytes of that for all libraries.
+// weft_thread is the state of one calling thread. It is on the heap, because Go makes the library's
+// thread-local storage static, and dlopen has only a few hundred bytes of static storage for all
+// libraries.
 typedef struct {
-	const char *call; // the function that it is in
-	int depth;        // of groups
+	const char *call; // the name of the NCCL function that is running
+	int depth;        // the nesting depth of ncclGroupStart
 	uintptr_t group;  // Go's handle on the open group, or 0
 	ncclResult_t group_failure;
-	char error[WEFT_ERROR_ROOM]; // what ncclGetLastError has returned
+	char error[WEFT_ERROR_SIZE]; // what ncclGetLastError has returned
 } weft_thread;
 
-// weft_enter returns the calling thread's state, or null without memory.
+// weft_enter records the name of the call and returns the calling thread's state. It returns NULL
+// if memory has run out.
 weft_thread *weft_enter(const char *call);
-// weft_note makes text the last error.
-void weft_note(const char *text);
-// weft_fail is weft_note for a call that returns code. It fails the open group too.
+// weft_set_last_error sets the text that ncclGetLastError returns.
+void weft_set_last_error(const char *text);
+// weft_fail sets the last error, marks the thread's open group as failed, and returns code.
 ncclResult_t weft_fail(ncclResult_t code, const char *text);
 const char *weft_last_error(void);
 
 // weft_start starts Go's runtime, unless that is done. Nothing may call Go before it has succeeded.
 ncclResult_t weft_start(void);
-// weft_guard_stacks keeps the program's signal handlers off the small stacks of goroutines.
-void weft_guard_stacks(void);
+// weft_set_sa_onstack adds SA_ONSTACK to the program's signal handlers, so that they do not run on
+// the small stacks of goroutines.
+void weft_set_sa_onstack(void);
 // weft_current_device returns the calling thread's CUDA device, or the negated CUresult.
 int weft_current_device(const char *driver);
 
@@ -43,6 +46,6 @@ typedef struct {
 	int dtype, op, peer;
 } weft_call;
 
-typedef struct { int rank, size, device; } weft_place;
+typedef struct { int rank, size, device; } weft_rank_info;
 
 #endif

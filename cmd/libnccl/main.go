@@ -34,7 +34,7 @@ func withCString[T any](text string, use func(*C.char) T) T {
 	return use(copied)
 }
 
-// result makes a failure the last error.
+// result converts err to NCCL's code, and records a failure as the last error.
 func result(err error) C.ncclResult_t {
 	code := C.ncclResult_t(nccl.ResultOf(err))
 	if code == C.ncclSuccess || code == C.ncclInProgress {
@@ -43,17 +43,18 @@ func result(err error) C.ncclResult_t {
 	return withCString(err.Error(), func(text *C.char) C.ncclResult_t { return C.weft_fail(code, text) })
 }
 
-// catchUp takes in what the program has done to its process since Go started.
-func catchUp() {
+// syncProcessState applies the changes that the program has made to its environment and its signal
+// handlers since Go started.
+func syncProcessState() {
 	var environment []string
 	for entry := C.environ; entry != nil && *entry != nil; entry = &unsafe.Slice(entry, 2)[1] {
 		environment = append(environment, C.GoString(*entry))
 	}
-	nccl.AdoptEnvironment(environment)
-	C.weft_guard_stacks()
+	nccl.SyncEnvironment(environment)
+	C.weft_set_sa_onstack()
 }
 
-// currentDevice returns the calling thread's.
+// currentDevice returns the calling thread's CUDA device.
 func currentDevice() (int, error) {
 	if err := nccl.OpenDriver(); err != nil {
 		return 0, err
@@ -81,9 +82,10 @@ func onComm(handle C.uintptr_t, call func(*nccl.Comm) error) C.ncclResult_t {
 	return result(err)
 }
 
-// into may run in the background, while the program polls what it stores.
-func into(made *C.uintptr_t) func(nccl.Handle) {
-	return func(h nccl.Handle) { atomic.StoreUintptr((*uintptr)(unsafe.Pointer(made)), uintptr(h)) }
+// storeHandle returns a function that stores a handle in *out. The store is atomic, because it may
+// happen in the background while the program polls *out.
+func storeHandle(out *C.uintptr_t) func(nccl.Handle) {
+	return func(h nccl.Handle) { atomic.StoreUintptr((*uintptr)(unsafe.Pointer(out)), uintptr(h)) }
 }
 
 func ints(first *C.int, count C.int) (all []int) {
@@ -95,7 +97,7 @@ func ints(first *C.int, count C.int) (all []int) {
 
 //export weftAlloc
 func weftAlloc(memory *C.uintptr_t, size C.size_t) C.ncclResult_t {
-	catchUp()
+	syncProcessState()
 	var addr uintptr
 	device, err := currentDevice()
 	if err == nil {
@@ -109,48 +111,48 @@ func weftAlloc(memory *C.uintptr_t, size C.size_t) C.ncclResult_t {
 func weftFree(memory C.uintptr_t) C.ncclResult_t { return result(nccl.Free(uintptr(memory))) }
 
 //export weftNewID
-func weftNewID(made *C.ncclUniqueId) C.ncclResult_t {
-	catchUp()
+func weftNewID(out *C.ncclUniqueId) C.ncclResult_t {
+	syncProcessState()
 	id, err := nccl.NewID()
-	*(*nccl.ID)(unsafe.Pointer(made)) = id
+	*(*nccl.ID)(unsafe.Pointer(out)) = id
 	return result(err)
 }
 
 //export weftInit
-func weftInit(group C.uintptr_t, made *C.uintptr_t, size, rank, count C.int, ids *C.ncclUniqueId, blocking C.int) C.ncclResult_t {
-	catchUp()
+func weftInit(group C.uintptr_t, out *C.uintptr_t, size, rank, count C.int, ids *C.ncclUniqueId, blocking C.int) C.ncclResult_t {
+	syncProcessState()
 	device, err := currentDevice()
 	if err == nil {
-		place := nccl.Place{Rank: int(rank), Size: int(size), Device: device}
-		err = nccl.Init(groupOf(group), unsafe.Slice((*nccl.ID)(unsafe.Pointer(ids)), count), place, nccl.Mode(blocking), into(made))
+		info := nccl.RankInfo{Rank: int(rank), Size: int(size), Device: device}
+		err = nccl.Init(groupOf(group), unsafe.Slice((*nccl.ID)(unsafe.Pointer(ids)), count), info, nccl.BlockingMode(blocking), storeHandle(out))
 	}
 	return result(err)
 }
 
 //export weftInitAll
-func weftInitAll(group C.uintptr_t, made *C.uintptr_t, size C.int, listed *C.int) C.ncclResult_t {
-	catchUp()
+func weftInitAll(group C.uintptr_t, out *C.uintptr_t, size C.int, listed *C.int) C.ncclResult_t {
+	syncProcessState()
 	var devices []int
 	if listed != nil {
 		devices = ints(listed, size)
 	}
-	handles := unsafe.Slice((*nccl.Handle)(unsafe.Pointer(made)), size)
+	handles := unsafe.Slice((*nccl.Handle)(unsafe.Pointer(out)), size)
 	return result(nccl.InitAll(groupOf(group), devices, handles))
 }
 
 //export weftSplit
-func weftSplit(group, comm C.uintptr_t, color, key C.int, made *C.uintptr_t, blocking C.int) C.ncclResult_t {
-	catchUp()
+func weftSplit(group, comm C.uintptr_t, color, key C.int, out *C.uintptr_t, blocking C.int) C.ncclResult_t {
+	syncProcessState()
 	return onComm(comm, func(c *nccl.Comm) error {
-		return c.Split(groupOf(group), int32(color), int(key), nccl.Mode(blocking), into(made))
+		return c.Split(groupOf(group), int32(color), int(key), nccl.BlockingMode(blocking), storeHandle(out))
 	})
 }
 
 //export weftShrink
-func weftShrink(group, comm C.uintptr_t, excluded *C.int, count, abort C.int, made *C.uintptr_t, blocking C.int) C.ncclResult_t {
-	catchUp()
+func weftShrink(group, comm C.uintptr_t, excluded *C.int, count, abort C.int, out *C.uintptr_t, blocking C.int) C.ncclResult_t {
+	syncProcessState()
 	return onComm(comm, func(c *nccl.Comm) error {
-		return c.Shrink(groupOf(group), ints(excluded, count), abort != 0, nccl.Mode(blocking), into(made))
+		return c.Shrink(groupOf(group), ints(excluded, count), abort != 0, nccl.BlockingMode(blocking), storeHandle(out))
 	})
 }
 
@@ -176,25 +178,25 @@ func weftState(comm C.uintptr_t, state *C.ncclResult_t) C.ncclResult_t {
 		err := c.State()
 		*state = C.ncclResult_t(nccl.ResultOf(err))
 		if err != nil && !errors.Is(err, nccl.ErrInProgress) {
-			withCString(err.Error(), func(text *C.char) bool { C.weft_note(text); return true })
+			withCString(err.Error(), func(text *C.char) bool { C.weft_set_last_error(text); return true })
 		}
 		return nil
 	})
 }
 
-//export weftPlace
-func weftPlace(comm C.uintptr_t, place *C.weft_place) C.ncclResult_t {
+//export weftRankInfo
+func weftRankInfo(comm C.uintptr_t, info *C.weft_rank_info) C.ncclResult_t {
 	return onComm(comm, func(c *nccl.Comm) error {
-		*place = C.weft_place{rank: C.int(c.Rank), size: C.int(c.Size), device: C.int(c.Device)}
+		*info = C.weft_rank_info{rank: C.int(c.Rank), size: C.int(c.Size), device: C.int(c.Device)}
 		return nil
 	})
 }
 
 //export weftRegister
-func weftRegister(comm, buffer C.uintptr_t, size C.size_t, made *C.uintptr_t) C.ncclResult_t {
+func weftRegister(comm, buffer C.uintptr_t, size C.size_t, out *C.uintptr_t) C.ncclResult_t {
 	return onComm(comm, func(c *nccl.Comm) error {
 		handle, err := c.Register(uintptr(buffer), uint64(size))
-		*made = C.uintptr_t(handle)
+		*out = C.uintptr_t(handle)
 		return err
 	})
 }
@@ -204,20 +206,20 @@ func weftDeregister(comm, handle C.uintptr_t) C.ncclResult_t {
 	return onComm(comm, func(c *nccl.Comm) error { return c.Deregister(nccl.Handle(handle)) })
 }
 
-//export weftNewSum
-func weftNewSum(comm, scalar C.uintptr_t, dtype, onDevice C.int, made *C.ncclRedOp_t) C.ncclResult_t {
+//export weftNewPreMulSum
+func weftNewPreMulSum(comm, scalar C.uintptr_t, dtype, onDevice C.int, out *C.ncclRedOp_t) C.ncclResult_t {
 	return onComm(comm, func(c *nccl.Comm) error {
-		op, err := c.NewSum(uintptr(scalar), int(dtype), onDevice != 0)
+		op, err := c.NewPreMulSum(uintptr(scalar), int(dtype), onDevice != 0)
 		if err == nil {
-			*made = C.ncclRedOp_t(op)
+			*out = C.ncclRedOp_t(op)
 		}
 		return err
 	})
 }
 
-//export weftFreeSum
-func weftFreeSum(comm C.uintptr_t, op C.int) C.ncclResult_t {
-	return onComm(comm, func(c *nccl.Comm) error { return c.FreeSum(int(op)) })
+//export weftFreePreMulSum
+func weftFreePreMulSum(comm C.uintptr_t, op C.int) C.ncclResult_t {
+	return onComm(comm, func(c *nccl.Comm) error { return c.FreePreMulSum(int(op)) })
 }
 
 var kinds = [...]*nccl.Kind{

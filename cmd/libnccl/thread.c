@@ -8,10 +8,11 @@
 #include <string.h>
 
 static pthread_key_t key;
-static pthread_once_t key_made = PTHREAD_ONCE_INIT;
+static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 
-// As in NCCL, there is one for the process: a watchdog may ask about another thread's call.
-static char last_error[WEFT_ERROR_ROOM];
+// As in NCCL, the last error belongs to the process, because a watchdog thread may ask about
+// another thread's call.
+static char last_error[WEFT_ERROR_SIZE];
 static pthread_mutex_t error_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock(void) { pthread_mutex_lock(&error_lock); }
@@ -23,9 +24,12 @@ static void make_key(void) {
 }
 
 static weft_thread *this_thread(void) {
-	pthread_once(&key_made, make_key);
+	pthread_once(&key_once, make_key);
 	weft_thread *thread = pthread_getspecific(key);
-	if (!thread && (thread = calloc(1, sizeof *thread)) && pthread_setspecific(key, thread)) {
+	if (thread)
+		return thread;
+	thread = calloc(1, sizeof *thread);
+	if (thread && pthread_setspecific(key, thread) != 0) {
 		free(thread);
 		return NULL;
 	}
@@ -39,11 +43,11 @@ weft_thread *weft_enter(const char *call) {
 	return thread;
 }
 
-void weft_note(const char *text) {
-	char line[WEFT_ERROR_ROOM];
+void weft_set_last_error(const char *text) {
+	char line[WEFT_ERROR_SIZE];
 	snprintf(line, sizeof line, "weft: %s: %s", this_thread()->call, text);
 	lock();
-	int repeated = strcmp(line, last_error) == 0; // a watchdog polls
+	int repeated = strcmp(line, last_error) == 0; // a watchdog that polls would print the same error many times
 	strcpy(last_error, line);
 	unlock();
 	const char *debug = getenv("NCCL_DEBUG");
@@ -55,7 +59,7 @@ ncclResult_t weft_fail(ncclResult_t code, const char *text) {
 	weft_thread *thread = this_thread();
 	if (thread->depth > 0 && thread->group_failure == ncclSuccess)
 		thread->group_failure = code;
-	weft_note(text);
+	weft_set_last_error(text);
 	return code;
 }
 
@@ -69,13 +73,14 @@ const char *weft_last_error(void) {
 	return thread->error;
 }
 
-// The CUDA runtime keeps its current device in the driver's current context, and takes
-// device 0 where there is none.
+// The CUDA runtime's current device is that of the driver's current context, or device 0 if there
+// is no current context.
 int weft_current_device(const char *driver) {
 	enum { NOT_INITIALIZED = 3, NO_CONTEXT = 201 };
 	void *library = dlopen(driver, RTLD_NOW | RTLD_NOLOAD);
 	int (*get_device)(int *) = library ? dlsym(library, "cuCtxGetDevice") : NULL;
-	int device = 0, result = get_device ? get_device(&device) : NOT_INITIALIZED;
+	int device = 0;
+	int result = get_device ? get_device(&device) : NOT_INITIALIZED;
 	if (library)
 		dlclose(library);
 	return result == NO_CONTEXT ? 0 : result ? -result : device;

@@ -35,7 +35,8 @@ OP is one of: ` + strings.Join(colltest.Names(), ", ") + ".",
   mpirun -n 8 weft colltest all_reduce -d all -o all -b 1M -e 1M`,
 		RunE: f.run,
 	}
-	flags, o := cmd.Flags(), &f.options
+	flags := cmd.Flags()
+	o := &f.options
 	flags.SortFlags = false
 	flags.IntVar(&f.ranks, "ranks", 0, "start this many ranks on this host")
 	flags.StringVarP(&f.minBytes, "minbytes", "b", "32M", "smallest size")
@@ -103,14 +104,15 @@ func (f *colltestFlags) completeOptions(flags *pflag.FlagSet) (err error) {
 	if f.register < 0 || f.register > 2 {
 		return fmt.Errorf("-R: use 0, 1 or 2, not %d", f.register)
 	}
-	o.Waiting = colltest.Waiting(f.blocking)
-	if o.Waiting < colltest.WaitForLast || o.Waiting > colltest.WaitInCall {
+	o.WaitMode = colltest.WaitMode(f.blocking)
+	if o.WaitMode < colltest.WaitForLast || o.WaitMode > colltest.WaitInCall {
 		return fmt.Errorf("-z: use 0, 1 or 2, not %d", f.blocking)
 	}
 	if f.gpus != 1 {
 		return errors.New("-g: a rank uses one GPU, so start a rank for each")
 	}
-	// A default gives way to the end that was asked for.
+	// If only one of -b and -e was given, the default of the other is moved to keep the range
+	// valid.
 	if !flags.Changed("minbytes") {
 		o.MinBytes = min(o.MinBytes, o.MaxBytes)
 	}
@@ -143,7 +145,7 @@ func (f *colltestFlags) launchRanks(cmd *cobra.Command) error {
 	}
 	err = job.Run()
 	if failure, ok := errors.AsType[*launch.RankError](err); ok && failure.Status == 1 {
-		return errReported // by the rank
+		return errReported // the rank has printed the error
 	}
 	return err
 }

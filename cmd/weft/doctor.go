@@ -19,7 +19,8 @@ func newDoctorCommand() *cobra.Command {
 each usable transport. Nothing is sent to another host. Each finding comes with its
 remedy, and the exit status is 1 if something is broken.`,
 		Args: cobra.NoArgs,
-		// A bad setting is a finding, not a reason to print none.
+		// Skip the root command's check of the settings: the doctor reports a bad setting as a
+		// finding.
 		PersistentPreRun: func(*cobra.Command, []string) {},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			switch {

@@ -35,8 +35,8 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:     "weft",
 		Short:   "Launch, inspect and measure programs that use Weft",
-		Version: ourVersion(),
-		// A mistake gets one line, which main prints.
+		Version: buildVersion(),
+		// main prints a usage error as one line.
 		SilenceErrors:      true,
 		SilenceUsage:       true,
 		DisableSuggestions: true,

@@ -45,7 +45,8 @@ Tests:` + perftest.ListTests(),
 		Args: cobra.MaximumNArgs(1),
 		RunE: f.run,
 	}
-	flags, report := cmd.Flags(), &f.plan.Report
+	flags := cmd.Flags()
+	report := &f.plan.Report
 	flags.SortFlags = false
 	f.test.define(flags)
 	flags.StringVarP(&f.batch, "batch", "b", "", "file with a test on each line: a name, then any of the flags above")
@@ -158,7 +159,8 @@ func (f *perftestFlags) runPair(ctx context.Context) error {
 	return f.plan.Pair(ctx, pair)
 }
 
-// servePair hands its failure to the client, which decides what the user is told.
+// servePair runs the server of --pair. It prints a failure on standard output for the client, which
+// decides what to report.
 func (f *perftestFlags) servePair(cmd *cobra.Command) error {
 	err := machine.Pin(f.cpus)
 	if err == nil {

@@ -81,7 +81,7 @@ func (f *statusFlags) print(out io.Writer, job []jobstate.Process) error {
 	return nil
 }
 
-// record leaves an earlier file alone if nobody answers.
+// record writes a trace of the targets. If no target answers, an existing file is left unchanged.
 func (f *statusFlags) record(cmd *cobra.Command, targets []monitor.Target) error {
 	trace, unanswered := monitor.Trace(cmd.Context(), targets, f.length, f.timeout)
 	if len(trace.Events) == 0 {

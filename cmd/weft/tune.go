@@ -59,7 +59,8 @@ func (f *tuneFlags) run(cmd *cobra.Command, args []string) error {
 	if err := dropProfileSetting(); err != nil {
 		return err
 	}
-	f.plan.Sizes, f.plan.Log = sizes, cmd.ErrOrStderr()
+	f.plan.Sizes = sizes
+	f.plan.Log = cmd.ErrOrStderr()
 	measured, err := f.plan.Run(cmd.Context())
 	if err != nil {
 		return err
@@ -93,7 +94,8 @@ func dropProfileSetting() error {
 	return errors.Join(os.Unsetenv(settings.File), os.Unsetenv(settings.Profile))
 }
 
-// checkReplaceable finds out before minutes are spent whether a profile can go to path.
+// checkReplaceable checks that a profile can be written to path, before minutes are spent on
+// measuring.
 func checkReplaceable(path string) error {
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 		return checkWritable(path)
@@ -105,34 +107,35 @@ func checkReplaceable(path string) error {
 }
 
 func checkWritable(path string) error {
-	draft, err := newDraft(path)
+	temp, err := createTempBeside(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(draft.Close(), os.Remove(draft.Name()))
+	return errors.Join(temp.Close(), os.Remove(temp.Name()))
 }
 
-func newDraft(path string) (*os.File, error) {
-	draft, err := os.CreateTemp(filepath.Dir(path), ".weft-tune-*")
+func createTempBeside(path string) (*os.File, error) {
+	temp, err := os.CreateTemp(filepath.Dir(path), ".weft-tune-*")
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		err = fmt.Errorf("cannot write %s: %w", path, cause.Err)
 	}
-	return draft, err
+	return temp, err
 }
 
-// replaceFile never lets a worker that starts meanwhile see half a file.
+// replaceFile replaces the file atomically, so that a worker that starts meanwhile never reads a
+// partial file.
 func replaceFile(path string, data []byte) error {
-	draft, err := newDraft(path)
+	temp, err := createTempBeside(path)
 	if err != nil {
 		return err
 	}
-	_, err = draft.Write(data)
-	err = errors.Join(err, draft.Chmod(0o644), draft.Close())
+	_, err = temp.Write(data)
+	err = errors.Join(err, temp.Chmod(0o644), temp.Close())
 	if err == nil {
-		err = os.Rename(draft.Name(), path)
+		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
+		return errors.Join(err, os.Remove(temp.Name()))
 	}
 	return nil
 }

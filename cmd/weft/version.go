@@ -5,7 +5,7 @@ import "runtime/debug"
 // version is set by the Makefile. `go install` records the module's instead.
 var version string
 
-func ourVersion() string {
+func buildVersion() string {
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
 		return info.Main.Version
 	}

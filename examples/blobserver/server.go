@@ -44,7 +44,7 @@ func serve(ctx context.Context, worker *ucp.Worker, listener *ucp.Listener) erro
 		return errors.Join(err, memory.Free())
 	}
 	defer func() {
-		if region.Close() == nil { // only then can no access land
+		if region.Close() == nil { // only after a successful Close can no peer access the memory
 			_ = memory.Free()
 		}
 	}()
@@ -68,7 +68,7 @@ func serve(ctx context.Context, worker *ucp.Worker, listener *ucp.Listener) erro
 			<-client.Done()
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			_ = s.revoke(client) // nobody is left to tell
+			_ = s.revoke(client) // the client is gone, so the error has no receiver
 		}()
 	}
 }

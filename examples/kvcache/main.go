@@ -28,8 +28,8 @@ import (
 )
 
 const (
-	tagOrder  ucp.Tag = 1
-	tagFilled ucp.Tag = 2
+	tagRequest ucp.Tag = 1
+	tagFilled  ucp.Tag = 2
 )
 
 // A cache holds the same pages for each layer, and a prompt takes some of them.
@@ -50,8 +50,8 @@ func content(layer, i int) []byte {
 	return bytes.Repeat([]byte{byte(layer), byte(i)}, pageSize/2)
 }
 
-// order tells prefill where decode wants the prompt.
-type order struct {
+// pageRequest tells prefill where decode wants the prompt.
+type pageRequest struct {
 	Key   string
 	Pages [promptPages]int
 }
@@ -97,7 +97,7 @@ func prefill(ctx context.Context, worker *ucp.Worker, address string, cache ucm.
 	if err != nil {
 		return err
 	}
-	remote, theirPages, err := takeOrder(ctx, peer)
+	remote, theirPages, err := receiveRequest(ctx, peer)
 	if err != nil {
 		return err
 	}
@@ -119,13 +119,13 @@ func prefill(ctx context.Context, worker *ucp.Worker, address string, cache ucm.
 	return errors.Join(remote.Close(), peer.Close())
 }
 
-func takeOrder(ctx context.Context, peer *ucp.Endpoint) (*ucp.Remote, []int, error) {
+func receiveRequest(ctx context.Context, peer *ucp.Endpoint) (*ucp.Remote, []int, error) {
 	text := make([]byte, 4096)
-	status, err := peer.Recv(ctx, tagOrder, ucp.Exact, ucm.Bytes(text))
+	status, err := peer.Recv(ctx, tagRequest, ucp.Exact, ucm.Bytes(text))
 	if err != nil {
 		return nil, nil, err
 	}
-	var o order
+	var o pageRequest
 	if err := json.Unmarshal(text[:status.Len], &o); err != nil {
 		return nil, nil, err
 	}
@@ -148,11 +148,11 @@ func decode(ctx context.Context, worker *ucp.Worker, listener *ucp.Listener, cac
 		return err
 	}
 	ours := pickPages()
-	text, err := json.Marshal(order{Key: region.Key().Encode(), Pages: [promptPages]int(ours)})
+	text, err := json.Marshal(pageRequest{Key: region.Key().Encode(), Pages: [promptPages]int(ours)})
 	if err != nil {
 		return err
 	}
-	if err := peer.Send(ctx, tagOrder, ucm.Bytes(text)); err != nil {
+	if err := peer.Send(ctx, tagRequest, ucm.Bytes(text)); err != nil {
 		return err
 	}
 	// The notification arrives once every page has landed.

@@ -30,7 +30,7 @@ const (
 var (
 	steps  = flag.Int64("steps", 200, "steps to train for")
 	victim = flag.Int("kill", 0, "the rank that is killed; -1 for none")
-	killAt = flag.Int64("at", 20, "the step at which it is")
+	killAt = flag.Int64("at", 20, "the step at which that rank is killed")
 )
 
 func main() {
@@ -41,9 +41,9 @@ func main() {
 	}
 }
 
-// model is the same on every rank, since each applies the same bits.
+// model is the same on every rank, because AllReduce gives every rank a bitwise identical result.
 type model struct {
-	step    []int64 // one element, so that it can travel
+	step    []int64 // a slice of one element, so that it can be broadcast
 	weights []float32
 }
 
@@ -52,23 +52,24 @@ func train(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = comm.Close() }() // whichever is the last
-	doomed, data := comm.Rank() == *victim, rand.New(rand.NewPCG(1, uint64(comm.Rank())))
+	defer func() { _ = comm.Close() }() // closes the latest communicator
+	isVictim := comm.Rank() == *victim
+	data := rand.New(rand.NewPCG(1, uint64(comm.Rank())))
 
 	m := model{make([]int64, 1), make([]float32, features)}
 	for m.step[0] < *steps {
-		if doomed && m.step[0] == *killAt {
+		if isVictim && m.step[0] == *killAt {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		}
 		loss, err := m.learn(ctx, comm, data)
-		if blame, ok := errors.AsType[*coll.RankError](err); ok {
-			survivors, err := comm.Shrink(ctx, coll.Exclude(blame.Absent...))
+		if rankErr, ok := errors.AsType[*coll.RankError](err); ok {
+			survivors, err := comm.Shrink(ctx, coll.Exclude(rankErr.Absent...))
 			if err = errors.Join(err, comm.Close()); err != nil {
 				return err
 			}
 			comm = survivors
 			if comm.Rank() == 0 {
-				fmt.Printf("%v: going on with %d ranks\n", blame, comm.Size())
+				fmt.Printf("%v: going on with %d ranks\n", rankErr, comm.Size())
 			}
 			if err := m.resume(ctx, comm); err != nil {
 				return err
@@ -88,15 +89,15 @@ func (m *model) learn(ctx context.Context, comm *coll.Comm, data *rand.Rand) (fl
 	sums := make([]float32, features+1) // the gradient, and then the loss
 	x := make([]float32, features)
 	for range batchSize {
-		var miss float32
+		var residual float32
 		for i := range x {
 			x[i] = float32(data.NormFloat64())
-			miss += (m.weights[i] - trueWeight(i)) * x[i]
+			residual += (m.weights[i] - trueWeight(i)) * x[i]
 		}
 		for i := range x {
-			sums[i] += miss * x[i] / batchSize
+			sums[i] += residual * x[i] / batchSize
 		}
-		sums[features] += miss * miss / batchSize
+		sums[features] += residual * residual / batchSize
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
@@ -114,8 +115,8 @@ func (m *model) learn(ctx context.Context, comm *coll.Comm, data *rand.Rand) (fl
 // trueWeight is what the data is made from.
 func trueWeight(i int) float32 { return float32(i%7) - 3 }
 
-// resume gives all survivors one model. A failure can end a call well on some ranks
-// and not on others, so they may be a step apart.
+// resume gives all survivors the same model. After a failure, a call may have succeeded on some
+// ranks and failed on others, so the ranks may be one step apart.
 func (m *model) resume(ctx context.Context, comm *coll.Comm) error {
 	return coll.WaitAll(ctx, comm.PostBroadcast(ucm.Slice(m.step), 0), comm.PostBroadcast(ucm.Slice(m.weights), 0))
 }

@@ -154,7 +154,7 @@ static void refuse_the_rest(ncclComm_t comm) {
 	ncclConfig_t config = config_with(2);
 	FAILS(ncclCommInitRank(&made, 1, id, 0), ncclInvalidArgument, "not from Weft's ncclGetUniqueId");
 	FAILS(ncclCommInitRank(&made, 1, id, 1), ncclInvalidArgument, "no rank 1 of 1");
-	FAILS(ncclCommInitRank(NULL, 1, id, 0), ncclInvalidArgument, "`made` is NULL");
+	FAILS(ncclCommInitRank(NULL, 1, id, 0), ncclInvalidArgument, "`newcomm` is NULL");
 	FAILS(ncclCommSplit(comm, 0, 0, &made, &config), ncclInvalidArgument, "neither 0 nor 1");
 	config.magic = 0;
 	FAILS(ncclCommSplit(comm, 0, 0, &made, &config), ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER");

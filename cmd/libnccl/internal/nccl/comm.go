@@ -11,8 +11,8 @@ import (
 	"github.com/weft/weft/coll"
 )
 
-// Handle stands for a communicator or a registration in C. None is used twice, so a
-// stale one is an error, even while another thread aborts its communicator.
+// Handle identifies a communicator or a registration in C. Handles are never reused, so a stale
+// handle is an error, even while another thread aborts its communicator.
 type Handle uintptr
 
 var (
@@ -20,7 +20,7 @@ var (
 	comms   sync.Map // of *Comm, by Handle
 )
 
-// newHandle returns what looks like an aligned pointer, since wrappers may check that.
+// newHandle returns a value that looks like an aligned pointer, because wrappers may check that.
 func newHandle() Handle { return Handle(handles.Add(1)<<4 + 1<<16) }
 
 // Find returns the communicator that h stands for.
@@ -34,53 +34,53 @@ func Find(h Handle) (*Comm, error) {
 	return nil, badArgument("%#x is no communicator, or one that was destroyed or aborted", h)
 }
 
-// Place is a rank's place in a communicator, and its CUDA device.
-type Place struct{ Rank, Size, Device int }
+// RankInfo is a rank, the size of its communicator, and its CUDA device.
+type RankInfo struct{ Rank, Size, Device int }
 
-// Comm is what an ncclComm_t stands for.
+// Comm is the communicator behind an ncclComm_t. mu guards the fields that follow it.
 type Comm struct {
-	Place
+	RankInfo
 	handle   Handle
 	blocking bool
-	timeout  time.Duration // for peers to make a transfer, or 0
+	timeout  time.Duration // how long a transfer waits for the peers' calls; 0 for no limit
 
-	mu       sync.Mutex
-	inner    *coll.Comm // nil until all ranks have met
-	phase    phase
-	err      error // of its making, or of a launch in the background
-	told     bool  // the program has been given its failure
-	launches []*launch
-	pending  []coll.Request // may not have ended
+	mu          sync.Mutex
+	inner       *coll.Comm // nil until all ranks have joined
+	phase       phase
+	err         error // the error of its creation, or of a background launch
+	errReported bool  // a call has returned the failure to the program
+	launches    []*launch
+	pending     []coll.Request // posted calls that may still be running
 
-	sums          map[int]*sum
+	preMulSums    map[int]*preMulSum
 	registrations map[Handle]struct{}
 }
 
-// phase only rises.
+// phase is the stage of a communicator's life. It only increases.
 type phase int
 
 const (
-	working phase = iota
+	active phase = iota
 	finalized
 	revoked
-	gone
+	destroyed
 )
 
-var refusals = [...]error{
-	finalized: misuse("the communicator was finalized"),
-	revoked:   misuse("the communicator was revoked, or given up for a shrunk one"),
-	gone:      misuse("the communicator was destroyed or aborted"),
+var phaseErrors = [...]error{
+	finalized: badUsage("the communicator was finalized"),
+	revoked:   badUsage("the communicator was revoked, by ncclCommRevoke or NCCL_SHRINK_ABORT"),
+	destroyed: badUsage("the communicator was destroyed or aborted"),
 }
 
 var (
-	errBusy   = badArgument("an earlier call on the communicator is in progress: wait until ncclCommGetAsyncError gives ncclSuccess")
-	errUnmade = misuse("the communicator is not made before ncclGroupEnd")
+	errBusy       = badArgument("an earlier call on the communicator is in progress: wait until ncclCommGetAsyncError gives ncclSuccess")
+	errNotCreated = badUsage("the communicator is not created before ncclGroupEnd")
 )
 
-func (o options) newComm(place Place, blocking bool, inner *coll.Comm) *Comm {
+func (o options) newComm(info RankInfo, blocking bool, inner *coll.Comm) *Comm {
 	c := &Comm{
-		Place: place, handle: newHandle(), blocking: blocking, timeout: o.timeout, inner: inner,
-		sums: map[int]*sum{}, registrations: map[Handle]struct{}{},
+		RankInfo: info, handle: newHandle(), blocking: blocking, timeout: o.timeout, inner: inner,
+		preMulSums: map[int]*preMulSum{}, registrations: map[Handle]struct{}{},
 	}
 	comms.Store(c.handle, c)
 	return c
@@ -93,49 +93,52 @@ func (c *Comm) State() error {
 	if c.busy() {
 		return ErrInProgress
 	}
-	return c.failure()
+	return c.reportFailure()
 }
 
-// busy needs mu held.
+// busy reports whether a background launch is running. The caller holds mu.
 func (c *Comm) busy() bool {
 	return slices.ContainsFunc(c.launches, func(l *launch) bool { return l.background })
 }
 
-// failure is for telling the program. The caller holds mu.
-func (c *Comm) failure() error {
+// reportFailure returns the communicator's failure, if any, and records that the program has
+// received it. The caller holds mu.
+func (c *Comm) reportFailure() error {
 	err := c.err
 	if err == nil && c.inner != nil && c.phase < revoked {
 		err = c.inner.Err()
 	}
-	c.told = c.told || err != nil
+	c.errReported = c.errReported || err != nil
 	return err
 }
 
-// ready says why the communicator takes no call. afterRevoke is for the calls that a revoked one takes.
-func (c *Comm) ready(afterRevoke bool) (_ *coll.Comm, wasRevoked bool, err error) {
+// checkReady returns the coll.Comm, or the reason why the communicator accepts no call. afterRevoke
+// is set for the calls that are allowed on a revoked communicator.
+func (c *Comm) checkReady(afterRevoke bool) (_ *coll.Comm, wasRevoked bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	wasRevoked = c.phase == revoked
 	switch {
 	case c.busy():
 		err = errBusy
-	case c.phase != working && (!wasRevoked || !afterRevoke):
-		err = refusals[c.phase]
+	case c.phase != active && (!wasRevoked || !afterRevoke):
+		err = phaseErrors[c.phase]
 	default:
-		err = c.failure()
+		err = c.reportFailure()
 		if err == nil && c.inner == nil {
-			err = errUnmade
+			err = errNotCreated
 		}
 	}
 	return c.inner, wasRevoked, err
 }
 
-// track notes a posted call, and forgets those before it that have ended.
+// track records a posted call, and drops the oldest calls that have ended.
 func (c *Comm) track(r coll.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.pending) > 0 && c.pending[0].Test() {
-		c.pending[0], c.pending = coll.Request{}, c.pending[1:]
+		c.pending[0] = coll.Request{}
+		c.pending = c.pending[1:]
 	}
 	c.pending = append(c.pending, r)
 }
@@ -155,8 +158,8 @@ func (c *Comm) flush(ctx context.Context) {
 	}
 }
 
-// advance raises the phase.
-func (c *Comm) advance(to phase) (inner *coll.Comm, launches []*launch) {
+// raisePhase raises the phase to at least to, and returns the coll.Comm and the running launches.
+func (c *Comm) raisePhase(to phase) (inner *coll.Comm, launches []*launch) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.phase = max(c.phase, to)
@@ -165,20 +168,20 @@ func (c *Comm) advance(to phase) (inner *coll.Comm, launches []*launch) {
 
 // Finalize waits for the posted calls, and refuses later ones.
 func (c *Comm) Finalize(g *Group) error {
-	if _, _, err := c.ready(false); err != nil {
+	if _, _, err := c.checkReady(false); err != nil {
 		return err
 	}
 	return g.submit(job{comm: c, manage: func(ctx context.Context) error {
-		c.advance(finalized)
+		c.raisePhase(finalized)
 		c.flush(ctx)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return c.failure()
+		return c.reportFailure()
 	}})
 }
 
-// Destroy waits for the posted calls, and frees the communicator whatever came of them.
-// It returns a failure only if no call has yet.
+// Destroy waits for the posted calls, and frees the communicator even if they failed. It returns a
+// failure only if no earlier call has returned it.
 func (c *Comm) Destroy(g *Group) error {
 	c.mu.Lock()
 	busy := c.busy()
@@ -186,54 +189,54 @@ func (c *Comm) Destroy(g *Group) error {
 	if busy {
 		return errBusy
 	}
-	return g.submit(job{comm: c, waits: true, manage: func(ctx context.Context) (err error) {
+	return g.submit(job{comm: c, synchronous: true, manage: func(ctx context.Context) (err error) {
 		c.flush(ctx)
 		c.mu.Lock()
-		if !c.told {
-			err = c.failure()
+		if !c.errReported {
+			err = c.reportFailure()
 		}
 		c.mu.Unlock()
 		comms.Delete(c.handle)
-		if inner, _ := c.advance(gone); inner != nil {
+		if inner, _ := c.raisePhase(destroyed); inner != nil {
 			err = cmp.Or(err, inner.Close())
 		}
 		return err
 	}})
 }
 
-// Abort ends all that the communicator does, on any thread, and frees it.
+// Abort cancels all work of the communicator, on every thread, and frees it.
 func (c *Comm) Abort() error {
 	comms.Delete(c.handle)
-	inner, launches := c.advance(gone)
+	inner, launches := c.raisePhase(destroyed)
 	for _, l := range launches {
 		l.cancel()
 	}
 	if inner != nil {
-		_ = inner.Abort() // it could only tell what was dropped
+		_ = inner.Abort() // its error only lists what was dropped
 	}
 	for _, l := range launches {
 		<-l.done
 	}
-	if late, _ := c.advance(gone); late != inner { // the ranks met just now
+	if late, _ := c.raisePhase(destroyed); late != inner { // the join completed during the abort
 		_ = late.Abort()
 	}
 	return nil
 }
 
-// Revoke ends all that the communicator does, and clears its failure, since programs then
-// wait for success. It can still be split, shrunk and freed.
+// Revoke cancels all work of the communicator. It clears the failure, because programs poll for
+// success after a revoke. The communicator can still be split, shrunk and freed.
 func (c *Comm) Revoke() error {
-	_, launches := c.advance(revoked)
+	_, launches := c.raisePhase(revoked)
 	for _, l := range launches {
 		l.cancel()
 	}
-	ended, end := context.WithCancel(context.Background())
-	end()
-	c.flush(ended) // a launch may be waiting behind these
+	cancelled, cancel := context.WithCancel(context.Background())
+	cancel()
+	c.flush(cancelled) // a launch may be waiting for the posted calls
 	for _, l := range launches {
 		<-l.done
 	}
-	c.flush(ended)
+	c.flush(cancelled)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.inner != nil {

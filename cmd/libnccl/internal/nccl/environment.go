@@ -15,23 +15,24 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// AdoptEnvironment takes in the program's changes to the variables that Weft reads. Go
-// keeps a copy of its own, made from the environment that the process started with.
-func AdoptEnvironment(entries []string) {
-	ours := func(name string) bool {
+// SyncEnvironment copies the variables that Weft reads from entries, which is C's environment, into
+// Go's. Go keeps its own copy, made when the process started, and does not see the program's later
+// setenv calls.
+func SyncEnvironment(entries []string) {
+	isRelevant := func(name string) bool {
 		return strings.HasPrefix(name, "WEFT_") || strings.HasPrefix(name, "NCCL_") || strings.HasPrefix(name, "CUDA_")
 	}
 	current := map[string]bool{}
 	for _, entry := range entries {
-		if name, value, _ := strings.Cut(entry, "="); ours(name) && !current[name] {
+		if name, value, _ := strings.Cut(entry, "="); isRelevant(name) && !current[name] {
 			current[name] = true
 			if os.Getenv(name) != value {
-				_ = os.Setenv(name, value) // what C has is a valid entry
+				_ = os.Setenv(name, value) // an entry of C's environment is always valid
 			}
 		}
 	}
 	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); ours(name) && !current[name] {
+		if name, _, _ := strings.Cut(entry, "="); isRelevant(name) && !current[name] {
 			_ = os.Unsetenv(name)
 		}
 	}
@@ -41,11 +42,11 @@ func AdoptEnvironment(entries []string) {
 type options struct {
 	worker    []ucp.Option
 	algorithm string
-	mode      Mode
+	mode      BlockingMode
 	timeout   time.Duration
 }
 
-func (o options) joining() []coll.JoinOption {
+func (o options) joinOptions() []coll.JoinOption {
 	opts := []coll.JoinOption{coll.WithWorkerOptions(o.worker...)}
 	if o.algorithm != "" {
 		opts = append(opts, coll.WithAlgorithm(o.algorithm))
@@ -54,11 +55,11 @@ func (o options) joining() []coll.JoinOption {
 }
 
 func readEnvironment() (o options, _ error) {
-	if variable("NCCL_COMM_ID") != "" {
-		return o, misuse("Weft does not support NCCL_COMM_ID: unset it, and hand every rank one id from ncclGetUniqueId")
+	if getenv("NCCL_COMM_ID") != "" {
+		return o, badUsage("Weft does not support NCCL_COMM_ID: unset it, and hand every rank one id from ncclGetUniqueId")
 	}
-	o.mode = unsaid
-	switch variable("NCCL_COMM_BLOCKING") {
+	o.mode = modeUnset
+	switch getenv("NCCL_COMM_BLOCKING") {
 	case "0":
 		o.mode = 0
 	case "1":
@@ -80,20 +81,21 @@ func readEnvironment() (o options, _ error) {
 	if err != nil {
 		return o, err
 	}
-	o.algorithm, o.timeout = texts[settings.Algorithm], values.NCCLTimeout
+	o.algorithm = texts[settings.Algorithm]
+	o.timeout = values.NCCLTimeout
 	return o, nil
 }
 
-func variable(name string) string { return settings.Clean(os.Getenv(name)) }
+func getenv(name string) string { return settings.Clean(os.Getenv(name)) }
 
 func withLogLevel(text string) ucp.Option {
 	var level slog.Level
-	_ = level.UnmarshalText([]byte(text)) // logLevel wrote it
+	_ = level.UnmarshalText([]byte(text)) // text comes from logLevel, so it is valid
 	return ucp.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})))
 }
 
-// translate returns what NCCL's variables make of Weft's settings. One that the user has
-// changed from its default stays as it is.
+// translate returns the values of Weft's settings that NCCL's variables imply. It omits a setting
+// that the user has changed from its default.
 func translate(interfaces func() ([]string, error)) (map[string]string, error) {
 	sources := map[string]func() (string, error){
 		settings.LogLevel: logLevel, settings.Algorithm: algorithm, settings.Protocols: protocols, settings.Transports: transports,
@@ -115,21 +117,22 @@ func translate(interfaces func() ([]string, error)) (map[string]string, error) {
 }
 
 func logLevel() (string, error) {
-	return map[string]string{"INFO": "info", "TRACE": "debug"}[strings.ToUpper(variable("NCCL_DEBUG"))], nil
+	return map[string]string{"INFO": "info", "TRACE": "debug"}[strings.ToUpper(getenv("NCCL_DEBUG"))], nil
 }
 
-// algorithm forces one only if NCCL would have no other.
+// algorithm returns an algorithm to force, but only if NCCL_ALGO allows exactly one.
 func algorithm() (string, error) {
-	allowed, err := choice("NCCL_ALGO", "ring", "tree", "collnetdirect", "collnetchain", "collnet", "nvls", "nvlstree", "pat")
+	allowed, err := allowedNames("NCCL_ALGO", "ring", "tree", "collnetdirect", "collnetchain", "collnet", "nvls", "nvlstree", "pat")
 	if len(allowed) == 1 && slices.Contains(settings.Algorithms, allowed[0]) {
 		return allowed[0], nil
 	}
 	return "", err
 }
 
-// protocols takes LL and LL128, whose data comes with its flag, for the eager ones, and Simple for rendezvous.
+// protocols maps NCCL_PROTO to WEFT_PROTOCOLS. LL and LL128 send the data together with its flag,
+// so they map to the eager protocols. Simple maps to rendezvous.
 func protocols() (string, error) {
-	allowed, err := choice("NCCL_PROTO", "ll", "ll128", "simple")
+	allowed, err := allowedNames("NCCL_PROTO", "ll", "ll128", "simple")
 	switch simple := slices.Contains(allowed, "simple"); {
 	case len(allowed) > 0 && !simple:
 		return "^rndv", nil
@@ -139,10 +142,11 @@ func protocols() (string, error) {
 	return "", err
 }
 
-// choice returns the names that a variable allows for all collectives, or none if it does
-// not say. It checks the lists for single collectives, as in "ring;allreduce:tree", and drops them.
-func choice(name string, known ...string) (allowed []string, _ error) {
-	for part := range strings.SplitSeq(strings.ToLower(variable(name)), ";") {
+// allowedNames returns the names that a variable allows for all collectives, or nil if the variable
+// has no such list. A list for one collective, as in "ring;allreduce:tree", is validated and then
+// ignored.
+func allowedNames(name string, known ...string) (allowed []string, _ error) {
+	for part := range strings.SplitSeq(strings.ToLower(getenv(name)), ";") {
 		_, list, single := strings.Cut(part, ":")
 		if !single {
 			list = part
@@ -164,13 +168,15 @@ func choice(name string, known ...string) (allowed []string, _ error) {
 func transports() (string, error) {
 	var excluded []string
 	for _, s := range [][2]string{{"NCCL_IB_DISABLE", "rdma"}, {"NCCL_P2P_DISABLE", "cuda_ipc"}, {"NCCL_SHM_DISABLE", "shm,cma"}} {
-		text := variable(s[0])
+		text := getenv(s[0])
 		if text == "" {
 			continue
 		}
-		if n, err := strconv.ParseInt(text, 0, 64); err != nil {
+		n, err := strconv.ParseInt(text, 0, 64)
+		if err != nil {
 			return "", fmt.Errorf("%s: %q is not a number: use 1 or 0", s[0], text)
-		} else if n != 0 {
+		}
+		if n != 0 {
 			excluded = append(excluded, s[1])
 		}
 	}
@@ -180,10 +186,10 @@ func transports() (string, error) {
 	return "^" + strings.Join(excluded, ","), nil
 }
 
-// netDevices lists the interfaces that start with one of the prefixes. A leading ^ takes
-// all others, and a = after that compares whole names.
+// netDevices lists the interfaces whose names start with a prefix in NCCL_SOCKET_IFNAME. A leading
+// ^ selects all other interfaces, and a following = compares whole names.
 func netDevices(interfaces func() ([]string, error)) (string, error) {
-	text := variable("NCCL_SOCKET_IFNAME")
+	text := getenv("NCCL_SOCKET_IFNAME")
 	if text == "" {
 		return "", nil
 	}
@@ -196,7 +202,7 @@ func netDevices(interfaces func() ([]string, error)) (string, error) {
 	patterns := strings.Fields(strings.ReplaceAll(list, ",", " "))
 	chosen := slices.DeleteFunc(slices.Clone(all), func(name string) bool {
 		return exclude == slices.ContainsFunc(patterns, func(pattern string) bool {
-			pattern, _, _ = strings.Cut(pattern, ":") // a port
+			pattern, _, _ = strings.Cut(pattern, ":") // drop a port number
 			return name == pattern || !exact && strings.HasPrefix(name, pattern)
 		})
 	})

@@ -16,8 +16,8 @@ import (
 
 func optionsUnder(t *testing.T, variables string) options {
 	before := os.Environ()
-	t.Cleanup(func() { AdoptEnvironment(before) })
-	AdoptEnvironment(strings.Fields(variables + " WEFT_NET_DEVICES=lo"))
+	t.Cleanup(func() { SyncEnvironment(before) })
+	SyncEnvironment(strings.Fields(variables + " WEFT_NET_DEVICES=lo"))
 	o, err := readEnvironment()
 	require.NoError(t, err)
 	return o
@@ -26,7 +26,7 @@ func optionsUnder(t *testing.T, variables string) options {
 func TestNCCLAlgoPicksTheAlgorithmOfACall(t *testing.T) {
 	for value, want := range map[string]string{"Ring": "ring", "Tree": "tree", "Ring,Tree": "one-shot"} {
 		t.Run(value, func(t *testing.T) {
-			comms, err := coll.JoinLocal(t.Context(), 2, optionsUnder(t, "NCCL_ALGO="+value).joining()...)
+			comms, err := coll.JoinLocal(t.Context(), 2, optionsUnder(t, "NCCL_ALGO="+value).joinOptions()...)
 			require.NoError(t, err)
 			var used [2]string
 			var calls []coll.Request
@@ -96,8 +96,8 @@ func TestNCCLsVariablesBecomeSettings(t *testing.T) {
 		"NCCL_SOCKET_IFNAME=ib":                 `NCCL_SOCKET_IFNAME: "ib" leaves none of lo, eth0,`,
 	} {
 		t.Run(variables, func(t *testing.T) {
-			defer AdoptEnvironment(os.Environ())
-			AdoptEnvironment(strings.Fields(variables))
+			defer SyncEnvironment(os.Environ())
+			SyncEnvironment(strings.Fields(variables))
 			texts, err := translate(interfaces)
 			if err != nil {
 				assert.ErrorContains(t, err, want)

@@ -9,14 +9,14 @@ import (
 	"github.com/weft/weft/coll"
 )
 
-// job is a call whose arguments have been checked: a transfer, or else one that manages
-// its communicator.
+// job is a call whose arguments have been checked. Exactly one of transfer and manage is set:
+// manage creates, finalizes or destroys a communicator.
 type job struct {
-	comm     *Comm
-	transfer *transfer
-	manage   func(context.Context) error
-	makes    bool // a communicator, with other ranks
-	waits    bool // it must run on the caller's thread, even for a non-blocking communicator
+	comm        *Comm
+	transfer    *transfer
+	manage      func(context.Context) error
+	createsComm bool // it creates a communicator together with other ranks
+	synchronous bool // it must run on the caller's thread, even for a non-blocking communicator
 }
 
 // Group is the calls between a thread's outermost ncclGroupStart and ncclGroupEnd.
@@ -34,22 +34,23 @@ func (g *Group) submit(jobs ...job) error {
 // End runs the calls.
 func (g *Group) End() error { return start(g.jobs) }
 
-var errDropped = misuse("the communicator was never made, since another call of its group failed")
+var errDropped = badUsage("the communicator was never created, because another call of its group failed")
 
 // Drop runs none of the calls.
-func (g *Group) Drop() { blameUnmade(g.jobs, errDropped) }
+func (g *Group) Drop() { failUncreated(g.jobs, errDropped) }
 
-func blameUnmade(jobs []job, err error) {
+func failUncreated(jobs []job, err error) {
 	for _, j := range jobs {
 		j.comm.mu.Lock()
 		if j.comm.inner == nil && j.comm.err == nil {
-			j.comm.err, j.comm.told = err, true
+			j.comm.err = err
+			j.comm.errReported = true
 		}
 		j.comm.mu.Unlock()
 	}
 }
 
-// launch is a group that is running. To abort one of its communicators ends it for all.
+// launch is a group that is running. Aborting any of its communicators cancels the whole launch.
 type launch struct {
 	comms      []*Comm
 	background bool
@@ -57,17 +58,18 @@ type launch struct {
 	done       chan struct{}
 }
 
-// start runs the jobs, in the background if no communicator of theirs is a blocking one.
+// start runs the jobs. They run in the background unless a job is synchronous or has a blocking
+// communicator.
 func start(jobs []job) error {
 	if len(jobs) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	l := &launch{cancel: cancel, done: make(chan struct{})}
-	l.background = !slices.ContainsFunc(jobs, func(j job) bool { return j.comm.blocking || j.waits })
+	l.background = !slices.ContainsFunc(jobs, func(j job) bool { return j.comm.blocking || j.synchronous })
 	for _, j := range jobs {
-		if err := l.enlist(j.comm); err != nil {
-			blameUnmade(jobs, errDropped)
+		if err := l.addComm(j.comm); err != nil {
+			failUncreated(jobs, errDropped)
 			l.finish(nil)
 			return err
 		}
@@ -81,20 +83,22 @@ func start(jobs []job) error {
 	return err
 }
 
-func (l *launch) enlist(c *Comm) error {
+func (l *launch) addComm(c *Comm) error {
 	if slices.Contains(l.comms, c) {
 		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.phase == gone {
-		return refusals[gone]
+	if c.phase == destroyed {
+		return phaseErrors[destroyed]
 	}
-	c.launches, l.comms = append(c.launches, l), append(l.comms, c)
+	c.launches = append(c.launches, l)
+	l.comms = append(l.comms, c)
 	return nil
 }
 
-// finish keeps an error that has no caller to go to for the communicators' State.
+// finish ends the launch. A background launch has no caller to return err to, so finish stores err
+// for each communicator's State.
 func (l *launch) finish(err error) {
 	for _, c := range l.comms {
 		c.mu.Lock()
@@ -102,7 +106,7 @@ func (l *launch) finish(err error) {
 		if l.background {
 			c.err = cmp.Or(c.err, err)
 		} else if err != nil {
-			_ = c.failure() // the caller is told
+			_ = c.reportFailure() // start returns the error to the program
 		}
 		c.mu.Unlock()
 	}
@@ -110,7 +114,8 @@ func (l *launch) finish(err error) {
 	close(l.done)
 }
 
-// run keeps the order between transfers and other jobs, since ranks need not group alike.
+// run runs the jobs. It keeps the order between transfers and management jobs, because ranks may
+// group their calls differently.
 func run(ctx context.Context, jobs []job) (err error) {
 	for len(jobs) > 0 && err == nil {
 		transfers := jobs[0].transfer != nil
@@ -125,7 +130,7 @@ func run(ctx context.Context, jobs []job) (err error) {
 		}
 		jobs = jobs[n:]
 	}
-	blameUnmade(jobs, errDropped)
+	failUncreated(jobs, errDropped)
 	return err
 }
 
@@ -149,8 +154,9 @@ func runTransfers(ctx context.Context, jobs []job) error {
 	return group.Start(ctx)
 }
 
-// runManagement runs each communicator's jobs in order, and the communicators side by side.
-// Their ranks may be waiting for each other, so a failure ends the making of communicators.
+// runManagement runs each communicator's jobs in order, and different communicators concurrently.
+// Their ranks may be waiting for each other, so the first failure cancels every job that creates a
+// communicator.
 func runManagement(ctx context.Context, jobs []job) error {
 	chains := map[*Comm][]job{}
 	for _, j := range jobs {
@@ -161,18 +167,18 @@ func runManagement(ctx context.Context, jobs []job) error {
 		once  sync.Once
 		first error
 	)
-	making, stopMaking := context.WithCancel(ctx)
-	defer stopMaking()
+	createCtx, cancelCreate := context.WithCancel(ctx)
+	defer cancelCreate()
 	for _, chain := range chains {
 		all.Go(func() {
 			for _, j := range chain {
 				ctx := ctx
-				if j.makes {
-					ctx = making
+				if j.createsComm {
+					ctx = createCtx
 				}
 				if err := j.manage(ctx); err != nil {
 					once.Do(func() { first = err })
-					stopMaking()
+					cancelCreate()
 				}
 			}
 		})

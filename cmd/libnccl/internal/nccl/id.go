@@ -16,21 +16,29 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// ID is ncclUniqueId: a checksum, and the address of a desk in the process that made it.
+// ID is ncclUniqueId. It holds a CRC-32, and then the packed address of an ID server in the process
+// that created the ID.
 //
-// A coll.ID may be longer than this, and rank 0 must make it, where any process may make
-// NCCL's. So rank 0 leaves its coll.ID at the desk, and every rank fetches it from there.
+// The ID cannot simply be a coll.ID. A coll.ID may be longer than 128 bytes, and only rank 0 can
+// create it, whereas any process may call ncclGetUniqueId. So the ranks get the coll.ID through the
+// ID server:
+//
+//	rank 0       -> server     size, coll.ID
+//	other ranks  -> server     an empty request
+//	server       -> each rank  coll.ID, once rank 0's request has arrived
+//
+// Then every rank calls coll.Join.
 type ID [128]byte
 
 const (
-	tagDesk     ucp.Tag = 1
-	longestNote         = 8 << 10
+	tagIDServer  ucp.Tag = 1
+	maxIDMessage         = 8 << 10
 )
 
-// desks has, by ID, the function that closes each desk that is open in this process.
-var desks sync.Map
+// idServers maps the ID of each ID server of this process to the function that stops it.
+var idServers sync.Map
 
-// NewID opens a desk, which closes when it has served every rank.
+// NewID starts an ID server, which stops when it has replied to every rank.
 func NewID() (ID, error) {
 	options, err := readEnvironment()
 	if err != nil {
@@ -48,18 +56,18 @@ func (o options) newID() (id ID, _ error) {
 		return ID{}, errors.Join(err, worker.Close())
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	desks.Store(id, cancel)
+	idServers.Store(id, cancel)
 	go func() {
-		serve(ctx, worker)
-		id.discard()
-		_ = worker.Close() // a rank that gets no answer says so
+		serveID(ctx, worker)
+		id.closeServer()
+		_ = worker.Close() // a rank that gets no reply reports the error
 	}()
 	return id, nil
 }
 
-// discard closes the desk, if it is in this process.
-func (id ID) discard() {
-	if cancel, ok := desks.LoadAndDelete(id); ok {
+// closeServer stops the ID server, if it runs in this process.
+func (id ID) closeServer() {
+	if cancel, ok := idServers.LoadAndDelete(id); ok {
 		cancel.(context.CancelFunc)()
 	}
 }
@@ -87,54 +95,57 @@ func (id ID) address() (ucp.Address, error) {
 	return ucp.ParseAddress(parsed.Encode())
 }
 
-// serve takes a note from each rank. Rank 0's holds the size and the coll.ID, and is the answer to all.
-func serve(ctx context.Context, worker *ucp.Worker) {
+// serveID receives a request from each rank, and replies to each with the coll.ID from rank 0's.
+func serveID(ctx context.Context, worker *ucp.Worker) {
 	var (
-		note    = make([]byte, longestNote)
-		answer  []byte
+		request = make([]byte, maxIDMessage)
+		reply   []byte
 		waiting []*ucp.Endpoint
 	)
 	for left := 1; left > 0; {
-		status, err := worker.Recv(ctx, tagDesk, ucp.Exact, ucm.Bytes(note))
+		status, err := worker.Recv(ctx, tagIDServer, ucp.Exact, ucm.Bytes(request))
 		if ctx.Err() != nil {
 			return
-		} else if err != nil {
-			continue // that caller is lost
 		}
-		switch r := wire.NewReader(note[:status.Len]); {
-		case !r.More():
-		case answer == nil:
-			left, answer = r.Int(), append([]byte{}, r.Rest()...)
+		if err != nil {
+			continue // the sender of that request was lost
+		}
+		switch r := wire.NewReader(request[:status.Len]); {
+		case !r.More(): // not rank 0
+		case reply == nil:
+			left = r.Int()
+			reply = append([]byte{}, r.Rest()...)
 		default:
-			left++ // a second rank 0 takes nobody's place
+			left++ // a duplicate rank 0 does not count toward the size
 		}
 		waiting = append(waiting, status.From)
-		if answer == nil {
+		if reply == nil {
 			continue
 		}
 		for _, rank := range waiting {
-			_ = rank.Send(ctx, tagDesk, ucm.Bytes(answer)) // one that has gone is missed at the meeting
+			_ = rank.Send(ctx, tagIDServer, ucm.Bytes(reply)) // coll.Join reports a rank that has exited
 		}
-		left, waiting = left-len(waiting), nil
+		left -= len(waiting)
+		waiting = nil
 	}
 }
 
-// join makes the communicator of the ranks that have this desk's address.
-func (o options) join(ctx context.Context, desk ucp.Address, rank, size int) (*coll.Comm, error) {
-	joining := o.joining()
+// join gets the coll.ID from the ID server, and joins the communicator.
+func (o options) join(ctx context.Context, idServer ucp.Address, rank, size int) (*coll.Comm, error) {
+	joinOpts := o.joinOptions()
 	var (
-		note wire.Writer
-		own  coll.ID
-		err  error
+		request wire.Writer
+		own     coll.ID
+		err     error
 	)
 	if rank == 0 {
-		if own, err = coll.NewID(joining...); err != nil {
+		if own, err = coll.NewID(joinOpts...); err != nil {
 			return nil, err
 		}
-		defer func() { _ = own.Discard() }() // if Join has not taken it; it has no peers to report
-		note = note.Int(size).Fixed([]byte(own.Encode()))
+		defer func() { _ = own.Discard() }() // in case Join has not used it; then no peer is affected
+		request = request.Int(size).Fixed([]byte(own.Encode()))
 	}
-	id, err := o.fetch(ctx, desk, note)
+	id, err := o.fetchID(ctx, idServer, request)
 	if errors.Is(err, ucp.ErrPeerLost) {
 		err = fmt.Errorf("the process that made the unique id has exited or is out of reach, or the id has been used: %w", err)
 	} else if err == nil && rank == 0 && id != own {
@@ -143,23 +154,23 @@ func (o options) join(ctx context.Context, desk ucp.Address, rank, size int) (*c
 	if err != nil {
 		return nil, fmt.Errorf("join as rank %d of %d: %w", rank, size, err)
 	}
-	return coll.Join(ctx, append(joining, coll.WithID(id), coll.WithRank(rank, size))...)
+	return coll.Join(ctx, append(joinOpts, coll.WithID(id), coll.WithRank(rank, size))...)
 }
 
-func (o options) fetch(ctx context.Context, desk ucp.Address, note []byte) (coll.ID, error) {
+func (o options) fetchID(ctx context.Context, idServer ucp.Address, request []byte) (coll.ID, error) {
 	worker, err := ucp.NewWorker(o.worker...)
 	if err != nil {
 		return coll.ID{}, err
 	}
 	defer worker.Close() // it has nothing left to deliver
-	e, err := worker.Connect(ctx, desk)
+	e, err := worker.Connect(ctx, idServer)
 	if err == nil {
-		err = e.Send(ctx, tagDesk, ucm.Bytes(note))
+		err = e.Send(ctx, tagIDServer, ucm.Bytes(request))
 	}
 	var status ucp.Status
-	answer := make([]byte, longestNote)
+	reply := make([]byte, maxIDMessage)
 	if err == nil {
-		status, err = e.Recv(ctx, tagDesk, ucp.Exact, ucm.Bytes(answer))
+		status, err = e.Recv(ctx, tagIDServer, ucp.Exact, ucm.Bytes(reply))
 	}
 	if errors.Is(err, io.EOF) {
 		err = ucp.ErrPeerLost
@@ -167,5 +178,5 @@ func (o options) fetch(ctx context.Context, desk ucp.Address, note []byte) (coll
 	if err != nil {
 		return coll.ID{}, err
 	}
-	return coll.ParseID(string(answer[:status.Len]))
+	return coll.ParseID(string(reply[:status.Len]))
 }

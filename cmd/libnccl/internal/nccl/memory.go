@@ -9,20 +9,20 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// driver is what the CUDA binding does for the streams of a program.
+// driver is the part of the CUDA binding that works on the program's streams.
 type driver interface {
 	accel.Computer
 	Capturing(device int, stream uintptr) (bool, error)
 	CopyOn(device int, stream, dst, src uintptr, n int) error
 }
 
-// OpenDriver says why there is no GPU.
+// OpenDriver opens the CUDA driver, or returns the reason why no GPU is usable.
 func OpenDriver() error {
 	_, err := accel.Open(accel.CUDA)
 	return CUDAFailure(err)
 }
 
-// gpu needs OpenDriver to have succeeded, as it has if there is a communicator.
+// gpu returns the driver. OpenDriver must have succeeded, which is true once a communicator exists.
 func gpu() driver {
 	d, _ := accel.Open(accel.CUDA)
 	return d.(driver)
@@ -30,18 +30,19 @@ func gpu() driver {
 
 var allocations sync.Map // of *ucm.Allocation, by address
 
-// granule is the GPU's page. Whole ones are aligned as NCCL's are, and a peer that maps them sees nothing else.
-const granule = 2 << 20
+// gpuPageSize is the unit of allocation. Whole pages are aligned as NCCL's allocations are, and a
+// peer that maps them sees no other data.
+const gpuPageSize = 2 << 20
 
 // Alloc returns the address of n bytes on a device, or 0 for none.
 func Alloc(device int, n uint64) (uintptr, error) {
 	if n == 0 {
 		return 0, nil
 	}
-	if n > math.MaxInt-granule {
+	if n > math.MaxInt-gpuPageSize {
 		return 0, badArgument("a size of %d is too large", n)
 	}
-	a, err := ucm.Alloc(memtype.CUDA, int((n+granule-1)&^(granule-1)), ucm.OnDevice(device))
+	a, err := ucm.Alloc(memtype.CUDA, int((n+gpuPageSize-1)&^(gpuPageSize-1)), ucm.OnDevice(device))
 	if err != nil {
 		return 0, CUDAFailure(err)
 	}
@@ -49,7 +50,7 @@ func Alloc(device int, n uint64) (uintptr, error) {
 	return a.Pointer(), nil
 }
 
-// Free ends what Alloc made.
+// Free frees memory from Alloc.
 func Free(addr uintptr) error {
 	if addr == 0 {
 		return nil

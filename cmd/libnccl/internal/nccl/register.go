@@ -8,11 +8,11 @@ import (
 
 // Register checks a buffer or a window, and returns its handle, or 0 if it is empty.
 //
-// Peers map any allocation at its first use and keep it, so there is nothing to prepare.
-// It makes no coll.Window: to end one of those is a collective, but NCCL's programs end
-// their windows alone, in any order, and after a failure.
+// Peers map an allocation at its first use and keep the mapping, so there is nothing to prepare.
+// Register creates no coll.Window, because deregistering a coll.Window is a collective, whereas
+// NCCL programs deregister on each rank independently, in any order, and after a failure.
 func (c *Comm) Register(addr uintptr, n uint64) (Handle, error) {
-	if _, _, err := c.ready(false); err != nil || addr == 0 || n == 0 {
+	if _, _, err := c.checkReady(false); err != nil || addr == 0 || n == 0 {
 		return 0, err
 	}
 	if _, err := ucm.Pointer(addr, int(min(n, math.MaxInt))).Resolve(); err != nil {
@@ -25,12 +25,12 @@ func (c *Comm) Register(addr uintptr, n uint64) (Handle, error) {
 	return h, nil
 }
 
-// Deregister ends what Register made, whatever state the communicator is in.
+// Deregister releases a handle from Register. It works in every state of the communicator.
 func (c *Comm) Deregister(h Handle) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if _, ok := c.registrations[h]; !ok && h != 0 {
-		return misuse("%#x is not registered with this communicator", h)
+		return badUsage("%#x is not registered with this communicator", h)
 	}
 	delete(c.registrations, h)
 	return nil

@@ -1,4 +1,4 @@
-// Package nccl has the meaning of NCCL's calls, in terms of package coll.
+// Package nccl implements NCCL's calls on package coll.
 package nccl
 
 import (
@@ -24,7 +24,7 @@ const (
 	inProgress      Result = 7
 )
 
-// codedError is one whose Result is settled.
+// codedError is an error that carries its Result.
 type codedError struct {
 	error
 	result Result
@@ -39,7 +39,7 @@ func badArgument(format string, args ...any) error {
 	return &codedError{fmt.Errorf(format, args...), invalidArgument}
 }
 
-func misuse(format string, args ...any) error {
+func badUsage(format string, args ...any) error {
 	return &codedError{fmt.Errorf(format, args...), invalidUsage}
 }
 
@@ -51,7 +51,7 @@ func CUDAFailure(err error) error {
 	return &codedError{err, cudaError}
 }
 
-// ResultOf returns what NCCL would for the same fault.
+// ResultOf returns the code that NCCL returns for the same fault.
 func ResultOf(err error) Result {
 	if err == nil {
 		return success
@@ -59,10 +59,10 @@ func ResultOf(err error) Result {
 	if coded, ok := errors.AsType[*codedError](err); ok {
 		return coded.result
 	}
-	switch _, blames := errors.AsType[*coll.RankError](err); {
+	switch _, isRankError := errors.AsType[*coll.RankError](err); {
 	case errors.Is(err, coll.ErrMismatch):
 		return invalidUsage
-	case blames, errors.Is(err, ucp.ErrPeerLost):
+	case isRankError, errors.Is(err, ucp.ErrPeerLost):
 		return remoteError
 	case errors.Is(err, ucp.ErrUnsupported), errors.Is(err, ucp.ErrClosed), errors.Is(err, context.Canceled):
 		return invalidUsage

@@ -91,19 +91,19 @@ type transfer struct {
 	dtype      coll.DType
 	op         coll.Op
 	peer       int
-	local      bool // it only copies send to recv
+	local      bool // the communicator has one rank, so the call only copies send to recv
 	options    []coll.CallOption
 }
 
 // perThreadStream is CUDA's name for the calling thread's default stream.
 const perThreadStream = 2
 
-var errCapturing = misuse("the stream is capturing a CUDA graph, and Weft does not support graph capture: make the call outside the graph")
+var errCapturing = badUsage("the stream is capturing a CUDA graph, and Weft does not support graph capture: make the call outside the graph")
 
-// Post orders a call on its stream. What is wrong with it on this rank alone leaves the
-// communicator as it was, where coll would fail it on all.
+// Post enqueues a call on its stream. Post checks the arguments itself, because an invalid argument
+// must leave the communicator usable, and coll would fail it on every rank.
 func (c *Comm) Post(g *Group, k Call) error {
-	inner, _, err := c.ready(false)
+	inner, _, err := c.checkReady(false)
 	if err != nil {
 		return err
 	}
@@ -128,13 +128,15 @@ func (c *Comm) Post(g *Group, k Call) error {
 	if t.recv, err = c.buffer("receive", k.Recv, k.Kind.recv, k, t.dtype); err != nil {
 		return err
 	}
-	if capturing, err := gpu().Capturing(c.Device, k.Stream); err != nil {
+	capturing, err := gpu().Capturing(c.Device, k.Stream)
+	if err != nil {
 		return CUDAFailure(err)
-	} else if capturing {
+	}
+	if capturing {
 		return errCapturing
 	}
 	t.local = c.Size == 1 && k.Kind != Send && k.Kind != Recv && t.options == nil
-	return g.submit(job{comm: c, transfer: t, waits: k.Stream == perThreadStream})
+	return g.submit(job{comm: c, transfer: t, synchronous: k.Stream == perThreadStream})
 }
 
 func (c *Comm) buffer(role string, addr uintptr, e extent, k Call, t coll.DType) (ucm.Buffer, error) {
@@ -155,7 +157,7 @@ func (c *Comm) buffer(role string, addr uintptr, e extent, k Call, t coll.DType)
 	return b, nil
 }
 
-// prepare does what has to come before the call on its stream.
+// prepare enqueues the copy from send to recv, for the calls that need one.
 func (t *transfer) prepare(c *Comm) error {
 	// coll broadcasts in place.
 	if (t.local || t.kind == Broadcast && c.Rank == t.peer) && t.send.Pointer() != t.recv.Pointer() {

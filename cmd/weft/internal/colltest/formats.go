@@ -10,7 +10,7 @@ import (
 
 // format describes an element type well enough to make inputs whose reduction is exact.
 type format struct {
-	// limit is a number up to which the type holds every whole number.
+	// The type represents every whole number up to limit exactly.
 	limit  int64
 	signed bool
 	// floatBits encodes a number. It is nil for an integer type.

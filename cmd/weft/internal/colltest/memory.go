@@ -11,13 +11,13 @@ import (
 // memory is a rank's two buffers, each of the largest size.
 type memory struct {
 	both, send, recv ucm.Buffer
-	stage            []byte       // the CPU's copy of a buffer in GPU memory
+	hostCopy         []byte       // used to write and read a buffer in GPU memory
 	stream           accel.Stream // on which calls on GPU memory are queued
 	free             func() error
 }
 
-// newMemory deals the host's GPUs out to its ranks in turn. Host memory is Go's, unless
-// it is to be registered.
+// newMemory allocates a rank's buffers. The host's GPUs are assigned to its ranks round-robin. Host
+// memory comes from Go's heap, unless it is to be registered.
 func newMemory(o Options, localRank int) (*memory, error) {
 	const alignment = 256
 	size := (o.MaxBytes + alignment) &^ (alignment - 1)
@@ -32,7 +32,8 @@ func newMemory(o Options, localRank int) (*memory, error) {
 		if m.stream, err = driver.NewStream(device); err != nil {
 			return nil, err
 		}
-		m.stage, opts = make([]byte, size), append(opts, ucm.OnDevice(device))
+		m.hostCopy = make([]byte, size)
+		opts = append(opts, ucm.OnDevice(device))
 	}
 	if o.Memory == memtype.Host && !o.Register {
 		m.both = ucm.Bytes(make([]byte, 2*size))
@@ -41,7 +42,8 @@ func newMemory(o Options, localRank int) (*memory, error) {
 		if err != nil {
 			return nil, err
 		}
-		m.both, m.free = allocation.Buffer(), allocation.Free
+		m.both = allocation.Buffer()
+		m.free = allocation.Free
 	}
 	m.send, m.recv = m.both.Sub(0, size), m.both.Sub(size, size)
 	return m, nil
@@ -55,19 +57,19 @@ func (m *memory) close() error {
 }
 
 func (m *memory) write(b ucm.Buffer, fill func([]byte)) error {
-	if m.stage == nil {
+	if m.hostCopy == nil {
 		fill(b.Bytes())
 		return nil
 	}
-	content := m.stage[:b.Len()]
+	content := m.hostCopy[:b.Len()]
 	fill(content)
 	return ucm.Copy(b, ucm.Bytes(content))
 }
 
 func (m *memory) read(b ucm.Buffer) ([]byte, error) {
-	if m.stage == nil {
+	if m.hostCopy == nil {
 		return b.Bytes(), nil
 	}
-	content := m.stage[:b.Len()]
+	content := m.hostCopy[:b.Len()]
 	return content, ucm.Copy(ucm.Bytes(content), b)
 }

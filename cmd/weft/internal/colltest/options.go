@@ -17,7 +17,7 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// Options say what to run. Every rank must have the same.
+// Options say what to run. They must be equal on every rank.
 type Options struct {
 	Collective         string
 	MinBytes, MaxBytes int
@@ -28,18 +28,18 @@ type Options struct {
 	Root               int  // -1 for each in turn
 	Register           bool // the buffers lie in a window
 	Memory             memtype.Type
-	Waiting            Waiting
+	WaitMode           WaitMode
 	Iterations, Warmup int
 	Checks             int // checked calls for each row, outside the timing
 	JSON               bool
 }
 
-// Waiting is how a rank waits for its calls on GPU memory. The values are those of -z.
-type Waiting int
+// WaitMode is how a rank waits for its calls on GPU memory. The values are those of -z.
+type WaitMode int
 
 // The first two queue the calls on a stream.
 const (
-	WaitForLast Waiting = iota
+	WaitForLast WaitMode = iota
 	WaitForEach
 	WaitInCall
 )
@@ -73,8 +73,8 @@ func (o Options) Validate(localRanks int) error {
 	return machine.CheckFits(localRanks*buffersPerRank, o.MaxBytes)
 }
 
-// CheckSettings finds the mistakes in WEFT_* variables that only a worker sees,
-// before each rank of a job reports the same one.
+// CheckSettings finds the errors in WEFT_* variables that only a worker detects. The launcher calls
+// it so that an error is reported once, not by every rank.
 func CheckSettings() error {
 	worker, err := ucp.NewWorker()
 	if err != nil {

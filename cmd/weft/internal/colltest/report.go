@@ -28,7 +28,7 @@ type jsonLine struct {
 	BusBW     float64 `json:"busbw"`
 	Wrong     int     `json:"wrong"`
 	Algorithm string  `json:"algorithm"`
-	// These tell apart the lines of one size, if there are several.
+	// These fields distinguish the lines of one size, if there are several.
 	Type      string `json:"type,omitempty"`
 	Reduction string `json:"redop,omitempty"`
 	Root      *int   `json:"root,omitempty"`
@@ -42,9 +42,9 @@ const heading = `# %s: %d ranks, %s memory, %d warm-up and %d timed iterations. 
 `
 
 // bandwidths returns GB/s: of the buffer, and of what an ideal algorithm sends from each rank.
-func (r *report) bandwidths(c call, o outcome) (algorithm, bus float64) {
+func (r *report) bandwidths(c call, o measurement) (algorithm, bus float64) {
 	algorithm = float64(c.bytes) / o.microseconds / 1e3
-	return algorithm, algorithm * r.operation.bus(float64(r.ranks))
+	return algorithm, algorithm * r.operation.busFactor(float64(r.ranks))
 }
 
 func (r *report) add(row row) error {
@@ -88,7 +88,7 @@ func (r *report) line(row row, algorithm, bus float64) jsonLine {
 	return line
 }
 
-func (r *report) columns(c call, o outcome) string {
+func (r *report) columns(c call, o measurement) string {
 	algorithm, bus := r.bandwidths(c, o)
 	wrong := "N/A"
 	if r.Checks > 0 {
@@ -101,12 +101,12 @@ func (r *report) finish() error {
 	if r.JSON {
 		return nil
 	}
-	verdict := "OK"
+	summary := "OK"
 	if r.Checks == 0 {
-		verdict = "NOT CHECKED"
+		summary = "NOT CHECKED"
 	} else if r.wrong > 0 {
-		verdict = "FAILED"
+		summary = "FAILED"
 	}
-	_, err := fmt.Fprintf(r.out, "# Out of bounds values : %d %s\n# Avg bus bandwidth    : %.4g\n", r.wrong, verdict, r.busTotal/float64(r.rows))
+	_, err := fmt.Fprintf(r.out, "# Out of bounds values : %d %s\n# Avg bus bandwidth    : %.4g\n", r.wrong, summary, r.busTotal/float64(r.rows))
 	return err
 }

@@ -22,8 +22,8 @@ type call struct {
 	root  int
 }
 
-// outcome is what all the ranks together saw of a call.
-type outcome struct {
+// measurement is the result of one call, combined over all ranks.
+type measurement struct {
 	microseconds float64 // the slowest rank's mean
 	wrong        int     // elements
 	algorithm    string
@@ -31,13 +31,13 @@ type outcome struct {
 
 type row struct {
 	call
-	outOfPlace, inPlace outcome
+	outOfPlace, inPlace measurement
 }
 
 func (r row) wrong() int { return r.outOfPlace.wrong + r.inPlace.wrong }
 
-// Run joins the job as one rank. Rank 0 writes the results to out, and is the
-// one that fails if values were wrong.
+// Run joins the job as one rank. Rank 0 writes the results to out, and only rank 0 returns an error
+// for wrong values.
 func Run(ctx context.Context, o Options, out io.Writer) error {
 	comm, err := coll.Join(ctx)
 	if err != nil {
@@ -52,10 +52,11 @@ type runner struct {
 	*operation
 	comm   *coll.Comm
 	memory *memory
-	seed   uint64 // advances alike on every rank, so that no two problems are the same
+	seed   uint64 // advances equally on every rank, so that each call gets new data
 }
 
-// run does not free the memory after a failure, since a frozen peer may still write it.
+// run measures every row. After a failure it does not free the memory, because a stopped peer may
+// resume and write to it.
 func run(ctx context.Context, comm *coll.Comm, op *operation, o Options, out io.Writer) error {
 	memory, err := newMemory(o, comm.LocalRank())
 	if err != nil {
@@ -95,9 +96,11 @@ func run(ctx context.Context, comm *coll.Comm, op *operation, o Options, out io.
 	return nil
 }
 
-// calls yields each row's. Sizes are rounded down to whole elements in every block.
+// calls yields the call of each row. Sizes are rounded down to whole elements in every block.
 func (r *runner) calls(yield func(call) bool) {
-	ops, roots, blocks := r.Ops, []int{max(r.Root, 0)}, r.blocks(r.comm.Size())
+	ops := r.Ops
+	roots := []int{max(r.Root, 0)}
+	blocks := r.blocks(r.comm.Size())
 	if !r.reduces {
 		ops = []Reduction{{}}
 	}
@@ -123,16 +126,16 @@ func (r *runner) calls(yield func(call) bool) {
 }
 
 func (r *runner) measure(ctx context.Context, c call) (row, error) {
-	outOfPlace, err := r.measureWith(ctx, r.arrange(c, r.oneBuffer))
-	if err != nil || r.oneBuffer || r.shifts {
-		return row{c, outOfPlace, outcome{microseconds: outOfPlace.microseconds}}, err
+	outOfPlace, err := r.measureWith(ctx, r.layOut(c, r.oneBuffer))
+	if err != nil || r.oneBuffer || r.ringShift {
+		return row{c, outOfPlace, measurement{microseconds: outOfPlace.microseconds}}, err
 	}
-	inPlace, err := r.measureWith(ctx, r.arrange(c, true))
+	inPlace, err := r.measureWith(ctx, r.layOut(c, true))
 	return row{c, outOfPlace, inPlace}, err
 }
 
-func (r *runner) measureWith(ctx context.Context, a *arguments) (outcome, error) {
-	o := outcome{algorithm: "direct"} // as sends and receives are
+func (r *runner) measureWith(ctx context.Context, a *arguments) (measurement, error) {
+	o := measurement{algorithm: "direct"} // sendrecv reports no algorithm
 	a.opts = append(a.opts, coll.ReportAlgorithm(&o.algorithm))
 	var err error
 	if o.microseconds, err = r.time(ctx, a); err != nil {
@@ -145,12 +148,12 @@ func (r *runner) measureWith(ctx context.Context, a *arguments) (outcome, error)
 		}
 		o.wrong += wrong
 	}
-	return r.gather(ctx, o)
+	return r.combine(ctx, o)
 }
 
 // time returns this rank's mean microseconds for a call.
 func (r *runner) time(ctx context.Context, a *arguments) (float64, error) {
-	if _, err := r.pose(a); err != nil {
+	if _, err := r.fillBuffers(a); err != nil {
 		return 0, err
 	}
 	if err := r.repeat(ctx, a, r.Warmup); err != nil {
@@ -166,8 +169,8 @@ func (r *runner) time(ctx context.Context, a *arguments) (float64, error) {
 
 // repeat returns when n calls have ended.
 func (r *runner) repeat(ctx context.Context, a *arguments, n int) error {
-	if r.memory.stream != nil && r.Waiting != WaitInCall {
-		return r.queue(ctx, a, n)
+	if r.memory.stream != nil && r.WaitMode != WaitInCall {
+		return r.enqueue(ctx, a, n)
 	}
 	for range n {
 		if err := r.call(ctx, r.comm, a); err != nil {
@@ -177,9 +180,10 @@ func (r *runner) repeat(ctx context.Context, a *arguments, n int) error {
 	return nil
 }
 
-// queue puts n calls on the stream, and waits only after the last, unless they are to block.
-func (r *runner) queue(ctx context.Context, a *arguments, n int) error {
-	stream, streamed := r.memory.stream.(accel.Lender).Handle(), *a
+// enqueue puts n calls on the stream. It waits after the last, or after each with WaitForEach.
+func (r *runner) enqueue(ctx context.Context, a *arguments, n int) error {
+	stream := r.memory.stream.(accel.Lender).Handle()
+	streamed := *a
 	streamed.opts = append(slices.Clip(a.opts), coll.OnStream(stream))
 	defer context.AfterFunc(ctx, func() { _ = r.comm.Abort() })() // a Post form waits for peers, and takes no context
 	var (
@@ -188,7 +192,7 @@ func (r *runner) queue(ctx context.Context, a *arguments, n int) error {
 	)
 	for i := range n {
 		switch {
-		case r.shifts:
+		case r.ringShift:
 			requests = append(requests, postShift(r.comm, a, g.OnStream(stream))...)
 		case i == 0: // a rank may still be filling its buffers, and outside a group the call would then be staged
 			first := *a
@@ -200,7 +204,7 @@ func (r *runner) queue(ctx context.Context, a *arguments, n int) error {
 		if err := g.Start(ctx); err != nil {
 			return err
 		}
-		if r.Waiting == WaitForEach || i == n-1 {
+		if r.WaitMode == WaitForEach || i == n-1 {
 			if err := errors.Join(coll.WaitAll(ctx, requests...), r.memory.stream.Synchronize()); err != nil {
 				return err
 			}
@@ -212,20 +216,20 @@ func (r *runner) queue(ctx context.Context, a *arguments, n int) error {
 
 // check returns the number of elements that one call got wrong on this rank.
 func (r *runner) check(ctx context.Context, a *arguments) (wrong int, err error) {
-	answers, err := r.pose(a)
+	expected, err := r.fillBuffers(a)
 	if err == nil {
 		err = r.repeat(ctx, a, 1)
 	}
-	for i := 0; i < len(answers) && err == nil; i++ {
+	for i := 0; i < len(expected) && err == nil; i++ {
 		var output []byte
 		output, err = r.memory.read(a.recvBlocks[i])
-		wrong += answers[i].countWrong(output)
+		wrong += expected[i].countWrong(output)
 	}
 	return wrong, err
 }
 
-// gather turns this rank's outcome into that of all.
-func (r *runner) gather(ctx context.Context, own outcome) (outcome, error) {
+// combine reduces this rank's measurement with those of the other ranks.
+func (r *runner) combine(ctx context.Context, own measurement) (measurement, error) {
 	slowest, wrong := []float64{own.microseconds}, []int64{int64(own.wrong)}
 	if err := r.comm.AllReduce(ctx, ucm.Slice(slowest), ucm.Slice(slowest), coll.Float64, coll.Max); err != nil {
 		return own, err
@@ -233,8 +237,8 @@ func (r *runner) gather(ctx context.Context, own outcome) (outcome, error) {
 	if err := r.comm.AllReduce(ctx, ucm.Slice(wrong), ucm.Slice(wrong), coll.Int64, coll.Sum); err != nil {
 		return own, err
 	}
-	if int(wrong[0]) < own.wrong { // the count travels by the very call that is under test
+	if int(wrong[0]) < own.wrong { // the count is summed by AllReduce, which may itself be faulty
 		return own, fmt.Errorf("rank %d has %d wrong values, which the ranks failed to add up", r.comm.Rank(), own.wrong)
 	}
-	return outcome{slowest[0], int(wrong[0]), own.algorithm}, nil
+	return measurement{slowest[0], int(wrong[0]), own.algorithm}, nil
 }

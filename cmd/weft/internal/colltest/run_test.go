@@ -65,7 +65,7 @@ func TestSumsStayExactForAnyNumberOfRanks(t *testing.T) {
 		for _, ranks := range []int{1, 2, 3, 8, 300} {
 			values, contributed := make([]int64, ranks), map[int]bool{}
 			for range 2000 {
-				f.draw(values, coll.Sum, random)
+				f.randomValues(values, coll.Sum, random)
 				var magnitudes uint64
 				for rank, v := range values {
 					magnitudes += uint64(max(v, -v))

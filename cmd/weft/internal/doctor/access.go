@@ -11,7 +11,7 @@ import (
 	"github.com/weft/weft/internal/wireup"
 )
 
-// checkAccess leaves files that cannot be read to checkSettings.
+// checkAccess checks tokens and certificates. checkSettings reports the files that cannot be read.
 func (m *machine) checkAccess() (r Report) {
 	v := m.settings
 	tokens := []string{v.Token}
@@ -21,7 +21,7 @@ func (m *machine) checkAccess() (r Report) {
 	r = append(r, m.checkAdmission(tokens))
 	for _, secret := range [][2]string{{settings.TokenFile, v.TokenFile}, {settings.KeyFile, v.KeyFile}} {
 		if info, err := os.Stat(secret[1]); err == nil && info.Mode()&0o006 != 0 {
-			r = append(r, topic{"access", secret[0]}.found(Warning, "its mode lets every user read or write it",
+			r = append(r, topic{"access", secret[0]}.finding(Warning, "its mode lets every user read or write it",
 				"chmod o-rw it, or give a Kubernetes Secret a defaultMode of 0440."))
 		}
 	}
@@ -33,11 +33,12 @@ func (m *machine) checkAccess() (r Report) {
 
 func (m *machine) checkAdmission(tokens []string) Finding {
 	const hardToGuess = 16
-	about, v := topic{"access", "listeners"}, m.settings
+	about := topic{"access", "listeners"}
+	v := m.settings
 	hasToken := v.Token != "" || v.TokenFile != ""
 	switch {
 	case hasToken && slices.ContainsFunc(tokens, func(token string) bool { return len(token) < hardToGuess }):
-		return about.found(Warning, "a token is short enough to be guessed", "Make one with: head -c 32 /dev/urandom | base64")
+		return about.finding(Warning, "a token is short enough to be guessed", "Make one with: head -c 32 /dev/urandom | base64")
 	case hasToken && v.CAFile != "":
 		return about.ok("admit whoever has both the token and a certificate from the CA")
 	case hasToken:
@@ -45,21 +46,22 @@ func (m *machine) checkAdmission(tokens []string) Finding {
 	case v.CAFile != "":
 		return about.ok("admit whoever has a certificate from the CA")
 	case v.InsecureNoAuth:
-		return about.found(Warning, "admit anybody who can reach them", "Unset "+settings.InsecureNoAuth+", and set "+settings.TokenFile+".")
+		return about.finding(Warning, "admit anybody who can reach them", "Unset "+settings.InsecureNoAuth+", and set "+settings.TokenFile+".")
 	}
 	return about.ok("admit only this user on this host; other hosts need " + settings.Token + " or certificates")
 }
 
-// checkCertificate judges ours as a peer with the same settings would.
+// checkCertificate verifies this host's certificate as a peer with the same settings would.
 func checkCertificate(config *tls.Config, now time.Time) Finding {
-	about, chain := topic{"access", "certificate"}, config.Certificates[0]
+	about := topic{"access", "certificate"}
+	chain := config.Certificates[0]
 	leaf := chain.Leaf
 	until := leaf.NotAfter.UTC().Format(time.RFC3339)
 	switch {
 	case now.After(leaf.NotAfter):
-		return about.found(Broken, "it expired at "+until, "Renew it. Running programs read the new files by themselves.")
+		return about.finding(Broken, "it expired at "+until, "Renew it. Running programs read the new files by themselves.")
 	case now.Before(leaf.NotBefore):
-		return about.found(Broken, "it is not valid before "+leaf.NotBefore.UTC().Format(time.RFC3339), "Check the clocks of this host and of the CA.")
+		return about.finding(Broken, "it is not valid before "+leaf.NotBefore.UTC().Format(time.RFC3339), "Check the clocks of this host and of the CA.")
 	}
 	if config.RootCAs != nil {
 		options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool(), CurrentTime: now}
@@ -71,17 +73,18 @@ func checkCertificate(config *tls.Config, now time.Time) Finding {
 		for _, use := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
 			options.KeyUsages = []x509.ExtKeyUsage{use}
 			if _, err := leaf.Verify(options); err != nil {
-				return about.found(Broken, "peers with this "+settings.CAFile+" would refuse it: "+err.Error(),
+				return about.finding(Broken, "peers with this "+settings.CAFile+" would refuse it: "+err.Error(),
 					"Get one from that CA for both server and client use, and put any intermediate certificates after it.")
 			}
 		}
 		if err := leaf.VerifyHostname(config.ServerName); err != nil && config.ServerName != "" {
-			return about.found(Warning, "dialers with this "+settings.ServerName+" would refuse it: "+err.Error(), "If this host listens, get one with that name.")
+			return about.finding(Warning, "dialers with this "+settings.ServerName+" would refuse it: "+err.Error(), "If this host listens, get one with that name.")
 		}
 	}
-	// Some last for years, and some are renewed every hour.
+	// The threshold depends on the lifetime: some certificates last for years, and others for an
+	// hour.
 	if leaf.NotAfter.Sub(now) < min(leaf.NotAfter.Sub(leaf.NotBefore)/10, 14*24*time.Hour) {
-		return about.found(Warning, "it expires at "+until, "Renew it.")
+		return about.finding(Warning, "it expires at "+until, "Renew it.")
 	}
 	return about.ok("valid until " + until)
 }

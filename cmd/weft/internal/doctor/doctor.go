@@ -17,7 +17,7 @@ import (
 
 // Options says how to examine the machine.
 type Options struct {
-	// Timeout bounds each check, since a sick driver answers by hanging.
+	// Timeout bounds each check, because a faulty driver may hang.
 	Timeout time.Duration
 	// SideArgs make this program call ServeSide.
 	SideArgs []string
@@ -37,7 +37,7 @@ func Examine(ctx context.Context, o Options) Report {
 	m := &machine{Options: o, root: "/"}
 	var err error
 	if m.settings, err = settings.Load(nil); err != nil {
-		return Report{aboutSettings.found(Broken, err.Error(), "Correct or unset the variable. Nothing else was checked.")}
+		return Report{aboutSettings.finding(Broken, err.Error(), "Correct or unset the variable. Nothing else was checked.")}
 	}
 	m.ports = m.readPorts()
 
@@ -49,8 +49,8 @@ func Examine(ctx context.Context, o Options) Report {
 	return slices.Concat(ofSettings, m.checkAccess(), limits, checkGPUs(), m.checkPorts(), transfers)
 }
 
-// text returns a small file's content, or "" if it cannot be read.
-func (m *machine) text(path ...string) string {
+// readText returns a small file's content, or "" if it cannot be read.
+func (m *machine) readText(path ...string) string {
 	content, _ := os.ReadFile(m.path(path...))
 	return strings.TrimSpace(string(content))
 }
@@ -64,7 +64,7 @@ func (m *machine) exists(path string) bool {
 
 // processStatus returns a field of /proc/self/status.
 func (m *machine) processStatus(field string) string {
-	for line := range strings.Lines(m.text("proc/self/status")) {
+	for line := range strings.Lines(m.readText("proc/self/status")) {
 		if value, found := strings.CutPrefix(line, field+":"); found {
 			return strings.TrimSpace(value)
 		}
@@ -72,9 +72,9 @@ func (m *machine) processStatus(field string) string {
 	return ""
 }
 
-// within gives up on a call into a driver, which cannot be interrupted. Its
-// goroutine then stays until the process exits.
-func within[T any](timeout time.Duration, call func() (T, error)) (T, error) {
+// withTimeout runs a driver call, and stops waiting for it after timeout. The call cannot be
+// interrupted, so its goroutine may remain until the process exits.
+func withTimeout[T any](timeout time.Duration, call func() (T, error)) (T, error) {
 	type outcome struct {
 		value T
 		err   error

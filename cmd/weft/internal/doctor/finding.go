@@ -30,11 +30,11 @@ type Finding struct {
 // topic is a check and its subject, about which findings are made.
 type topic struct{ check, subject string }
 
-func (t topic) found(s Status, detail, remedy string) Finding {
+func (t topic) finding(s Status, detail, remedy string) Finding {
 	return Finding{t.check, t.subject, s, strings.ReplaceAll(strings.TrimSpace(detail), "\n", "; "), remedy}
 }
 
-func (t topic) ok(detail string) Finding { return t.found(OK, detail, "") }
+func (t topic) ok(detail string) Finding { return t.finding(OK, detail, "") }
 
 // Report is every finding about a machine.
 type Report []Finding

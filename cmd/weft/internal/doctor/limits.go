@@ -33,17 +33,18 @@ func (m *machine) checkLockedMemory(limit uint64) Finding {
 	case capabilities&(1<<unix.CAP_IPC_LOCK) != 0:
 		return about.ok(size + ", which CAP_IPC_LOCK lifts")
 	}
-	return about.found(Warning, size+": RDMA cannot register more than that, and then copies or fails",
+	return about.finding(Warning, size+": RDMA cannot register more than that, and then copies or fails",
 		"Lift it: ulimit -l unlimited, LimitMEMLOCK=infinity under systemd, or --ulimit memlock=-1 for a container.")
 }
 
-// checkDescriptors sees the hard limit, to which Go's runtime raises the soft one.
+// checkDescriptors checks the limit on open files. Go's runtime raises the soft limit to the hard
+// limit, so the remedy names the hard limit.
 func checkDescriptors(limit uint64) Finding {
 	const enough = 4096
 	about := topic{"limit", "descriptors"}
 	if limit >= enough {
 		return about.ok(strconv.FormatUint(limit, 10))
 	}
-	return about.found(Warning, fmt.Sprintf("%d, and each peer takes several", limit),
+	return about.finding(Warning, fmt.Sprintf("%d, and each peer takes several", limit),
 		"Raise the hard limit: ulimit -Hn, LimitNOFILE= under systemd, or --ulimit nofile=65536 for a container.")
 }

@@ -53,11 +53,11 @@ func serve() error { return ServeSide(context.Background(), os.Stdin, os.Stdout)
 // garble is a sound side 0, and a side 1 that flips one bit of its longest message.
 func garble() error {
 	ctx, s := context.Background(), side{out: json.NewEncoder(os.Stdout)}
-	if err := json.NewDecoder(os.Stdin).Decode(&s.trial); err != nil {
+	if err := json.NewDecoder(os.Stdin).Decode(&s.test); err != nil {
 		return err
 	}
-	if s.trial.Side == 0 {
-		return s.out.Encode(outcome{Failure: s.run(ctx).Error()})
+	if s.test.Side == 0 {
+		return s.out.Encode(sideResult{Failure: s.run(ctx).Error()})
 	}
 	w, err := ucp.NewWorker()
 	if err != nil {
@@ -67,9 +67,9 @@ func garble() error {
 	if err != nil {
 		return err
 	}
-	for round, size := range trialSizes {
+	for round, size := range testSizes {
 		data := pattern(1, round, size)
-		if round == len(trialSizes)-1 {
+		if round == len(testSizes)-1 {
 			data[size-1] ^= 1
 		}
 		receive := peer.PostRecv(ucp.Tag(round), ucp.Exact, ucm.Bytes(make([]byte, size)))
@@ -77,7 +77,7 @@ func garble() error {
 		_, _ = receive.Wait(ctx)
 	}
 	_ = w.Close()
-	return s.out.Encode(outcome{})
+	return s.out.Encode(sideResult{})
 }
 
 // forbid has seccomp refuse system calls, as a container may.

@@ -12,12 +12,12 @@ import (
 
 var aboutSettings = topic{check: "settings"}
 
-// checkSettings starts a worker, since only that knows the names of transports and devices.
-// It returns the worker's transports, if it did start.
+// checkSettings checks the settings by starting a worker, because only a worker knows the names of
+// transports and devices. It returns the worker's transports if the worker started.
 func (m *machine) checkSettings() (r Report, _ []ucp.TransportInfo) {
 	const correctIt = "Correct or unset the setting that the error names."
 	unused := func(why string) {
-		r = append(r, aboutSettings.found(Warning, why, "Correct or unset it: it has no effect."))
+		r = append(r, aboutSettings.finding(Warning, why, "Correct or unset it: it has no effect."))
 	}
 	for _, stray := range m.settings.Strays {
 		unused(stray)
@@ -25,10 +25,10 @@ func (m *machine) checkSettings() (r Report, _ []ucp.TransportInfo) {
 	_, _ = wireup.NewNetwork(m.settings, unused) // the worker reports its error
 	if m.settings.TopologyFile != "" {
 		if _, err := topo.Open(""); err != nil {
-			r = append(r, aboutSettings.found(Broken, err.Error(), correctIt))
+			r = append(r, aboutSettings.finding(Broken, err.Error(), correctIt))
 		}
 	}
-	transports, err := within(m.Timeout, func() ([]ucp.TransportInfo, error) {
+	transports, err := withTimeout(m.Timeout, func() ([]ucp.TransportInfo, error) {
 		w, err := ucp.NewWorker(ucp.WithLogger(slog.New(slog.DiscardHandler)))
 		if err != nil {
 			return nil, err
@@ -37,10 +37,10 @@ func (m *machine) checkSettings() (r Report, _ []ucp.TransportInfo) {
 	})
 	switch {
 	case errors.Is(err, errNoAnswer):
-		r = append(r, topic{check: "transport"}.found(Broken, "a driver hangs as a worker starts: "+err.Error(),
+		r = append(r, topic{check: "transport"}.finding(Broken, "a driver hangs as a worker starts: "+err.Error(),
 			"Find which with "+settings.Transports+", and read the kernel's log. "+rebootHost))
 	case err != nil:
-		r = append(r, aboutSettings.found(Broken, err.Error(), correctIt+" No transport was checked."))
+		r = append(r, aboutSettings.finding(Broken, err.Error(), correctIt+" No transport was checked."))
 	case len(r) == 0:
 		r = Report{aboutSettings.ok("every name and value is valid")}
 	}

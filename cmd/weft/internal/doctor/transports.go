@@ -37,64 +37,68 @@ func (m *machine) checkTransports(ctx context.Context, transports []ucp.Transpor
 			continue
 		}
 		if t.Name == "rdma" && m.settings.Encrypt {
-			r = append(r, topic{"transport", t.Name}.found(Absent, "TLS is on, and it cannot encrypt, so other hosts are reached over TCP", ""))
+			r = append(r, topic{"transport", t.Name}.finding(Absent, "TLS is on, and it cannot encrypt, so other hosts are reached over TCP", ""))
 			continue
 		}
-		for _, trial := range m.trialsOf(t) {
-			r = append(r, m.judge(trial, m.run(ctx, trial)))
+		for _, test := range m.transferTests(t) {
+			r = append(r, m.transferFinding(test, m.runTransfer(ctx, test)))
 		}
 	}
-	// This comes last, since the context that it makes may keep other processes off a GPU.
+	// The dma-buf probe runs last, because the GPU context that it creates may keep other processes
+	// from using the GPU.
 	for _, memory := range []memtype.Type{memtype.CUDA, memtype.ROCm} {
 		if slices.ContainsFunc(transports, func(t ucp.TransportInfo) bool { return t.Attrs.Accepts(ucm.Class{Type: memory}) }) {
 			for gpu := range gpuCount(memory) {
-				_, err := within(m.Timeout, func() (struct{}, error) { return struct{}{}, dmabuf.Probe(memory, gpu) })
-				r = append(r, m.judgeDMABuf(topic{"dmabuf", fmt.Sprintf("%s:%d", memory, gpu)}, err))
+				_, err := withTimeout(m.Timeout, func() (struct{}, error) { return struct{}{}, dmabuf.Probe(memory, gpu) })
+				r = append(r, m.dmabufFinding(topic{"dmabuf", fmt.Sprintf("%s:%d", memory, gpu)}, err))
 			}
 		}
 	}
 	return r
 }
 
-// explainUnusable tells hardware that is missing from hardware that goes unused.
+// explainUnusable returns the finding for an unusable transport. It distinguishes missing hardware
+// from hardware that is present but unused.
 func (m *machine) explainUnusable(t ucp.TransportInfo) Finding {
-	about, why := topic{"transport", t.Name}, t.Err.Error()
+	about := topic{"transport", t.Name}
+	why := t.Err.Error()
 	_, hidden := os.LookupEnv("CUDA_VISIBLE_DEVICES")
 	hasNVIDIA := slices.ContainsFunc(m.gpus, func(g nvml.GPU) bool { return g.Err == nil })
 	switch {
 	case strings.HasSuffix(why, "left out by "+settings.Transports):
 	case t.Name == "cuda_copy" && hasNVIDIA && hidden:
-		return about.found(Warning, why, "Check that CUDA_VISIBLE_DEVICES names the GPUs that you mean.")
+		return about.finding(Warning, why, "Check that CUDA_VISIBLE_DEVICES names the GPUs that you mean.")
 	case t.Name == "cuda_copy" && hasNVIDIA:
-		return about.found(Broken, "there is a GPU, but: "+why,
+		return about.finding(Broken, "there is a GPU, but: "+why,
 			"Install the driver's libcuda.so.1 and load nvidia_uvm. A container needs compute in NVIDIA_DRIVER_CAPABILITIES.")
 	case t.Name == "rocm_copy" && m.exists("dev/kfd"):
-		return about.found(Warning, "there is an AMD GPU, but: "+why, "Install ROCm's HIP runtime, and join the groups render and video.")
+		return about.finding(Warning, "there is an AMD GPU, but: "+why, "Install ROCm's HIP runtime, and join the groups render and video.")
 	case t.Name == "gdrcopy" && hasNVIDIA:
-		return about.found(Absent, why, "Optional: GDRCopy's library and its module gdrdrv speed up small messages in GPU memory.")
+		return about.finding(Absent, why, "Optional: GDRCopy's library and its module gdrdrv speed up small messages in GPU memory.")
 	case t.Name == "rdma" && len(m.usablePorts()) > 0:
-		return about.found(Warning, "there is an active port, but traffic would take TCP: "+why,
+		return about.finding(Warning, "there is an active port, but traffic would take TCP: "+why,
 			"Install rdma-core with its providers, and load ib_uverbs. A container needs /dev/infiniband.")
 	}
-	return about.found(Absent, why, "")
+	return about.finding(Absent, why, "")
 }
 
 func (m *machine) usablePorts() []port {
 	return slices.DeleteFunc(slices.Clone(m.ports), func(p port) bool {
-		allowed, _ := m.wanted(p)
+		allowed, _ := m.portSelected(p)
 		return !allowed || p.state != "ACTIVE" || len(m.gidsOf(p)) == 0
 	})
 }
 
-// trialsOf covers each kind of memory that t takes, each GPU, and each RDMA port.
-func (m *machine) trialsOf(t ucp.TransportInfo) (trials []trial) {
+// transferTests returns tests that cover each memory type that t accepts, each GPU, and each RDMA
+// port.
+func (m *machine) transferTests(t ucp.TransportInfo) (tests []transferTest) {
 	abilities := t.Attrs.Abilities
-	base := trial{Transport: t.Name, Encrypt: m.settings.Encrypt, Memory: memtype.Host, Direct: abilities != uct.LocalCopy && !abilities.Has(uct.Messages)}
+	base := transferTest{Transport: t.Name, Encrypt: m.settings.Encrypt, Memory: memtype.Host, Direct: abilities != uct.LocalCopy && !abilities.Has(uct.Messages)}
 	switch {
 	case !abilities.Has(uct.Messages):
-		base.Carrier = "shm"
+		base.MessageTransport = "shm"
 	case t.Attrs.Reach == uct.SameWorker:
-		base.Alone = true
+		base.Loopback = true
 	}
 	if t.Name == "rdma" {
 		for _, p := range m.usablePorts() {
@@ -102,40 +106,42 @@ func (m *machine) trialsOf(t ucp.TransportInfo) (trials []trial) {
 			onPort.Ports = []string{p.String()}
 			oneSided := onPort // it registers memory, and the NIC reads and writes that
 			oneSided.Direct = true
-			trials, base.Ports = append(trials, onPort, oneSided), append(base.Ports, p.String())
+			tests = append(tests, onPort, oneSided)
+			base.Ports = append(base.Ports, p.String())
 		}
 	}
-	if len(trials) == 0 && (abilities.Has(uct.Messages) || t.Attrs.Accepts(ucm.Class{Type: memtype.Host})) {
-		trials = append(trials, base)
+	if len(tests) == 0 && (abilities.Has(uct.Messages) || t.Attrs.Accepts(ucm.Class{Type: memtype.Host})) {
+		tests = append(tests, base)
 	}
 	for _, memory := range []memtype.Type{memtype.CUDA, memtype.ROCm} {
-		if base.Alone || !t.Attrs.Accepts(ucm.Class{Type: memory}) {
+		if base.Loopback || !t.Attrs.Accepts(ucm.Class{Type: memory}) {
 			continue
 		}
-		base.Memory, base.Direct = memory, abilities != uct.LocalCopy
+		base.Memory = memory
+		base.Direct = abilities != uct.LocalCopy
 		for gpu, n := 0, gpuCount(memory); gpu < n; gpu++ {
 			base.GPUs = [2]int{gpu, (gpu + 1) % n}
-			trials = append(trials, base)
+			tests = append(tests, base)
 		}
 	}
-	return trials
+	return tests
 }
 
-func (m *machine) judge(t trial, o outcome) Finding {
+func (m *machine) transferFinding(t transferTest, o sideResult) Finding {
 	about := topic{"transport", t.String()}
 	avoid := " Meanwhile, " + settings.Transports + "=^" + t.Transport + " avoids it."
 	switch {
 	case strings.HasPrefix(o.Failure, wrongData):
-		return about.found(Broken, o.Failure, "Run no job here until the memory and the devices on this path are tested. If they are sound, report it as a bug."+avoid)
+		return about.finding(Broken, o.Failure, "Run no job here until the memory and the devices on this path are tested. If they are sound, report it as a bug."+avoid)
 	case o.Failure != "":
-		return about.found(Broken, o.Failure, m.remedy(t)+avoid)
+		return about.finding(Broken, o.Failure, m.remedy(t)+avoid)
 	case len(o.Protocols) == 0:
-		return about.found(Warning, "a slower path was taken: "+cmp.Or(o.WhyNot, "no protocol chose it"), m.remedy(t))
+		return about.finding(Warning, "a slower path was taken: "+cmp.Or(o.WhyNot, "no protocol chose it"), m.remedy(t))
 	}
-	return about.ok(fmt.Sprintf("%d messages each way, every byte right (%s)", len(trialSizes), strings.Join(o.Protocols, ", ")))
+	return about.ok(fmt.Sprintf("%d messages each way, every byte right (%s)", len(testSizes), strings.Join(o.Protocols, ", ")))
 }
 
-func (m *machine) remedy(t trial) string {
+func (m *machine) remedy(t transferTest) string {
 	switch {
 	case t.Transport == "cma":
 		return m.cmaRemedy()
@@ -154,7 +160,7 @@ func (m *machine) remedy(t trial) string {
 }
 
 func (m *machine) cmaRemedy() string {
-	switch scope := m.text("proc/sys/kernel/yama/ptrace_scope"); {
+	switch scope := m.readText("proc/sys/kernel/yama/ptrace_scope"); {
 	case scope == "3":
 		return "kernel.yama.ptrace_scope is 3 until a reboot. Memory from ucm.Alloc is fast without CMA."
 	case scope != "" && scope != "0":
@@ -165,17 +171,17 @@ func (m *machine) cmaRemedy() string {
 	return "Let the security module (AppArmor, SELinux) allow ptrace between the job's processes."
 }
 
-func (m *machine) judgeDMABuf(about topic, err error) Finding {
+func (m *machine) dmabufFinding(about topic, err error) Finding {
 	switch {
 	case err == nil:
 		return about.ok("its memory can be exported to a NIC")
 	case !errors.Is(err, uct.ErrUnsupported):
-		return about.found(Broken, err.Error(), "See that the GPU has free memory. Otherwise: "+resetGPU)
+		return about.finding(Broken, err.Error(), "See that the GPU has free memory. Otherwise: "+resetGPU)
 	case len(m.usablePorts()) == 0:
-		return about.found(Absent, err.Error(), "")
+		return about.finding(Absent, err.Error(), "")
 	case m.exists("sys/module/nvidia_peermem") || m.exists("sys/kernel/mm/memory_peers"):
-		return about.found(Absent, "a peer-memory module serves in its place: "+err.Error(), "")
+		return about.finding(Absent, "a peer-memory module serves in its place: "+err.Error(), "")
 	}
-	return about.found(Warning, "RDMA must copy GPU memory through the host: "+err.Error(),
+	return about.finding(Warning, "RDMA must copy GPU memory through the host: "+err.Error(),
 		"Use Linux 5.12 or later with NVIDIA's open kernel module, or load nvidia_peermem.")
 }

@@ -20,10 +20,10 @@ import (
 )
 
 func TestFaultyTransfers(t *testing.T) {
-	shm := trial{Transport: "shm", Memory: memtype.Host}
-	cma := trial{Transport: "cma", Carrier: "shm", Direct: true, Memory: memtype.Host}
+	shm := transferTest{Transport: "shm", Memory: memtype.Host}
+	cma := transferTest{Transport: "cma", MessageTransport: "shm", Direct: true, Memory: memtype.Host}
 	for side, c := range map[string]struct {
-		trial trial
+		trial transferTest
 		want  want
 	}{
 		"crashes": {shm, want{Broken, "the driver has a bug", "WEFT_TLS=^shm"}},
@@ -37,7 +37,7 @@ func TestFaultyTransfers(t *testing.T) {
 			if side == "hangs" {
 				m.Timeout = 100 * time.Millisecond
 			}
-			c.want.check(t, m.judge(c.trial, m.run(t.Context(), c.trial)))
+			c.want.check(t, m.transferFinding(c.trial, m.runTransfer(t.Context(), c.trial)))
 		})
 	}
 	assert.Contains(t, newMachine(t, text{"proc/sys/kernel/yama/ptrace_scope": "1"}, nil).cmaRemedy(), "ptrace_scope to 0")
@@ -90,12 +90,12 @@ func TestHardwareThatGoesUnused(t *testing.T) {
 		want{status: Absent}.check(t, bare.explainUnusable(unusable))
 		w.check(t, equipped.explainUnusable(unusable))
 	}
-	want{status: Absent}.check(t, bare.judgeDMABuf(topic{}, uct.ErrUnsupported))
-	want{Warning, "through the host", "nvidia_peermem"}.check(t, equipped.judgeDMABuf(topic{}, uct.ErrUnsupported))
-	want{Broken, "out of memory", "free memory"}.check(t, bare.judgeDMABuf(topic{}, errors.New("out of memory")))
+	want{status: Absent}.check(t, bare.dmabufFinding(topic{}, uct.ErrUnsupported))
+	want{Warning, "through the host", "nvidia_peermem"}.check(t, equipped.dmabufFinding(topic{}, uct.ErrUnsupported))
+	want{Broken, "out of memory", "free memory"}.check(t, bare.dmabufFinding(topic{}, errors.New("out of memory")))
 
-	trials := equipped.trialsOf(ucp.TransportInfo{Name: "rdma", Attrs: uct.Attrs{Abilities: uct.Messages, Reach: uct.Network}})
-	assert.Equal(t, "[rdma mlx5_0:1 rdma mlx5_0:1 one-sided]", fmt.Sprint(trials))
+	tests := equipped.transferTests(ucp.TransportInfo{Name: "rdma", Attrs: uct.Attrs{Abilities: uct.Messages, Reach: uct.Network}})
+	assert.Equal(t, "[rdma mlx5_0:1 rdma mlx5_0:1 one-sided]", fmt.Sprint(tests))
 
 	equipped.settings.Encrypt = true
 	report := equipped.checkTransports(t.Context(), []ucp.TransportInfo{{Name: "rdma"}})

@@ -29,7 +29,7 @@ var xids = map[int]xid{
 	48:  {"a double-bit ECC error", Broken, resetGPU},
 	63:  {"bad memory was marked for repair", Warning, resetGPU},
 	64:  {"bad memory could not be marked for repair", Broken, replaceGPU},
-	74:  {"an NVLink error", Broken, reseatLink},
+	74:  {"an NVLink error", Broken, checkLinkHardware},
 	79:  {"it fell off the bus", Broken, rebootHost},
 	92:  {"many single-bit ECC errors", Warning, replaceGPU},
 	94:  {"an ECC error that hit one program", Warning, "Restart that program, and reset the GPU when it is free."},
@@ -45,15 +45,16 @@ func lookUpXid(number int) xid {
 	return xid{"an error", Warning, "Look the number up in NVIDIA's Xid catalog."}
 }
 
-// checkXids never takes a logged Xid as broken: the GPU may have been reset since.
+// checkXids reports a GPU's Xids. An Xid in the kernel's log is only a warning, because the GPU may
+// have been reset since.
 func checkXids(about topic, g nvml.GPU, logged []loggedXid) (r Report) {
 	for _, number := range g.Health.Xids {
 		x := lookUpXid(number)
-		r = append(r, about.found(x.status, fmt.Sprintf("Xid %d during the checks: %s", number, x.meaning), x.remedy))
+		r = append(r, about.finding(x.status, fmt.Sprintf("Xid %d during the checks: %s", number, x.meaning), x.remedy))
 	}
 	for _, l := range logged {
 		if x := lookUpXid(l.number); strings.HasPrefix(g.PCI, l.slot) && x.remedy != fixProgram && !slices.Contains(g.Health.Xids, l.number) {
-			r = append(r, about.found(Warning, fmt.Sprintf("Xid %d in the kernel's log: %s", l.number, x.meaning), "Unless that was dealt with: "+x.remedy))
+			r = append(r, about.finding(Warning, fmt.Sprintf("Xid %d in the kernel's log: %s", l.number, x.meaning), "Unless that was dealt with: "+x.remedy))
 		}
 	}
 	return r
@@ -66,7 +67,7 @@ type loggedXid struct {
 
 var xidLine = regexp.MustCompile(`NVRM: Xid \((?:PCI:)?([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2})[.0-9]*\): (\d+),`)
 
-// loggedXids reads the kernel's log, if it may, since NVML keeps no history.
+// loggedXids reads the Xids in the kernel's log, if the log is readable. NVML keeps no history.
 func (m *machine) loggedXids() (found []loggedXid) {
 	// Package os would wait for the next record in place of returning EAGAIN.
 	fd, err := unix.Open(m.path("dev/kmsg"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)

@@ -45,19 +45,19 @@ func details(t ucp.TransportInfo) []string {
 	lines := []string{fmt.Sprintf("can: %s; reach: %s", a.Abilities, a.Reach)}
 	if a.Abilities.Has(uct.Messages) {
 		lines = append(lines, fmt.Sprintf("messages: %s; short to %s, copied to %s",
-			price(a.Message), settings.FormatBytes(a.MaxShort), settings.FormatBytes(a.MaxCopy)))
+			formatCost(a.Message), settings.FormatBytes(a.MaxShort), settings.FormatBytes(a.MaxCopy)))
 	}
 	if len(a.Memory) > 0 {
 		classes := make([]string, len(a.Memory))
 		for i, class := range a.Memory {
 			classes[i] = class.String()
 		}
-		lines = append(lines, fmt.Sprintf("memory: %s; %s", price(a.Access), strings.Join(classes, ", ")))
+		lines = append(lines, fmt.Sprintf("memory: %s; %s", formatCost(a.Access), strings.Join(classes, ", ")))
 	}
 	return lines
 }
 
-func price(c uct.Cost) string {
+func formatCost(c uct.Cost) string {
 	return fmt.Sprintf("%s + %g GB/s", c.Latency+c.Overhead, c.Bandwidth/1e9)
 }
 

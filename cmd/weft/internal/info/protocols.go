@@ -58,7 +58,7 @@ func Protocols(out io.Writer, w *ucp.Worker, q Query) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "Tagged messages from %s to %s memory (peer: %s)%s, if every transport in reach connects\n", send, recv, distance, where)
 	for _, c := range choices {
-		fmt.Fprintf(table, "\n%s: %s over %s\n", sizes(c), c.Protocol, strings.Join(c.Transports, ", "))
+		fmt.Fprintf(table, "\n%s: %s over %s\n", formatSizeRange(c), c.Protocol, strings.Join(c.Transports, ", "))
 		for _, r := range c.Rejected {
 			fmt.Fprintf(table, "    %s\t%s\n", r.Protocol, r.Reason)
 		}
@@ -102,7 +102,10 @@ func pickGPUs(machine *topo.Topology, text string) (send, recv *topo.GPU, err er
 	for i, name := range [...]string{strings.TrimSpace(first), strings.TrimSpace(second)} {
 		if number, err := strconv.Atoi(name); err == nil && number >= 0 && number < n {
 			gpus[i] = machine.GPUs[number]
-		} else if gpus[i] = machine.GPU(name); gpus[i] == nil {
+		} else {
+			gpus[i] = machine.GPU(name)
+		}
+		if gpus[i] == nil {
 			return nil, nil, fmt.Errorf("--gpus: %q is not a number from 0 to %d, or a GPU's PCI address or UUID", name, n-1)
 		}
 	}
@@ -120,7 +123,7 @@ func parseClass(name string) (ucm.Class, error) {
 	return ucm.Class{Type: t}, nil
 }
 
-func sizes(c ucp.Choice) string {
+func formatSizeRange(c ucp.Choice) string {
 	if c.To == math.MaxInt {
 		return settings.FormatBytes(c.From) + " and more"
 	}

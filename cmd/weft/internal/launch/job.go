@@ -1,4 +1,4 @@
-// Package launch starts the ranks of a job on this host and sees them all end.
+// Package launch starts the ranks of a job on this host and waits for all of them to exit.
 package launch
 
 import (
@@ -26,7 +26,8 @@ type Job struct {
 	Grace     time.Duration // from asking the ranks to end until killing them
 }
 
-// forwarded maps each signal that is passed on to whether it asks the job to end.
+// forwarded holds the signals that are passed on to the ranks. The value is true if the signal ends
+// the job.
 var forwarded = map[os.Signal]bool{
 	syscall.SIGHUP: true, syscall.SIGINT: true, syscall.SIGQUIT: true, syscall.SIGTERM: true,
 	syscall.SIGUSR1: false, syscall.SIGUSR2: false,
@@ -72,7 +73,7 @@ func (j Job) Run() error {
 			s.end(syscall.SIGKILL)
 			break
 		}
-		defer r.lifeline.Close()
+		defer r.killPipe.Close()
 		s.watch(r)
 	}
 	return s.wait(signals)

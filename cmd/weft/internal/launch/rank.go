@@ -30,7 +30,7 @@ func (f *RankError) Error() string { return fmt.Sprintf("rank %d %s", f.Rank, f.
 type rank struct {
 	index    int
 	cmd      *exec.Cmd
-	lifeline *lifeline
+	killPipe *killPipe
 	failure  *RankError // set by wait
 }
 
@@ -46,7 +46,7 @@ func startRank(j Job, jobName string, index int) (*rank, *RankError) {
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 
-	line, err := startOnLifeline(cmd)
+	pipe, err := startWithKillPipe(cmd)
 	if err != nil {
 		failure := &RankError{Rank: index, Status: 126, what: "could not start: " + err.Error()}
 		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
@@ -54,7 +54,7 @@ func startRank(j Job, jobName string, index int) (*rank, *RankError) {
 		}
 		return nil, failure
 	}
-	return &rank{index: index, cmd: cmd, lifeline: line}, nil
+	return &rank{index: index, cmd: cmd, killPipe: pipe}, nil
 }
 
 func isTerminal(f *os.File) bool {

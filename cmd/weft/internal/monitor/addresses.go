@@ -12,7 +12,7 @@ import (
 
 // Expand returns the addresses that HOST:PORT or HOST:FIRST-LAST stands for.
 func Expand(text string) (addresses []string, _ error) {
-	const most = 4096
+	const maxPorts = 4096
 	host, ports, err := net.SplitHostPort(text)
 	firstText, lastText, isRange := strings.Cut(ports, "-")
 	if !isRange {
@@ -23,8 +23,8 @@ func Expand(text string) (addresses []string, _ error) {
 	switch {
 	case err != nil || firstErr != nil || lastErr != nil || first > last || isRange && first == 0 || host != "" && !settings.IsHost(host):
 		return nil, fmt.Errorf("%q is not a host with a port or a range, such as 127.0.0.1:9400 or node0:9400-9407", text)
-	case last-first >= most:
-		return nil, fmt.Errorf("%q has over %d ports", text, most)
+	case last-first >= maxPorts:
+		return nil, fmt.Errorf("%q has over %d ports", text, maxPorts)
 	}
 	for port := first; port <= last; port++ {
 		addresses = append(addresses, net.JoinHostPort(host, strconv.FormatUint(port, 10)))

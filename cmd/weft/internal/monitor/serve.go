@@ -31,7 +31,7 @@ func Serve(addresses []string) (net.Addr, error) {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	mux.Handle(debugPath, debug.Handler())
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
-	go func() { _ = server.Serve(listener) }() // it retries what can pass, and nobody closes it
+	go func() { _ = server.Serve(listener) }() // Serve retries temporary errors, and the listener is never closed
 	return listener.Addr(), nil
 }
 

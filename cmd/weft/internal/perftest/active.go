@@ -7,27 +7,28 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// responder is a side whose work is done in its handler. For each round the loop
-// lends the side to the handler's goroutine, and sleeps until it is given back.
-type responder struct {
+// amSide is a side whose work is done in its active-message handler. During a round the handler's
+// goroutine owns the side, and the loop's goroutine sleeps until the handler ends the round.
+type amSide struct {
 	*side
-	in             *inbox
-	out            *outbox // nil if it does not answer
-	ours, expected []byte  // headers
+	in                    *recvBuffers
+	out                   *sendBuffers // nil if it sends no replies
+	ownHeader, peerHeader []byte
 
-	// Worked out once, since the handler runs under the clock.
-	looks, leads bool // it needs the payload in its inbox; it is the client
-	to           ucp.HandlerID
+	// These are computed once, because the handler's time is measured.
+	readsPayload bool // the payload must be copied into the receive buffer
+	isClient     bool
+	peerHandler  ucp.HandlerID
 
 	rounds chan int
 	ended  chan error
 
-	// These are the handler's.
+	// Only the handler uses these.
 	handled, n int
 	failed     bool
 }
 
-// handlerOf returns where this goroutine, or its peer, takes messages.
+// handlerOf returns the ID of the handler of role r in this pair of goroutines.
 func (s *side) handlerOf(r role) ucp.HandlerID { return ucp.HandlerID(2*s.thread + int(r)) }
 
 func (s *side) headerFrom(r role) []byte {
@@ -36,11 +37,11 @@ func (s *side) headerFrom(r role) []byte {
 	return header
 }
 
-func newResponder(s *side, in *inbox, out *outbox) (*responder, error) {
-	r := &responder{
+func newAMSide(s *side, in *recvBuffers, out *sendBuffers) (*amSide, error) {
+	r := &amSide{
 		side: s, in: in, out: out,
-		ours: s.headerFrom(s.role), expected: s.headerFrom(s.role.peer()),
-		looks: !in.plain || in.rewrites, leads: s.role == client, to: s.handlerOf(s.role.peer()),
+		ownHeader: s.headerFrom(s.role), peerHeader: s.headerFrom(s.role.peer()),
+		readsPayload: !in.hostContig || in.rewrites, isClient: s.role == client, peerHandler: s.handlerOf(s.role.peer()),
 		rounds: make(chan int, 1), ended: make(chan error, 1),
 	}
 	stop, err := s.worker.Handle(s.handlerOf(s.role), r.handle)
@@ -54,8 +55,8 @@ func newResponder(s *side, in *inbox, out *outbox) (*responder, error) {
 	return r, nil
 }
 
-// run has the handler take n messages.
-func (r *responder) run(n int) error {
+// run lets the handler receive n messages, and waits until it has.
+func (r *amSide) run(n int) error {
 	r.rounds <- n
 	select {
 	case err := <-r.ended:
@@ -66,21 +67,23 @@ func (r *responder) run(n int) error {
 	return r.interrupted()
 }
 
-func (r *responder) handle(m *ucp.ActiveMessage) {
+func (r *amSide) handle(m *ucp.ActiveMessage) {
 	if r.failed {
 		return
 	}
 	if r.handled == r.n {
-		r.handled, r.n = 0, <-r.rounds // a round's first message may be ahead of its loop
+		r.handled = 0
+		r.n = <-r.rounds // a round's first message may arrive before run is called
 	}
 	r.handled++
-	// As in ucx_perftest, a payload that came with its header may stay where it is.
+	// As in ucx_perftest, a payload that arrived with its header is not copied unless it is to be
+	// read.
 	var err error
-	if r.looks || m.Data() == nil {
-		err = r.take(m)
+	if r.readsPayload || m.Data() == nil {
+		err = r.receive(m)
 	}
 	if err == nil && r.out != nil {
-		err = r.answer(m)
+		err = r.reply(m)
 	}
 	r.failed = err != nil
 	if r.failed || r.handled == r.n {
@@ -88,9 +91,9 @@ func (r *responder) handle(m *ucp.ActiveMessage) {
 	}
 }
 
-func (r *responder) take(m *ucp.ActiveMessage) error {
-	if r.spec.Check && !bytes.Equal(m.Header(), r.expected) {
-		r.wrong.note(fmt.Sprintf("the header of message %d to the %s differs", r.in.messages+1, r.role))
+func (r *amSide) receive(m *ucp.ActiveMessage) error {
+	if r.spec.Check && !bytes.Equal(m.Header(), r.peerHeader) {
+		r.dataErrors.add(fmt.Sprintf("the header of message %d to the %s differs", r.in.messages+1, r.role))
 	}
 	status, err := m.Recv(r.ctx, r.in.slots[0])
 	if err != nil {
@@ -99,10 +102,10 @@ func (r *responder) take(m *ucp.ActiveMessage) error {
 	return r.in.read(0, status.Len)
 }
 
-// answer sends the server's pong, or the client's next ping.
-func (r *responder) answer(m *ucp.ActiveMessage) error {
+// reply sends the server's pong, or the client's next ping.
+func (r *amSide) reply(m *ucp.ActiveMessage) error {
 	var opts options
-	if r.leads {
+	if r.isClient {
 		if r.handled == r.n {
 			return nil
 		}
@@ -111,15 +114,17 @@ func (r *responder) answer(m *ucp.ActiveMessage) error {
 	if err := r.out.write(0); err != nil {
 		return err
 	}
-	if err := m.Reply(r.ctx, r.to, r.ours, r.out.slots[0], opts...); err != nil || !r.leads {
+	if err := m.Reply(r.ctx, r.peerHandler, r.ownHeader, r.out.slots[0], opts...); err != nil || !r.isClient {
 		return err
 	}
 	return r.tick(r.handled) // while the message travels
 }
 
-// activeSends returns the sending of out to the peer's handler.
-func (s *side) activeSends(out *outbox) operation {
-	id, header, requests := s.handlerOf(s.role.peer()), s.headerFrom(s.role), make([]ucp.Request, s.window)
+// activeSends returns the operation that sends out to the peer's handler.
+func (s *side) activeSends(out *sendBuffers) operation {
+	id := s.handlerOf(s.role.peer())
+	header := s.headerFrom(s.role)
+	requests := make([]ucp.Request, s.window)
 	return operation{
 		do: func(opts options) error {
 			if err := out.write(0); err != nil {
@@ -139,11 +144,11 @@ func (s *side) activeSends(out *outbox) operation {
 }
 
 func activeLatency(s *side) (loop, error) {
-	out, in, err := s.newBoxes()
+	out, in, err := s.newSendRecvBuffers()
 	if err != nil {
 		return nil, err
 	}
-	r, err := newResponder(s, in, out)
+	r, err := newAMSide(s, in, out)
 	if err != nil {
 		return nil, err
 	}
@@ -161,16 +166,16 @@ func activeLatency(s *side) (loop, error) {
 
 func activeBandwidth(s *side) (loop, error) {
 	if s.role == client {
-		out, err := s.newOutbox()
+		out, err := s.newSendBuffers()
 		send := s.activeSends(out)
 		return func(n int) error { return s.repeat(send, n) }, err
 	}
 	s.window = 1 // the handler takes one message at a time
-	in, err := s.newInbox()
+	in, err := s.newRecvBuffers()
 	if err != nil {
 		return nil, err
 	}
-	r, err := newResponder(s, in, nil)
+	r, err := newAMSide(s, in, nil)
 	if err != nil {
 		return nil, err
 	}

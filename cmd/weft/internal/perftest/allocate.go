@@ -8,8 +8,8 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// Allocator says where buffers come from. Those that it does not speak of come from
-// the heap on the host, and from ucm.Alloc on a GPU.
+// Allocator says where buffers come from. An allocator applies to one memory type. Buffers of other
+// types come from the heap on the host, and from ucm.Alloc on a GPU.
 type Allocator string
 
 // The allocators of host memory.

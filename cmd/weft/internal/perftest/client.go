@@ -10,10 +10,8 @@ import (
 // Auto is an iteration count that follows from the measured speed.
 const Auto = -1
 
-const (
-	// Warm-up rounds double until one takes this part of the time to measure for.
-	calibrationPart = 8
-)
+// Warm-up rounds double in length until one takes Case.Time / calibrationDivisor.
+const calibrationDivisor = 8
 
 // Plan is everything that the client decides.
 type Plan struct {
@@ -29,7 +27,7 @@ type Case struct {
 	Sizes      []int
 	Iterations int           // or Auto
 	Warmup     int           // or Auto
-	Time       time.Duration // that Auto iterations aim at
+	Time       time.Duration // the target duration, if Iterations is Auto
 }
 
 // Validate says what is wrong with c, if anything.
@@ -48,13 +46,13 @@ func (c Case) Validate() error {
 	return nil
 }
 
-// drive measures every size of every case, and stops after the first with wrong data.
-func (p Plan) drive(l *link) error {
+// runClient measures every size of every case, and stops after the first with wrong data.
+func (p Plan) runClient(sess *session) error {
 	out := newPrinter(p)
 	for _, c := range p.Cases {
 		out.begin(c)
 		for _, c.Spec.Size = range c.Sizes {
-			r, err := p.measure(l, c, out)
+			r, err := p.measure(sess, c, out)
 			if err != nil {
 				return err
 			}
@@ -64,48 +62,48 @@ func (p Plan) drive(l *link) error {
 			if p.Report.Extra {
 				fmt.Fprintf(p.Log, "bytes=%d allocations_per_message=%.4f\n", r.spec.Size, r.allocationsPerMessage())
 			}
-			if err := r.wrong.err(r.spec.Size); err != nil {
-				return errors.Join(err, send(l, order{}))
+			if err := r.dataErrors.err(r.spec.Size); err != nil {
+				return errors.Join(err, send(sess, request{}))
 			}
 		}
 		if err := out.finish(); err != nil {
 			return err
 		}
 	}
-	return send(l, order{})
+	return send(sess, request{})
 }
 
-func (p Plan) measure(l *link, c Case, out printer) (result, error) {
-	if err := send(l, order{Spec: &c.Spec}); err != nil {
+func (p Plan) measure(sess *session, c Case, out printer) (result, error) {
+	if err := send(sess, request{Spec: &c.Spec}); err != nil {
 		return result{}, err
 	}
-	t, err := newTeam(l, c.Spec)
+	g, err := newSideGroup(sess, c.Spec)
 	if err != nil {
 		return result{}, err
 	}
-	if _, err := l.awaitConsent(); err != nil {
+	if _, err := sess.awaitReply(); err != nil {
 		return result{}, err
 	}
-	n, err := c.warmUp(t)
+	n, err := c.warmUp(g)
 	if err != nil {
 		return result{}, err
 	}
 	if !p.Report.FinalOnly && p.Report.Format != JSON && len(c.Sizes) == 1 {
-		t.watch.progress = func(reading timing) {
-			_ = out.print(result{spec: t.spec, test: t.test, timing: reading}) // the final row meets the same error
+		g.watch.progress = func(reading timing) {
+			_ = out.print(result{spec: g.spec, test: g.test, timing: reading}) // printing the final row reports the same error
 		}
 	}
-	r, err := t.round(n)
+	r, err := g.round(n)
 	if err != nil {
 		return result{}, err
 	}
-	return r, errors.Join(send(l, order{}), t.release())
+	return r, errors.Join(send(sess, request{}), g.release())
 }
 
 // warmUp returns the number of iterations to measure.
-func (c Case) warmUp(t *team) (int, error) {
+func (c Case) warmUp(g *sideGroup) (int, error) {
 	if c.Warmup > 0 {
-		if _, err := t.round(c.Warmup); err != nil {
+		if _, err := g.round(c.Warmup); err != nil {
 			return 0, err
 		}
 	}
@@ -113,10 +111,10 @@ func (c Case) warmUp(t *team) (int, error) {
 		if c.Warmup != Auto {
 			return c.Iterations, nil
 		}
-		_, err := t.calibrate(c.Iterations, c.Time/calibrationPart)
+		_, err := g.calibrate(c.Iterations, c.Time/calibrationDivisor)
 		return c.Iterations, err
 	}
-	last, err := t.calibrate(maxIterations, c.Time/calibrationPart)
+	last, err := g.calibrate(maxIterations, c.Time/calibrationDivisor)
 	if err != nil {
 		return 0, err
 	}
@@ -124,11 +122,12 @@ func (c Case) warmUp(t *team) (int, error) {
 	return min(max(fitting, 1), maxIterations), nil
 }
 
-// calibrate runs ever longer rounds, none much above limit, and returns the
-// last. It does not trust the first, which pays for lazy set-up.
-func (t *team) calibrate(limit int, enough time.Duration) (span, error) {
+// calibrate doubles the length of the rounds until one takes enough time or the next would exceed
+// limit, and returns the last. The time of the first round is ignored, because it includes lazy
+// set-up.
+func (g *sideGroup) calibrate(limit int, enough time.Duration) (span, error) {
 	for n := 1; ; n *= 2 {
-		r, err := t.round(n)
+		r, err := g.round(n)
 		if err != nil || 2*n > limit || n > 1 && r.overall.elapsed >= enough {
 			return r.overall, err
 		}
@@ -136,34 +135,34 @@ func (t *team) calibrate(limit int, enough time.Duration) (span, error) {
 }
 
 // round times n iterations.
-func (t *team) round(n int) (result, error) {
-	if err := send(t.link, order{Iterations: n}); err != nil {
+func (g *sideGroup) round(n int) (result, error) {
+	if err := send(g.session, request{Iterations: n}); err != nil {
 		return result{}, err
 	}
 	before := heapAllocations()
-	if err := t.awaitMark(); err != nil {
+	if err := g.awaitMarker(); err != nil {
 		return result{}, err
 	}
 
-	t.startWatches()
-	if err := t.run(n); err != nil {
+	g.startWatches()
+	if err := g.run(n); err != nil {
 		return result{}, err
 	}
-	elapsed := t.watch.elapsed()
-	if err := t.awaitMark(); err != nil {
+	elapsed := g.watch.elapsed()
+	if err := g.awaitMarker(); err != nil {
 		return result{}, err
 	}
-	if t.test.shape == oneWay {
-		elapsed = t.watch.elapsed()
+	if g.test.shape == oneWay {
+		elapsed = g.watch.elapsed()
 	}
 
 	allocations := heapAllocations() - before
-	answer, err := receive[reply](t.link)
+	answer, err := receive[reply](g.session)
 	return result{
-		spec: t.spec, test: t.test, final: true,
-		timing:      t.watch.timing(span{n, elapsed}),
-		route:       t.sides[0].route,
-		wrong:       answer.Wrong.plus(t.wrong()),
+		spec: g.spec, test: g.test, final: true,
+		timing:      g.watch.timing(span{n, elapsed}),
+		route:       g.sides[0].route,
+		dataErrors:  answer.DataErrors.plus(g.dataErrors()),
 		allocations: allocations + answer.Allocations,
 	}, err
 }

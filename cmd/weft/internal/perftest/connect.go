@@ -27,10 +27,10 @@ func Serve(ctx context.Context, hostport string, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return serve(newLink(ctx, worker, ep, server, hostOf(hostport)))
+	return serve(newSession(ctx, worker, ep, server, hostOf(hostport)))
 }
 
-// hostOf takes an address that Listen or Dial has accepted.
+// hostOf returns the host of an address that Listen or Dial has already validated.
 func hostOf(hostport string) string {
 	host, _, _ := net.SplitHostPort(hostport)
 	return host
@@ -44,10 +44,10 @@ func acceptOne(ctx context.Context, listener *ucp.Listener) (*ucp.Endpoint, erro
 
 // Dial runs p against the server at hostport.
 func (p Plan) Dial(ctx context.Context, hostport string) error {
-	return dial(ctx, hostport, client, p.drive)
+	return dial(ctx, hostport, client, p.runClient)
 }
 
-func dial(ctx context.Context, hostport string, as role, run func(*link) error) error {
+func dial(ctx context.Context, hostport string, as role, run func(*session) error) error {
 	worker, err := ucp.NewWorker()
 	if err != nil {
 		return err
@@ -57,7 +57,7 @@ func dial(ctx context.Context, hostport string, as role, run func(*link) error) 
 	if err != nil {
 		return err
 	}
-	return run(newLink(ctx, worker, ep, as, hostOf(hostport)))
+	return run(newSession(ctx, worker, ep, as, hostOf(hostport)))
 }
 
 // Loopback runs p between two goroutines, on a worker's endpoint to itself.
@@ -80,9 +80,9 @@ func (p Plan) Loopback(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var sides sync.WaitGroup
-	for as, run := range map[role]func(*link) error{client: p.drive, server: serve} {
+	for as, run := range map[role]func(*session) error{client: p.runClient, server: serve} {
 		sides.Go(func() {
-			if err := run(newLink(ctx, worker, ep, as, "127.0.0.1")); err != nil {
+			if err := run(newSession(ctx, worker, ep, as, "127.0.0.1")); err != nil {
 				fail(err)
 			}
 		})

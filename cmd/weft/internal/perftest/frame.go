@@ -7,22 +7,22 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// framer sends and receives messages straight over a transport. It is the
+// frameSide sends and receives messages straight over a transport. It is the
 // uct.Receiver of its own polls.
-type framer struct {
+type frameSide struct {
 	*side
 	messenger uct.Messenger
-	out       *outbox
-	in        *inbox
+	out       *sendBuffers
+	in        *recvBuffers
 	try       func() bool // queues a message if there is room
 
 	arrived bool
 	length  int // of the message so far, which may come in pieces
 }
 
-func newFramer(s *side) (f *framer, err error) {
-	f = &framer{side: s, messenger: s.conn.(uct.Messenger)}
-	if f.out, f.in, err = s.newBoxes(); err != nil {
+func newFrameSide(s *side) (f *frameSide, err error) {
+	f = &frameSide{side: s, messenger: s.conn.(uct.Messenger)}
+	if f.out, f.in, err = s.newSendRecvBuffers(); err != nil {
 		return nil, err
 	}
 	payload := f.out.slots[0].Bytes()
@@ -37,8 +37,8 @@ func newFramer(s *side) (f *framer, err error) {
 			return room != nil
 		}
 	case ZeroCopy:
-		lender := s.conn.(uct.ZeroCopier)
-		f.try = func() bool { return lender.SendZeroCopy(uct.Header{}, ucm.Bytes(payload)) }
+		zcopy := s.conn.(uct.ZeroCopier)
+		f.try = func() bool { return zcopy.SendZeroCopy(uct.Header{}, ucm.Bytes(payload)) }
 	default:
 		f.try = func() bool { return f.messenger.Send(uct.Header{}, payload) }
 	}
@@ -46,38 +46,41 @@ func newFramer(s *side) (f *framer, err error) {
 }
 
 // Receive leaves the payload where it is, as ucx_perftest does, unless it is to be read.
-func (f *framer) Receive(h uct.Header, payload []byte) {
+func (f *frameSide) Receive(h uct.Header, payload []byte) {
 	if f.in.rewrites {
 		copy(f.Place(h, len(payload)).Bytes(), payload)
 	}
 	f.Placed(h, len(payload))
 }
 
-func (f *framer) Place(h uct.Header, n int) ucm.Buffer { return f.in.slots[0].Sub(int(h.Arg), n) }
+func (f *frameSide) Place(h uct.Header, n int) ucm.Buffer { return f.in.slots[0].Sub(int(h.Arg), n) }
 
-func (f *framer) Placed(_ uct.Header, n int) {
+func (f *frameSide) Placed(_ uct.Header, n int) {
 	f.length += n
 	f.arrived = f.length >= f.spec.Size
 }
 
-// poll is the polls'th of a wait.
-func (f *framer) poll(polls int) error {
+// poll polls the transport once. polls counts the polls of the current wait.
+func (f *frameSide) poll(polls int) error {
 	if _, err := f.messenger.Poll(f); err != nil {
 		return fmt.Errorf("lost the peer over %s: %w", f.spec.Transport, err)
 	}
-	if polls%pollsBeforeGivingWay == 0 {
-		return f.giveWay()
+	if polls%pollsBeforeYield == 0 {
+		return f.yield()
 	}
 	return nil
 }
 
-func (f *framer) send() error {
+func (f *frameSide) send() error {
 	if err := f.out.write(0); err != nil {
 		return err
 	}
 	for polls, queued := 1, false; ; polls++ {
-		queued = queued || f.try()
-		if f.messenger.Flush() && queued {
+		if !queued {
+			queued = f.try()
+		}
+		flushed := f.messenger.Flush()
+		if queued && flushed {
 			return nil
 		}
 		if err := f.poll(polls); err != nil {
@@ -86,7 +89,7 @@ func (f *framer) send() error {
 	}
 }
 
-func (f *framer) recv() error {
+func (f *frameSide) recv() error {
 	for polls := 1; !f.arrived; polls++ {
 		if err := f.poll(polls); err != nil {
 			return err
@@ -98,7 +101,7 @@ func (f *framer) recv() error {
 }
 
 func frameLatency(s *side) (loop, error) {
-	f, err := newFramer(s)
+	f, err := newFrameSide(s)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +109,7 @@ func frameLatency(s *side) (loop, error) {
 }
 
 func frameBandwidth(s *side) (loop, error) {
-	f, err := newFramer(s)
+	f, err := newFrameSide(s)
 	if err != nil {
 		return nil, err
 	}

@@ -10,10 +10,10 @@ import (
 	"strings"
 )
 
-// Layout is how a message lies in memory, or how a transport is handed it.
+// Layout is how a message lies in memory, or how it is passed to a transport.
 type Layout string
 
-// The layouts of a worker's tests, then those of a transport's.
+// Contig and IOV are for the UCP tests, and the others for the UCT tests.
 const (
 	Contig Layout = "contig"
 	IOV    Layout = "iov"
@@ -32,12 +32,12 @@ func ParseLayouts(text string) (send, recv Layout) {
 	return Layout(first), Layout(second)
 }
 
-// layouts lists those that t takes, its default first.
+// layouts returns the layouts that t accepts, with its default first.
 func (t test) layouts() []Layout {
 	switch {
-	case t.bare() && t.family == atomics:
+	case t.isUCT() && t.family == atomics:
 		return []Layout{Short}
-	case t.bare():
+	case t.isUCT():
 		return []Layout{Short, Copied, ZeroCopy}
 	case t.family == atomics:
 		return []Layout{Contig}
@@ -53,7 +53,7 @@ func (s Spec) checkLayouts(t test) error {
 		}
 	}
 	switch {
-	case t.bare() && s.SendLayout != s.RecvLayout:
+	case t.isUCT() && s.SendLayout != s.RecvLayout:
 		return fmt.Errorf("%s takes one layout, the sender's", t.name)
 	case (s.Scatter == nil && s.Stride == 0) || s.scattered():
 		return nil
@@ -90,7 +90,8 @@ func (s Scatter) measure() (pieces, size int, err error) {
 		case run.Count < 1 || run.Count > maxPieces-pieces:
 			return 0, 0, fmt.Errorf("a scatter list has from 1 to %d pieces", maxPieces)
 		}
-		pieces, size = pieces+run.Count, size+run.Count*run.Size
+		pieces += run.Count
+		size += run.Count*run.Size
 	}
 	return pieces, size, nil
 }
@@ -122,25 +123,26 @@ func (s Spec) runs() Scatter {
 
 // extent returns the bytes that a message spans in the wider of its layouts.
 func (s Spec) extent() int {
-	return max(s.arrange(s.SendLayout).extent, s.arrange(s.RecvLayout).extent)
+	return max(s.slotLayoutOf(s.SendLayout).extent, s.slotLayoutOf(s.RecvLayout).extent)
 }
 
-// arrangement says where the pieces of each slot of a window lie in one block of
+// slotLayout says where the pieces of each slot of a window lie in one block of
 // memory. It follows from the Spec, so a side knows its peer's too.
-type arrangement struct {
+type slotLayout struct {
 	runs   Scatter
 	stride int // between pieces; 0 packs them
 	extent int // of a slot
-	pitch  int // between slots, which coincide unless each has content of its own
+	pitch  int // between slots; 0 if all slots share one buffer
 }
 
 const cacheLine = 64
 
-func (s Spec) arrange(l Layout) arrangement {
-	a := arrangement{runs: s.runs(), extent: s.Size}
+func (s Spec) slotLayoutOf(l Layout) slotLayout {
+	a := slotLayout{runs: s.runs(), extent: s.Size}
 	if l == IOV && s.Stride > 0 {
-		pieces, _, _ := s.Scatter.measure() // checkScatter has passed it
-		a.stride, a.extent = s.Stride, max(pieces, 1)*s.Stride
+		pieces, _, _ := s.Scatter.measure() // checkScatter has validated it
+		a.stride = s.Stride
+		a.extent = max(pieces, 1) * s.Stride
 	}
 	if s.rewrites() {
 		a.pitch = (a.extent + cacheLine - 1) &^ (cacheLine - 1)
@@ -149,7 +151,7 @@ func (s Spec) arrange(l Layout) arrangement {
 }
 
 // pieces yields the offset and the size of each piece of a slot.
-func (a arrangement) pieces(slot int) iter.Seq2[int, int] {
+func (a slotLayout) pieces(slot int) iter.Seq2[int, int] {
 	return func(yield func(offset, size int) bool) {
 		offset := slot * a.pitch
 		for _, run := range a.runs {
@@ -164,15 +166,15 @@ func (a arrangement) pieces(slot int) iter.Seq2[int, int] {
 }
 
 // lastByte returns the offset of the last byte of the first slot's message.
-func (a arrangement) lastByte() (last int) {
+func (a slotLayout) lastByte() (last int) {
 	for offset, size := range a.pieces(0) {
 		last = offset + size - 1
 	}
 	return last
 }
 
-// perSlot makes something for each slot of a window, once if the slots coincide.
-func perSlot[T any](a arrangement, window int, describe func(slot int) T) []T {
+// perSlot calls describe for each slot of a window, or only once if all slots share one buffer.
+func perSlot[T any](a slotLayout, window int, describe func(slot int) T) []T {
 	all := make([]T, window)
 	for slot := range all {
 		if slot == 0 || a.pitch > 0 {

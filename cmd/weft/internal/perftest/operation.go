@@ -12,7 +12,7 @@ type options = []ucp.CallOption
 
 // operation is what a client repeats, on the slots of its window.
 type operation struct {
-	// do runs one to its end, in the first slot.
+	// do runs one operation to completion, in the first slot.
 	do   func(opts options) error
 	post func(slot int, opts options) error
 	wait func(slot int) error
@@ -29,7 +29,7 @@ func (s *side) waitFor(requests []ucp.Request) func(slot int) error {
 // repeat runs op n times, with a window of them outstanding.
 func (s *side) repeat(op operation, n int) error {
 	if s.window > 1 {
-		return s.overlap(op, n)
+		return s.repeatWindowed(op, n)
 	}
 	for i := range n {
 		if err := s.tick(i); err != nil {
@@ -42,8 +42,9 @@ func (s *side) repeat(op operation, n int) error {
 	return nil
 }
 
-// overlap's step i ends operation i-window and posts operation i in its slot.
-func (s *side) overlap(op operation, n int) error {
+// repeatWindowed runs op n times. Step i waits for operation i-window, and posts operation i in its
+// slot.
+func (s *side) repeatWindowed(op operation, n int) error {
 	for i, slot := 0, 0; i < n+s.window; i, slot = i+1, nextSlot(slot, s.window) {
 		if i >= s.window {
 			if err := op.wait(slot); err != nil {
@@ -73,8 +74,8 @@ func nextSlot(slot, window int) int {
 	return slot + 1
 }
 
-// tick marks iteration i of a loop that may be too quick to read the clock each
-// time. It is small enough to be inlined.
+// tick marks iteration i of a loop that may be too fast to read the clock in every iteration. It is
+// small enough to be inlined.
 func (s *side) tick(i int) error {
 	if i < s.watch.due {
 		return nil
@@ -84,12 +85,12 @@ func (s *side) tick(i int) error {
 
 func (s *side) endLap(i int) error {
 	s.watch.sample(i)
-	return s.interrupted() // mapped memory outlives its owner
+	return s.interrupted() // operations on mapped memory keep succeeding after the peer has died
 }
 
-// giveWay is for a loop that has polled for a while in vain: what it waits for may
-// need this CPU, or be gone.
-func (s *side) giveWay() error {
+// yield is called by a loop that has polled for a while without success. The peer may need this
+// CPU, or may have exited.
+func (s *side) yield() error {
 	runtime.Gosched()
 	sys.Yield()
 	return s.interrupted()

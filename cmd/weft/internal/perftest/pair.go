@@ -17,8 +17,8 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// Pair describes two processes on this host. This one is the client, and it is
-// also the one that listens, so that the kernel can choose the port.
+// Pair describes two processes on this host. This process is the client. It also listens, so that
+// the kernel can choose the port.
 type Pair struct {
 	// ServerArgs make this program call ServePair, and print any failure on its
 	// standard output, from where the client takes it.
@@ -49,12 +49,12 @@ func (p Plan) Pair(ctx context.Context, pair Pair) error {
 		return err
 	}
 	fmt.Fprintln(server.stdin, listener.Addr()) // if the server is gone, Accept ends with it
-	ep, err := acceptOne(server.life, listener)
+	ep, err := acceptOne(server.running, listener)
 	if err != nil {
-		return cmp.Or(context.Cause(server.life), err)
+		return cmp.Or(context.Cause(server.running), err)
 	}
-	if err := p.drive(newLink(ctx, worker, ep, client, hostOf(pair.Hostport))); err != nil {
-		if errors.Is(err, io.EOF) { // the server has hung up, and knows why
+	if err := p.runClient(newSession(ctx, worker, ep, client, hostOf(pair.Hostport))); err != nil {
+		if errors.Is(err, io.EOF) { // the server closed the connection, and its exit reports the cause
 			return cmp.Or(server.wait(), err)
 		}
 		return err
@@ -72,10 +72,10 @@ func ServePair(ctx context.Context, in io.Reader) error {
 }
 
 type serverProcess struct {
-	cmd   *exec.Cmd
-	stdin io.Writer
-	life  context.Context // ends with the process
-	wait  func() error
+	cmd     *exec.Cmd
+	stdin   io.Writer
+	running context.Context // ends with the process
+	wait    func() error
 }
 
 func startServer(ctx context.Context, args []string) (*serverProcess, error) {
@@ -92,7 +92,7 @@ func startServer(ctx context.Context, args []string) (*serverProcess, error) {
 		return nil, err
 	}
 
-	life, end := context.WithCancelCause(ctx)
+	running, end := context.WithCancelCause(ctx)
 	started, outcome := make(chan error), make(chan error, 1)
 	go func() {
 		// The kernel kills the server when the thread that started it ends.
@@ -108,7 +108,7 @@ func startServer(ctx context.Context, args []string) (*serverProcess, error) {
 		end(err)
 		outcome <- err
 	}()
-	return &serverProcess{cmd, stdin, life, sync.OnceValue(func() error { return <-outcome })}, <-started
+	return &serverProcess{cmd, stdin, running, sync.OnceValue(func() error { return <-outcome })}, <-started
 }
 
 func (s *serverProcess) kill() {

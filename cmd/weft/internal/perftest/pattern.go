@@ -2,9 +2,9 @@ package perftest
 
 import "encoding/binary"
 
-// pattern is the content of one message: 64-bit words that start at a hash of
-// the message's identity and advance by an odd step. No two words of a message
-// are equal, so misplaced data shows as surely as stale data.
+// pattern is the content of one message: 64-bit words that start at a hash of the message's
+// identity and advance by an odd step. No two words of a message are equal, so both misplaced and
+// stale data are detected.
 type pattern uint64
 
 const patternStep = 0x9e3779b97f4a7c15
@@ -17,8 +17,8 @@ func newPattern(from role, size, message int) pattern {
 	return pattern(x ^ x>>32)
 }
 
-// pattern returns the content of a message between s and its peer, which no other
-// pair of goroutines has.
+// pattern returns the content of a message between s and its peer. It differs for each pair of
+// goroutines.
 func (s *side) pattern(from role, message int) pattern {
 	return newPattern(from, s.spec.Size, message*maxThreads+s.thread)
 }

@@ -42,18 +42,18 @@ func TestParseSizes(t *testing.T) {
 }
 
 func TestArrangement(t *testing.T) {
-	offsets := func(a arrangement, slot int) (all []int) {
+	offsets := func(a slotLayout, slot int) (all []int) {
 		for offset := range a.pieces(slot) {
 			all = append(all, offset)
 		}
 		return all
 	}
 	spec := Spec{Size: 23, Scatter: Scatter{{10, 2}, {3, 1}}, Stride: 30}
-	assert.Equal(t, []int{0, 10, 20}, offsets(spec.arrange(Contig), 1))
-	assert.Equal(t, []int{0, 30, 60}, offsets(spec.arrange(IOV), 1))
-	assert.Equal(t, 62, spec.arrange(IOV).lastByte())
+	assert.Equal(t, []int{0, 10, 20}, offsets(spec.slotLayoutOf(Contig), 1))
+	assert.Equal(t, []int{0, 30, 60}, offsets(spec.slotLayoutOf(IOV), 1))
+	assert.Equal(t, 62, spec.slotLayoutOf(IOV).lastByte())
 	spec.Check = true
-	assert.Equal(t, []int{128, 158, 188}, offsets(spec.arrange(IOV), 1), "slots of their own, on cache lines of their own")
+	assert.Equal(t, []int{128, 158, 188}, offsets(spec.slotLayoutOf(IOV), 1), "slots of their own, on cache lines of their own")
 }
 
 func TestPatternShowsAnyWrongByte(t *testing.T) {
@@ -118,27 +118,27 @@ func TestQuickLoopsAreSampled(t *testing.T) {
 }
 
 func TestCounterShowsAWrongOldValue(t *testing.T) {
-	s := &side{link: &link{}, spec: Spec{Size: 4, Check: true}}
+	s := &side{session: &session{}, spec: Spec{Size: 4, Check: true}}
 	c := s.newCounter(uct.Swap)
 	for range 3 {
 		before, _ := c.advance()
 		c.observe(before)
 	}
-	require.Zero(t, s.wrong)
+	require.Zero(t, s.dataErrors)
 	_, after := c.advance()
 	c.observe(after)
-	assert.ErrorContains(t, s.wrong.err(4), "operation 4 of the client found")
+	assert.ErrorContains(t, s.dataErrors.err(4), "operation 4 of the client found")
 }
 
 func TestWordShowsALostOperationAndACarry(t *testing.T) {
 	const step = counterStep & math.MaxUint32
 	for sum, wrong := range map[uint64]int{2 * step & math.MaxUint32: 0, step: 1, 2*step | 1<<32: 1} {
-		s := &side{link: &link{}, spec: Spec{Size: 4, Check: true, RecvMemory: memtype.Host, Allocator: Heap}}
-		w, err := s.newWord()
+		s := &side{session: &session{}, spec: Spec{Size: 4, Check: true, RecvMemory: memtype.Host, Allocator: Heap}}
+		w, err := s.newAtomicTarget()
 		require.NoError(t, err)
 		binary.LittleEndian.PutUint64(w.memory.Bytes(), sum)
 		require.NoError(t, w.check(2))
-		assert.Equal(t, wrong, s.wrong.Messages, "%#x", sum)
+		assert.Equal(t, wrong, s.dataErrors.Messages, "%#x", sum)
 	}
 }
 
@@ -167,14 +167,14 @@ func TestServerRefusesABadSpec(t *testing.T) {
 			ep, err := connectToSelf(t.Context(), worker)
 			require.NoError(t, err)
 			served := make(chan error, 1)
-			go func() { served <- serve(newLink(t.Context(), worker, ep, server, "127.0.0.1")) }()
+			go func() { served <- serve(newSession(t.Context(), worker, ep, server, "127.0.0.1")) }()
 
-			spec, l := good, newLink(t.Context(), worker, ep, client, "127.0.0.1")
+			spec, l := good, newSession(t.Context(), worker, ep, client, "127.0.0.1")
 			spoil(&spec)
-			require.NoError(t, send(l, order{Spec: &spec}))
+			require.NoError(t, send(l, request{Spec: &spec}))
 			answer, err := receive[reply](l)
 			require.NoError(t, err)
-			require.Contains(t, answer.Refusal, want)
+			require.Contains(t, answer.Error, want)
 			assert.ErrorContains(t, <-served, want)
 		})
 	}

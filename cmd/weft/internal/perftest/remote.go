@@ -2,36 +2,35 @@ package perftest
 
 import "github.com/weft/weft/ucm"
 
-// remote is memory of the peer's, reached through the worker or straight over a
-// transport. The one-sided tests are written once for both.
+// remote is the peer's memory, accessed through the worker or directly over a transport. The
+// one-sided tests are written once for both.
 type remote interface {
-	// puts and gets copy between the slots of near and those that the peer has
-	// arranged as far.
-	puts(near *buffers, far arrangement) operation
-	gets(near *buffers, far arrangement) operation
+	// puts and gets return operations that copy between the local slots and the peer's slots.
+	puts(local *buffers, peer slotLayout) operation
+	gets(local *buffers, peer slotLayout) operation
 	// atomics advances the peer's first word as c does.
 	atomics(c *counter) operation
 	// flush returns once the peer can see every operation that has ended.
 	flush() error
-	// driver returns what a side that polls its own memory must call meanwhile for
-	// the peer's operations to land, or nil if they land unaided.
-	driver() func()
+	// progressFunc returns the function that a side must call while it polls its own memory, so
+	// that the peer's operations complete. It returns nil if they complete without the target.
+	progressFunc() func()
 }
 
-// share opens ours to the peer, unless it is empty, and returns what the peer has
-// opened, if the test has it open anything.
-func (s *side) share(ours ucm.Buffer) (remote, error) {
-	if s.test.bare() {
-		return s.shareOverTransport(ours)
+// exposeAndAttach exposes ours to the peer, unless it is empty. It returns the memory that the peer
+// exposes, or nil if this side initiates no operations.
+func (s *side) exposeAndAttach(ours ucm.Buffer) (remote, error) {
+	if s.test.isUCT() {
+		return s.exposeAndAttachUCT(ours)
 	}
-	return s.shareOverWorker(ours)
+	return s.exposeAndAttachUCP(ours)
 }
 
-// reach returns what the peer has opened, to a side that opens nothing.
-func (s *side) reach() (remote, error) { return s.share(ucm.Buffer{}) }
+// attach is exposeAndAttach for a side that exposes nothing.
+func (s *side) attach() (remote, error) { return s.exposeAndAttach(ucm.Buffer{}) }
 
-// settle tells the peer that it can see all that was done to r.
-func (s *side) settle(r remote) error {
+// flushAndSignal flushes the operations on r, and then signals the peer.
+func (s *side) flushAndSignal(r remote) error {
 	if err := r.flush(); err != nil {
 		return err
 	}

@@ -12,18 +12,18 @@ type transportRemote struct {
 	pending []uct.Pending // one for each slot
 }
 
-func (s *side) shareOverTransport(ours ucm.Buffer) (remote, error) {
+func (s *side) exposeAndAttachUCT(ours ucm.Buffer) (remote, error) {
 	domain := s.conn.(uct.Domain)
-	var offer []byte
+	var setupData []byte
 	if ours.Len() > 0 {
 		registration, err := domain.Register(ours)
 		if err != nil {
 			return nil, err
 		}
 		s.onRelease(registration.Close)
-		offer = registration.AppendKey(nil)
+		setupData = registration.AppendKey(nil)
 	}
-	key, err := s.swap(offer)
+	key, err := s.exchange(setupData)
 	if err != nil || !s.initiates() {
 		return nil, err
 	}
@@ -35,8 +35,8 @@ func (s *side) shareOverTransport(ours ucm.Buffer) (remote, error) {
 	return &transportRemote{s, memory, make([]uct.Pending, s.window)}, nil
 }
 
-func (*transportRemote) flush() error   { return nil }
-func (*transportRemote) driver() func() { return nil }
+func (*transportRemote) flush() error         { return nil }
+func (*transportRemote) progressFunc() func() { return nil }
 
 // finish takes the results of an access, and waits for it to end. It is small
 // enough to be inlined.
@@ -52,27 +52,27 @@ func (r *transportRemote) await(p uct.Pending) error {
 		if done, err := p.Done(); done || err != nil {
 			return err
 		}
-		if polls%pollsBeforeGivingWay == 0 {
-			if err := r.giveWay(); err != nil {
+		if polls%pollsBeforeYield == 0 {
+			if err := r.yield(); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-func (r *transportRemote) puts(near *buffers, far arrangement) operation {
-	return r.copies(near, far, r.memory.Put)
+func (r *transportRemote) puts(local *buffers, peer slotLayout) operation {
+	return r.copies(local, peer, r.memory.Put)
 }
 
-func (r *transportRemote) gets(near *buffers, far arrangement) operation {
-	return r.copies(near, far, r.memory.Get)
+func (r *transportRemote) gets(local *buffers, peer slotLayout) operation {
+	return r.copies(local, peer, r.memory.Get)
 }
 
-func (r *transportRemote) copies(near *buffers, far arrangement, start func(int, ucm.Buffer) (uct.Pending, error)) operation {
+func (r *transportRemote) copies(local *buffers, peer slotLayout, start func(int, ucm.Buffer) (uct.Pending, error)) operation {
 	return operation{
-		do: func(options) error { return r.finish(start(0, near.slots[0])) },
+		do: func(options) error { return r.finish(start(0, local.slots[0])) },
 		post: func(slot int, _ options) (err error) {
-			r.pending[slot], err = start(slot*far.pitch, near.slots[slot])
+			r.pending[slot], err = start(slot*peer.pitch, local.slots[slot])
 			return err
 		},
 		wait: func(slot int) error { return r.finish(r.pending[slot], nil) },

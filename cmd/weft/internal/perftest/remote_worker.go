@@ -14,21 +14,21 @@ type workerRemote struct {
 	*side
 	memory   *ucp.Remote
 	requests []ucp.Request // one for each slot
-	// drive polls the worker once, by testing a receive that nothing matches.
-	drive func()
+	// progress polls the worker once, by testing a receive that nothing matches.
+	progress func()
 }
 
-func (s *side) shareOverWorker(ours ucm.Buffer) (remote, error) {
-	var offer []byte
+func (s *side) exposeAndAttachUCP(ours ucm.Buffer) (remote, error) {
+	var setupData []byte
 	if ours.Len() > 0 {
 		region, err := s.worker.Expose(ours, ucp.Read|ucp.Write|ucp.Atomic)
 		if err != nil {
 			return nil, err
 		}
 		s.onRelease(region.Close)
-		offer = []byte(region.Key().Encode())
+		setupData = []byte(region.Key().Encode())
 	}
-	theirs, err := s.swap(offer)
+	theirs, err := s.exchange(setupData)
 	if err != nil || !s.initiates() {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (s *side) shareOverWorker(ours ucm.Buffer) (remote, error) {
 	if s.test.shape == pingPong {
 		const unsent ucp.Tag = 1
 		idle := s.ep.PostRecv(s.tagOf(s.role.peer())|unsent, ucp.Exact, ucm.Buffer{})
-		r.drive = func() { idle.Test() }
+		r.progress = func() { idle.Test() }
 		s.onRelease(func() error {
 			idle.Cancel()
 			_, _ = idle.Wait(context.Background()) // it can only fail
@@ -54,7 +54,7 @@ func (s *side) shareOverWorker(ours ucm.Buffer) (remote, error) {
 	return r, nil
 }
 
-// close does not mind that the peer has closed its region first.
+// close ignores the error that means that the peer closed its region first.
 func (r *workerRemote) close() error {
 	if err := r.memory.Close(); !errors.Is(err, ucp.ErrClosed) {
 		return err
@@ -64,51 +64,51 @@ func (r *workerRemote) close() error {
 
 func (r *workerRemote) flush() error { return r.memory.Flush(r.ctx) }
 
-// driver goes by the route of the previous round. Without a driver, frames would
-// wait for the background goroutine, which may have no CPU.
-func (r *workerRemote) driver() func() {
+// progressFunc decides by the route of the previous round. Unless the memory is mapped, the target
+// must poll. Otherwise the frames would wait for the background goroutine, which may have no CPU.
+func (r *workerRemote) progressFunc() func() {
 	if r.route.Protocol == "rma_mapped" {
 		return nil
 	}
-	return r.drive
+	return r.progress
 }
 
-func (r *workerRemote) puts(near *buffers, far arrangement) operation {
+func (r *workerRemote) puts(local *buffers, peer slotLayout) operation {
 	if r.spec.scattered() {
-		return r.batches(near, far, r.memory.PutBatch, r.memory.PostPutBatch)
+		return r.batches(local, peer, r.memory.PutBatch, r.memory.PostPutBatch)
 	}
 	return operation{
-		do: func(opts options) error { return r.memory.Put(r.ctx, 0, near.slots[0], opts...) },
+		do: func(opts options) error { return r.memory.Put(r.ctx, 0, local.slots[0], opts...) },
 		post: func(slot int, opts options) error {
-			r.requests[slot] = r.memory.PostPut(slot*far.pitch, near.slots[slot], opts...)
+			r.requests[slot] = r.memory.PostPut(slot*peer.pitch, local.slots[slot], opts...)
 			return nil
 		},
 		wait: r.waitFor(r.requests),
 	}
 }
 
-func (r *workerRemote) gets(near *buffers, far arrangement) operation {
+func (r *workerRemote) gets(local *buffers, peer slotLayout) operation {
 	if r.spec.scattered() {
-		return r.batches(near, far, r.memory.GetBatch, r.memory.PostGetBatch)
+		return r.batches(local, peer, r.memory.GetBatch, r.memory.PostGetBatch)
 	}
 	return operation{
-		do: func(opts options) error { return r.memory.Get(r.ctx, 0, near.slots[0], opts...) },
+		do: func(opts options) error { return r.memory.Get(r.ctx, 0, local.slots[0], opts...) },
 		post: func(slot int, opts options) error {
-			r.requests[slot] = r.memory.PostGet(slot*far.pitch, near.slots[slot], opts...)
+			r.requests[slot] = r.memory.PostGet(slot*peer.pitch, local.slots[slot], opts...)
 			return nil
 		},
 		wait: r.waitFor(r.requests),
 	}
 }
 
-func (r *workerRemote) batches(near *buffers, far arrangement,
+func (r *workerRemote) batches(local *buffers, peer slotLayout,
 	do func(context.Context, []ucp.Piece, ...ucp.CallOption) error,
 	post func([]ucp.Piece, ...ucp.CallOption) ucp.Request,
 ) operation {
-	batches := perSlot(far, r.window, func(slot int) []ucp.Piece {
-		parts := near.parts(slot)
+	batches := perSlot(peer, r.window, func(slot int) []ucp.Piece {
+		parts := local.parts(slot)
 		batch := make([]ucp.Piece, 0, len(parts))
-		for offset := range far.pieces(slot) {
+		for offset := range peer.pieces(slot) {
 			batch = append(batch, ucp.Piece{Offset: offset, Buffer: parts[len(batch)]})
 		}
 		return batch

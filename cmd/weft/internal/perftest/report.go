@@ -78,7 +78,7 @@ type csvPrinter struct {
 
 func (c *csvPrinter) begin(next Case) { c.name = next.Name }
 
-// named puts first in front of a row of a batch.
+// named prepends first to row, if the case is part of a batch.
 func (c *csvPrinter) named(first string, row []string) []string {
 	if c.name == "" {
 		return row
@@ -136,7 +136,7 @@ func (j *jsonPrinter) print(r result) error {
 		MessageRate: r.messageRate(r.overall),
 		Protocol:    r.route.Protocol,
 		Transports:  r.transports(),
-		Errors:      r.wrong.Messages,
+		Errors:      r.dataErrors.Messages,
 	})
 }
 

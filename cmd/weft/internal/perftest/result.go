@@ -6,15 +6,15 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// result is one row of output. Only a final one has a route and counts.
+// result is one row of output. Only a final result has a route and counts.
 type result struct {
 	timing
 	spec        Spec
 	test        test
 	final       bool
 	route       ucp.Route
-	wrong       wrongData // on both sides, warm-up included
-	allocations uint64    // on both sides
+	dataErrors  dataErrors // on both sides, warm-up included
+	allocations uint64     // on both sides
 }
 
 func (r result) messagesPerIteration() float64 {

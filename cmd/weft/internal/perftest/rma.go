@@ -1,20 +1,23 @@
 package perftest
 
-// A put or get tells its target nothing. So where each message has content of its
-// own, the sides take turns with the target's slots, a window at a time, and pass
-// the turn with a signal.
+// A put or get does not notify its target. So if each message has its own content, the test runs in
+// steps of one window. The two sides use the target's slots alternately, and each signals the other
+// when it has finished:
+//
+//	put: client puts, flushes -> signal -> server reads -> signal
+//	get: server writes -> signal -> client gets -> signal, client reads
 
-// turn moves the next count messages, at most a window. The round ends with them
+// rmaStep moves the next count messages, at most a window. The round ends with them
 // if last is set.
-type turn func(count int, last bool) error
+type rmaStep func(count int, last bool) error
 
-func (s *side) inTurns(take turn) loop {
+func (s *side) stepLoop(step rmaStep) loop {
 	return func(n int) error {
 		for i := 0; i < n; i += s.window {
 			if err := s.tick(i); err != nil {
 				return err
 			}
-			if err := take(min(s.window, n-i), i+s.window >= n); err != nil {
+			if err := step(min(s.window, n-i), i+s.window >= n); err != nil {
 				return err
 			}
 		}
@@ -41,32 +44,32 @@ func (s *side) burst(op operation, count int, last bool) error {
 	return nil
 }
 
-// unattended returns the loop of a client whose peer only waits for the end.
-func (s *side) unattended(r remote, op operation) loop {
+// initiatorLoop returns the loop of a client whose peer only waits for the end.
+func (s *side) initiatorLoop(r remote, op operation) loop {
 	return func(n int) error {
 		if err := s.repeat(op, n); err != nil {
 			return err
 		}
-		return s.settle(r)
+		return s.flushAndSignal(r)
 	}
 }
 
-// stayIdle is the loop of that peer.
-func (s *side) stayIdle(int) error { return s.awaitSignal() }
+// idleTargetLoop is the loop of a target that only waits for the end of the round.
+func (s *side) idleTargetLoop(int) error { return s.awaitSignal() }
 
-// putTurn fills the peer's slots and hands them over.
-func (s *side) putTurn(r remote, put operation, out *outbox, count int, last bool) error {
+// putStep fills the peer's slots and signals the peer.
+func (s *side) putStep(r remote, put operation, out *sendBuffers, count int, last bool) error {
 	if err := out.writeFirst(count); err != nil {
 		return err
 	}
 	if err := s.burst(put, count, last); err != nil {
 		return err
 	}
-	return s.settle(r)
+	return s.flushAndSignal(r)
 }
 
-// readTurn waits for a putTurn of the peer's, and reads what it brought.
-func (s *side) readTurn(in *inbox, count int) error {
+// readStep waits for the peer's putStep, and reads the messages.
+func (s *side) readStep(in *recvBuffers, count int) error {
 	if err := s.awaitSignal(); err != nil {
 		return err
 	}
@@ -77,20 +80,20 @@ func putBandwidth(s *side) (loop, error) {
 	if s.role == server {
 		return putTarget(s)
 	}
-	out, err := s.newOutbox()
+	out, err := s.newSendBuffers()
 	if err != nil {
 		return nil, err
 	}
-	r, err := s.reach()
+	r, err := s.attach()
 	if err != nil {
 		return nil, err
 	}
-	put := r.puts(&out.buffers, s.spec.arrange(s.spec.RecvLayout))
+	put := r.puts(&out.buffers, s.spec.slotLayoutOf(s.spec.RecvLayout))
 	if !out.rewrites {
-		return s.unattended(r, put), nil
+		return s.initiatorLoop(r, put), nil
 	}
-	return s.inTurns(func(count int, last bool) error {
-		if err := s.putTurn(r, put, out, count, last); err != nil {
+	return s.stepLoop(func(count int, last bool) error {
+		if err := s.putStep(r, put, out, count, last); err != nil {
 			return err
 		}
 		return s.awaitSignal()
@@ -98,15 +101,15 @@ func putBandwidth(s *side) (loop, error) {
 }
 
 func putTarget(s *side) (loop, error) {
-	in, err := s.newInbox()
+	in, err := s.newRecvBuffers()
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.share(in.whole); err != nil || !in.rewrites {
-		return s.stayIdle, err
+	if _, err := s.exposeAndAttach(in.block); err != nil || !in.rewrites {
+		return s.idleTargetLoop, err
 	}
-	return s.inTurns(func(count int, _ bool) error {
-		if err := s.readTurn(in, count); err != nil {
+	return s.stepLoop(func(count int, _ bool) error {
+		if err := s.readStep(in, count); err != nil {
 			return err
 		}
 		return s.signal()
@@ -117,20 +120,20 @@ func getBandwidth(s *side) (loop, error) {
 	if s.role == server {
 		return getTarget(s)
 	}
-	near, err := s.newBuffers(s.spec.SendMemory, s.spec.SendLayout)
+	local, err := s.newBuffers(s.spec.SendMemory, s.spec.SendLayout)
 	if err != nil {
 		return nil, err
 	}
-	r, err := s.reach()
+	r, err := s.attach()
 	if err != nil {
 		return nil, err
 	}
-	in := &inbox{near}
-	get := r.gets(&in.buffers, s.spec.arrange(s.spec.RecvLayout))
+	in := &recvBuffers{local}
+	get := r.gets(&in.buffers, s.spec.slotLayoutOf(s.spec.RecvLayout))
 	if !in.rewrites {
-		return s.unattended(r, get), nil
+		return s.initiatorLoop(r, get), nil
 	}
-	return s.inTurns(func(count int, last bool) error {
+	return s.stepLoop(func(count int, last bool) error {
 		if err := s.awaitSignal(); err != nil {
 			return err
 		}
@@ -149,11 +152,11 @@ func getTarget(s *side) (loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	out := &outbox{exposed}
-	if _, err := s.share(out.whole); err != nil || !out.rewrites {
-		return s.stayIdle, err
+	out := &sendBuffers{exposed}
+	if _, err := s.exposeAndAttach(out.block); err != nil || !out.rewrites {
+		return s.idleTargetLoop, err
 	}
-	return s.inTurns(func(count int, _ bool) error {
+	return s.stepLoop(func(count int, _ bool) error {
 		if err := out.writeFirst(count); err != nil {
 			return err
 		}
@@ -165,32 +168,33 @@ func getTarget(s *side) (loop, error) {
 }
 
 func putLatency(s *side) (loop, error) {
-	out, in, err := s.newBoxes()
+	out, in, err := s.newSendRecvBuffers()
 	if err != nil {
 		return nil, err
 	}
-	sent, seen := newFlag(out.whole, out.lastByte()), newFlag(in.whole, in.lastByte())
+	sent, seen := newFlag(out.block, out.lastByte()), newFlag(in.block, in.lastByte())
 	if err := seen.set(0); err != nil {
 		return nil, err
 	}
-	r, err := s.share(in.whole)
+	r, err := s.exposeAndAttach(in.block)
 	if err != nil {
 		return nil, err
 	}
-	put := r.puts(&out.buffers, in.arrangement)
+	put := r.puts(&out.buffers, in.slotLayout)
 	if !out.rewrites {
-		return (&rally{side: s, remote: r, op: put, sent: sent, seen: seen}).run, nil
+		return (&memoryPingPong{side: s, remote: r, op: put, sent: sent, seen: seen}).run, nil
 	}
-	// The last byte of a put need not be the last to land, so it cannot vouch for the rest.
-	return s.inTurns(func(_ int, last bool) error {
+	// The last byte of a put may arrive before the others, so polling it does not show that the
+	// whole message has arrived.
+	return s.stepLoop(func(_ int, last bool) error {
 		if s.role == server {
-			if err := s.readTurn(in, 1); err != nil {
+			if err := s.readStep(in, 1); err != nil {
 				return err
 			}
 		}
-		if err := s.putTurn(r, put, out, 1, last); err != nil || s.role == server {
+		if err := s.putStep(r, put, out, 1, last); err != nil || s.role == server {
 			return err
 		}
-		return s.readTurn(in, 1)
+		return s.readStep(in, 1)
 	}), nil
 }

@@ -7,58 +7,58 @@ import (
 	"math"
 )
 
-// serve does what one client orders, until it has no more sizes.
-func serve(l *link) error {
+// serve runs the requests of one client, until the client has no more sizes.
+func serve(sess *session) error {
 	var wrong error
 	for {
-		next, err := receive[order](l)
+		next, err := receive[request](sess)
 		if err != nil || next.Spec == nil {
 			return cmp.Or(err, wrong)
 		}
-		t, err := newTeam(l, *next.Spec)
+		g, err := newSideGroup(sess, *next.Spec)
 		if err != nil {
-			return errors.Join(err, send(l, reply{Refusal: err.Error()}))
+			return errors.Join(err, send(sess, reply{Error: err.Error()}))
 		}
-		if err := send(l, reply{}); err != nil {
+		if err := send(sess, reply{}); err != nil {
 			return err
 		}
-		if err := t.serveRounds(); err != nil {
+		if err := g.serveRounds(); err != nil {
 			return err
 		}
-		wrong = cmp.Or(wrong, t.wrong().err(t.spec.Size))
+		wrong = cmp.Or(wrong, g.dataErrors().err(g.spec.Size))
 	}
 }
 
 // maxIterations leaves room to add a window without overflow.
 const maxIterations = math.MaxInt / 4
 
-func (t *team) serveRounds() error {
+func (g *sideGroup) serveRounds() error {
 	for {
-		next, err := receive[order](t.link)
+		next, err := receive[request](g.session)
 		switch {
 		case err != nil:
 			return err
 		case next.Iterations == 0:
-			return t.release()
+			return g.release()
 		case next.Iterations < 0 || next.Iterations > maxIterations:
 			return fmt.Errorf("the client asked for %d iterations", next.Iterations)
 		}
-		if err := t.serveRound(next.Iterations); err != nil {
+		if err := g.serveRound(next.Iterations); err != nil {
 			return err
 		}
 	}
 }
 
-func (t *team) serveRound(n int) error {
+func (g *sideGroup) serveRound(n int) error {
 	before := heapAllocations()
-	if err := t.sendMark(); err != nil {
+	if err := g.sendMarker(); err != nil {
 		return err
 	}
-	if err := t.run(n); err != nil {
+	if err := g.run(n); err != nil {
 		return err
 	}
-	if err := t.sendMark(); err != nil {
+	if err := g.sendMarker(); err != nil {
 		return err
 	}
-	return send(t.link, reply{Wrong: t.wrong(), Allocations: heapAllocations() - before})
+	return send(g.session, reply{DataErrors: g.dataErrors(), Allocations: heapAllocations() - before})
 }

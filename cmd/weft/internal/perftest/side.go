@@ -15,10 +15,10 @@ import (
 
 // side is what one goroutine of the client or the server holds for one message size.
 type side struct {
-	*link
+	*session
 	spec   Spec
 	test   test
-	thread int // tells it from the others of its team
+	thread int // its index in the sideGroup
 	window int
 	loop   loop
 
@@ -26,18 +26,18 @@ type side struct {
 	conn  uct.Conn
 	attrs uct.Attrs
 
-	watch    stopwatch // the client's loop takes the laps
-	route    ucp.Route // of the client's last message
-	reported options   // fills route
-	wrong    wrongData
+	watch        stopwatch // the client's loop takes the laps
+	route        ucp.Route // of the client's last message
+	routeOptions options   // fills route
+	dataErrors   dataErrors
 
 	cleanups []func() error
 }
 
 func (s *side) setUp() (err error) {
 	s.window = s.spec.window(s.test)
-	s.reported = options{ucp.ReportRoute(&s.route)}
-	if s.test.bare() {
+	s.routeOptions = options{ucp.ReportRoute(&s.route)}
+	if s.test.isUCT() {
 		if err := s.connectTransport(); err != nil {
 			return err
 		}
@@ -46,19 +46,19 @@ func (s *side) setUp() (err error) {
 	return err
 }
 
-// optionsFor returns the options of message i of n. Any option leaves the fastest
-// path, so only the last has one.
+// optionsFor returns the options of message i of n. Any option disables the fastest path, so only
+// the last message has one.
 func (s *side) optionsFor(i, n int) options {
 	if i == n-1 {
-		return s.reported
+		return s.routeOptions
 	}
 	return nil
 }
 
-// tagOf returns what this goroutine, or its peer, sends the test's messages with.
+// tagOf returns the tag of the test messages that role r sends in this pair of goroutines.
 func (s *side) tagOf(r role) ucp.Tag { return r.tag() | ucp.Tag(s.thread)*threadTagUnit }
 
-// signal lets the peer go on, in a test whose own operations tell it nothing.
+// signal lets the peer continue, in a test whose operations do not notify the peer.
 func (s *side) signal() error { return s.ep.Send(s.ctx, s.tagOf(s.role), ucm.Buffer{}) }
 
 func (s *side) awaitSignal() error {
@@ -75,19 +75,19 @@ func (s *side) release() (err error) {
 	return err
 }
 
-// wrongData counts the messages that failed the check.
-type wrongData struct {
+// dataErrors counts the messages that failed the check.
+type dataErrors struct {
 	Messages int
 	First    string
 }
 
-func (w *wrongData) note(what string) { *w = w.plus(wrongData{1, what}) }
+func (w *dataErrors) add(what string) { *w = w.plus(dataErrors{1, what}) }
 
-func (w wrongData) plus(other wrongData) wrongData {
-	return wrongData{w.Messages + other.Messages, cmp.Or(w.First, other.First)}
+func (w dataErrors) plus(other dataErrors) dataErrors {
+	return dataErrors{w.Messages + other.Messages, cmp.Or(w.First, other.First)}
 }
 
-func (w wrongData) err(size int) error {
+func (w dataErrors) err(size int) error {
 	if w.Messages == 0 {
 		return nil
 	}

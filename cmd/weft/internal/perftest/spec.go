@@ -37,7 +37,7 @@ type Spec struct {
 const (
 	maxWindow  = 1 << 16
 	maxThreads = 256
-	// slotBudget bounds the memory of the windows whose messages each need a buffer.
+	// slotBudget bounds the total memory of the windows when each message needs its own buffer.
 	slotBudget = 128 << 20
 	// maxBuffers is the most buffers of a large size that two goroutines hold together.
 	maxBuffers = 4
@@ -50,9 +50,9 @@ func (s Spec) validate() (test, error) {
 		err = cmp.Or(s.checkRanges(), s.checkAllocator(), s.checkScatter())
 	}
 	if err == nil {
-		err = cmp.Or(s.checkSuits(t), s.checkLayouts(t), machine.CheckFits(maxBuffers*s.Threads, s.extent()))
+		err = cmp.Or(s.checkFlagsApply(t), s.checkLayouts(t), machine.CheckFits(maxBuffers*s.Threads, s.extent()))
 	}
-	if err == nil && t.bare() {
+	if err == nil && t.isUCT() {
 		err = s.checkTransport(t)
 	}
 	return t, err
@@ -74,22 +74,22 @@ func (s Spec) checkRanges() error {
 	return nil
 }
 
-// checkSuits refuses what t would otherwise have to ignore.
-func (s Spec) checkSuits(t test) error {
+// checkFlagsApply rejects the flags that do not apply to t.
+func (s Spec) checkFlagsApply(t test) error {
 	switch {
-	case t.bare() && s.Transport == "":
+	case t.isUCT() && s.Transport == "":
 		return fmt.Errorf("%s runs straight on a transport: name one with -x, such as -x shm", t.name)
-	case !t.bare() && s.Transport != "":
+	case !t.isUCT() && s.Transport != "":
 		return fmt.Errorf("%s runs on a worker, so it takes no -x: pick its transports with WEFT_TLS", t.name)
-	case t.bare() && (s.SendMemory != memtype.Host || s.RecvMemory != memtype.Host):
+	case t.isUCT() && (s.SendMemory != memtype.Host || s.RecvMemory != memtype.Host):
 		return fmt.Errorf("%s runs on host memory only", t.name)
 	case s.Window > 1 && t.window == noWindow:
 		return fmt.Errorf("%s ends each operation before the next, so it takes no -O", t.name)
-	case s.Threads > 1 && t.bare():
+	case s.Threads > 1 && t.isUCT():
 		return fmt.Errorf("a transport takes one call at a time, so %s takes no -T", t.name)
 	case s.Threads > 1 && t.family == streamed:
 		return fmt.Errorf("an endpoint has one stream, so %s takes no -T", t.name)
-	case s.Header > 0 && (t.family != active || t.bare()):
+	case s.Header > 0 && (t.family != active || t.isUCT()):
 		return errors.New("-H is for ucp_am_lat and ucp_am_bw")
 	case (s.Wildcard || s.Unexpected) && t.family != tagged:
 		return errors.New("-C and -U are for the tag tests")

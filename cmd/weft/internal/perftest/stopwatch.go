@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	keptLaps         = 1 << 14 // percentiles describe the latest this many
+	keptLaps         = 1 << 14 // percentiles cover only this many of the latest laps
 	progressInterval = time.Second
-	// sampledLap is how long a sampled lap aims to be: a hundred readings of the clock.
+	// sampledLap is the target duration of a sampled lap. It equals about a hundred clock reads.
 	sampledLap = 4 * time.Microsecond
 )
 
@@ -63,7 +63,7 @@ func (w *stopwatch) start() {
 // elapsed reads only the monotonic clock, at half the cost of time.Now.
 func (w *stopwatch) elapsed() time.Duration { return time.Since(w.began) }
 
-// lap notes that the loop is at the same point of iteration i as at its last call.
+// lap ends a lap in iteration i. The loop must call it at the same point of each iteration.
 func (w *stopwatch) lap(i int) { w.lapAt(span{i, w.elapsed()}) }
 
 // sample is lap for a loop that calls it only once i has reached w.due.

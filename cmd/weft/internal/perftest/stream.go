@@ -2,20 +2,20 @@ package perftest
 
 import "net"
 
-// streamer sends and receives messages of the test's size on the endpoint's stream:
-// as a net.Conn, unless the memory is more than a slice can describe.
-type streamer struct {
+// streamSide sends and receives messages of the test's size on the endpoint's stream. It uses the
+// net.Conn if the buffer is contiguous host memory, and StreamWrite and StreamRead otherwise.
+type streamSide struct {
 	*side
 	stream net.Conn
-	out    *outbox
-	in     *inbox
+	out    *sendBuffers
+	in     *recvBuffers
 }
 
-func (t *streamer) send(opts options) (err error) {
+func (t *streamSide) send(opts options) (err error) {
 	if err := t.out.write(0); err != nil {
 		return err
 	}
-	if t.out.plain && opts == nil {
+	if t.out.hostContig && opts == nil {
 		_, err = t.stream.Write(t.out.slots[0].Bytes())
 	} else {
 		_, err = t.ep.StreamWrite(t.ctx, t.out.slots[0], opts...)
@@ -23,11 +23,11 @@ func (t *streamer) send(opts options) (err error) {
 	return err
 }
 
-func (t *streamer) recv() (err error) {
+func (t *streamSide) recv() (err error) {
 	b, size := t.in.slots[0], t.spec.Size
 	var n int
 	for got := 0; got < size; got += n {
-		if t.in.plain {
+		if t.in.hostContig {
 			n, err = t.stream.Read(b.Bytes()[got:])
 		} else {
 			n, err = t.ep.StreamRead(t.ctx, b.Sub(got, size-got))
@@ -40,17 +40,17 @@ func (t *streamer) recv() (err error) {
 }
 
 func streamLatency(s *side) (_ loop, err error) {
-	t := &streamer{side: s, stream: s.ep.Stream()}
-	t.out, t.in, err = s.newBoxes()
+	t := &streamSide{side: s, stream: s.ep.Stream()}
+	t.out, t.in, err = s.newSendRecvBuffers()
 	return s.pingPong(t.send, t.recv), err
 }
 
 func streamBandwidth(s *side) (_ loop, err error) {
-	t := &streamer{side: s, stream: s.ep.Stream()}
+	t := &streamSide{side: s, stream: s.ep.Stream()}
 	if s.role == client {
-		t.out, err = s.newOutbox()
+		t.out, err = s.newSendBuffers()
 	} else {
-		t.in, err = s.newInbox()
+		t.in, err = s.newRecvBuffers()
 	}
 	return s.oneWay(t.send, t.recv), err
 }

@@ -7,19 +7,19 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// tagger sends and receives one side's tagged messages.
-type tagger struct {
+// tagSide sends and receives one side's tagged messages.
+type tagSide struct {
 	*side
 	sendTag, recvTag, mask ucp.Tag
 	options, lastOptions   []ucp.CallOption
 }
 
-func newTagger(s *side, options []ucp.CallOption) *tagger {
-	t := &tagger{
+func newTagSide(s *side, options []ucp.CallOption) *tagSide {
+	t := &tagSide{
 		side:    s,
 		sendTag: s.tagOf(s.role), recvTag: s.tagOf(s.role.peer()), mask: ucp.Exact,
 		options:     options,
-		lastOptions: slices.Concat(s.reported, options),
+		lastOptions: slices.Concat(s.routeOptions, options),
 	}
 	if s.spec.Wildcard {
 		t.mask = reservedTagBits
@@ -28,14 +28,14 @@ func newTagger(s *side, options []ucp.CallOption) *tagger {
 }
 
 // optionsFor returns the options of message i of n.
-func (t *tagger) optionsFor(i, n int) []ucp.CallOption {
+func (t *tagSide) optionsFor(i, n int) []ucp.CallOption {
 	if i == n-1 {
 		return t.lastOptions
 	}
 	return t.options
 }
 
-func (t *tagger) probeAndPost(b ucm.Buffer) (request ucp.Request, err error) {
+func (t *tagSide) probeAndPost(b ucm.Buffer) (request ucp.Request, err error) {
 	message, err := t.ep.Probe(t.ctx, t.recvTag, t.mask)
 	if err != nil {
 		return request, err
@@ -43,14 +43,14 @@ func (t *tagger) probeAndPost(b ucm.Buffer) (request ucp.Request, err error) {
 	return message.PostRecv(b), nil
 }
 
-func (t *tagger) send(out *outbox, options []ucp.CallOption) error {
+func (t *tagSide) send(out *sendBuffers, options []ucp.CallOption) error {
 	if err := out.write(0); err != nil {
 		return err
 	}
 	return t.ep.Send(t.ctx, t.sendTag, out.slots[0], options...)
 }
 
-func (t *tagger) recv(in *inbox) (err error) {
+func (t *tagSide) recv(in *recvBuffers) (err error) {
 	var status ucp.Status
 	if t.spec.Unexpected {
 		var message *ucp.Message
@@ -69,8 +69,8 @@ func (t *tagger) recv(in *inbox) (err error) {
 
 func tagLatency(options ...ucp.CallOption) setUp {
 	return func(s *side) (loop, error) {
-		out, in, err := s.newBoxes()
-		t := newTagger(s, options)
+		out, in, err := s.newSendRecvBuffers()
+		t := newTagSide(s, options)
 		if s.role == client {
 			return func(n int) error { return t.ping(out, in, n) }, err
 		}
@@ -78,7 +78,7 @@ func tagLatency(options ...ucp.CallOption) setUp {
 	}
 }
 
-func (t *tagger) ping(out *outbox, in *inbox, n int) error {
+func (t *tagSide) ping(out *sendBuffers, in *recvBuffers, n int) error {
 	for i := range n {
 		if err := t.send(out, t.optionsFor(i, n)); err != nil {
 			return err
@@ -91,7 +91,7 @@ func (t *tagger) ping(out *outbox, in *inbox, n int) error {
 	return nil
 }
 
-func (t *tagger) pong(out *outbox, in *inbox, n int) error {
+func (t *tagSide) pong(out *sendBuffers, in *recvBuffers, n int) error {
 	for range n {
 		if err := t.recv(in); err != nil {
 			return err
@@ -105,19 +105,19 @@ func (t *tagger) pong(out *outbox, in *inbox, n int) error {
 
 func tagBandwidth(options ...ucp.CallOption) setUp {
 	return func(s *side) (loop, error) {
-		t := newTagger(s, options)
+		t := newTagSide(s, options)
 		window := make([]ucp.Request, s.window)
 		if s.role == client {
-			out, err := s.newOutbox()
-			return func(n int) error { return t.pour(out, window, n) }, err
+			out, err := s.newSendBuffers()
+			return func(n int) error { return t.sendWindowed(out, window, n) }, err
 		}
-		in, err := s.newInbox()
-		return func(n int) error { return t.drain(in, window, n) }, err
+		in, err := s.newRecvBuffers()
+		return func(n int) error { return t.recvWindowed(in, window, n) }, err
 	}
 }
 
-// pour sends n messages. Step i ends message i-len(window) and posts message i in its slot.
-func (t *tagger) pour(out *outbox, window []ucp.Request, n int) error {
+// sendWindowed sends n messages. Step i ends message i-len(window) and posts message i in its slot.
+func (t *tagSide) sendWindowed(out *sendBuffers, window []ucp.Request, n int) error {
 	ctx, ep := t.ctx, t.ep
 	for i, slot := 0, 0; i < n+len(window); i, slot = i+1, nextSlot(slot, len(window)) {
 		if i >= len(window) {
@@ -138,8 +138,8 @@ func (t *tagger) pour(out *outbox, window []ucp.Request, n int) error {
 	return nil
 }
 
-// drain receives n messages, in the same steps as pour.
-func (t *tagger) drain(in *inbox, window []ucp.Request, n int) (err error) {
+// recvWindowed receives n messages, in the same steps as sendWindowed.
+func (t *tagSide) recvWindowed(in *recvBuffers, window []ucp.Request, n int) (err error) {
 	ctx, ep, probes := t.ctx, t.ep, t.spec.Unexpected
 	for i, slot := 0, 0; i < n+len(window); i, slot = i+1, nextSlot(slot, len(window)) {
 		if i >= len(window) {

@@ -19,8 +19,7 @@ type test struct {
 	family        family
 	shape         shape
 	window        int // operations outstanding by default, or noWindow
-	// needs is what a test that runs straight on a transport asks of it. It is 0
-	// for a test that runs on a worker.
+	// needs is the ability that a UCT test requires of its transport. It is 0 for a UCP test.
 	needs uct.Ability
 	setUp setUp
 }
@@ -48,7 +47,7 @@ const (
 	// oneWay is a message to the server, of which a window is outstanding. The
 	// clock runs until the server has confirmed the last.
 	oneWay
-	// fetching is an operation that brings something back, reported whole.
+	// fetching is an operation that returns data. Its whole time is reported.
 	fetching
 )
 
@@ -89,8 +88,8 @@ var tests = []test{
 	{"cswap", "atomic compare-and-swap latency", atomics, fetching, 1, uct.Atomics, atomicRate(uct.CompareAndSwap)},
 }
 
-// bare reports whether t runs straight on a transport.
-func (t test) bare() bool { return t.needs != 0 }
+// isUCT reports whether t runs directly on a transport, without a worker.
+func (t test) isUCT() bool { return t.needs != 0 }
 
 func findTest(name string) (test, error) {
 	var names []string
@@ -107,7 +106,7 @@ func findTest(name string) (test, error) {
 func ListTests() string {
 	var list strings.Builder
 	for i, t := range tests {
-		if t.bare() && !tests[i-1].bare() {
+		if t.isUCT() && !tests[i-1].isUCT() {
 			list.WriteString("\n\nTests of one transport, which -x names:")
 		}
 		fmt.Fprintf(&list, "\n  %-14s %s", t.name, t.summary)

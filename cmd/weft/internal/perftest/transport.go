@@ -25,7 +25,7 @@ func openTransport(name string) (uct.Iface, error) {
 		if t.Name != name {
 			continue
 		}
-		// With no keepalive of its own: the worker's endpoint notices a lost peer.
+		// The transport needs no keepalive, because the worker's endpoint detects a lost peer.
 		iface, err := t.Open(uct.Config{Logger: slog.Default()})
 		if err != nil {
 			return nil, fmt.Errorf("%s is not usable: %w", name, err)
@@ -101,11 +101,11 @@ func (s *side) connectTransport() error {
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, values.ConnectTimeout)
 	defer cancel()
-	meet := s.dialPeer
+	connect := s.dialPeer
 	if s.role == server {
-		meet = s.acceptPeer
+		connect = s.acceptPeer
 	}
-	link, err := meet(ctx, values.Plaintext)
+	link, err := connect(ctx, values.Plaintext)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,8 @@ func (s *side) connectTransport() error {
 	return nil
 }
 
-// acceptPeer listens on a new port, and offers that and a secret to the client.
+// acceptPeer listens on a new port, sends the port and a secret to the client, and accepts its
+// connection.
 func (s *side) acceptPeer(ctx context.Context, plaintext bool) (*wireup.Link, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // as for a worker
@@ -132,7 +133,7 @@ func (s *side) acceptPeer(ctx context.Context, plaintext bool) (*wireup.Link, er
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 
 	secret, port := wireup.NewSecret(), listener.Addr().(*net.TCPAddr).Port
-	if _, err := s.swap(wire.Writer{}.Fixed(secret[:]).Int(port)); err != nil {
+	if _, err := s.exchange(wire.Writer{}.Fixed(secret[:]).Int(port)); err != nil {
 		return nil, err
 	}
 	conn, err := listener.Accept()
@@ -145,11 +146,11 @@ func (s *side) acceptPeer(ctx context.Context, plaintext bool) (*wireup.Link, er
 }
 
 func (s *side) dialPeer(ctx context.Context, plaintext bool) (*wireup.Link, error) {
-	offer, err := s.swap(nil)
+	setupData, err := s.exchange(nil)
 	if err != nil {
 		return nil, err
 	}
-	r := wire.NewReader(offer)
+	r := wire.NewReader(setupData)
 	secret, port := wireup.Secret(r.Fixed(len(wireup.Secret{}))), r.Int()
 	if r.Err() != nil {
 		return nil, errors.New("the server did not say where it listens")

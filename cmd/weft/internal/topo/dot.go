@@ -18,15 +18,15 @@ const (
 	fabricStyle  = `color="#3c8d2f" fontcolor="#3c8d2f" penwidth=2`
 )
 
-type picture struct {
+type dotGraph struct {
 	strings.Builder
-	t     *topo.Topology
-	drawn map[string]bool
+	t       *topo.Topology
+	written map[string]bool
 }
 
 // Dot writes the topology in Graphviz's language, with the CPUs at the top.
 func Dot(out io.Writer, t *topo.Topology) error {
-	p := &picture{t: t, drawn: map[string]bool{}}
+	p := &dotGraph{t: t, written: map[string]bool{}}
 	p.line(`graph topology {`)
 	p.line(`  node [shape=box style="rounded,filled" fontname=Helvetica fontsize=11]`)
 	p.line(`  edge [fontname=Helvetica fontsize=9]`)
@@ -46,11 +46,11 @@ func Dot(out io.Writer, t *topo.Topology) error {
 	}
 	for i, g := range t.GPUs {
 		p.box(g.String(), gpuColour, gpuLabel(i), g.Name, g.PCI)
-		p.hang(g.String(), g.Slot)
+		p.connectToParent(g.String(), g.Slot)
 	}
 	for _, n := range t.NICs {
 		p.box("NIC "+n.Name, nicColour, append([]string{n.Name, n.PCI}, ports(n)...)...)
-		p.hang("NIC "+n.Name, n.Slot)
+		p.connectToParent("NIC "+n.Name, n.Slot)
 	}
 	for _, g := range t.GPUs {
 		p.fabric(g)
@@ -61,24 +61,25 @@ func Dot(out io.Writer, t *topo.Topology) error {
 }
 
 // line writes each statement once, however many devices call for it.
-func (p *picture) line(text string) {
-	if !p.drawn[text] {
-		p.drawn[text] = true
+func (p *dotGraph) line(text string) {
+	if !p.written[text] {
+		p.written[text] = true
 		p.WriteString(text + "\n")
 	}
 }
 
-func (p *picture) box(id, colour string, lines ...string) {
+func (p *dotGraph) box(id, colour string, lines ...string) {
 	label := strings.Join(slices.DeleteFunc(lines, func(s string) bool { return s == "" }), "\n")
 	p.line(fmt.Sprintf("  %s [label=%s fillcolor=%q]", quote(id), quote(label), colour))
 }
 
-func (p *picture) edge(from, to, label, style string) {
+func (p *dotGraph) edge(from, to, label, style string) {
 	p.line(fmt.Sprintf("  %s -- %s [%s]", quote(from), quote(to), strings.TrimSpace("label="+quote(label)+" "+style)))
 }
 
-// hang joins a device to its bridge, and the top of its tree to its node.
-func (p *picture) hang(id string, s topo.Slot) {
+// connectToParent draws the edge from a device to its bridge, and from the root of its PCI tree to
+// its NUMA node.
+func (p *dotGraph) connectToParent(id string, s topo.Slot) {
 	top, style := id, "style=dotted"
 	if s.Parent != "" {
 		p.edge(s.Parent, id, pcie(s.Uplink), "")
@@ -93,7 +94,7 @@ func (p *picture) hang(id string, s topo.Slot) {
 	}
 }
 
-func (p *picture) nodeOf(s topo.Slot) string {
+func (p *dotGraph) nodeOf(s topo.Slot) string {
 	switch {
 	case s.NUMA >= 0:
 		return nodeLabel(s.NUMA)
@@ -103,7 +104,7 @@ func (p *picture) nodeOf(s topo.Slot) string {
 	return ""
 }
 
-func (p *picture) fabric(g *topo.GPU) {
+func (p *dotGraph) fabric(g *topo.GPU) {
 	for _, l := range g.Links {
 		label := fmt.Sprintf("x%d, %.4g GB/s", l.Count, l.Bandwidth/1e9)
 		switch l.Peer {

@@ -9,10 +9,10 @@ import (
 	"github.com/weft/weft/ucs/topo"
 )
 
-// usualSize is small enough for any BAR, so that wiring alone decides.
-const usualSize = 1 << 20
+// typicalSize is a transfer size that fits any BAR, so that only the wiring decides the path.
+const typicalSize = 1 << 20
 
-// Path prints the distance between two places, and how GPU data takes it.
+// Path prints the distance between two places, and whether GPU data moves directly between them.
 func Path(out io.Writer, t *topo.Topology, nameA, nameB string) error {
 	a, errA := lookUp(t, nameA)
 	b, errB := lookUp(t, nameB)
@@ -48,7 +48,8 @@ func lookUp(t *topo.Topology, name string) (topo.Place, error) {
 	return nil, fmt.Errorf("the topology has no %q: it has %s", name, cmp.Or(strings.Join(labels, ", "), "nothing"))
 }
 
-// decide asks what applies to the pair. Nothing does unless one is a GPU.
+// decide returns the kind of direct access that applies to the pair, and whether it is possible. ok
+// is false unless a or b is a GPU.
 func decide(t *topo.Topology, a, b topo.Place) (question string, d topo.Decision, ok bool) {
 	if _, isGPU := a.(*topo.GPU); !isGPU {
 		a, b = b, a
@@ -61,7 +62,7 @@ func decide(t *topo.Topology, a, b topo.Place) (question string, d topo.Decision
 	case *topo.GPU:
 		return "Peer copy", t.PeerCopy(g, b), true
 	case *topo.NIC:
-		return "GPUDirect", t.GPUDirect(g, b, usualSize), true
+		return "GPUDirect", t.GPUDirect(g, b, typicalSize), true
 	}
-	return "CPU access", t.CPUAccess(g, usualSize), true
+	return "CPU access", t.CPUAccess(g, typicalSize), true
 }

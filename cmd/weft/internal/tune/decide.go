@@ -8,17 +8,18 @@ import (
 	"github.com/weft/weft/internal/profile"
 )
 
-// Where a hypervisor moves the cores, two protocols trade places from one run to the next by
-// several times. So a protocol replaces the built-in choice only on evidence that repeats.
+// On a virtual machine whose cores are moved by the hypervisor, the ratio between two protocols'
+// times can change severalfold from one run to the next. So a protocol replaces the built-in choice
+// only if it wins repeatedly.
 
 const (
 	// margin is the ratio below which two times count as equal.
 	margin = 1.15
-	// FewestRounds is how often a difference must show.
+	// FewestRounds is the minimum number of rounds in which a difference must appear.
 	FewestRounds = 3
 )
 
-// cell is what one choice of protocol holds for.
+// cell is a path and a message size. One protocol is chosen for each cell.
 type cell struct {
 	profile.Path
 	bytes int
@@ -27,20 +28,20 @@ type cell struct {
 // series is one protocol's times in a cell, in microseconds, by workload and then by round.
 type series map[string][]float64
 
-// contest is all that was measured in a cell.
-type contest struct {
+// cellTimes holds all measurements of a cell.
+type cellTimes struct {
 	builtIn     series // with no protocol forced
 	builtInName string
 	forced      map[string]series // by protocol
 }
 
 // results collects the rounds.
-type results map[cell]*contest
+type results map[cell]*cellTimes
 
 func (r results) add(m profile.Measurement) {
 	key := cell{m.Path, m.Bytes}
 	if r[key] == nil {
-		r[key] = &contest{builtIn: series{}, forced: map[string]series{}}
+		r[key] = &cellTimes{builtIn: series{}, forced: map[string]series{}}
 	}
 	c := r[key]
 	if m.BuiltIn {
@@ -73,8 +74,9 @@ func (r results) decide() profile.Profile {
 	return p
 }
 
-// beats reports whether s lost no round of any workload to base, and in one workload
-// even its slowest round was faster than the fastest of base, both by the margin.
+// beats reports whether s is clearly faster than base. Two things must hold, both by the margin: s
+// was not slower in any round of any workload, and in some workload the slowest round of s was
+// faster than the fastest round of base.
 func (s series) beats(base series) bool {
 	won := false
 	for workload, theirs := range base {

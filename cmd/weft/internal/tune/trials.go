@@ -28,31 +28,31 @@ func (t trial) String() string {
 	return fmt.Sprintf("%s memory, %s, %s", t.path.Memory, t.workload, protocol)
 }
 
-// trials returns a group of rivals for each memory and workload.
+// trials returns a group of competing trials for each memory type and workload.
 func (p Plan) trials() (groups [][]trial, err error) {
 	for _, memory := range memories {
 		choices, err := explain(builtIn, memory.class)
 		if err != nil {
 			return nil, err
 		}
-		smallest := choices[0] // travels in frames, so it names the transport of messages
+		smallest := choices[0] // the smallest size is sent eagerly, so this choice names the message transport
 		protocols := []string{smallest.Protocol}
 		for _, r := range smallest.Rejected {
 			protocols = append(protocols, r.Protocol)
 		}
 		path := profile.Path{Transport: smallest.Transports[0], Memory: memory.class.String()}
-		rivals := []trial{{path: path, allocator: memory.allocator, protocol: builtIn, sizes: p.Sizes}}
+		candidates := []trial{{path: path, allocator: memory.allocator, protocol: builtIn, sizes: p.Sizes}}
 		for _, protocol := range protocols {
-			sizes, err := carried(protocol, memory.class, p.Sizes)
+			sizes, err := supportedSizes(protocol, memory.class, p.Sizes)
 			if err != nil {
 				return nil, err
 			}
 			if len(sizes) > 0 {
-				rivals = append(rivals, trial{path: path, allocator: memory.allocator, protocol: protocol, sizes: sizes})
+				candidates = append(candidates, trial{path: path, allocator: memory.allocator, protocol: protocol, sizes: sizes})
 			}
 		}
 		for _, workload := range workloads {
-			group := slices.Clone(rivals)
+			group := slices.Clone(candidates)
 			for i := range group {
 				group[i].workload = workload
 			}
@@ -62,8 +62,8 @@ func (p Plan) trials() (groups [][]trial, err error) {
 	return groups, nil
 }
 
-// carried returns those of sizes at which a forced protocol is used.
-func carried(protocol string, class ucm.Class, sizes []int) ([]int, error) {
+// supportedSizes returns the sizes at which protocol is really used when it is forced.
+func supportedSizes(protocol string, class ucm.Class, sizes []int) ([]int, error) {
 	choices, err := explain(protocol, class)
 	return slices.DeleteFunc(slices.Clone(sizes), func(size int) bool {
 		return !slices.ContainsFunc(choices, func(c ucp.Choice) bool { return c.Protocol == protocol && c.From <= size && size <= c.To })

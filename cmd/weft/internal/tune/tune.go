@@ -33,7 +33,7 @@ type Plan struct {
 // workloads are perftest's test and flags.
 var workloads = []string{"tag_bw", "tag_bw --touch", "tag_lat", "tag_lat --touch"}
 
-// memories maps perftest's allocators to what they give.
+// memories maps perftest's allocators to the memory class that each returns.
 var memories = []struct {
 	allocator string
 	class     ucm.Class
@@ -51,14 +51,14 @@ func (p Plan) Run(ctx context.Context) (profile.Profile, error) {
 	return p.compare(groups, func(t trial) (profile.Profile, error) { return p.measure(ctx, t) })
 }
 
-// compare runs the rounds. A machine's speed drifts, so the rivals of a group run one after
-// another, and each round starts with another of them.
+// compare runs the rounds. A machine's speed drifts, so the trials of a group run back to back, and
+// each round starts with a different trial.
 func (p Plan) compare(groups [][]trial, measure func(trial) (profile.Profile, error)) (profile.Profile, error) {
 	var schedule []trial
 	for round := range p.Rounds {
-		for _, rivals := range groups {
-			first := round % len(rivals)
-			schedule = slices.Concat(schedule, rivals[first:], rivals[:first])
+		for _, candidates := range groups {
+			first := round % len(candidates)
+			schedule = slices.Concat(schedule, candidates[first:], candidates[:first])
 		}
 	}
 	all := results{}
@@ -114,7 +114,7 @@ func (p Plan) measure(ctx context.Context, t trial) (measured profile.Profile, e
 		if err := json.Unmarshal(line, &row); err != nil {
 			return nil, fmt.Errorf("read perftest's result: %w", err)
 		}
-		if row.Protocol == t.protocol || t.protocol == builtIn { // or else its transport was refused
+		if row.Protocol == t.protocol || t.protocol == builtIn { // another protocol means that the forced one's transport was unavailable
 			measured = append(measured, profile.Measurement{
 				Path: t.path, Workload: t.workload, Bytes: row.Bytes, Protocol: row.Protocol, Microseconds: row.Latency, BuiltIn: t.protocol == builtIn,
 			})

@@ -22,11 +22,11 @@ type machine func(protocol, workload string, round int) float64
 func tuneOn(t *testing.T, rounds int, sizes []int, m machine) profile.Profile {
 	var groups [][]trial
 	for _, workload := range workloads {
-		var rivals []trial
+		var candidates []trial
 		for _, protocol := range []string{builtIn, "rndv_put", "rndv_pipeline"} {
-			rivals = append(rivals, trial{path: testPath, workload: workload, protocol: protocol, sizes: sizes})
+			candidates = append(candidates, trial{path: testPath, workload: workload, protocol: protocol, sizes: sizes})
 		}
-		groups = append(groups, rivals)
+		groups = append(groups, candidates)
 	}
 	runs := map[string]int{}
 	p, err := Plan{Rounds: rounds, Log: io.Discard}.compare(groups, func(tr trial) (measured profile.Profile, _ error) {

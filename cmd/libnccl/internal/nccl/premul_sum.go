@@ -10,18 +10,19 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// sum is a pre-multiplied sum.
-type sum struct {
+// preMulSum is a reduction from ncclRedOpCreatePreMulSum.
+type preMulSum struct {
 	dtype  coll.DType
 	factor coll.CallOption
 }
 
-// sumsMade numbers them across communicators, so that one given to the wrong one is unknown there.
-var sumsMade atomic.Uint64
+// preMulSumCount numbers the reductions across all communicators, so that a communicator rejects a
+// reduction that belongs to another.
+var preMulSumCount atomic.Uint64
 
-// NewSum returns the ncclRedOp_t of a sum that first multiplies by the scalar at addr.
-func (c *Comm) NewSum(addr uintptr, number int, onDevice bool) (op int, err error) {
-	s := &sum{}
+// NewPreMulSum returns the ncclRedOp_t of a sum that first multiplies by the scalar at addr.
+func (c *Comm) NewPreMulSum(addr uintptr, number int, onDevice bool) (op int, err error) {
+	s := &preMulSum{}
 	if s.dtype, err = dtypeOf(number); err != nil {
 		return 0, err
 	}
@@ -30,21 +31,21 @@ func (c *Comm) NewSum(addr uintptr, number int, onDevice bool) (op int, err erro
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for op == 0 || c.sums[op] != nil {
-		op = len(ops) + int(sumsMade.Add(1)%uint64(math.MaxInt32-len(ops)))
+	for op == 0 || c.preMulSums[op] != nil {
+		op = len(ops) + int(preMulSumCount.Add(1)%uint64(math.MaxInt32-len(ops)))
 	}
-	c.sums[op] = s
+	c.preMulSums[op] = s
 	return op, nil
 }
 
-// FreeSum ends what NewSum made.
-func (c *Comm) FreeSum(op int) error {
+// FreePreMulSum frees a reduction from NewPreMulSum.
+func (c *Comm) FreePreMulSum(op int) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.sums[op] == nil {
+	if c.preMulSums[op] == nil {
 		return badArgument("%d is not a pre-multiplied sum of this communicator", op)
 	}
-	delete(c.sums, op)
+	delete(c.preMulSums, op)
 	return nil
 }
 
@@ -54,7 +55,7 @@ func (c *Comm) reduction(op int, t coll.DType) (coll.Op, []coll.CallOption, erro
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch s := c.sums[op]; {
+	switch s := c.preMulSums[op]; {
 	case s == nil:
 		return 0, nil, badArgument("%d is not a reduction of this communicator", op)
 	case s.dtype != t:
@@ -64,12 +65,14 @@ func (c *Comm) reduction(op int, t coll.DType) (coll.Op, []coll.CallOption, erro
 	}
 }
 
-// factorAt returns the option for a scalar that the calls read, or else for its present value.
+// factorAt returns the option that multiplies by the scalar at addr. Each call reads a device
+// scalar when it runs. A host scalar is read now.
 func factorAt(addr uintptr, t coll.DType, onDevice bool) (coll.CallOption, error) {
 	scalar, err := ucm.Pointer(addr, t.Size()).Resolve()
 	if err != nil {
 		return coll.CallOption{}, badArgument("the scalar at %#x: %w", addr, err)
-	} else if onDevice {
+	}
+	if onDevice {
 		return coll.PremultiplyAt(addr), nil
 	}
 	element := make([]byte, t.Size())

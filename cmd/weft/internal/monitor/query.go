@@ -20,12 +20,13 @@ import (
 // Target is the debug handler of one process.
 type Target struct{ name, url string }
 
-// ParseTargets takes what Expand does, and URLs of handlers.
+// ParseTargets accepts the addresses that Expand accepts, and URLs of debug handlers.
 func ParseTargets(args []string) (targets []Target, _ error) {
 	seen := map[string]bool{}
 	add := func(name, url string) {
 		if !seen[name] {
-			seen[name], targets = true, append(targets, Target{name, url})
+			seen[name] = true
+			targets = append(targets, Target{name, url})
 		}
 	}
 	for _, arg := range args {
@@ -52,9 +53,10 @@ func ParseTargets(args []string) (targets []Target, _ error) {
 	return targets, nil
 }
 
-// States asks all at once. A process that gives no answer has only its Address and Error.
+// States queries all targets concurrently. For a process that does not answer, only Address and
+// Error are set.
 func States(ctx context.Context, targets []Target, timeout time.Duration) []jobstate.Process {
-	states, errs := askAll[jobstate.Process](ctx, targets, "status", timeout)
+	states, errs := queryAll[jobstate.Process](ctx, targets, "status", timeout)
 	for i, t := range targets {
 		if errs[i] == nil && states[i].PID == 0 {
 			errs[i] = errNotWeft
@@ -67,9 +69,9 @@ func States(ctx context.Context, targets []Target, timeout time.Duration) []jobs
 	return states
 }
 
-// Trace has all record at once, and merges what those that answer have.
+// Trace records a trace on all targets concurrently, and merges the traces of those that answer.
 func Trace(ctx context.Context, targets []Target, length, timeout time.Duration) (chrometrace.File, error) {
-	files, errs := askAll[chrometrace.File](ctx, targets, fmt.Sprintf("trace?seconds=%.9f", length.Seconds()), length+timeout)
+	files, errs := queryAll[chrometrace.File](ctx, targets, fmt.Sprintf("trace?seconds=%.9f", length.Seconds()), length+timeout)
 	var answers []chrometrace.File
 	for i, t := range targets {
 		if errs[i] == nil && files[i].Other.Start.IsZero() {
@@ -84,14 +86,14 @@ func Trace(ctx context.Context, targets []Target, length, timeout time.Duration)
 	return chrometrace.Merge(answers), errors.Join(errs...)
 }
 
-func askAll[T any](ctx context.Context, targets []Target, path string, timeout time.Duration) ([]T, []error) {
+func queryAll[T any](ctx context.Context, targets []Target, path string, timeout time.Duration) ([]T, []error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	answers, errs := make([]T, len(targets)), make([]error, len(targets))
 	var all sync.WaitGroup
 	for i, t := range targets {
 		all.Go(func() {
-			answers[i], errs[i] = ask[T](ctx, t.url+path)
+			answers[i], errs[i] = query[T](ctx, t.url+path)
 			if errs[i] != nil && ctx.Err() != nil {
 				errs[i] = fmt.Errorf("no answer after %s: it may be stopped, or cut off", timeout)
 			}
@@ -103,13 +105,13 @@ func askAll[T any](ctx context.Context, targets []Target, path string, timeout t
 
 var errNotWeft = errors.New("the answer is not from Weft's debug handler")
 
-// client talks only to the addresses that it is given: it takes no proxy or redirect.
+// client connects only to the addresses that it is given. It uses no proxy and follows no redirect.
 var client = &http.Client{
 	Transport:     &http.Transport{DisableKeepAlives: true},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-func ask[T any](ctx context.Context, address string) (answer T, _ error) {
+func query[T any](ctx context.Context, address string) (answer T, _ error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return answer, err

@@ -7,15 +7,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lifeline is a pipe whose closing kills a process group, even when it closes
-// because the launcher was killed. The parent-death signal reaches only the
-// launcher's own child, which is often a script around the real program.
+// killPipe is a pipe that kills a process group when it is closed, even if it is closed because the
+// launcher was killed. The parent-death signal is not enough: it reaches only the launcher's direct
+// child, which is often a script that starts the real program.
 //
-// The group inherits the reading end, set to raise SIGKILL in place of SIGIO.
-type lifeline struct{ writer *os.File }
+// The group inherits the read end, which is set to raise SIGKILL instead of SIGIO.
+type killPipe struct{ writer *os.File }
 
-// startOnLifeline starts cmd, which must lead a new process group.
-func startOnLifeline(cmd *exec.Cmd) (*lifeline, error) {
+// startWithKillPipe starts cmd, which must lead a new process group.
+func startWithKillPipe(cmd *exec.Cmd) (*killPipe, error) {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -32,8 +32,8 @@ func startOnLifeline(cmd *exec.Cmd) (*lifeline, error) {
 		_, _ = unix.FcntlInt(fd, unix.F_SETOWN, -cmd.Process.Pid)
 		_, _ = unix.FcntlInt(fd, unix.F_SETFL, unix.O_ASYNC)
 	}
-	return &lifeline{writer}, nil
+	return &killPipe{writer}, nil
 }
 
 // Close kills what is left of the group.
-func (l *lifeline) Close() error { return l.writer.Close() }
+func (l *killPipe) Close() error { return l.writer.Close() }

@@ -8,8 +8,8 @@ import (
 	"github.com/weft/weft/coll"
 )
 
-// period is the number of elements after which a block repeats. It is prime,
-// so that no power-of-two segment can be misplaced unseen.
+// period is the number of elements after which a block repeats. It is prime, so a misplaced segment
+// whose size is a power of two is always detected.
 const period = 8191
 
 // pattern is one period of a block's elements.
@@ -18,11 +18,12 @@ type pattern struct {
 	unit        []byte
 }
 
-// newProblem returns a rank's input for one block, and the reduction of all ranks'.
+// newReductionPatterns returns a rank's input for one block, and the reduction of all ranks'.
 // The inputs are whole numbers, chosen so that no order of reduction rounds or
 // overflows. The output is worked out from them with integer arithmetic, not by coll.
-func newProblem(c call, count, rank, ranks int, seed, block uint64) (input, output pattern) {
-	f, size := formats[c.dtype], c.dtype.Size()
+func newReductionPatterns(c call, count, rank, ranks int, seed, block uint64) (input, output pattern) {
+	f := formats[c.dtype]
+	size := c.dtype.Size()
 	length := min(count, period) * size
 	input, output = pattern{size, make([]byte, length)}, pattern{size, make([]byte, length)}
 	random := rand.New(rand.NewPCG(seed, block))
@@ -31,7 +32,7 @@ func newProblem(c call, count, rank, ranks int, seed, block uint64) (input, outp
 		f.limit /= 2
 	}
 	for at := 0; at < length; at += size {
-		f.draw(values, c.op.Op, random)
+		f.randomValues(values, c.op.Op, random)
 		f.put(input.unit[at:at+size], values[rank], 1)
 		for i := 0; i < ranks && c.op.Premultiplied; i++ {
 			values[i] *= factorOf(i)
@@ -45,18 +46,19 @@ func newProblem(c call, count, rank, ranks int, seed, block uint64) (input, outp
 // factorOf returns what a rank premultiplies by.
 func factorOf(rank int) int64 { return 2 - int64(rank)%2 }
 
-// newCargo returns the content of a block that is moved and not reduced.
-func newCargo(c call, count int, seed, block uint64) pattern {
-	p, random := pattern{c.dtype.Size(), make([]byte, min(count, period)*c.dtype.Size())}, rand.New(rand.NewPCG(seed, block))
+// newCopyPattern returns the content of a block that is moved and not reduced.
+func newCopyPattern(c call, count int, seed, block uint64) pattern {
+	p := pattern{c.dtype.Size(), make([]byte, min(count, period)*c.dtype.Size())}
+	random := rand.New(rand.NewPCG(seed, block))
 	for i := range p.unit {
 		p.unit[i] = byte(random.Uint32())
 	}
 	return p
 }
 
-// draw picks one element's value for every rank. Where a type is too narrow for
-// all to count, the rest get the operation's identity.
-func (f format) draw(values []int64, op coll.Op, random *rand.Rand) {
+// randomValues picks one element's value for every rank. If the type is too narrow to hold a
+// contribution from every rank, the remaining ranks get the operation's identity.
+func (f format) randomValues(values []int64, op coll.Op, random *rand.Rand) {
 	contributors := min(int64(len(values)), f.limit/2)
 	for i := range values {
 		var v int64
@@ -66,7 +68,7 @@ func (f format) draw(values []int64, op coll.Op, random *rand.Rand) {
 		case summed:
 		case op != coll.Prod:
 			v = 1 + random.Int64N(f.limit)
-		case i == 0: // three bits, doubled at most thrice, fit every type
+		case i == 0: // a 3-bit value that is doubled at most three times fits every type
 			v = 1 + random.Int64N(7)
 		case i <= 3:
 			v = 1 + random.Int64N(2)
@@ -105,7 +107,8 @@ func reduce(values []int64, op coll.Op) (result, divisor int64) {
 
 func (p pattern) write(b []byte) { repeat(b, p.unit) }
 
-// writePoison makes every element of b wrong, so that one never written shows.
+// writePoison makes every element of b wrong, so that an element that the call does not write is
+// detected.
 func (p pattern) writePoison(b []byte) {
 	poison := make([]byte, len(p.unit))
 	for i, right := range p.unit {

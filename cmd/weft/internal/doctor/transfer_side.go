@@ -20,19 +20,20 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// trialSizes reach the short, copied, fragmented and rendezvous protocols, with odd ends.
-var trialSizes = []int{8, 4<<10 + 1, 256<<10 + 3, 4<<20 + 5}
+// testSizes cover the short, copied, fragmented and rendezvous protocols. The larger sizes are
+// unaligned on purpose.
+var testSizes = []int{8, 4<<10 + 1, 256<<10 + 3, 4<<20 + 5}
 
 const wrongData = "wrong data"
 
 var directProtocols = []string{"rndv_mapped", "rndv_get", "rndv_put", "rndv_split"}
 
-// ServeSide is one process of a trial, which it reads from in. It exits the process
-// when in ends, so that it never outlives the doctor.
+// ServeSide runs one process of a transferTest, which it reads from in. It exits the process when
+// in reaches EOF, so that the process never outlives the doctor.
 func ServeSide(ctx context.Context, in io.Reader, out io.Writer) error {
 	s := side{out: json.NewEncoder(out)}
-	if err := json.NewDecoder(in).Decode(&s.trial); err != nil {
-		return fmt.Errorf("read the trial: %w", err)
+	if err := json.NewDecoder(in).Decode(&s.test); err != nil {
+		return fmt.Errorf("read the test: %w", err)
 	}
 	go func() {
 		_, _ = io.Copy(io.Discard, in)
@@ -41,26 +42,27 @@ func ServeSide(ctx context.Context, in io.Reader, out io.Writer) error {
 	if err := s.run(ctx); err != nil {
 		s.Failure = err.Error()
 	}
-	return s.out.Encode(s.outcome)
+	return s.out.Encode(s.sideResult)
 }
 
 type side struct {
-	trial trial
-	outcome
+	test transferTest
+	sideResult
 	out  *json.Encoder
 	peer *ucp.Endpoint
 }
 
 func (s *side) run(ctx context.Context) error {
-	t := s.trial
+	t := s.test
 	var warnings bytes.Buffer
 	opts := []ucp.Option{
-		ucp.WithTransports(t.Transport + "," + t.Carrier), ucp.WithProtocols("all"),
-		// Whatever the settings say, it stays on this host and takes no job's port.
+		ucp.WithTransports(t.Transport + "," + t.MessageTransport), ucp.WithProtocols("all"),
+		// Regardless of the settings, the test stays on this host and uses no port that is reserved
+		// for jobs.
 		ucp.WithNetDevices(strings.Join(append([]string{"lo"}, t.Ports...), ",")), ucp.WithAdvertise(""), ucp.WithPorts(""),
 		ucp.WithLogger(slog.New(slog.NewJSONHandler(&warnings, &slog.HandlerOptions{Level: slog.LevelWarn}))),
 	}
-	if t.Encrypt { // the address's secret proves the peer; certificates have a check of their own
+	if t.Encrypt { // the secret in the address authenticates the peer; checkCertificate checks certificates
 		opts = append(opts, ucp.WithTLSConfig(&tls.Config{InsecureSkipVerify: true}))
 	}
 	if t.Direct {
@@ -73,9 +75,10 @@ func (s *side) run(ctx context.Context) error {
 	if s.peer, err = s.connect(ctx, w); err != nil {
 		return err
 	}
-	// Both exchange everything before they judge it, so that neither sees only its peer leave.
+	// Both sides exchange every message before they report wrong data. Otherwise one side would
+	// exit early, and the other would report only a lost peer.
 	var wrong error
-	for round, size := range trialSizes {
+	for round, size := range testSizes {
 		got, want, err := s.exchange(ctx, round, size)
 		if err != nil {
 			return fmt.Errorf("a message of %d bytes: %w", size, err)
@@ -99,10 +102,10 @@ func (s *side) run(ctx context.Context) error {
 // tagHello tells side 0 which endpoint is its peer's.
 const tagHello ucp.Tag = 1 << 32
 
-// connect goes by address, which needs no token.
+// connect connects the two sides by worker address, which needs no token.
 func (s *side) connect(ctx context.Context, w *ucp.Worker) (*ucp.Endpoint, error) {
-	if s.trial.Side == 1 {
-		address, err := ucp.ParseAddress(s.trial.Address)
+	if s.test.Side == 1 {
+		address, err := ucp.ParseAddress(s.test.Address)
 		if err != nil {
 			return nil, err
 		}
@@ -116,10 +119,10 @@ func (s *side) connect(ctx context.Context, w *ucp.Worker) (*ucp.Endpoint, error
 	if err != nil {
 		return nil, err
 	}
-	if s.trial.Alone {
+	if s.test.Loopback {
 		return w.Connect(ctx, address)
 	}
-	if err := s.out.Encode(outcome{Address: address.Encode()}); err != nil {
+	if err := s.out.Encode(sideResult{Address: address.Encode()}); err != nil {
 		return nil, err
 	}
 	hello, err := w.Recv(ctx, tagHello, ucp.Exact, ucm.Bytes(nil))
@@ -132,15 +135,16 @@ func pattern(side, round, size int) []byte {
 	return data
 }
 
-// exchange sends a message each way, and returns what came and what should have.
+// exchange sends a message each way, and returns the received and the expected data.
 func (s *side) exchange(ctx context.Context, round, size int) (got, want []byte, err error) {
-	from := 1 - s.trial.Side
-	if s.trial.Alone {
-		from = s.trial.Side
+	from := 1 - s.test.Side
+	if s.test.Loopback {
+		from = s.test.Side
 	}
-	got, want = make([]byte, size), pattern(from, round, size)
-	send, sendErr := s.place(pattern(s.trial.Side, round, size))
-	recv, recvErr := s.place(make([]byte, size))
+	got = make([]byte, size)
+	want = pattern(from, round, size)
+	send, sendErr := s.newBuffer(pattern(s.test.Side, round, size))
+	recv, recvErr := s.newBuffer(make([]byte, size))
 	if sendErr != nil || recvErr != nil {
 		return nil, nil, cmp.Or(sendErr, recvErr)
 	}
@@ -153,7 +157,7 @@ func (s *side) exchange(ctx context.Context, round, size int) (got, want []byte,
 		return nil, nil, err
 	}
 	for _, r := range routes {
-		if slices.Contains(r.Transports, s.trial.Transport) && (!s.trial.Direct || slices.Contains(directProtocols, r.Protocol)) {
+		if slices.Contains(r.Transports, s.test.Transport) && (!s.test.Direct || slices.Contains(directProtocols, r.Protocol)) {
 			s.Protocols = append(s.Protocols, r.Protocol)
 		}
 	}
@@ -162,25 +166,27 @@ func (s *side) exchange(ctx context.Context, round, size int) (got, want []byte,
 	return got, want, ucm.Copy(ucm.Bytes(got), recv)
 }
 
-// place returns data in the trial's memory, which is freed when the process exits.
-func (s *side) place(data []byte) (ucm.Buffer, error) {
-	if s.trial.Memory == memtype.Host {
+// newBuffer returns a buffer of the test's memory type that holds data. It is freed when the
+// process exits.
+func (s *side) newBuffer(data []byte) (ucm.Buffer, error) {
+	if s.test.Memory == memtype.Host {
 		return ucm.Bytes(data), nil
 	}
-	a, err := ucm.Alloc(s.trial.Memory, len(data), ucm.OnDevice(s.trial.GPUs[s.trial.Side]))
+	a, err := ucm.Alloc(s.test.Memory, len(data), ucm.OnDevice(s.test.GPUs[s.test.Side]))
 	if err != nil {
 		return ucm.Buffer{}, err
 	}
 	return a.Buffer(), ucm.Copy(a.Buffer(), ucm.Bytes(data))
 }
 
-// rejections says why selection passed over the transport for large messages.
+// rejections returns the reason why protocol selection did not use the transport for large
+// messages.
 func (s *side) rejections() string {
-	class := ucm.Class{Type: s.trial.Memory}
+	class := ucm.Class{Type: s.test.Memory}
 	choices, _ := s.peer.Explain(class, class) // without them, there is no reason to give
 	for _, c := range slices.Backward(choices) {
 		for _, r := range c.Rejected {
-			if slices.Contains(directProtocols, r.Protocol) && strings.Contains(r.Reason, s.trial.Transport) {
+			if slices.Contains(directProtocols, r.Protocol) && strings.Contains(r.Reason, s.test.Transport) {
 				return r.Reason
 			}
 		}
