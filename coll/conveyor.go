@@ -54,7 +54,7 @@ func (c *Comm) openConveyor(k *call) (*conveyor, error) {
 	all := v.memory.Buffer()
 	mapped, err := d.MapHost(all.Pointer(), all.Len())
 	if err == nil {
-		err = d.Await(d.Stream(), mapped, 0) // not every driver can
+		err = d.WaitValue(d.Stream(), mapped, 0) // not every driver can
 	}
 	if err != nil {
 		return nil, errors.Join(err, v.close(nil))
@@ -168,7 +168,7 @@ func (d *ride) queue() {
 		}
 	}
 	if v := d.conveyor; (d.stream != v.stream || d.stream == accel.PerThreadStream) && !v.end.isUp() {
-		order(d.Await, v.end)
+		order(d.WaitValue, v.end)
 	}
 	if d.factor.Len() > 0 {
 		move(d.stagedFactor(), d.factor)
@@ -176,14 +176,14 @@ func (d *ride) queue() {
 	for round := range d.rounds + 1 {
 		if round < d.rounds {
 			d.copyIn(round, d.stage(round), move)
-			order(d.Write, d.after(round+1, d.filled))
+			order(d.WriteValue, d.after(round+1, d.filled))
 		}
 		if round > 0 {
-			order(d.Await, d.after(round, d.performed))
+			order(d.WaitValue, d.after(round, d.performed))
 			d.copyOut(round-1, d.stage(round-1), move)
 		}
 	}
-	order(d.Write, d.after(d.rounds, d.passed))
+	order(d.WriteValue, d.after(d.rounds, d.passed))
 	if err != nil {
 		d.broken.Store(&err)
 		return

@@ -30,7 +30,7 @@ type line struct {
 }
 
 type lineWords struct {
-	accel.GateWords // of the launches that the desk's rank makes
+	accel.LaunchWords // of the launches that the desk's rank makes
 	// ready counts the calls that the rank's streams have reached, of those that another drives.
 	ready atomic.Uint32
 }
@@ -107,7 +107,7 @@ func (g *gpu) closeDesks() (err error) {
 // series is this rank's part in the calls that use one line. They are made one at a time.
 type series struct {
 	line
-	gate accel.Gate
+	gate accel.LaunchCounter
 
 	// These are of the latest call.
 	stream uintptr
@@ -120,7 +120,7 @@ type series struct {
 
 func newSeries(own desk, i int) series {
 	l := own.line(i)
-	return series{line: l, gate: accel.Gate{Words: l.device, Slot: i}}
+	return series{line: l, gate: accel.LaunchCounter{Words: l.device, Slot: i}}
 }
 
 // enter starts a call. Counts must rise in order, so on another stream it first waits for
@@ -136,7 +136,7 @@ func (g *gpu) enter(s *series, x *errand, stream uintptr, tell bool) error {
 		return nil
 	}
 	next := s.readyFlag(s.ready.value + 1)
-	err := g.Write(stream, next.device, next.value)
+	err := g.WriteValue(stream, next.device, next.value)
 	if err == nil {
 		s.ready = next
 	}
@@ -150,7 +150,7 @@ func (g *gpu) await(x *errand, stream uintptr, flags ...flag) error {
 			continue
 		}
 		g.noteWait(x, f)
-		if err := g.Await(stream, f.device, f.value); err != nil {
+		if err := g.WaitValue(stream, f.device, f.value); err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,7 @@ import (
 // device is a CUDA GPU whose streams use host memory of a Comm's.
 type device struct {
 	accel.Engine
-	driver  accel.Computer
+	driver  accel.KernelDriver
 	ordinal int
 
 	fault    atomic.Pointer[error]
@@ -35,7 +35,7 @@ func findDevice(k *call) (*device, error) {
 	}
 	var able bool
 	d := &device{drained: make(chan struct{})}
-	d.driver, able = driver.(accel.Computer)
+	d.driver, able = driver.(accel.KernelDriver)
 	if !able {
 		return nil, errors.New("the driver has no kernels")
 	}

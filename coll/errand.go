@@ -156,7 +156,7 @@ func (g *gpu) abandon(errands ...*errand) error {
 		}
 	}
 	start := time.Now()
-	running := func(d driver) bool { return !d.Quiet() && (!d.hasLeft(start) || time.Since(start) < lastGasp) }
+	running := func(d driver) bool { return !d.Quiesced() && (!d.hasLeft(start) || time.Since(start) < lastGasp) }
 	return g.awaitRelease(busyAfter, func() {
 		poll(0, func() bool { return !slices.ContainsFunc(all.drivers, running) })
 		g.watchers.Go(func() { g.keepUp(all.waits) })

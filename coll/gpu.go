@@ -49,7 +49,7 @@ func (c *Comm) gpuFor(ctx context.Context, k *call) (*gpu, error) {
 	}
 	for b := range k.buffers {
 		if err == nil && b.Len() > 0 {
-			err = g.Reach(b.Pointer(), b.Len())
+			err = g.EnableAccess(b.Pointer(), b.Len())
 		}
 	}
 	return g, err
@@ -107,7 +107,7 @@ func (g *gpu) borrow(x *errand, from *member, addr uintptr, n int, key []byte) (
 	case n == 0:
 		return none, nil
 	case from.isSibling():
-		return ucm.Pointer(addr, n), g.Reach(addr, n)
+		return ucm.Pointer(addr, n), g.EnableAccess(addr, n)
 	}
 	b, lease, err := ucphook.Import(from.endpoint.Load(), key, memtype.CUDA, g.ordinal)
 	x.leases = append(x.leases, lease)

@@ -75,7 +75,7 @@ func inProcesses(t *testing.T, size int, body func(ctx context.Context, t *testi
 
 // stall stands for a kernel that runs until resume is called.
 func (a application) stall(t *testing.T) (resume func()) {
-	release, err := gputest.Require(t).(accel.Orderer).Hold(accel.PrimaryStream(a.Handle, 0), func(error) {})
+	release, err := gputest.Require(t).(accel.StreamOrderer).BlockStream(accel.PrimaryStream(a.Handle, 0), func(error) {})
 	require.NoError(t, err)
 	resume = sync.OnceFunc(func() { assert.NoError(t, release()) })
 	t.Cleanup(resume)
@@ -114,7 +114,7 @@ func TestEveryCollectiveAmongProcessesOnAGPU(t *testing.T) {
 	inProcesses(t, 3, func(ctx context.Context, t *testing.T, c *Comm) {
 		arena := allocate(t, memtype.CUDA, windowSize)
 		if c.Rank() > 0 {
-			addr, free, err := gputest.Require(t).(accel.Allocator).AllocAs(0, []accel.Method{1: accel.VirtualMemory, 2: accel.SharedPool}[c.Rank()], windowSize)
+			addr, free, err := gputest.Require(t).(accel.Allocator).AllocAs(0, []accel.AllocMethod{1: accel.VirtualMemory, 2: accel.SharedPool}[c.Rank()], windowSize)
 			require.NoError(t, err)
 			defer func() { assert.NoError(t, free()) }()
 			arena = ucm.Pointer(addr, windowSize)
@@ -347,7 +347,7 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 		if c.Rank() == culprit && how == "fault" {
 			g := c.gpu.Load()
 			stray := &accel.Task{Inputs: 1, Outputs: 1, Rows: []uint64{8, 8, 8}}
-			require.NoError(t, g.Launch(a.Handle, &accel.Gate{Words: g.collectives.gate.Words}, stray))
+			require.NoError(t, g.Launch(a.Handle, &accel.LaunchCounter{Words: g.collectives.gate.Words}, stray))
 		}
 		var requests []Request
 		for range 2 {

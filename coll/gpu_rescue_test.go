@@ -22,7 +22,7 @@ type hookedEngine struct {
 	before func()
 }
 
-func (e hookedEngine) Launch(stream uintptr, g *accel.Gate, t *accel.Task) error {
+func (e hookedEngine) Launch(stream uintptr, g *accel.LaunchCounter, t *accel.Task) error {
 	e.before()
 	return e.Engine.Launch(stream, g, t)
 }

@@ -10,7 +10,7 @@ import (
 
 // appStream is a stream of the application's, with the driver that can order it.
 type appStream struct {
-	orderer accel.Orderer
+	orderer accel.StreamOrderer
 	id      accel.AppStream
 }
 
@@ -69,7 +69,7 @@ func findStreamFor(vendor accel.Vendor, handle, addr uintptr) (appStream, error)
 }
 
 func findStreamOf(driver accel.Driver, handle uintptr, memory accel.Allocation) (appStream, error) {
-	orderer, able := driver.(accel.Orderer)
+	orderer, able := driver.(accel.StreamOrderer)
 	if !able {
 		return appStream{}, fmt.Errorf("%w: the GPU's driver cannot order streams", ucp.ErrUnsupported)
 	}

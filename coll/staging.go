@@ -49,7 +49,7 @@ func (r *runner) store(dst ucm.Buffer, src []byte) { r.copy(dst, ucm.Bytes(src[:
 // take is store from cells that this rank is the next to write.
 func (r *runner) take(dst ucm.Buffer, cells []byte) {
 	if host := dst.Bytes(); host != nil && r.ok() {
-		prefetchcopy.Take(host, cells)
+		prefetchcopy.CopyExclusive(host, cells)
 	} else {
 		r.store(dst, cells)
 	}

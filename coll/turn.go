@@ -46,7 +46,7 @@ func (k *call) takeTurn() {
 	t := new(turn)
 	t.appStream, t.err = k.findStream(0)
 	if t.err == nil {
-		t.mark, t.err = t.orderer.Mark(t.id)
+		t.mark, t.err = t.orderer.RecordEvent(t.id)
 	}
 	k.turn, t.marked = t, t.err == nil
 }
@@ -81,7 +81,7 @@ func (t *turn) hold(c *Comm, r *request) {
 	var err error
 	t.mu.Lock()
 	if !t.over && t.marked {
-		t.release, err = t.orderer.Hold(t.id, func(cause error) { t.stop(c, r, cause) })
+		t.release, err = t.orderer.BlockStream(t.id, func(cause error) { t.stop(c, r, cause) })
 	}
 	t.mu.Unlock()
 	if err != nil {

@@ -27,7 +27,7 @@ type admission struct {
 
 // openAdmission needs the worker's settings and its log.
 func (w *Worker) openAdmission(config workerConfig) (err error) {
-	for _, stray := range w.settings.Strays {
+	for _, stray := range w.settings.UnknownSettings {
 		w.warnOfSetting(stray)
 	}
 	if w.network, err = wireup.NewNetwork(w.settings, w.warnOfSetting); err != nil {

@@ -7,7 +7,7 @@ import (
 
 // For `make test-rdma`, the tests that try each path try RDMA instead.
 func init() {
-	if rdmatest.Asked() {
+	if rdmatest.Enabled() {
 		paths, modelTransports = []string{"rdma"}, []string{"rdma"}
 		waysToRegion = []wayToRegion{{"rdma", heap, "rma_direct"}, {"rdma", shared, "rma_direct"}}
 		cancelCases = []cancelCase{{"rndv_get", "rdma", heap, 1 << 20}, {"rndv_put", "rdma", shared, 1 << 20}}

@@ -55,7 +55,7 @@ func TestDoctorFailsOnWhatIsBroken(t *testing.T) {
 
 func TestDoctorOnRealDevices(t *testing.T) {
 	line, want := "WEFT_TLS=^rdma doctor", `ok +gpu .*\n(.*\n)*ok +transport cuda_ipc`
-	if rdmatest.Asked() {
+	if rdmatest.Enabled() {
 		line, want = "WEFT_TLS=rdma doctor", `ok +port .*\n(.*\n)*ok +transport rdma .* one-sided`
 		if os.Getenv("WEFT_TEST_RDMA") == "vm" { // each port takes seconds there
 			line = "WEFT_NET_DEVICES=lo,rxe0 " + line

@@ -16,27 +16,27 @@ type Batcher interface {
 	CopyBatch(copies []Copy) error
 }
 
-// Lender is a Stream that can stand for an application's.
-type Lender interface {
+// NativeStream is a Stream that can stand for an application's.
+type NativeStream interface {
 	// Handle returns the vendor's name for it.
 	Handle() uintptr
 }
 
-// Orderer is a Driver that orders work on the application's own streams. Such a
+// StreamOrderer is a Driver that orders work on the application's own streams. Such a
 // stream may be of any context.
-type Orderer interface {
+type StreamOrderer interface {
 	// FindStream returns the stream that handle names on the calling thread, for a transfer
 	// of memory of that kind and device. A default stream is that of the thread's current
 	// context. It is that of the device's primary context if the thread has none, or if the
 	// memory is DeviceMemory and the thread's context is on another device.
 	FindStream(handle uintptr, kind Kind, device int) (AppStream, error)
-	// Mark returns an event that ends when all that is queued on s has run.
-	Mark(s AppStream) (Event, error)
-	// Hold keeps what is queued on s from now on from starting, until release
+	// RecordEvent returns an event that ends when all that is queued on s has run.
+	RecordEvent(s AppStream) (Event, error)
+	// BlockStream keeps what is queued on s from now on from starting, until release
 	// is called, once. Release is a store to memory, so it cannot block. If the driver
 	// stalls, stop is called, as Holds describes. Release gives ErrStalled if the stream
 	// had to be let go earlier.
-	Hold(s AppStream, stop func(cause error)) (release func() error, err error)
+	BlockStream(s AppStream, stop func(cause error)) (release func() error, err error)
 }
 
 // DMABufExporter is a Driver that can name device memory to other devices.
@@ -46,27 +46,27 @@ type DMABufExporter interface {
 	ExportDMABuf(device int, addr uintptr, n int) (fd int, err error)
 }
 
-// Sharer is a Driver whose memory needs preparing before another device or the CPU
+// BARPreparer is a Driver whose memory needs preparing before another device or the CPU
 // reaches it through the BAR.
-type Sharer interface {
+type BARPreparer interface {
 	// SyncMemoryOps makes the driver's synchronous copies to the allocation that
 	// holds addr end only when the bytes are there.
 	SyncMemoryOps(addr uintptr) error
 }
 
-// Method is one of the ways in which applications come by device memory.
-type Method uint8
+// AllocMethod is one of the ways in which applications come by device memory.
+type AllocMethod uint8
 
 // The methods other than Driver.Alloc.
 const (
-	VirtualMemory Method = iota // chunks side by side in one reserved range, each exportable
-	SharedPool                  // a stream-ordered pool that can be exported
-	DefaultPool                 // the device's own stream-ordered pool, which cannot
+	VirtualMemory AllocMethod = iota // chunks side by side in one reserved range, each exportable
+	SharedPool                       // a stream-ordered pool that can be exported
+	DefaultPool                      // the device's own stream-ordered pool, which cannot
 )
 
 // Allocator is a Driver that allocates as applications do, to measure and test that.
 type Allocator interface {
 	// AllocAs returns n > 0 bytes of DeviceMemory that any stream may use at once.
 	// Call free once, after the last use.
-	AllocAs(device int, how Method, n int) (addr uintptr, free func() error, err error)
+	AllocAs(device int, how AllocMethod, n int) (addr uintptr, free func() error, err error)
 }

@@ -6,10 +6,10 @@ import (
 	"github.com/weft/weft/internal/cpu/reduce"
 )
 
-// Computer is a Driver that has kernels for collectives.
-type Computer interface {
+// KernelDriver is a Driver that has kernels for collectives.
+type KernelDriver interface {
 	Driver
-	Orderer
+	StreamOrderer
 	// Prepare loads all kernels, so that no engine, stream or hold has to. It may wait for the device.
 	Prepare(device int) error
 	// LoadingWaitsFor reports whether an engine's LoadKernels would wait for what is queued on a stream.
@@ -30,19 +30,19 @@ type Engine interface {
 	Stream() uintptr
 	// CheckStream says why the engine cannot use an application's stream, if so.
 	CheckStream(stream uintptr) error
-	// Reach lets kernels use n bytes of this process's device memory, or says why they cannot.
-	Reach(addr uintptr, n int) error
+	// EnableAccess lets kernels use n bytes of this process's device memory, or says why they cannot.
+	EnableAccess(addr uintptr, n int) error
 	// MapHost pins whole pages until Close, and returns the device's address for them.
 	MapHost(addr uintptr, n int) (uintptr, error)
 
 	// Copy queues one between the GPU and host memory that MapHost has pinned.
 	Copy(stream, dst, src uintptr, n int) error
-	// Write queues a store to a word of mapped host memory, after all earlier writes.
-	Write(stream, word uintptr, value uint32) error
-	// Await holds the stream until such a word has reached least, counting round.
-	Await(stream, word uintptr, least uint32) error
+	// WriteValue queues a store to a word of mapped host memory, after all earlier writes.
+	WriteValue(stream, word uintptr, value uint32) error
+	// WaitValue holds the stream until such a word has reached least, counting round.
+	WaitValue(stream, word uintptr, least uint32) error
 	// Launch queues t, in as many launches as that takes, and at least one.
-	Launch(stream uintptr, g *Gate, t *Task) error
+	Launch(stream uintptr, g *LaunchCounter, t *Task) error
 
 	// Fault returns the error of a device that can run nothing more. It may block.
 	Fault() error
@@ -52,21 +52,21 @@ type Engine interface {
 
 // MaxGates bounds the Slot of a Gate, and MaxOperands a Task's Inputs and Outputs.
 const (
-	MaxGates    = 64
-	MaxOperands = 32
+	MaxLaunchCounters = 64
+	MaxOperands       = 32
 )
 
-// Gate numbers a series of launches, none of which may start before the last has ended.
-type Gate struct {
+// LaunchCounter numbers a series of launches, none of which may start before the last has ended.
+type LaunchCounter struct {
 	Words    uintptr // the device's address of its GateWords
 	Slot     int     // differs between an engine's gates
 	Launched uint32  // the number of the latest launch
 }
 
-// GateWords lie in mapped host memory, where any process can follow the launches, and
+// LaunchWords lie in mapped host memory, where any process can follow the launches, and
 // stop them. A launch stores Started and then loads Aborted. The host does the reverse,
 // so one of the two sees the other.
-type GateWords struct {
+type LaunchWords struct {
 	// A launch that has run stores its number in both at once. Streams wait for Done,
 	// which the host may raise to let them go. Finished tells the truth.
 	Done, Finished atomic.Uint32
@@ -75,8 +75,8 @@ type GateWords struct {
 	Stopped        atomic.Uint32 // a launch has seen Aborted, so none will touch a buffer again
 }
 
-// Quiet reports, once Aborted is set, whether the launches have left their buffers for good.
-func (w *GateWords) Quiet() bool {
+// Quiesced reports, once Aborted is set, whether the launches have left their buffers for good.
+func (w *LaunchWords) Quiesced() bool {
 	return w.Started.Load() == w.Finished.Load() || w.Stopped.Load() != 0
 }
 

@@ -18,13 +18,13 @@ const stallPatience = 3 * time.Second
 // stopPatience is how long a transfer has to stop, before its stream is let go all the same.
 const stopPatience = time.Second
 
-// Holds keeps a driver's held streams from deadlocking it. A hold may be waiting for
+// BlockedStreams keeps a driver's held streams from deadlocking it. A hold may be waiting for
 // a copy of ours, and a call that waits for the whole device, such as a free, keeps
 // every copy from starting. So our own such calls wait until nothing is held. If the
 // application makes one, or a copy shares a hardware queue with a held stream, every
 // hold is broken: first its transfer is stopped, so that no peer gets what later kernels
 // write, and then its stream is let go.
-type Holds struct {
+type BlockedStreams struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	open     map[*hold]struct{}
@@ -39,7 +39,7 @@ type hold struct {
 	broken bool
 }
 
-func (h *Holds) wait() {
+func (h *BlockedStreams) wait() {
 	h.changed.L = &h.mu
 	h.changed.Wait()
 }
@@ -47,7 +47,7 @@ func (h *Holds) wait() {
 // Begin comes before a stream is made to wait for letGo, which must not block. While
 // it is held, probe is called now and then to make a call that a stall would block.
 // After a stall, stop is called on a goroutine of its own, and should bring about release.
-func (h *Holds) Begin(letGo, probe func(), stop func(cause error)) (release func() error) {
+func (h *BlockedStreams) Begin(letGo, probe func(), stop func(cause error)) (release func() error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for h.draining > 0 {
@@ -73,7 +73,7 @@ func (h *Holds) Begin(letGo, probe func(), stop func(cause error)) (release func
 	}
 }
 
-func (h *Holds) end(one *hold) {
+func (h *BlockedStreams) end(one *hold) {
 	if _, open := h.open[one]; open {
 		delete(h.open, one)
 		one.letGo()
@@ -83,8 +83,8 @@ func (h *Holds) end(one *hold) {
 	}
 }
 
-func (h *Holds) sing(probe func()) {
-	if watch := h.Watch(); watch.timer != nil {
+func (h *BlockedStreams) sing(probe func()) {
+	if watch := h.StartStallTimer(); watch.timer != nil {
 		probe()
 		watch.Stop()
 	}
@@ -99,7 +99,7 @@ func (h *Holds) sing(probe func()) {
 
 // Drain makes a call that waits for the whole device, at a time when nothing is held.
 // A later hold may go first, since an earlier one could be waiting for it.
-func (h *Holds) Drain(call func() error) error {
+func (h *BlockedStreams) Drain(call func() error) error {
 	h.mu.Lock()
 	for len(h.open) > 0 {
 		h.wait()
@@ -115,26 +115,26 @@ func (h *Holds) Drain(call func() error) error {
 	return call()
 }
 
-// Watch is on work of ours that a hold could stall.
-type Watch struct{ timer *time.Timer }
+// StallTimer is on work of ours that a hold could stall.
+type StallTimer struct{ timer *time.Timer }
 
-// Watch breaks every hold unless it is stopped in time. It is free while nothing is
+// StartStallTimer breaks every hold unless it is stopped in time. It is free while nothing is
 // held, as work does not get behind a later hold.
-func (h *Holds) Watch() Watch {
+func (h *BlockedStreams) StartStallTimer() StallTimer {
 	if h.count.Load() == 0 {
-		return Watch{}
+		return StallTimer{}
 	}
-	return Watch{time.AfterFunc(stallPatience, h.breakAll)}
+	return StallTimer{time.AfterFunc(stallPatience, h.breakAll)}
 }
 
 // Stop says that the work has ended.
-func (w Watch) Stop() {
+func (w StallTimer) Stop() {
 	if w.timer != nil {
 		w.timer.Stop()
 	}
 }
 
-func (h *Holds) breakAll() {
+func (h *BlockedStreams) breakAll() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for one := range h.open {
@@ -146,7 +146,7 @@ func (h *Holds) breakAll() {
 	}
 }
 
-func (h *Holds) force(one *hold) {
+func (h *BlockedStreams) force(one *hold) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	_, one.broken = h.open[one]
@@ -154,4 +154,4 @@ func (h *Holds) force(one *hold) {
 }
 
 // Any reports whether a stream is held.
-func (h *Holds) Any() bool { return h.count.Load() > 0 }
+func (h *BlockedStreams) Any() bool { return h.count.Load() > 0 }

@@ -10,16 +10,16 @@ import (
 )
 
 // hold returns whether the stream has been let go.
-func (h *Holds) hold(probe func()) (free *atomic.Bool, release func() error) {
+func (h *BlockedStreams) hold(probe func()) (free *atomic.Bool, release func() error) {
 	free = new(atomic.Bool)
 	return free, h.Begin(func() { free.Store(true) }, probe, func(error) {})
 }
 
 func TestAHoldLastsWhileTheDriverAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var h Holds
+		var h BlockedStreams
 		free, release := h.hold(func() { time.Sleep(stallPatience / 2) })
-		h.Watch().Stop()
+		h.StartStallTimer().Stop()
 		time.Sleep(time.Hour)
 		assert.False(t, free.Load())
 		assert.NoError(t, release())
@@ -35,7 +35,7 @@ func TestAStallBreaksEveryHold(t *testing.T) {
 	for name, c := range map[string]struct{ probe, copy bool }{"of the driver": {probe: true}, "of a copy": {copy: true}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var h Holds
+				var h BlockedStreams
 				probe := func() {
 					if c.probe {
 						time.Sleep(2 * stallPatience)
@@ -44,7 +44,7 @@ func TestAStallBreaksEveryHold(t *testing.T) {
 				first, releaseFirst := h.hold(probe)
 				second, releaseSecond := h.hold(probe)
 				if c.copy {
-					h.Watch()
+					h.StartStallTimer()
 				}
 				time.Sleep(3 * stallPatience)
 				assert.True(t, first.Load() && second.Load())
@@ -58,12 +58,12 @@ func TestAStallBreaksEveryHold(t *testing.T) {
 func TestATransferIsStoppedBeforeItsStreamGoesOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
-			h    Holds
+			h    BlockedStreams
 			free atomic.Bool
 		)
 		stopped := make(chan error)
 		release := h.Begin(func() { free.Store(true) }, func() {}, func(cause error) { stopped <- cause })
-		h.Watch()
+		h.StartStallTimer()
 		assert.ErrorIs(t, <-stopped, ErrStalled)
 		assert.False(t, free.Load())
 		assert.NoError(t, release())
@@ -73,7 +73,7 @@ func TestATransferIsStoppedBeforeItsStreamGoesOn(t *testing.T) {
 
 func TestADrainNeverOverlapsAHold(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var h Holds
+		var h BlockedStreams
 		start, drained := time.Now(), make(chan time.Duration, 1)
 		_, releaseFirst := h.hold(func() {})
 		go func() {

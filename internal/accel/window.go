@@ -2,9 +2,9 @@ package accel
 
 import "fmt"
 
-// Window lets the CPU reach one device allocation through the GPU's BAR, with no
+// BARMapping lets the CPU reach one device allocation through the GPU's BAR, with no
 // stream. Addresses are the device's. It is for one goroutine at a time.
-type Window interface {
+type BARMapping interface {
 	// Write may return while the bytes are on their way.
 	Write(addr uintptr, src []byte) error
 	// Flush returns when all that was written is in the device's memory.
@@ -13,15 +13,15 @@ type Window interface {
 	Close() error
 }
 
-// Windower is a Driver whose memory the CPU may be able to address as it is.
-type Windower interface {
-	// CheckWindows says why the device has no windows, if it has none.
-	CheckWindows(device int) error
-	OpenWindow(a Allocation) (Window, error)
+// BARMapper is a Driver whose memory the CPU may be able to address as it is.
+type BARMapper interface {
+	// CheckBAR says why the device has no windows, if it has none.
+	CheckBAR(device int) error
+	MapBAR(a Allocation) (BARMapping, error)
 }
 
-// CheckWindow returns an error unless n bytes at addr lie within size bytes at base.
-func CheckWindow(addr uintptr, n int, base uintptr, size int) error {
+// CheckBounds returns an error unless n bytes at addr lie within size bytes at base.
+func CheckBounds(addr uintptr, n int, base uintptr, size int) error {
 	if n > size || addr-base > uintptr(size-n) {
 		return fmt.Errorf("%d bytes at %#x are outside the mapped allocation", n, addr)
 	}

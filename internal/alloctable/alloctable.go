@@ -70,9 +70,9 @@ func Within(addr uintptr, n int) []*Allocation { return table.Overlapping(addr, 
 // ID is never reused in this process.
 func (a *Allocation) ID() uint64 { return a.id }
 
-// Hold puts off Free until Drop. It reports false if a has ended; otherwise its
+// Ref puts off Free until Drop. It reports false if a has ended; otherwise its
 // release is still to be announced.
-func (a *Allocation) Hold() bool {
+func (a *Allocation) Ref() bool {
 	for {
 		n := a.holds.Load()
 		if n == 0 || a.ended.Load() {
@@ -84,8 +84,8 @@ func (a *Allocation) Hold() bool {
 	}
 }
 
-// Drop undoes Hold. The last one after End runs Free.
-func (a *Allocation) Drop() error {
+// Unref undoes Hold. The last one after End runs Free.
+func (a *Allocation) Unref() error {
 	if a.holds.Add(-1) > 0 || a.Free == nil {
 		return nil
 	}
@@ -101,9 +101,9 @@ func (a *Allocation) End() error {
 	return a.release()
 }
 
-// EndSoon is End for a caller that must not wait for a subscriber, which may
+// EndAsync is End for a caller that must not wait for a subscriber, which may
 // itself wait for a GPU: held memory is announced and freed in the background.
-func (a *Allocation) EndSoon() error {
+func (a *Allocation) EndAsync() error {
 	if !a.withdraw() {
 		return nil
 	}
@@ -127,5 +127,5 @@ func (a *Allocation) withdraw() bool {
 
 func (a *Allocation) release() error {
 	announce(Event{Range: a.Range, Origin: a.Origin, Released: true})
-	return a.Drop()
+	return a.Unref()
 }

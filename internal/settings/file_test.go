@@ -42,7 +42,7 @@ func TestTheFirstFormatStillOpensHoweverItWasSaved(t *testing.T) {
 		assert.Equal(t, [3]time.Duration{50 * time.Microsecond, 2 * time.Second, 30 * time.Second}, [3]time.Duration{v.Spin, v.Linger, v.Keepalive})
 		assert.Equal(t, 8192, v.UnmatchedBytes)
 		assert.Equal(t, [2]string{"a #secret=", "run#7"}, [2]string{v.Token, v.Job})
-		assert.Contains(t, v.Strays, v.File+", line 12: WEFT_FROM_A_LATER_RELEASE is not a setting: `weft info` lists them")
+		assert.Contains(t, v.UnknownSettings, v.File+", line 12: WEFT_FROM_A_LATER_RELEASE is not a setting: `weft info` lists them")
 	}
 }
 
@@ -108,10 +108,10 @@ func TestAMisspeltNameGetsASuggestion(t *testing.T) {
 		"WEFT_TOKNE": Token, "WEFT_PROTOCOL": Protocols,
 	} {
 		t.Setenv(typed, "hunter2")
-		assert.Contains(t, load(t, nil).Strays, typed+" is not a setting: did you mean "+meant+"?")
+		assert.Contains(t, load(t, nil).UnknownSettings, typed+" is not a setting: did you mean "+meant+"?")
 	}
 	t.Setenv("WEFT_TEST_ANYTHING", "1")
-	assert.NotContains(t, strings.Join(load(t, nil).Strays, ""), "ANYTHING")
+	assert.NotContains(t, strings.Join(load(t, nil).UnknownSettings, ""), "ANYTHING")
 	assert.Equal(t, NetDevices, suggest("WEFT_SOCKET_IFNAME"))
 	assert.Empty(t, suggest("WEFT_BANANA"))
 }

@@ -54,8 +54,8 @@ type Values struct {
 	Job               string
 	Root              string
 	File              string
-	// Strays has a line for each WEFT_ name that is set and is no setting.
-	Strays []string
+	// UnknownSettings has a line for each WEFT_ name that is set and is no setting.
+	UnknownSettings []string
 
 	AccessValues
 	RDMAValues
@@ -146,7 +146,7 @@ func Load(overrides map[string]string) (Values, error) {
 	if err != nil {
 		return Values{}, fmt.Errorf("%s: %w", File, err)
 	}
-	v := Values{Rank: -1, Size: -1, Strays: findStrays(path, file)}
+	v := Values{Rank: -1, Size: -1, UnknownSettings: findStrays(path, file)}
 	for _, s := range Table {
 		text, source := fromEnvironment(s.Name), s.Name
 		if override, ok := overrides[s.Name]; ok {

@@ -37,7 +37,7 @@ func TestImportedMemoryIsTransferred(t *testing.T) {
 		files = append(files, file)
 		return len(files) - 1
 	}
-	allocAs := func(how accel.Method) (ucm.Buffer, []accel.Chunk) {
+	allocAs := func(how accel.AllocMethod) (ucm.Buffer, []accel.Chunk) {
 		addr, free, err := d.(accel.Allocator).AllocAs(0, how, large)
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, free()) })

@@ -142,7 +142,7 @@ func (p *Peer) Alloc(wanted Memory, m *Memory) (err error) {
 		m.Addr, err = p.driver.Alloc(0, map[string]accel.Kind{malloc: accel.DeviceMemory, managed: accel.ManagedMemory}[m.Kind], m.Len)
 		free = func() error { return p.driver.Free(0, m.Addr) }
 	case virtual, sharedPool, defaultPool:
-		how := map[string]accel.Method{virtual: accel.VirtualMemory, sharedPool: accel.SharedPool, defaultPool: accel.DefaultPool}[m.Kind]
+		how := map[string]accel.AllocMethod{virtual: accel.VirtualMemory, sharedPool: accel.SharedPool, defaultPool: accel.DefaultPool}[m.Kind]
 		m.Addr, free, err = p.driver.(accel.Allocator).AllocAs(0, how, m.Len)
 	case otherContext:
 		m.Addr = p.other().Alloc(m.Len)

@@ -100,7 +100,7 @@ func (o *owner) round(ours ucm.Buffer, packed, theirs []byte) error {
 // eachRound calls use with a round for each kind of memory.
 func (o *owner) eachRound(n int, use func(kind string, round func() error)) {
 	ours := map[string]ucm.Buffer{"plain": gputest.Alloc(o.t, memtype.CUDA, make([]byte, n))}
-	for kind, how := range map[string]accel.Method{"virtual": accel.VirtualMemory, "pooled": accel.SharedPool} {
+	for kind, how := range map[string]accel.AllocMethod{"virtual": accel.VirtualMemory, "pooled": accel.SharedPool} {
 		addr, free, err := gputest.Require(o.t).(accel.Allocator).AllocAs(0, how, n)
 		require.NoError(o.t, err)
 		o.t.Cleanup(func() { assert.NoError(o.t, free()) })

@@ -95,7 +95,7 @@ const (
 
 type request struct {
 	Verb         verb
-	How          accel.Method
+	How          accel.AllocMethod
 	Addr         uintptr
 	Off, N, Seed int
 }
@@ -142,7 +142,7 @@ func serve(p pipe) error {
 	return err
 }
 
-func registerAs(domain uct.Domain, how accel.Method, content []byte) (key []byte, err error) {
+func registerAs(domain uct.Domain, how accel.AllocMethod, content []byte) (key []byte, err error) {
 	driver, _ := accel.Open(accel.CUDA)
 	addr, _, err := driver.(accel.Allocator).AllocAs(0, how, len(content))
 	if err != nil {

@@ -39,7 +39,7 @@ func open(config uct.Config) (uct.Iface, error) {
 		return nil, err
 	}
 	return spec.Open(config, regcache.Limits{Entries: values.CacheEntries, Bytes: values.CacheBytes}, barcopy.Mapper{
-		Map: func(a regcache.Allocation) (accel.Window, error) {
+		Map: func(a regcache.Allocation) (accel.BARMapping, error) {
 			if err := gpudma.Prepare(a.Type, a.Base); err != nil {
 				return nil, err
 			}

@@ -102,7 +102,7 @@ func (c *conn) Notify() {
 		c.sendHeartbeats()
 	}
 	for _, r := range c.rails {
-		r.messageCQ.TakeEvents()
+		r.messageCQ.AckEvents()
 		r.armed = false
 	}
 }

@@ -154,7 +154,7 @@ func (r *rail) connect() error {
 
 // probe sends an empty packet, because two ports with compatible addresses may not be connected.
 func (r *rail) probe(ctx context.Context) error {
-	if err := r.messages.Post([]verbs.Work{{Op: verbs.Send, Flags: verbs.Signalled}}); err != nil {
+	if err := r.messages.Post([]verbs.WorkRequest{{Op: verbs.Send, Flags: verbs.Signalled}}); err != nil {
 		return err
 	}
 	var room [1]verbs.Completion
@@ -168,7 +168,7 @@ func (r *rail) probe(ctx context.Context) error {
 		case found[0].ID&receiveIDBit != 0: // the peer's probe
 			r.consumed = append(r.consumed, r.pool.receive(slot(found[0].ID)))
 		case found[0].Status != verbs.Success:
-			return fmt.Errorf("the peer's port does not answer: %w", r.port.device.Explain(found[0].Status))
+			return fmt.Errorf("the peer's port does not answer: %w", r.port.device.StatusError(found[0].Status))
 		default:
 			return nil
 		}

@@ -39,7 +39,7 @@ type copier struct {
 type inflight struct {
 	segments            fifo[segment]
 	workRequests, bytes int // the work requests and bytes of those segments
-	unposted            []verbs.Work
+	unposted            []verbs.WorkRequest
 	staging             *buffer // made on first use
 	fragments           ring    // allocates from staging
 }
@@ -97,7 +97,7 @@ func (c *conn) reapCopies(r *rail) bool {
 				c.replaceInitiator(r)
 			}
 		default:
-			c.failRail(r, r.port.device.Explain(done.Status))
+			c.failRail(r, r.port.device.StatusError(done.Status))
 		}
 		break // the remaining completions are flush errors
 	}
@@ -236,7 +236,7 @@ func (c *conn) addSegment(r *rail, s segment) error {
 	if r.workRequests+len(s.pieces)+1 > r.depth || r.bytes+s.n > maxInFlight || s.atomic() && r.workRequests > 0 {
 		return errNoRoom
 	}
-	w := verbs.Work{Op: s.op, RKey: s.remote.keys[r.index], CompareAdd: s.compareAdd, Swap: s.swap}
+	w := verbs.WorkRequest{Op: s.op, RKey: s.remote.keys[r.index], CompareAdd: s.compareAdd, Swap: s.swap}
 	if s.direct {
 		w.Addr = s.local.Pointer() + uintptr(s.offset)
 		w.LKey = s.regions[r.index].LKey
@@ -276,8 +276,8 @@ func (c *conn) addSegment(r *rail, s segment) error {
 // flushFor returns the work request that makes the bytes of s visible at their destination. On PCIe a
 // read cannot pass a write, so the request makes the NIC that wrote the bytes read one byte from the
 // same device. last.Addr is the local address just past the bytes of s.
-func (c *conn) flushFor(r *rail, s segment, last verbs.Work) (w verbs.Work, needed bool) {
-	w = verbs.Work{
+func (c *conn) flushFor(r *rail, s segment, last verbs.WorkRequest) (w verbs.WorkRequest, needed bool) {
+	w = verbs.WorkRequest{
 		Op: verbs.Read, Len: 1, Addr: c.sinkAddr(), LKey: r.sendRegion.LKey,
 		RemoteAddr: r.peer.scratchAddr, RKey: r.peer.scratchKey,
 	}

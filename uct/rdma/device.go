@@ -41,7 +41,7 @@ func (i *iface) openDevice(library verbs.Library, name string) (*device, error) 
 	if err != nil {
 		return nil, errors.Join(err, opened.Close())
 	}
-	d.dmaBuf = d.local.domain.TakesDMABuf()
+	d.dmaBuf = d.local.domain.SupportsDMABuf()
 	return d, nil
 }
 

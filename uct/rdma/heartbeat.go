@@ -85,7 +85,7 @@ func (c *conn) sendHeartbeats() {
 				continue
 			}
 			r.heartbeatPending = true
-			if err := r.messages.Post([]verbs.Work{{ID: heartbeatID, Op: verbs.Send, Flags: verbs.Signalled}}); err != nil {
+			if err := r.messages.Post([]verbs.WorkRequest{{ID: heartbeatID, Op: verbs.Send, Flags: verbs.Signalled}}); err != nil {
 				c.failRail(r, err)
 			}
 		}

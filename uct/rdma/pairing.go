@@ -103,6 +103,6 @@ func (i *iface) pathTo(p *port, far portInfo) verbs.Path {
 		MTU:         min(near.mtu, far.mtu),
 		ReadsIssued: min(p.device.ReadsIssued, far.readsServed, maxReads), ReadsServed: near.readsServed,
 		// All rails may time out one after another, and a NIC may take twice its configured timeout.
-		Patience: i.keepalive / (2*maxRails - 1),
+		Timeout: i.keepalive / (2*maxRails - 1),
 	}
 }

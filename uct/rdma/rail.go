@@ -90,7 +90,7 @@ func (r *rail) open(c *conn) (err error) {
 		}
 	}
 	for _, step := range []func(){
-		func() { r.messageCQ, err = d.NewWakingCQ(messageCompletions) },
+		func() { r.messageCQ, err = d.NewCQWithChannel(messageCompletions) },
 		func() { r.copyCQ, err = d.NewCQ(r.depth) },
 		func() { r.windowState.cq, err = d.NewCQ(bindDepth) },
 		func() {
@@ -172,7 +172,7 @@ func (r *rail) recoverSlots() error {
 		}
 		// The marker is flushed after all other requests. If the queue is full, a later pass posts it.
 		if !posted {
-			posted = r.messages.Post([]verbs.Work{{ID: marker, Op: verbs.Send, Flags: verbs.Signalled}}) == nil
+			posted = r.messages.Post([]verbs.WorkRequest{{ID: marker, Op: verbs.Send, Flags: verbs.Signalled}}) == nil
 		}
 	}
 }

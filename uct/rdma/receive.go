@@ -171,7 +171,7 @@ func (c *conn) reap(r *rail) bool {
 		a := arrival{r, slot(done.ID), int(done.Len)}
 		switch {
 		case done.Status != verbs.Success:
-			c.failRail(r, r.port.device.Explain(done.Status))
+			c.failRail(r, r.port.device.StatusError(done.Status))
 			if received {
 				a.releaseSlot()
 			}

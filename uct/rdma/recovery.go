@@ -122,7 +122,7 @@ func (c *conn) replaceTarget(r *rail, initiator, firstPSN uint32) error {
 // resetQueryTimer restarts the wait after which an initiator queries its target. The wait is about one
 // retry interval of the NIC, so several replies can arrive before the NIC gives up.
 func (r *rail) resetQueryTimer(t time.Duration) {
-	r.queryInterval = r.path.Patience / 16
+	r.queryInterval = r.path.Timeout / 16
 	r.queryAt = t + r.queryInterval
 }
 

@@ -49,7 +49,7 @@ func TestMessagesThatAreSentAgainKeepTheirBytes(t *testing.T) {
 
 	// Probes use up the peer's slots on the second rail, so what follows them waits.
 	for range slabSlots {
-		require.NoError(t, from.rails[1].messages.Post([]verbs.Work{{Op: verbs.Send}}))
+		require.NoError(t, from.rails[1].messages.Post([]verbs.WorkRequest{{Op: verbs.Send}}))
 	}
 	from.failRail(from.rails[0], unix.ETIMEDOUT)
 	require.NoError(t, to.rails[1].messages.Post(ackOf(to)))
@@ -60,10 +60,10 @@ func TestMessagesThatAreSentAgainKeepTheirBytes(t *testing.T) {
 }
 
 // ackOf returns an acknowledgement that c can send without polling.
-func ackOf(c *conn) []verbs.Work {
+func ackOf(c *conn) []verbs.WorkRequest {
 	packet := c.pages[:packetHeader]
 	c.nextAck().put(packet)
-	return []verbs.Work{{Op: verbs.Send, Addr: ucm.Bytes(packet).Pointer(), Len: packetHeader, LKey: c.rails[1].sendRegion.LKey}}
+	return []verbs.WorkRequest{{Op: verbs.Send, Addr: ucm.Bytes(packet).Pointer(), Len: packetHeader, LKey: c.rails[1].sendRegion.LKey}}
 }
 
 // The kernel may destroy an exiting process's keys before its queue pairs.

@@ -47,7 +47,7 @@ type sender struct {
 	latest, signalled sqMark       // the last send, and the last signalled send
 	signals           fifo[sqMark] // signalled sends that have not completed
 	completed         int          // the number of completed sends
-	work              []verbs.Work
+	work              []verbs.WorkRequest
 
 	// After a failover, the peer may acknowledge a message that the failed rail delivered, while the
 	// new rail has yet to read it from the ring. The ring therefore accepts no message until the
@@ -173,7 +173,7 @@ func (c *conn) post() {
 
 func (c *conn) addSend(packet []byte) {
 	r := c.messageRail
-	w := verbs.Work{Op: verbs.Send, Addr: shmem.Addr(packet), Len: uint32(len(packet)), LKey: r.sendRegion.LKey}
+	w := verbs.WorkRequest{Op: verbs.Send, Addr: shmem.Addr(packet), Len: uint32(len(packet)), LKey: r.sendRegion.LKey}
 	if len(packet) <= r.messages.Inline {
 		w.Flags = verbs.Inline
 	}

@@ -30,9 +30,9 @@ func open(config uct.Config) (uct.Iface, error) {
 	if err != nil {
 		return nil, err
 	}
-	windower := driver.(accel.Windower)
+	windower := driver.(accel.BARMapper)
 	for device := range driver.Devices() {
-		err = windower.CheckWindows(device)
+		err = windower.CheckBAR(device)
 		if err == nil {
 			break // one usable GPU is enough
 		}
@@ -44,7 +44,7 @@ func open(config uct.Config) (uct.Iface, error) {
 	if err != nil {
 		return nil, err
 	}
-	return spec.Open(config, limits, barcopy.Mapper{Map: func(a regcache.Allocation) (accel.Window, error) {
+	return spec.Open(config, limits, barcopy.Mapper{Map: func(a regcache.Allocation) (accel.BARMapping, error) {
 		if err := gpudma.Prepare(a.Type, a.Base); err != nil {
 			return nil, err
 		}
@@ -52,6 +52,6 @@ func open(config uct.Config) (uct.Iface, error) {
 		if err != nil {
 			return nil, err
 		}
-		return windower.OpenWindow(found)
+		return windower.MapBAR(found)
 	}}), nil
 }

@@ -58,7 +58,7 @@ func (m *mapping) Release() error {
 		return nil
 	}
 	if m.entry != nil {
-		return m.entry.EndSoon() // the worker is locked, and unpinning may wait for the GPU
+		return m.entry.EndAsync() // the worker is locked, and unpinning may wait for the GPU
 	}
 	return shmem.Unmap(m.mem)
 }

@@ -7,8 +7,8 @@ package prefetchcopy
 // Copy is the built-in copy, for slices that do not overlap.
 func Copy(dst, src []byte) int { return copyAll(dst, src, false) }
 
-// Take is Copy for a source that this core is the next to write. That write then finds its lines here.
-func Take(dst, src []byte) int { return copyAll(dst, src, true) }
+// CopyExclusive is Copy for a source that this core is the next to write. That write then finds its lines here.
+func CopyExclusive(dst, src []byte) int { return copyAll(dst, src, true) }
 
 func copyAll(dst, src []byte, take bool) int {
 	n := min(len(dst), len(src))

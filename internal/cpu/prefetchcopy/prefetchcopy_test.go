@@ -15,7 +15,7 @@ func TestCopyWritesItsRangeOnlyAndAllocatesNothing(t *testing.T) {
 	for _, base := range []int{0, 2040, 5000, longest - 64} {
 		for extra := range 65 {
 			n, off := base+extra, extra*7%65
-			for _, form := range []func(dst, src []byte) int{Copy, Take} {
+			for _, form := range []func(dst, src []byte) int{Copy, CopyExclusive} {
 				got, want, from := make([]byte, n+128), make([]byte, n+128), src[extra%33:][:n]
 				require.Equal(t, copy(want[off:], from), form(got[off:], from))
 				require.True(t, bytes.Equal(want, got), "%d bytes at offset %d", n, off)

@@ -17,7 +17,7 @@ var _ accel.Allocator = (*driver)(nil)
 // maxChunk is the size of the chunks in which PyTorch grows a segment of large tensors.
 const maxChunk = 20 << 20
 
-func (d *driver) AllocAs(device int, how accel.Method, n int) (addr uintptr, free func() error, err error) {
+func (d *driver) AllocAs(device int, how accel.AllocMethod, n int) (addr uintptr, free func() error, err error) {
 	if err := accel.CheckDevice(d, device); err != nil {
 		return 0, nil, err
 	}

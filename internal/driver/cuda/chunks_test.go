@@ -12,7 +12,7 @@ import (
 	"github.com/weft/weft/internal/testutil/gputest"
 )
 
-var methods = map[string]accel.Method{"virtual": accel.VirtualMemory, "shared pool": accel.SharedPool, "default pool": accel.DefaultPool}
+var methods = map[string]accel.AllocMethod{"virtual": accel.VirtualMemory, "shared pool": accel.SharedPool, "default pool": accel.DefaultPool}
 
 func TestEachMethodGivesMemoryThatChunksCover(t *testing.T) {
 	d := gputest.Require(t)

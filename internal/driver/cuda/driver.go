@@ -24,7 +24,7 @@ type driver struct {
 	library C.weft_library
 	devices []accel.Device
 	gpus    []*gpu // by ordinal
-	holds   accel.Holds
+	holds   accel.BlockedStreams
 }
 
 // gpu is what the binding keeps of one device, for good.

@@ -23,7 +23,7 @@ import (
 //go:embed kernel/collective.ptx
 var collectivePTX string
 
-var _ accel.Computer = (*driver)(nil)
+var _ accel.KernelDriver = (*driver)(nil)
 
 // functions are a device's kernels for collectives. A failure to load them is remembered.
 type functions struct {
@@ -97,7 +97,7 @@ func (e *engine) LoadKernels() (err error) {
 	if err := e.driver.check(e.functions.load(e.context)); err != nil {
 		return err
 	}
-	zeros := make([]C.weft_tally, accel.MaxGates)
+	zeros := make([]C.weft_tally, accel.MaxLaunchCounters)
 	size := len(zeros) * C.sizeof_weft_tally
 	if e.tallies, err = e.driver.Alloc(e.device, accel.DeviceMemory, size); err != nil {
 		return err
@@ -118,8 +118,8 @@ func (e *engine) CheckStream(stream uintptr) error {
 	return err
 }
 
-// Reach is strict, since a kernel that faults ruins the application's context.
-func (e *engine) Reach(addr uintptr, n int) error {
+// EnableAccess is strict, since a kernel that faults ruins the application's context.
+func (e *engine) EnableAccess(addr uintptr, n int) error {
 	d := e.driver
 	found := C.weft_cuda_query(d.library, C.uintptr_t(addr))
 	device, owner := int(int32(found.device)), uintptr(found.context)
@@ -162,11 +162,11 @@ func (e *engine) Copy(stream, dst, src uintptr, n int) error {
 	return e.driver.check(C.weft_cuda_copy(e.context, C.uintptr_t(stream), C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
 }
 
-func (e *engine) Write(stream, word uintptr, value uint32) error {
+func (e *engine) WriteValue(stream, word uintptr, value uint32) error {
 	return e.driver.check(C.weft_cuda_write_word(e.context, C.uintptr_t(stream), C.uintptr_t(word), C.uint32_t(value)))
 }
 
-func (e *engine) Await(stream, word uintptr, least uint32) error {
+func (e *engine) WaitValue(stream, word uintptr, least uint32) error {
 	return e.driver.check(C.weft_cuda_wait_for_word(e.context, C.uintptr_t(stream), C.uintptr_t(word), C.uint32_t(least)))
 }
 
@@ -176,7 +176,7 @@ var kernelOf = [...]int{
 	host.Float32: C.WEFT_float, host.Float64: C.WEFT_double, host.Float8E4M3: C.WEFT_e4m3, host.Float8E5M2: C.WEFT_e5m2,
 }
 
-func (e *engine) Launch(stream uintptr, g *accel.Gate, t *accel.Task) error {
+func (e *engine) Launch(stream uintptr, g *accel.LaunchCounter, t *accel.Task) error {
 	l := C.weft_launch{
 		gate: C.ulonglong(g.Words), tally: C.ulonglong(e.tallies) + C.ulonglong(g.Slot*C.sizeof_weft_tally),
 		inputs: C.unsigned(t.Inputs), outputs: C.unsigned(t.Outputs), indirect: C.unsigned(t.Indirect),

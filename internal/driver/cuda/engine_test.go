@@ -50,18 +50,18 @@ type bench struct {
 	*testing.T
 	accel.Engine
 	stream cudatest.Stream
-	gate   accel.Gate
-	words  *accel.GateWords
+	gate   accel.LaunchCounter
+	words  *accel.LaunchWords
 	memory ucm.Buffer
 	image  []byte
 	used   int
 }
 
 func newBench(t *testing.T, size int) *bench {
-	computer := gputest.Require(t).(accel.Computer)
+	computer := gputest.Require(t).(accel.KernelDriver)
 	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
 	require.NoError(t, err)
-	b := &bench{T: t, words: (*accel.GateWords)(unsafe.Pointer(&page[0])), image: gputest.Noise(1, size)}
+	b := &bench{T: t, words: (*accel.LaunchWords)(unsafe.Pointer(&page[0])), image: gputest.Noise(1, size)}
 	b.memory, b.stream = gputest.Alloc(t, memtype.CUDA, b.image), cudatest.Primary(t).NewStream()
 	b.Engine, err = computer.OpenEngine(0)
 	require.NoError(t, err)
@@ -214,20 +214,20 @@ func TestAnAbortedGateAdmitsNoLaunch(t *testing.T) {
 		b.take(task, 0, n)
 		b.take(task, 0, n)
 		b.check(task, func() {}, "after the abort")
-		assert.True(t, b.words.Quiet())
+		assert.True(t, b.words.Quiesced())
 		assert.Equal(t, []uint32{1, 1}, []uint32{b.words.Done.Load(), b.words.Finished.Load()})
 	}
 }
 
 func TestAnEngineRefusesWhatItsKernelsCannotReach(t *testing.T) {
 	b := newBench(t, 2<<20)
-	assert.NoError(t, b.Reach(b.memory.Pointer()+1, 2<<20-1))
+	assert.NoError(t, b.EnableAccess(b.memory.Pointer()+1, 2<<20-1))
 	assert.NoError(t, b.CheckStream(b.stream.Handle))
 	assert.NoError(t, b.Fault())
-	assert.ErrorContains(t, b.Reach(b.memory.Pointer()+1, 2<<20), "past the end")
-	assert.ErrorContains(t, b.Reach(gputest.Alloc(t, memtype.CUDAManaged, []byte{1}).Pointer(), 1), "not device memory")
+	assert.ErrorContains(t, b.EnableAccess(b.memory.Pointer()+1, 2<<20), "past the end")
+	assert.ErrorContains(t, b.EnableAccess(gputest.Alloc(t, memtype.CUDAManaged, []byte{1}).Pointer(), 1), "not device memory")
 	b.stream.Capture(func() { assert.ErrorContains(t, b.CheckStream(b.stream.Handle), "capturing") })
 	theirs := cudatest.NewContext(t)
-	assert.ErrorContains(t, b.Reach(theirs.Alloc(8), 8), "primary context")
+	assert.ErrorContains(t, b.EnableAccess(theirs.Alloc(8), 8), "primary context")
 	assert.ErrorContains(t, b.CheckStream(theirs.NewStream().Handle), "primary context")
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-var _ accel.Orderer = (*driver)(nil)
+var _ accel.StreamOrderer = (*driver)(nil)
 
 // maxHolds bounds the holds on one device that are not released yet.
 const maxHolds = 1 << 14
@@ -69,7 +69,7 @@ func (d *driver) appContext(s accel.AppStream) (C.weft_context, error) {
 	return d.contextOf(handle), err
 }
 
-func (d *driver) Mark(s accel.AppStream) (accel.Event, error) {
+func (d *driver) RecordEvent(s accel.AppStream) (accel.Event, error) {
 	context, err := d.appContext(s)
 	if err != nil {
 		return nil, err
@@ -89,7 +89,7 @@ func (d *driver) Mark(s accel.AppStream) (accel.Event, error) {
 	return e, nil
 }
 
-func (d *driver) Hold(s accel.AppStream, stop func(error)) (release func() error, err error) {
+func (d *driver) BlockStream(s accel.AppStream, stop func(error)) (release func() error, err error) {
 	if strings.TrimSpace(os.Getenv("CUDA_DEVICE_MAX_CONNECTIONS")) == "1" {
 		return nil, errOneQueue
 	}

@@ -17,22 +17,22 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-func forEachKindOfStream(t *testing.T, test func(*testing.T, accel.Orderer, cudatest.Context, cudatest.Stream)) {
-	o := gputest.Require(t).(accel.Orderer)
+func forEachKindOfStream(t *testing.T, test func(*testing.T, accel.StreamOrderer, cudatest.Context, cudatest.Stream)) {
+	o := gputest.Require(t).(accel.StreamOrderer)
 	t.Run("primary", func(t *testing.T) { c := cudatest.Primary(t); test(t, o, c, c.NewStream()) })
 	t.Run("default", func(t *testing.T) { c := cudatest.Primary(t); test(t, o, c, c.DefaultStream()) })
 	t.Run("own context", func(t *testing.T) { c := cudatest.NewContext(t); test(t, o, c, c.NewStream()) })
 }
 
-func find(t *testing.T, o accel.Orderer, handle uintptr) accel.AppStream {
+func find(t *testing.T, o accel.StreamOrderer, handle uintptr) accel.AppStream {
 	s, err := o.FindStream(handle, accel.HostMemory, 0)
 	require.NoError(t, err)
 	return s
 }
 
 // hold lets go after a while in any case, so that a test fails and does not hang.
-func hold(t *testing.T, o accel.Orderer, s cudatest.Stream) (release func()) {
-	end, err := o.Hold(find(t, o, s.Handle), func(error) {})
+func hold(t *testing.T, o accel.StreamOrderer, s cudatest.Stream) (release func()) {
+	end, err := o.BlockStream(find(t, o, s.Handle), func(error) {})
 	require.NoError(t, err)
 	release = func() { assert.NoError(t, end()) }
 	overdue := time.AfterFunc(10*time.Second, func() { t.Error("the hold was not released"); release() })
@@ -49,21 +49,21 @@ func assertStalled(t *testing.T, s cudatest.Stream) {
 }
 
 func TestAMarkEndsAfterWhatWasQueued(t *testing.T) {
-	forEachKindOfStream(t, func(t *testing.T, o accel.Orderer, c cudatest.Context, s cudatest.Stream) {
+	forEachKindOfStream(t, func(t *testing.T, o accel.StreamOrderer, c cudatest.Context, s cudatest.Stream) {
 		device := c.Alloc(2)
 		require.NoError(t, ucm.Copy(ucm.Pointer(device, 2), ucm.Bytes([]byte{0, 0})))
 		s.Sleep(20 * time.Millisecond)
 		s.Fill(device, 7, 2)
-		require.NoError(t, await(o.Mark(find(t, o, s.Handle))))
+		require.NoError(t, await(o.RecordEvent(find(t, o, s.Handle))))
 		assert.Equal(t, []byte{7, 7}, gputest.Read(t, ucm.Pointer(device, 2)))
 	})
 }
 
 func TestAHoldStallsWhatFollowsUntilItsOwnRelease(t *testing.T) {
-	forEachKindOfStream(t, func(t *testing.T, o accel.Orderer, c cudatest.Context, s cudatest.Stream) {
+	forEachKindOfStream(t, func(t *testing.T, o accel.StreamOrderer, c cudatest.Context, s cudatest.Stream) {
 		device := c.Alloc(2)
 		s.Fill(device, 1, 2)
-		before, err := o.Mark(find(t, o, s.Handle))
+		before, err := o.RecordEvent(find(t, o, s.Handle))
 		first := hold(t, o, s)
 		require.NoError(t, await(before, err))
 		second := hold(t, o, s)
@@ -81,22 +81,22 @@ func TestAHoldStallsWhatFollowsUntilItsOwnRelease(t *testing.T) {
 }
 
 func TestEveryDefaultStreamCanBeHeld(t *testing.T) {
-	o := gputest.Require(t).(accel.Orderer)
+	o := gputest.Require(t).(accel.StreamOrderer)
 	for stream := range uintptr(3) {
-		release, err := o.Hold(find(t, o, stream), func(error) {})
+		release, err := o.BlockStream(find(t, o, stream), func(error) {})
 		require.NoError(t, err)
 		require.NoError(t, release())
-		assert.NoError(t, await(o.Mark(find(t, o, stream))))
+		assert.NoError(t, await(o.RecordEvent(find(t, o, stream))))
 	}
 }
 
 func TestACapturingStreamIsRefused(t *testing.T) {
-	o := gputest.Require(t).(accel.Orderer)
+	o := gputest.Require(t).(accel.StreamOrderer)
 	s := cudatest.Primary(t).NewStream()
 	s.Capture(func() {
-		_, err := o.Hold(find(t, o, s.Handle), func(error) {})
+		_, err := o.BlockStream(find(t, o, s.Handle), func(error) {})
 		assertOneLine(t, err, "capturing")
-		_, err = o.Mark(find(t, o, s.Handle))
+		_, err = o.RecordEvent(find(t, o, s.Handle))
 		assertOneLine(t, err, "capturing")
 	})
 }
@@ -105,11 +105,11 @@ func TestHoldsAreBounded(t *testing.T) {
 	if gputest.Real() {
 		t.Skip("a real stream's queue fills first")
 	}
-	o := gputest.Require(t).(accel.Orderer)
+	o := gputest.Require(t).(accel.StreamOrderer)
 	s := cudatest.Primary(t).NewStream()
 	var releases []func() error
-	release, err := o.Hold(find(t, o, s.Handle), func(error) {})
-	for ; err == nil && len(releases) < 1<<20; release, err = o.Hold(find(t, o, s.Handle), func(error) {}) {
+	release, err := o.BlockStream(find(t, o, s.Handle), func(error) {})
+	for ; err == nil && len(releases) < 1<<20; release, err = o.BlockStream(find(t, o, s.Handle), func(error) {}) {
 		releases = append(releases, release)
 	}
 	assertOneLine(t, err, "16384 transfers")
@@ -124,7 +124,7 @@ func TestOurOwnStreamPassesAHold(t *testing.T) {
 	d := gputest.Require(t)
 	theirs, ours := cudatest.Primary(t).NewStream(), newStream(t, d)
 	b := gputest.Alloc(t, memtype.CUDA, []byte{1, 0, 0})
-	release := hold(t, d.(accel.Orderer), theirs)
+	release := hold(t, d.(accel.StreamOrderer), theirs)
 	theirs.Copy(b.Pointer()+2, b.Pointer()+1, 1)
 	require.NoError(t, errors.Join(ours.Copy(b.Pointer()+1, b.Pointer(), 1), await(ours.Record())))
 	release()

@@ -12,7 +12,7 @@ import (
 
 var (
 	_ accel.DMABufExporter = (*driver)(nil)
-	_ accel.Sharer         = (*driver)(nil)
+	_ accel.BARPreparer    = (*driver)(nil)
 )
 
 func (d *driver) ExportDMABuf(device int, addr uintptr, n int) (int, error) {

@@ -47,7 +47,7 @@ func TestSyncMemoryOpsMarksTheAllocation(t *testing.T) {
 	d := gputest.Require(t)
 	addr := alloc(t, d, accel.DeviceMemory, 2<<20)
 	require.False(t, cudatest.SyncsMemoryOps(t, addr))
-	require.NoError(t, d.(accel.Sharer).SyncMemoryOps(addr+5))
+	require.NoError(t, d.(accel.BARPreparer).SyncMemoryOps(addr+5))
 	assert.True(t, cudatest.SyncsMemoryOps(t, addr))
-	assertOneLine(t, d.(accel.Sharer).SyncMemoryOps(address(make([]byte, 8))), "not CUDA memory")
+	assertOneLine(t, d.(accel.BARPreparer).SyncMemoryOps(address(make([]byte, 8))), "not CUDA memory")
 }

@@ -25,7 +25,7 @@ type stream struct {
 type event struct {
 	stream *stream
 	handle C.uintptr_t
-	watch  accel.Watch
+	watch  accel.StallTimer
 
 	signalled bool // it was not recorded, and ends when the stream's signal reaches number
 	number    uint32
@@ -62,7 +62,7 @@ func (s *stream) Copy(dst, src uintptr, n int) error {
 		return errClosed
 	}
 	s.signalled = false
-	defer s.driver.holds.Watch().Stop() // with pageable memory it waits
+	defer s.driver.holds.StartStallTimer().Stop() // with pageable memory it waits
 	return s.driver.check(C.weft_cuda_copy(s.context, s.handle, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
 }
 
@@ -70,7 +70,7 @@ func (s *stream) Synchronize() error {
 	if s.handle == 0 {
 		return errClosed
 	}
-	defer s.driver.holds.Watch().Stop()
+	defer s.driver.holds.StartStallTimer().Stop()
 	return s.driver.check(C.weft_cuda_synchronize(s.context, s.handle))
 }
 
@@ -89,7 +89,7 @@ func (s *stream) Record() (accel.Event, error) {
 		s.spent = append(s.spent, e)
 		return nil, err
 	}
-	e.watch = s.driver.holds.Watch()
+	e.watch = s.driver.holds.StartStallTimer()
 	return e, nil
 }
 

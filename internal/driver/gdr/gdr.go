@@ -55,7 +55,7 @@ func (d *Driver) Close() error {
 
 // Map pins the GPU pages that hold the n bytes at addr, which lie in one
 // allocation that accel.Sharer has prepared.
-func (d *Driver) Map(addr uintptr, n int) (accel.Window, error) {
+func (d *Driver) Map(addr uintptr, n int) (accel.BARMapping, error) {
 	start, end := addr&^(pageSize-1), (addr+uintptr(n)+pageSize-1)&^(pageSize-1)
 	w := &window{mapping: C.weft_gdr_mapping{gdr: d.gdr, device: C.uintptr_t(start), size: C.size_t(end - start)}, base: addr, size: n}
 	library.Lock()
@@ -74,7 +74,7 @@ type window struct {
 }
 
 func (w *window) Write(addr uintptr, src []byte) error {
-	if err := accel.CheckWindow(addr, len(src), w.base, w.size); err != nil || len(src) == 0 {
+	if err := accel.CheckBounds(addr, len(src), w.base, w.size); err != nil || len(src) == 0 {
 		return err
 	}
 	w.unflushed = addr + uintptr(len(src)) - 1
@@ -93,7 +93,7 @@ func (w *window) Flush() error {
 }
 
 func (w *window) Read(dst []byte, addr uintptr) error {
-	if err := accel.CheckWindow(addr, len(dst), w.base, w.size); err != nil || len(dst) == 0 {
+	if err := accel.CheckBounds(addr, len(dst), w.base, w.size); err != nil || len(dst) == 0 {
 		return err
 	}
 	return check(C.weft_gdr_read(w.mapping, (*C.uint8_t)(&dst[0]), C.uintptr_t(addr), C.size_t(len(dst))))

@@ -17,7 +17,7 @@ type Driver struct{}
 func Open(string) (*Driver, error) { return nil, errNoCgo }
 
 // Map fails.
-func (*Driver) Map(uintptr, int) (accel.Window, error) { return nil, errNoCgo }
+func (*Driver) Map(uintptr, int) (accel.BARMapping, error) { return nil, errNoCgo }
 
 // Close does nothing.
 func (*Driver) Close() error { return nil }

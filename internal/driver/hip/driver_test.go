@@ -94,7 +94,7 @@ func checkQueries(t *testing.T) {
 		typ, err := memtype.Detect(base+1, 8)
 		require.NoError(t, err)
 		assert.Equal(t, map[accel.Kind]memtype.Type{accel.DeviceMemory: memtype.ROCm, accel.ManagedMemory: memtype.ROCmManaged}[kind], typ)
-		require.NoError(t, driver.(accel.Sharer).SyncMemoryOps(base))
+		require.NoError(t, driver.(accel.BARPreparer).SyncMemoryOps(base))
 		require.NoError(t, driver.Free(1, base))
 	}
 	pinned := gputest.Alloc(t, memtype.Host, make([]byte, 8)).Pointer()
@@ -141,7 +141,7 @@ func TestTheThreadKeepsItsDeviceAndHearsOfNoErrorOfOurs(t *testing.T) {
 func TestStreamsThatCannotBeHeldSayWhy(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
 		runtime.LockOSThread()
-		orderer := hiptest.Driver(t).(accel.Orderer)
+		orderer := hiptest.Driver(t).(accel.StreamOrderer)
 		capturing, least, gone := hiptest.NewStream(t, 0), hiptest.NewStream(t, 1), uintptr(0x1000)
 		require.Zero(t, hiptest.Call(t, "hipStreamBeginCapture", capturing))
 		require.Zero(t, hiptest.Call(t, "hipSetDevice", 1))
@@ -151,11 +151,11 @@ func TestStreamsThatCannotBeHeldSayWhy(t *testing.T) {
 		} {
 			found, err := orderer.FindStream(stream, accel.HostMemory, 0)
 			if err == nil {
-				_, err = orderer.Hold(found, func(error) {})
+				_, err = orderer.BlockStream(found, func(error) {})
 			}
 			assert.ErrorContains(t, err, want)
 		}
-		_, err := orderer.Mark(accel.PrimaryStream(other, 1))
+		_, err := orderer.RecordEvent(accel.PrimaryStream(other, 1))
 		assert.NoError(t, err, "an event of the stream's own device")
 	})
 }
@@ -163,7 +163,7 @@ func TestStreamsThatCannotBeHeldSayWhy(t *testing.T) {
 func TestADefaultStreamIsOfTheThreadsDeviceUnlessTheMemoryHasOne(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
 		runtime.LockOSThread()
-		orderer := hiptest.Driver(t).(accel.Orderer)
+		orderer := hiptest.Driver(t).(accel.StreamOrderer)
 		require.Zero(t, hiptest.Call(t, "hipSetDevice", 1))
 		for kind, want := range map[accel.Kind]int{accel.HostMemory: 1, accel.ManagedMemory: 1, accel.DeviceMemory: 0} {
 			found, err := orderer.FindStream(0, kind, 0)
@@ -175,10 +175,10 @@ func TestADefaultStreamIsOfTheThreadsDeviceUnlessTheMemoryHasOne(t *testing.T) {
 
 func TestAHoldEndsWithItsOwnRelease(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
-		orderer, stream := hiptest.Driver(t).(accel.Orderer), hiptest.NewStream(t, 0)
+		orderer, stream := hiptest.Driver(t).(accel.StreamOrderer), hiptest.NewStream(t, 0)
 		earlier := func() error { return nil }
 		for range 3 { // on one signal
-			release, err := orderer.Hold(accel.PrimaryStream(stream, 0), func(error) {})
+			release, err := orderer.BlockStream(accel.PrimaryStream(stream, 0), func(error) {})
 			require.NoError(t, err)
 			require.NoError(t, earlier())
 			assert.NotZero(t, hiptest.Call(t, "hipStreamQuery", stream))
@@ -191,14 +191,14 @@ func TestAHoldEndsWithItsOwnRelease(t *testing.T) {
 
 func TestCopiesPassAHeldStreamAndOneThatCannotBreaksTheHold(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
-		orderer, device := hiptest.Driver(t).(accel.Orderer), ucm.Pointer(hiptest.Make(t, "hipMalloc", 1, 0), 1)
+		orderer, device := hiptest.Driver(t).(accel.StreamOrderer), ucm.Pointer(hiptest.Make(t, "hipMalloc", 1, 0), 1)
 		require.NoError(t, ucm.Copy(device, ucm.Bytes([]byte{7})))
-		release, err := orderer.Hold(accel.PrimaryStream(0, 0), func(error) {})
+		release, err := orderer.BlockStream(accel.PrimaryStream(0, 0), func(error) {})
 		require.NoError(t, err)
 		assert.Equal(t, []byte{7}, gputest.Read(t, device))
 		require.NoError(t, release())
 
-		release, err = orderer.Hold(accel.PrimaryStream(0, 0), func(error) {})
+		release, err = orderer.BlockStream(accel.PrimaryStream(0, 0), func(error) {})
 		require.NoError(t, err)
 		// The application makes a stream that shares our queue wait, as if for the held one.
 		const signalMemory = 2

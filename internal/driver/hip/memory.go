@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	_ accel.Sharer          = (*driver)(nil)
+	_ accel.BARPreparer     = (*driver)(nil)
 	_ accel.BackingExporter = (*driver)(nil)
 )
 

@@ -11,10 +11,10 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-var _ accel.Orderer = (*driver)(nil)
+var _ accel.StreamOrderer = (*driver)(nil)
 
 // holds is the process's, as the runtime is.
-var holds accel.Holds
+var holds accel.BlockedStreams
 
 func describeStream(stream accel.AppStream) (C.weft_hip_stream, error) {
 	s := C.weft_hip_describe_stream(C.int(stream.Device), C.uintptr_t(stream.Handle))
@@ -33,16 +33,16 @@ func (d *driver) FindStream(handle uintptr, kind accel.Kind, device int) (accel.
 	return accel.PrimaryStream(handle, int(found.value)), check(found)
 }
 
-func (d *driver) Mark(stream accel.AppStream) (accel.Event, error) {
+func (d *driver) RecordEvent(stream accel.AppStream) (accel.Event, error) {
 	if _, err := describeStream(stream); err != nil {
 		return nil, err
 	}
 	return d.gpus[stream.Device].record(C.uintptr_t(stream.Handle), false)
 }
 
-// Hold has the stream wait until a signal has reached its next value. A signal only
+// BlockStream has the stream wait until a signal has reached its next value. A signal only
 // rises, so a stream that comes to its wait late still passes.
-func (d *driver) Hold(stream accel.AppStream, stop func(error)) (release func() error, err error) {
+func (d *driver) BlockStream(stream accel.AppStream, stop func(error)) (release func() error, err error) {
 	s, err := describeStream(stream)
 	if err != nil {
 		return nil, err

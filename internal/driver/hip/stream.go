@@ -18,7 +18,7 @@ type stream struct {
 type event struct {
 	gpu    *gpu
 	handle C.uintptr_t
-	watch  accel.Watch
+	watch  accel.StallTimer
 }
 
 // errClosed keeps a closed stream's handle from naming the default stream.
@@ -38,7 +38,7 @@ func (s *stream) Copy(dst, src uintptr, n int) error {
 	if s.handle == 0 {
 		return errClosed
 	}
-	defer holds.Watch().Stop() // with pageable memory it waits
+	defer holds.StartStallTimer().Stop() // with pageable memory it waits
 	return check(C.weft_hip_copy(s.gpu.ordinal, s.handle, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
 }
 
@@ -53,7 +53,7 @@ func (s *stream) Synchronize() error {
 	if s.handle == 0 {
 		return errClosed
 	}
-	defer holds.Watch().Stop()
+	defer holds.StartStallTimer().Stop()
 	return check(C.weft_hip_synchronize(s.gpu.ordinal, s.handle))
 }
 
@@ -80,9 +80,9 @@ func (g *gpu) record(stream C.uintptr_t, ours bool) (accel.Event, error) {
 		g.events.put(e)
 		return nil, err
 	}
-	e.watch = (accel.Watch{})
+	e.watch = (accel.StallTimer{})
 	if ours {
-		e.watch = holds.Watch()
+		e.watch = holds.StartStallTimer()
 	}
 	return e, nil
 }

@@ -12,19 +12,19 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-var _ accel.Windower = (*driver)(nil)
+var _ accel.BARMapper = (*driver)(nil)
 
-func (d *driver) CheckWindows(device int) error {
+func (d *driver) CheckBAR(device int) error {
 	if !d.gpus[device].largeBAR {
 		return fmt.Errorf("the BAR of ROCm device %d does not cover its memory: enable Resizable BAR in the firmware", device)
 	}
 	return nil
 }
 
-// OpenWindow maps nothing: with a large BAR, the runtime maps what it allocates for
+// MapBAR maps nothing: with a large BAR, the runtime maps what it allocates for
 // the CPU too, at the device's address.
-func (d *driver) OpenWindow(a accel.Allocation) (accel.Window, error) {
-	if err := d.CheckWindows(a.Device); err != nil {
+func (d *driver) MapBAR(a accel.Allocation) (accel.BARMapping, error) {
+	if err := d.CheckBAR(a.Device); err != nil {
 		return nil, err
 	}
 	if err := checkMapped(a); err != nil {
@@ -57,7 +57,7 @@ type window struct {
 }
 
 func (w *window) Write(addr uintptr, src []byte) error {
-	err := accel.CheckWindow(addr, len(src), w.base, w.size)
+	err := accel.CheckBounds(addr, len(src), w.base, w.size)
 	if err == nil && len(src) > 0 {
 		C.weft_hip_store(C.uintptr_t(addr), (*C.uint8_t)(&src[0]), C.size_t(len(src)))
 		w.unflushed = addr + uintptr(len(src)) - 1
@@ -74,7 +74,7 @@ func (w *window) Flush() error {
 }
 
 func (w *window) Read(dst []byte, addr uintptr) error {
-	err := accel.CheckWindow(addr, len(dst), w.base, w.size)
+	err := accel.CheckBounds(addr, len(dst), w.base, w.size)
 	if err == nil && len(dst) > 0 {
 		C.weft_hip_fetch((*C.uint8_t)(&dst[0]), C.uintptr_t(addr), C.size_t(len(dst)))
 	}

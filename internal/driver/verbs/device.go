@@ -219,7 +219,7 @@ const (
 	Invalid      Status = C.IBV_WC_REM_INV_REQ_ERR
 )
 
-// Explain returns the error that a status other than Success stands for.
-func (d *Device) Explain(s Status) error {
+// StatusError returns the error that a status other than Success stands for.
+func (d *Device) StatusError(s Status) error {
 	return fmt.Errorf("%s (status %d)", C.GoString(C.weft_status_text(d.table, C.uint(s))), s)
 }

@@ -64,9 +64,9 @@ func (d *Domain) RegisterDMABuf(fd, offset int, addr uintptr, n int, a Access) (
 	return d.region("ibv_reg_dmabuf_mr", mr, errno)
 }
 
-// TakesDMABuf reports whether the library, the kernel and the driver can all
+// SupportsDMABuf reports whether the library, the kernel and the driver can all
 // register a DMA-buf: only then does a bad descriptor get as far as being noticed.
-func (d *Domain) TakesDMABuf() bool {
+func (d *Domain) SupportsDMABuf() bool {
 	_, err := d.RegisterDMABuf(-1, 0, 0, syscall.Getpagesize(), LocalWrite)
 	return errors.Is(err, syscall.EBADF)
 }

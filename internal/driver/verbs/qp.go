@@ -35,8 +35,8 @@ const (
 	Inline    Flags = C.IBV_SEND_INLINE   // its bytes are copied as it is posted
 )
 
-// Work is a work request with at most one scatter entry, which every device takes.
-type Work struct {
+// WorkRequest is a work request with at most one scatter entry, which every device takes.
+type WorkRequest struct {
 	ID               uint64
 	Addr             uintptr
 	RemoteAddr       uint64
@@ -108,8 +108,8 @@ type Path struct {
 	ServiceLevel, TrafficClass uint8
 	MTU                        int
 	ReadsIssued, ReadsServed   int
-	// Patience is about how long a request goes unanswered before it fails.
-	Patience time.Duration
+	// Timeout is about how long a request goes unanswered before it fails.
+	Timeout time.Duration
 }
 
 const (
@@ -131,7 +131,7 @@ func (q *QP) Connect(p Path, peer, firstPacket uint32) error {
 		qp_state: C.IBV_QPS_RTR, path_mtu: C.uint(bits.Len(uint(p.MTU / 256))),
 		dest_qp_num: C.uint32_t(peer), rq_psn: C.uint32_t(firstPacket & packetMask), sq_psn: C.uint32_t(firstPacket & packetMask),
 		max_dest_rd_atomic: C.uint8_t(p.ReadsServed), max_rd_atomic: C.uint8_t(p.ReadsIssued),
-		min_rnr_timer: roomlessPause, rnr_retry: retryForever, retry_cnt: retries, timeout: C.uint8_t(timeoutCode(p.Patience)),
+		min_rnr_timer: roomlessPause, rnr_retry: retryForever, retry_cnt: retries, timeout: C.uint8_t(timeoutCode(p.Timeout)),
 	}
 	a.ah_attr = C.struct_ibv_ah_attr{dlid: C.uint16_t(p.LID), sl: C.uint8_t(p.ServiceLevel), port_num: q.port}
 	if p.Global {
@@ -149,7 +149,7 @@ func (q *QP) Connect(p Path, peer, firstPacket uint32) error {
 }
 
 // Post queues requests, for which the caller has made sure that there is room.
-func (q *QP) Post(work []Work) error {
+func (q *QP) Post(work []WorkRequest) error {
 	for batch := range slices.Chunk(work, Batch) {
 		if errno := C.weft_post(q.qp, (*C.weft_work)(unsafe.Pointer(&batch[0])), C.int(len(batch))); errno != 0 {
 			return check("ibv_post_send", errno)

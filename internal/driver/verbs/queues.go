@@ -35,9 +35,9 @@ type Receive struct {
 
 // These fail to compile unless Go's structures are as large as C's.
 var (
-	_ [unsafe.Sizeof(Completion{})]byte = [C.sizeof_weft_completion]byte{}
-	_ [unsafe.Sizeof(Receive{})]byte    = [C.sizeof_weft_receive]byte{}
-	_ [unsafe.Sizeof(Work{})]byte       = [C.sizeof_weft_work]byte{}
+	_ [unsafe.Sizeof(Completion{})]byte  = [C.sizeof_weft_completion]byte{}
+	_ [unsafe.Sizeof(Receive{})]byte     = [C.sizeof_weft_receive]byte{}
+	_ [unsafe.Sizeof(WorkRequest{})]byte = [C.sizeof_weft_work]byte{}
 )
 
 // CQ is a completion queue.
@@ -50,8 +50,8 @@ type CQ struct {
 // NewCQ returns a queue that is only polled.
 func (d *Device) NewCQ(depth int) (*CQ, error) { return d.newCQ(depth, nil) }
 
-// NewWakingCQ returns a queue with a descriptor to sleep on.
-func (d *Device) NewWakingCQ(depth int) (*CQ, error) {
+// NewCQWithChannel returns a queue with a descriptor to sleep on.
+func (d *Device) NewCQWithChannel(depth int) (*CQ, error) {
 	channel, errno := C.weft_create_channel(d.table, d.context)
 	if channel == nil {
 		return nil, failure("ibv_create_comp_channel", errno)
@@ -89,8 +89,8 @@ func (q *CQ) FD() int { return int(q.channel.fd) }
 // Arm has the next completion make FD readable. Earlier ones do not.
 func (q *CQ) Arm() error { return check("ibv_req_notify_cq", C.weft_arm_cq(q.cq)) }
 
-// TakeEvents makes FD quiet again.
-func (q *CQ) TakeEvents() { C.weft_take_events(q.table, q.channel) }
+// AckEvents makes FD quiet again.
+func (q *CQ) AckEvents() { C.weft_take_events(q.table, q.channel) }
 
 func (q *CQ) Close() error {
 	err := check("ibv_destroy_cq", C.weft_destroy_cq(q.table, q.cq))

@@ -16,13 +16,13 @@ import (
 
 const choice = "WEFT_TEST_RDMA"
 
-// Asked reports whether tests may use this machine's RDMA devices.
-func Asked() bool { return os.Getenv(choice) != "" }
+// Enabled reports whether tests may use this machine's RDMA devices.
+func Enabled() bool { return os.Getenv(choice) != "" }
 
-// Require skips the test unless Asked.
+// Require skips the test unless Enabled.
 func Require(t testing.TB) {
 	t.Helper()
-	if !Asked() {
+	if !Enabled() {
 		t.Skip("needs an RDMA device: run make test-rdma")
 	}
 }

@@ -24,7 +24,7 @@ type Spec struct {
 // Mapper maps GPU memory through the BAR for one worker.
 type Mapper struct {
 	// Map maps a whole allocation. The copier caches the windows that Map returns.
-	Map func(regcache.Allocation) (accel.Window, error)
+	Map func(regcache.Allocation) (accel.BARMapping, error)
 	// Close, if set, is called after the last window has closed.
 	Close func() error
 }
@@ -35,29 +35,29 @@ var (
 	errUncached  = fmt.Errorf("the buffer is not within one GPU allocation that fits the registration cache: %w", uct.ErrUnsupported)
 )
 
-type entry = regcache.Entry[accel.Window]
+type entry = regcache.Entry[accel.BARMapping]
 
 type copier struct {
 	spec    Spec
 	mapper  Mapper
-	windows *regcache.Cache[accel.Window]
+	windows *regcache.Cache[accel.BARMapping]
 	written *entry // the window with unflushed writes, acquired until the flush; or nil
 	bounce  [4096]byte
 }
 
 // Open returns a worker's instance.
 func (s Spec) Open(config uct.Config, limits regcache.Limits, mapper Mapper) uct.Iface {
-	return &copier{spec: s, mapper: mapper, windows: regcache.New(regcache.Config[accel.Window]{
+	return &copier{spec: s, mapper: mapper, windows: regcache.New(regcache.Config[accel.BARMapping]{
 		Limits: limits,
 		Logger: config.Logger,
-		Register: func(a regcache.Allocation) (accel.Window, error) {
+		Register: func(a regcache.Allocation) (accel.BARMapping, error) {
 			window, err := mapper.Map(a)
 			if err != nil {
 				return nil, fmt.Errorf("map %d bytes of %s memory for the CPU: %w: %w", a.Size, a.Type, err, uct.ErrUnsupported)
 			}
 			return window, nil
 		},
-		Deregister: func(_ regcache.Allocation, window accel.Window) error { return window.Close() },
+		Deregister: func(_ regcache.Allocation, window accel.BARMapping) error { return window.Close() },
 	})}
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-func (c *copier) orderer() (accel.Orderer, error) {
-	if orderer, ok := c.driver.(accel.Orderer); ok {
+func (c *copier) orderer() (accel.StreamOrderer, error) {
+	if orderer, ok := c.driver.(accel.StreamOrderer); ok {
 		return orderer, nil
 	}
 	return nil, fmt.Errorf("the %s driver cannot order streams: %w", c.spec.Vendor, uct.ErrUnsupported)
@@ -45,7 +45,7 @@ func (c *copier) Mark(s uct.GPUStream) (uct.Pending, error) {
 	if err != nil {
 		return nil, err
 	}
-	return orderer.Mark(accel.AppStream(s))
+	return orderer.RecordEvent(accel.AppStream(s))
 }
 
 func (c *copier) Hold(s uct.GPUStream, stop func(error)) (func() error, error) {
@@ -53,5 +53,5 @@ func (c *copier) Hold(s uct.GPUStream, stop func(error)) (func() error, error) {
 	if err != nil {
 		return nil, err
 	}
-	return orderer.Hold(accel.AppStream(s), stop)
+	return orderer.BlockStream(accel.AppStream(s), stop)
 }

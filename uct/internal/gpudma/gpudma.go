@@ -71,7 +71,7 @@ func Prepare(t memtype.Type, addr uintptr) error {
 }
 
 func prepare(driver accel.Driver, addr uintptr) error {
-	if sharer, ok := driver.(accel.Sharer); ok {
+	if sharer, ok := driver.(accel.BARPreparer); ok {
 		return sharer.SyncMemoryOps(addr)
 	}
 	return nil

@@ -161,7 +161,7 @@ func (c *Cache[V]) deregister(e *Entry[V]) {
 // Free.
 func (c *Cache[V]) drop(e *Entry[V]) {
 	if e.tableEntry != nil {
-		c.report(e, e.tableEntry.Drop())
+		c.report(e, e.tableEntry.Unref())
 	}
 }
 

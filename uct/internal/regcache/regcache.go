@@ -167,7 +167,7 @@ func (c *Cache[V]) miss(e *Entry[V], a *Allocation) (*Entry[V], error) {
 	if e.state == registering || e.uses < c.config.After || !c.makeRoom(0, e.Size, e) || !e.work.TryLock() {
 		return nil, nil
 	}
-	if e.tableEntry != nil && !e.tableEntry.Hold() {
+	if e.tableEntry != nil && !e.tableEntry.Ref() {
 		e.work.Unlock()
 		c.retire(e, nil)
 		return nil, nil

@@ -11,7 +11,7 @@ import (
 
 // driver is the part of the CUDA binding that works on the program's streams.
 type driver interface {
-	accel.Computer
+	accel.KernelDriver
 	Capturing(device int, stream uintptr) (bool, error)
 	CopyOn(device int, stream, dst, src uintptr, n int) error
 }

@@ -182,7 +182,7 @@ func (r *runner) repeat(ctx context.Context, a *arguments, n int) error {
 
 // enqueue puts n calls on the stream. It waits after the last, or after each with WaitForEach.
 func (r *runner) enqueue(ctx context.Context, a *arguments, n int) error {
-	stream := r.memory.stream.(accel.Lender).Handle()
+	stream := r.memory.stream.(accel.NativeStream).Handle()
 	streamed := *a
 	streamed.opts = append(slices.Clip(a.opts), coll.OnStream(stream))
 	defer context.AfterFunc(ctx, func() { _ = r.comm.Abort() })() // a Post form waits for peers, and takes no context

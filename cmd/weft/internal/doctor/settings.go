@@ -19,7 +19,7 @@ func (m *machine) checkSettings() (r Report, _ []ucp.TransportInfo) {
 	unused := func(why string) {
 		r = append(r, aboutSettings.finding(Warning, why, "Correct or unset it: it has no effect."))
 	}
-	for _, stray := range m.settings.Strays {
+	for _, stray := range m.settings.UnknownSettings {
 		unused(stray)
 	}
 	_, _ = wireup.NewNetwork(m.settings, unused) // the worker reports its error

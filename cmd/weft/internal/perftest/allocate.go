@@ -18,7 +18,7 @@ const (
 	Weft Allocator = "weft" // ucm.Alloc
 )
 
-var cudaAllocators = map[Allocator]accel.Method{
+var cudaAllocators = map[Allocator]accel.AllocMethod{
 	"vmm":          accel.VirtualMemory,
 	"pool":         accel.SharedPool,
 	"default-pool": accel.DefaultPool,
@@ -51,7 +51,7 @@ func (s *side) allocate(t memtype.Type, n int) (ucm.Buffer, error) {
 	return allocation.Buffer(), nil
 }
 
-func (s *side) allocateAs(how accel.Method, n int) (ucm.Buffer, error) {
+func (s *side) allocateAs(how accel.AllocMethod, n int) (ucm.Buffer, error) {
 	driver, err := accel.Open(accel.CUDA)
 	if err != nil {
 		return ucm.Buffer{}, err
