@@ -59,10 +59,10 @@ test-allocations:
 	$(GO_TEST) -vet=off -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=.tools '^func Test\w*Alloc' . | \
 		xargs dirname | grep -vE '^\./(test$$|(coll|ucp|uct|internal)(/|$$))' | sort -u)
 
-# Every pair of 8-bit values, every float32's rounding, and buffers beyond 2 and 4 GiB.
+# Every pair of 8-bit values, every float32's rounding, and host buffers beyond 2 GiB.
 test-slow:
 	$(GO_TEST) -vet=off -timeout 0 ./internal/cpu/reduce -run '^(TestEveryPair|TestRoundingEveryFloat32)$$' -exhaustive
-	COLL_TEST_HUGE=1 $(GO_TEST) -vet=off -timeout 0 ./coll -run '^TestMoreThanTwoGibibytes'
+	COLL_TEST_HUGE=1 $(GO_TEST) -vet=off -timeout 0 ./coll -run '^TestMoreThanTwoGibibytes$$'
 
 # Pass flags as in: make soak SOAK_FLAGS='-soak 1h -seed 7'
 soak:
