@@ -51,7 +51,7 @@ test-race:
 # The race detector's build has full fences in place of release stores, and no assembly. So the
 # packages that move data also run as users build them, less two long tests that would learn nothing new.
 test-plain:
-	$(GO_TEST) -vet=off -skip '^(TestThePTXIsCurrent|TestAThousandCyclesGiveEverythingBack)$$' \
+	$(GO_TEST) -vet=off -skip '^(TestThePTXIsCurrent|TestAThousandCyclesLeakNothing)$$' \
 		./test ./coll/... ./ucp/... ./uct/... ./internal/...
 
 # The race detector allocates, so the other packages' tests that count allocations run without it.

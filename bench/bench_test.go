@@ -47,7 +47,7 @@ func TestWeftMustUseTheClaimedTransport(t *testing.T) {
 	assert.ErrorContains(t, err, "not shm or cma")
 }
 
-func TestBars(t *testing.T) {
+func TestTargets(t *testing.T) {
 	quick := row{metric: latency, target: 1.2, allocationFree: true}
 	wide := row{metric: bandwidth, size: mib, target: 1.3}
 	for name, c := range map[string]struct {

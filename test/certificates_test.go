@@ -53,16 +53,16 @@ func (c certificate) keyPEM() string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
 }
 
-// trusted is the setting of a side that trusts the CA.
-func (c certificate) trusted() string { return "WEFT_CA_FILE=" + writeFile(c.t, c.pem()) }
+// trustSetting returns the setting that makes a side trust the CA.
+func (c certificate) trustSetting() string { return "WEFT_CA_FILE=" + writeFile(c.t, c.pem()) }
 
-// shown is the settings of a side that has the certificate, followed by more.
-func (c certificate) shown(more ...string) []string {
+// certSettings returns the settings that give a side this certificate, followed by more.
+func (c certificate) certSettings(more ...string) []string {
 	return append([]string{"WEFT_CERT_FILE=" + writeFile(c.t, c.pem()), "WEFT_KEY_FILE=" + writeFile(c.t, c.keyPEM())}, more...)
 }
 
-// mutual is the configuration of a side that has a certificate from the CA, and demands one.
-func (c certificate) mutual() *tls.Config {
+// mutualConfig is the configuration of a side that has a certificate from the CA, and demands one.
+func (c certificate) mutualConfig() *tls.Config {
 	pool := x509.NewCertPool()
 	pool.AddCert(c.Leaf)
 	return &tls.Config{

@@ -39,8 +39,9 @@ var connPattern = func() func(offset, n int) []byte {
 	}
 }()
 
-// actOnConn is given a kind of connection, and an address unless it is to listen. It
-// does one command a line of its input, and prints a count and an outcome for each.
+// actOnConn opens a connection of the given kind: it dials if it is given an address, and listens
+// otherwise. It runs one command for each line of its input, and prints a byte count and an outcome
+// for each.
 func actOnConn(ctx context.Context) error {
 	kind, address, _ := strings.Cut(os.Getenv(addressVariable), " ")
 	conn, err := openConn(ctx, kind, address)
@@ -155,7 +156,7 @@ func (a *connActor) readFull(size, piece int) (total int, _ error) {
 	}
 }
 
-// outcomeOf sorts an error as a user of package net would.
+// outcomeOf classifies an error as a user of package net would.
 func outcomeOf(err error) string {
 	_, isNetError := errors.AsType[*net.OpError](err)
 	switch {

@@ -45,7 +45,7 @@ type connEnd struct {
 	input  io.WriteCloser
 	lines  *bufio.Scanner
 	other  *connEnd
-	unread int  // what the other end has counted, and this one has not read
+	unread int  // bytes that the other end's writes have reported, and this end has not read
 	full   bool // unread came from a write that ran into its deadline
 
 	shutDown, closed, exited bool
@@ -158,21 +158,21 @@ func (s *connScript) drain(e *connEnd) {
 	}
 }
 
-// end has e write and go away: by closing, by exiting, or by both. The other end reads only then.
-func (s *connScript) end(e *connEnd, manner uint64) {
+// end makes e write and then close, exit, or do both. Only then does the other end read.
+func (s *connScript) end(e *connEnd, mode uint64) {
 	s.drain(e) // a socket that is closed with unread bytes resets its connection
 	stopped := s.random.IntN(2) == 0
 	if stopped {
 		e.other.freeze()
 	}
 	s.do(e, "write-briefly", endless, s.piece())
-	if manner != 0 {
+	if mode != 0 {
 		for _, command := range []string{"close", "close", "read", "write", "shutdown", "deadline"} {
 			s.do(e, command, 1, 1)
 		}
 		e.closed = true
 	}
-	if manner != 1 {
+	if mode != 1 {
 		require.NoError(s.t, e.input.Close())
 		require.NoError(s.t, e.Wait())
 		e.exited = true

@@ -17,17 +17,17 @@ func TestSharedMemoryDoesNotNeedDevShm(t *testing.T) {
 		"read-only": "mount -t tmpfs -o ro none /dev/shm",
 	} {
 		t.Run(name, func(t *testing.T) {
-			pod := site{t: t}.contained(commands)
+			pod := site{t: t}.inContainer(commands)
 			server := pod.serve("", "WEFT_TLS=shm")
-			require.Equal(t, overShm, pod.visit(server.listener))
+			require.Equal(t, overShm, pod.runClient(server.listener))
 			server.kill()
 			require.Empty(t, server.log.String())
 		})
 	}
 }
 
-// asPID1 returns a container whose program is process 1. Unless uid is negative, that
-// is root there, and uid to us.
+// asPID1 returns a container whose program is process 1. Unless uid is negative, the program runs
+// in a user namespace in which root maps to uid.
 func asPID1(t *testing.T, uid int) site {
 	s := site{t: t, attr: syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC}}
 	if uid >= 0 {
@@ -43,21 +43,21 @@ func TestPeersThatAreBothProcess1(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			pod := asPID1(t, uid)
 			server := pod.serve("")
-			require.Equal(t, overShm, pod.visit(server.listener))
-			require.Equal(t, overShm, pod.visit(server.address))
+			require.Equal(t, overShm, pod.runClient(server.listener))
+			require.Equal(t, overShm, pod.runClient(server.address))
 			server.kill()
-			// Under the other's process id, each would have found its own memory.
+			// With CMA, each side would have read its own memory, because both have process id 1.
 			require.Regexp(t, "what=cma .* PID namespace", server.log.String())
 		})
 	}
 }
 
-func TestRootsOfTwoUserNamespacesAreStrangers(t *testing.T) {
-	unmapped := site{t: t, attr: syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}} // to it, everybody is nobody
+func TestRootsOfTwoUserNamespacesAreDifferentUsers(t *testing.T) {
+	unmapped := site{t: t, attr: syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}} // without mappings, every user appears as "nobody"
 	for _, pods := range [][2]site{{asPID1(t, 54321), asPID1(t, 54322)}, {unmapped, asPID1(t, 54322)}} {
 		server := pods[0].serve("")
-		require.Contains(t, pods[1].visit(server.listener), "admits only its own user")
-		require.Equal(t, overShm, pods[1].visit(server.address))
+		require.Contains(t, pods[1].runClient(server.listener), "admits only its own user")
+		require.Equal(t, overShm, pods[1].runClient(server.address))
 	}
 }
 
@@ -72,18 +72,19 @@ func TestPodsThatShareADirectoryShareMemory(t *testing.T) {
 	shared := "WEFT_SOCKET_DIR=" + socketDir(t)
 	here, there := twoHosts(t)
 	server := here.serve("10.0.0.1:0", shared)
-	require.Equal(t, overShm, there.visit(server.listener, shared))
-	require.Equal(t, overShm, there.visit(server.address, shared))
-	require.Equal(t, overTCP, there.visit(server.address))
-	require.Contains(t, there.visit(server.listener, "WEFT_SOCKET_DIR="+socketDir(t)), ucp.ErrAuth.Error())
+	require.Equal(t, overShm, there.runClient(server.listener, shared))
+	require.Equal(t, overShm, there.runClient(server.address, shared))
+	require.Equal(t, overTCP, there.runClient(server.address))
+	require.Contains(t, there.runClient(server.listener, "WEFT_SOCKET_DIR="+socketDir(t)), ucp.ErrAuth.Error())
 }
 
-func TestPodsOfTwoUsersMeetInTheDirectory(t *testing.T) {
+func TestPodsOfTwoUsersConnectThroughTheDirectory(t *testing.T) {
 	dir := socketDir(t)
 	require.NoError(t, os.Chmod(dir, 0o777))
 	ours, theirs := ownHost(t, "WEFT_SOCKET_DIR="+dir), ownHost(t, "WEFT_SOCKET_DIR="+dir)
-	ours.prepare, theirs.attr = "umask 0", asPID1(t, 54321).attr
-	require.Equal(t, overShm, theirs.visit(ours.serve("").address))
+	ours.prepare = "umask 0"
+	theirs.attr = asPID1(t, 54321).attr
+	require.Equal(t, overShm, theirs.runClient(ours.serve("").address))
 }
 
 func TestPodsNeedNoNetworkAndTheNextClearsUpAfterAKilledOne(t *testing.T) {
@@ -91,7 +92,7 @@ func TestPodsNeedNoNetworkAndTheNextClearsUpAfterAKilledOne(t *testing.T) {
 	here, there := ownHost(t, "WEFT_SOCKET_DIR="+dir), ownHost(t, "WEFT_SOCKET_DIR="+dir)
 	for range 2 {
 		server := here.serve("@model")
-		require.Equal(t, overShm, there.visit("@model"))
+		require.Equal(t, overShm, there.runClient("@model"))
 		server.kill()
 	}
 	requireJoin(here, there, oneHost, "WEFT_JOB=pods")

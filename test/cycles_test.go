@@ -23,48 +23,48 @@ import (
 func init() {
 	programs["cycles"] = returnsToBaseline(func(ctx context.Context) (err error) {
 		for i := 0; i < 1000 && err == nil; i += 10 {
-			err = live(ctx, i, 10)
+			err = runWorker(ctx, i, 10)
 		}
 		return err
 	})
-	programs["starved"] = returnsToBaseline(starve)
+	programs["few descriptors"] = returnsToBaseline(runWithFewDescriptors)
 }
 
-// holdings is what a process must give back.
-type holdings struct{ descriptors, goroutines, mappings int }
+// resourceCounts counts the resources that a process must release.
+type resourceCounts struct{ descriptors, goroutines, mappings int }
 
-func countHoldings() holdings {
+func countResources() resourceCounts {
 	descriptors, _ := os.ReadDir("/proc/self/fd")
 	maps, _ := os.ReadFile("/proc/self/maps")
-	return holdings{len(descriptors), runtime.NumGoroutine(), strings.Count(string(maps), "memfd:weft")}
+	return resourceCounts{len(descriptors), runtime.NumGoroutine(), strings.Count(string(maps), "memfd:weft")}
 }
 
-func (h holdings) exceed(base holdings) bool {
+func (h resourceCounts) exceed(base resourceCounts) bool {
 	return h.descriptors > base.descriptors || h.goroutines > base.goroutines || h.mappings > base.mappings
 }
 
 func returnsToBaseline(work func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		if err := live(ctx, 0, 1); err != nil { // the runtime and the drivers keep what their first use takes
+		if err := runWorker(ctx, 0, 1); err != nil { // the runtime and the drivers keep what their first use takes
 			return err
 		}
-		before := countHoldings()
+		before := countResources()
 		err := work(ctx)
-		for after := countHoldings(); err == nil && after.exceed(before); after = countHoldings() {
+		for after := countResources(); err == nil && after.exceed(before); after = countResources() {
 			time.Sleep(time.Millisecond)
 			if ctx.Err() != nil {
 				err = fmt.Errorf("it held %+v, and holds %+v", before, after)
 			}
 		}
 		if err == nil {
-			fmt.Println("all given back")
+			fmt.Println("no leak")
 		}
 		return err
 	}
 }
 
-// live takes a worker through its life, with n cycles from the first on.
-func live(ctx context.Context, first, n int) error {
+// runWorker creates a worker, runs cycles first to first+n-1 on it, and closes it.
+func runWorker(ctx context.Context, first, n int) error {
 	w, err := ucp.NewWorker(ucp.WithTransports([]string{"all", "shm", "tcp"}[first%3]))
 	if err != nil {
 		return err
@@ -77,7 +77,8 @@ func live(ctx context.Context, first, n int) error {
 	return err
 }
 
-// cycle connects to a server, and ends in one of several ways. The first six echo.
+// cycle connects to a server, and ends the connection in one of several ways. Six of every nine
+// cycles echo a message.
 func cycle(ctx context.Context, w *ucp.Worker, i int) error {
 	server := strings.Fields(os.Getenv(addressVariable))
 	switch i % 9 {
@@ -86,7 +87,7 @@ func cycle(ctx context.Context, w *ucp.Worker, i int) error {
 			return errors.Join(errors.New("a wrong token was not refused"), err)
 		}
 		return nil
-	case 7, 8: // cut off at any step
+	case 7, 8: // cancel the dial at varying steps
 		brief, cancel := context.WithTimeout(ctx, time.Duration(i)*3*time.Microsecond)
 		defer cancel()
 		if e, err := w.Dial(brief, server[0]); err == nil {
@@ -94,39 +95,39 @@ func cycle(ctx context.Context, w *ucp.Worker, i int) error {
 		}
 		return nil
 	}
-	e, err := reach(ctx, w, server[i%2])
+	e, err := connectTo(ctx, w, server[i%2])
 	if err != nil {
 		return err
 	}
 	if _, err := checkEcho(ctx, e, payload[:1<<(i%17)]); err != nil {
 		return err
 	}
-	e.PostRecv(tagOrder, ucp.Exact, ucm.Bytes(nil))
+	e.PostRecv(tagControl, ucp.Exact, ucm.Bytes(nil))
 	switch i % 5 {
 	case 0:
 		return e.Abort()
 	case 1:
-		return nil // it is left to the worker
+		return nil // Worker.Close ends the endpoint
 	}
 	return e.Close()
 }
 
-// starve has workers live with no descriptor to spare, then with one, and so on,
-// until there are enough.
-func starve(ctx context.Context) error {
+// runWithFewDescriptors runs workers with no free descriptor, then with one, and so on, until there
+// are enough.
+func runWithFewDescriptors(ctx context.Context) error {
 	debug.SetGCPercent(-1) // a finalizer would hide a leak
-	var hoard []int
+	var held []int
 	for fd, err := syscall.Dup(0); err == nil; fd, err = syscall.Dup(0) {
-		hoard = append(hoard, fd)
+		held = append(held, fd)
 	}
-	var lack error
-	for spare, fd := range hoard {
-		if spare == 0 || lack != nil {
-			lack = nil
+	var limitErr error
+	for spare, fd := range held {
+		if spare == 0 || limitErr != nil {
+			limitErr = nil
 			for i := range 6 {
-				switch err := live(ctx, i, 1); {
+				switch err := runWorker(ctx, i, 1); {
 				case errors.Is(err, syscall.EMFILE) && !errors.Is(err, ucp.ErrPeerLost):
-					lack = err
+					limitErr = err
 				case err != nil || spare == 0:
 					return errors.Join(fmt.Errorf("with %d to spare, the error is not for the lack of descriptors", spare), err)
 				}
@@ -134,21 +135,21 @@ func starve(ctx context.Context) error {
 		}
 		_ = syscall.Close(fd)
 	}
-	return lack
+	return limitErr
 }
 
-func TestAThousandCyclesGiveEverythingBack(t *testing.T) {
+func TestAThousandCyclesLeakNothing(t *testing.T) {
 	t.Parallel()
-	scarce := site{t: t, prepare: "ulimit -n 64", settings: []string{withToken}}
-	server := scarce.serve("")
+	limited := site{t: t, prepare: "ulimit -n 64", settings: []string{withToken}}
+	server := limited.serve("")
 	before := len(server.descriptors())
-	require.Equal(t, "all given back", scarce.start("cycles", addressVariable+"="+server.listener+" "+server.address).result())
+	require.Equal(t, "no leak", limited.start("cycles", addressVariable+"="+server.listener+" "+server.address).result())
 	server.awaitDescriptors(before)
 }
 
 func TestADialerSurvivesEachLackOfDescriptors(t *testing.T) {
-	server, scarce := site{t: t}.serve(""), site{t: t, prepare: "ulimit -n 40"}
-	require.Equal(t, "all given back", scarce.start("starved", addressVariable+"="+server.listener+" "+server.address).result())
+	server, limited := site{t: t}.serve(""), site{t: t, prepare: "ulimit -n 40"}
+	require.Equal(t, "no leak", limited.start("few descriptors", addressVariable+"="+server.listener+" "+server.address).result())
 }
 
 func TestAListenerSurvivesEachLackOfDescriptors(t *testing.T) {
@@ -158,7 +159,7 @@ func TestAListenerSurvivesEachLackOfDescriptors(t *testing.T) {
 	var errs []error
 	for spare := 1; spare <= plenty; spare++ {
 		server.leaveDescriptors(spare)
-		e, err := h.meet(server.listener)
+		e, err := h.connectAndEcho(server.listener)
 		errs = append(errs, err)
 		if err == nil {
 			require.NoError(t, e.Close())
@@ -181,7 +182,7 @@ func (p *program) descriptors() (open []string) {
 
 func (p *program) awaitDescriptors(n int) {
 	p.t.Helper()
-	require.Eventually(p.t, func() bool { return len(p.descriptors()) == n }, patience, time.Millisecond)
+	require.Eventually(p.t, func() bool { return len(p.descriptors()) == n }, testTimeout, time.Millisecond)
 }
 
 // leaveDescriptors sets the limit so that the process can open n more.

@@ -31,8 +31,8 @@ func init() {
 		}
 		return e.Err()
 	}
-	roles["last words"] = func(ctx context.Context, e *ucp.Endpoint) error {
-		err := e.Send(ctx, tagData, ucm.Bytes([]byte("farewell")))
+	roles["send and exit"] = func(ctx context.Context, e *ucp.Endpoint) error {
+		err := e.Send(ctx, tagData, ucm.Bytes([]byte("last msg")))
 		fmt.Println(err)
 		os.Exit(0)
 		return nil
@@ -48,11 +48,11 @@ func TestAKilledPeerFailsItsCallsAndNoOthers(t *testing.T) {
 			victim, bystander := h.start("flood", path), h.start("echo", path)
 			buffer := ucm.Bytes(make([]byte, large))
 			dependent := []ucp.Request{
-				victim.PostRecv(tagOrder, ucp.Exact, ucm.Bytes(nil)),
-				victim.PostSend(tagOrder, ucm.Bytes(make([]byte, large))),
-				victim.PostSend(tagOrder, ucm.Bytes(nil), ucp.Sync()),
+				victim.PostRecv(tagControl, ucp.Exact, ucm.Bytes(nil)),
+				victim.PostSend(tagControl, ucm.Bytes(make([]byte, large))),
+				victim.PostSend(tagControl, ucm.Bytes(nil), ucp.Sync()),
 			}
-			anyPeer := h.PostRecv(tagOrder, ucp.Exact, ucm.Bytes(nil))
+			anyPeer := h.PostRecv(tagControl, ucp.Exact, ucm.Bytes(nil))
 
 			_, err := victim.Recv(h.ctx, tagData, ucp.Exact, buffer)
 			require.NoError(t, err)
@@ -78,7 +78,8 @@ func TestAKilledPeerFailsItsCallsAndNoOthers(t *testing.T) {
 	}
 }
 
-// A child that a process has forked keeps its sockets open. Here the test does.
+// A forked child keeps its parent's sockets open. Here the test holds copies of the sockets to the
+// same effect.
 func TestADeathIsSeenThoughTheSocketsLiveOn(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, path string) {
 		h := newHost(t)
@@ -110,12 +111,12 @@ func TestWhatADeadPeerSentIsStillReceived(t *testing.T) {
 	for _, path := range everyPath {
 		t.Run(path, func(t *testing.T) {
 			h := newHost(t)
-			p := h.start("last words", path)
+			p := h.start("send and exit", path)
 			<-p.Done()
 			buffer := make([]byte, 8)
 			_, err := p.Recv(h.ctx, tagData, ucp.Exact, ucm.Bytes(buffer))
 			require.NoError(t, err)
-			require.Equal(t, "farewell", string(buffer))
+			require.Equal(t, "last msg", string(buffer))
 			_, err = p.Recv(h.ctx, tagData, ucp.Exact, ucm.Bytes(buffer))
 			require.ErrorIs(t, err, ucp.ErrPeerLost)
 		})
@@ -135,7 +136,7 @@ func TestClosingEverythingAtOnceAfterADeathWakesEveryCall(t *testing.T) {
 			func() error { return errors.Join(remote.Put(h.ctx, 0, buffer()), remote.Flush(h.ctx)) },
 			func() error { _, err := victim.StreamRead(h.ctx, buffer()); return err },
 			func() error { _, err := bystander.Recv(h.ctx, tagData, ucp.Exact, buffer()); return err },
-			func() error { _, err := h.Recv(h.ctx, tagOrder, ucp.Exact, buffer()); return err },
+			func() error { _, err := h.Recv(h.ctx, tagControl, ucp.Exact, buffer()); return err },
 			func() error { _, err := h.listener.Accept(h.ctx); return err },
 		} {
 			calls.Go(func() {
@@ -150,6 +151,6 @@ func TestClosingEverythingAtOnceAfterADeathWakesEveryCall(t *testing.T) {
 			calls.Go(func() { _ = closer.Close() })
 		}
 		calls.Wait()
-		require.NoError(t, h.ctx.Err(), "a call ended only with the test's patience")
+		require.NoError(t, h.ctx.Err(), "a call ended only with the test's timeout")
 	})
 }

@@ -1,3 +1,3 @@
-// Package test checks Weft's promises with real processes: killed, frozen,
+// Package test checks Weft's documented guarantees with real processes that are killed, stopped,
 // sandboxed, or run as another user.
 package test

@@ -29,10 +29,10 @@ func TestThePathSeesNoPayloadOrKeyUnlessBothSidesAllowIt(t *testing.T) {
 		visible        bool
 	}{{"", "", false}, {"no", "", false}, {"auto", "no", false}, {"no", "no", true}} {
 		t.Run(c.server+" and "+c.client, func(t *testing.T) {
-			server, port := serveAfar(t, "WEFT_TOKEN=secret", "WEFT_ENCRYPT="+c.server)
+			server, port := serveOnOtherHost(t, "WEFT_TOKEN=secret", "WEFT_ENCRYPT="+c.server)
 			t.Setenv("WEFT_ENCRYPT", c.client)
 			h := newHost(t, ucp.WithToken("secret"))
-			e, err := h.meet(port.address)
+			e, err := h.connectAndEcho(port.address)
 			require.NoError(t, err)
 			_, err = checkEcho(h.ctx, e, payload)
 			require.NoError(t, err)
@@ -53,13 +53,13 @@ func TestThePathSeesNoPayloadOrKeyUnlessBothSidesAllowIt(t *testing.T) {
 }
 
 func TestAChangedByteFailsTheEndpointByDefault(t *testing.T) {
-	_, port := serveAfar(t, "WEFT_TOKEN=secret")
+	_, port := serveOnOtherHost(t, "WEFT_TOKEN=secret")
 	h := newHost(t, ucp.WithToken("secret"))
-	e, err := h.meet(port.address)
+	e, err := h.connectAndEcho(port.address)
 	require.NoError(t, err)
 	_, err = checkEcho(h.ctx, e, []byte(phrase))
 	require.NoError(t, err)
-	port.damage.Store(true)
+	port.corrupt.Store(true)
 	_, err = checkEcho(h.ctx, e, []byte(phrase))
 	require.ErrorIs(t, err, ucp.ErrPeerLost)
 }
@@ -67,7 +67,7 @@ func TestAChangedByteFailsTheEndpointByDefault(t *testing.T) {
 func TestAForwardedPortOnThisHostSeesNoPayload(t *testing.T) {
 	here := site{t: t, settings: []string{withToken, "WEFT_TLS=tcp"}}
 	port := here.forward(here, here.serve("").listener)
-	require.Equal(t, "same host: tcp", here.visit(port.address))
+	require.Equal(t, "same host: tcp", here.runClient(port.address))
 	require.Greater(t, len(port.tap.String()), len(payload))
 	require.NotContains(t, port.tap.String(), phrase)
 }
@@ -99,7 +99,7 @@ func TestConnectAndJoinAreEncryptedByDefault(t *testing.T) {
 	for _, setting := range []string{"WEFT_ENCRYPT=", plaintext} {
 		here, there := twoHosts(t, withToken, setting)
 		packets := here.capture()
-		require.Equal(t, overTCP, here.visit(there.serve("").address))
+		require.Equal(t, overTCP, here.runClient(there.serve("").address))
 		require.Equal(t, setting == plaintext, strings.Contains(packets(), phrase), "a payload")
 
 		requireJoin(here, there, oneMachine, "WEFT_ROOT=10.0.0.1:9000", "WEFT_JOB=encrypted")

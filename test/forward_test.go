@@ -13,8 +13,8 @@ import (
 // forwarder is a port of one site that leads to a port of another, as with ssh -L.
 type forwarder struct {
 	address string
-	tap     lockedText  // all that has passed
-	damage  atomic.Bool // has it change the next byte
+	tap     lockedText  // every byte that was forwarded
+	corrupt atomic.Bool // set it to flip one bit of the next read
 }
 
 func (s site) forward(to site, address string) *forwarder {
@@ -50,7 +50,7 @@ func (s site) forward(to site, address string) *forwarder {
 func (f *forwarder) relay(from, to net.Conn) {
 	buffer := make([]byte, 64<<10)
 	for n, err := from.Read(buffer); err == nil; n, err = from.Read(buffer) {
-		if f.damage.Swap(false) {
+		if f.corrupt.Swap(false) {
 			buffer[n-1] ^= 1
 		}
 		_, _ = io.MultiWriter(&f.tap, to).Write(buffer[:n])

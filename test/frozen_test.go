@@ -20,7 +20,7 @@ func init() {
 	roles["check for ones"] = func(ctx context.Context, e *ucp.Endpoint) error {
 		got := make([]byte, 4*large)
 		received := e.PostRecv(tagData, ucp.Exact, ucm.Bytes(got))
-		if err := e.Send(ctx, tagOrder, ucm.Bytes(nil)); err != nil {
+		if err := e.Send(ctx, tagControl, ucm.Bytes(nil)); err != nil {
 			return err
 		}
 		if _, err := received.Wait(ctx); err == nil && bytes.Count(got, []byte{1}) != len(got) {
@@ -30,8 +30,9 @@ func init() {
 	}
 }
 
-// freezeInMidWrite cancels receives from a frozen sender until it has caught one
-// that the sender was writing. The buffers of the others must be left alone.
+// freezeInMidWrite stops the sender and cancels a receive, until the cancellation happens while the
+// sender is writing the buffer. It checks that the buffers of the other cancelled receives are not
+// written later.
 func freezeInMidWrite(t *testing.T, p *peer) *ucp.BusyError {
 	buffer := gputest.Alloc(t, memtype.Host, make([]byte, large))
 	for {
@@ -120,7 +121,7 @@ func TestAFrozenPeerWithAFullWindowIsNotLost(t *testing.T) {
 	p.freeze()
 	sends := make([]ucp.Request, 500)
 	for i := range sends {
-		sends[i] = p.PostSend(tagOrder, ucm.Bytes(make([]byte, 64<<10)))
+		sends[i] = p.PostSend(tagControl, ucm.Bytes(make([]byte, 64<<10)))
 	}
 	select {
 	case <-p.Done():
@@ -137,7 +138,7 @@ func TestAPeerNeverSeesTheNewBytesOfASendThatTimedOut(t *testing.T) {
 		for _, head := range []time.Duration{0, 300 * time.Microsecond, time.Millisecond} {
 			p := h.start("check for ones", path)
 			message := bytes.Repeat([]byte{1}, 4*large)
-			_, err := p.Recv(h.ctx, tagOrder, ucp.Exact, ucm.Bytes(nil))
+			_, err := p.Recv(h.ctx, tagControl, ucp.Exact, ucm.Bytes(nil))
 			require.NoError(t, err)
 			if head == 0 {
 				p.freeze()

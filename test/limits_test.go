@@ -17,10 +17,10 @@ func TestALaterReleaseGetsOurVersionOrIsToldWhyNot(t *testing.T) {
 	here := site{t: t}
 	server := here.serve("")
 	challenge := make([]byte, 5)
-	_, err := io.ReadFull(here.knock(server.listener, hello(1, 99)), challenge)
+	_, err := io.ReadFull(here.dialAndSend(server.listener, hello(1, 99)), challenge)
 	require.NoError(t, err)
 	require.Equal(t, []byte{0xf1, 0, 34, 0, wireup.Version}, challenge)
-	refusal := lastWords(t, here.knock(server.listener, hello(98, 99)))
+	refusal := readUntilClosed(t, here.dialAndSend(server.listener, hello(98, 99)))
 	require.Contains(t, refusal, "the dialer 98 to 99: upgrade the older one")
 
 	// A later release that has dropped our version sends us the same.
@@ -34,7 +34,7 @@ func TestALaterReleaseGetsOurVersionOrIsToldWhyNot(t *testing.T) {
 			_ = conn.Close()
 		}
 	}()
-	_, err = newHost(t).meet(later.Addr().String())
+	_, err = newHost(t).connectAndEcho(later.Addr().String())
 	require.ErrorIs(t, err, ucp.ErrUnsupported)
 	require.ErrorContains(t, err, "upgrade the older one")
 }
@@ -42,22 +42,22 @@ func TestALaterReleaseGetsOurVersionOrIsToldWhyNot(t *testing.T) {
 func TestEndpointsAreCappedOnBothSides(t *testing.T) {
 	const full = "has 2 endpoints, which is its WEFT_MAX_ENDPOINTS"
 	server, h := site{t: t}.serve("", "WEFT_MAX_ENDPOINTS=2"), newHost(t, ucp.WithMaxEndpoints(2))
-	first, err := h.meet(server.listener)
+	first, err := h.connectAndEcho(server.listener)
 	require.NoError(t, err)
-	_, err = h.meet(server.address)
+	_, err = h.connectAndEcho(server.address)
 	require.NoError(t, err)
 
-	_, err = h.meet(server.listener)
+	_, err = h.connectAndEcho(server.listener)
 	require.ErrorContains(t, err, full)
 	require.NotErrorIs(t, err, ucp.ErrPeerLost)
 	for _, where := range []string{server.listener, server.address} {
-		_, err = newHost(t).meet(where)
+		_, err = newHost(t).connectAndEcho(where)
 		require.ErrorIs(t, err, ucp.ErrPeerLost)
 		require.ErrorContains(t, err, full)
 	}
 
 	require.NoError(t, first.Close())
-	require.Eventually(t, func() bool { _, err := h.meet(server.listener); return err == nil }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { _, err := h.connectAndEcho(server.listener); return err == nil }, testTimeout, time.Millisecond)
 }
 
 func TestEndpointsThatWaitForAcceptAreCapped(t *testing.T) {

@@ -60,7 +60,7 @@ func init() {
 func underProfiling(work func(context.Context, *ucp.Endpoint, ucp.Tag) error) func(context.Context, *ucp.Endpoint) error {
 	return func(ctx context.Context, e *ucp.Endpoint) error {
 		defer debug.SetGCPercent(debug.SetGCPercent(1))
-		if pprof.StartCPUProfile(io.Discard) == nil { // or else it is on already
+		if pprof.StartCPUProfile(io.Discard) == nil { // it fails if profiling is already on
 			defer pprof.StopCPUProfile()
 		}
 		var all sync.WaitGroup
@@ -75,7 +75,7 @@ func underProfiling(work func(context.Context, *ucp.Endpoint, ucp.Tag) error) fu
 
 func (p *peer) awaitOutput(text string) {
 	p.host.t.Helper()
-	require.Eventually(p.host.t, func() bool { return strings.Contains(p.output.String(), text) }, patience, time.Millisecond)
+	require.Eventually(p.host.t, func() bool { return strings.Contains(p.output.String(), text) }, testTimeout, time.Millisecond)
 }
 
 func onEveryPath(t *testing.T, test func(t *testing.T, path string)) {
@@ -112,12 +112,12 @@ func TestASleepingReceiverHoldsNoMoreThanItsCaps(t *testing.T) {
 		for _, p := range senders {
 			p.awaitOutput("WEFT_UNMATCHED_MESSAGES")
 		}
-		require.Eventually(t, func() bool { return ucp.ReadStats().UnmatchedMessages == 2*capMessages }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return ucp.ReadStats().UnmatchedMessages == 2*capMessages }, testTimeout, time.Millisecond)
 		require.LessOrEqual(t, ucp.ReadStats().UnmatchedBytes, 2*capBytes)
 
 		got := make([]byte, floodSize)
 		for _, p := range senders {
-			require.NoError(t, p.Send(h.ctx, tagOrder, ucm.Bytes([]byte(region.Key().Encode()))))
+			require.NoError(t, p.Send(h.ctx, tagControl, ucm.Bytes([]byte(region.Key().Encode()))))
 			p.awaitOutput("remote access ended with <nil>") // while its messages are stalled
 			for i := range floodCount {
 				_, err := p.Recv(h.ctx, tagData, ucp.Exact, ucm.Bytes(got))
@@ -145,20 +145,20 @@ func cpuTime(t *testing.T, pid int) (total time.Duration) {
 	return total
 }
 
-func TestAnIdlePeerRestsAndMissesNoPing(t *testing.T) {
+func TestAnIdlePeerUsesLittleCPUAndMissesNoPing(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, path string) {
 		t.Parallel()
 		p := newHost(t).start("echo", path)
 		p.roundTrip(memtype.Unknown, 0, large)
 		const window = time.Second
 		used := window
-		for try := 0; try < 10 && used >= window/100; try++ { // the first includes winding down
+		for try := 0; try < 10 && used >= window/100; try++ { // the first window may include the time before the peer goes idle
 			before := cpuTime(t, p.Process.Pid)
 			time.Sleep(window)
 			used = cpuTime(t, p.Process.Pid) - before
 		}
 		require.Less(t, used, window/100)
-		for i := range 500 { // at gaps around the spin time and the lease
+		for i := range 500 { // the gaps are around the spin time and the background goroutine's sleep
 			time.Sleep(rand.N(time.Microsecond << rand.N(13)))
 			p.roundTrip(memtype.Unknown, i, 8)
 		}

@@ -43,9 +43,10 @@ func newNamespace(t *testing.T) *namespace {
 }
 
 func (n *namespace) serve(started chan<- error) {
-	runtime.LockOSThread() // for good, so that the thread ends with the goroutine
+	runtime.LockOSThread() // never unlocked, so that the thread ends with the goroutine
 	if unix.Gettid() == os.Getpid() {
-		// The main thread speaks for the process, so keep it busy and take another.
+		// The main thread's namespace is the one that /proc shows for the process. Keep that thread
+		// locked, so that the new goroutine gets another.
 		defer runtime.UnlockOSThread()
 		relayed := make(chan error)
 		go n.serve(relayed)
@@ -92,14 +93,14 @@ func startAcrossALink(t *testing.T) (p *peer, cut func()) {
 	p = h.command("echo-weft", "WEFT_NET_DEVICES=far", "WEFT_TOKEN=secret")
 	there.do(p.Start)
 	t.Cleanup(p.reap)
-	// Without its address the peer's host drops every packet, and says nothing.
+	// Without its address, the peer's host silently drops every packet.
 	return p.accept(), func() { there.ip("address flush dev far") }
 }
 
 func TestAHostThatFallsSilentIsLost(t *testing.T) {
 	fill := func(p *peer) {
 		for range 100 {
-			p.PostSend(tagOrder, ucm.Bytes(make([]byte, 64<<10)))
+			p.PostSend(tagControl, ucm.Bytes(make([]byte, 64<<10)))
 		}
 	}
 	for name, around := range map[string]func(p *peer, cut func()){

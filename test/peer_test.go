@@ -22,19 +22,19 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// The test binary starts itself as a peer, which dials the test and plays a role.
+// The test binary starts itself as a peer, which dials the test and runs a role.
 const (
 	roleVariable    = "PEER_ROLE"
 	addressVariable = "PEER_ADDRESS"
 
-	// patience only turns a hang into a failure.
-	patience = time.Minute
-	large    = 8 << 20
+	// testTimeout only turns a hang into a failure.
+	testTimeout = time.Minute
+	large       = 8 << 20
 )
 
 const (
 	tagData ucp.Tag = iota
-	tagOrder
+	tagControl
 )
 
 // roles are what a peer can do. Each test file adds its own.
@@ -46,7 +46,7 @@ var roles = map[string]func(context.Context, *ucp.Endpoint) error{
 
 func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
-		if err := play(role); err != nil {
+		if err := runRole(role); err != nil {
 			fmt.Println(err)
 			os.Exit(1)
 		}
@@ -58,11 +58,11 @@ func TestMain(m *testing.M) {
 	gputest.Main(m)
 }
 
-// peerWorker is the worker of a process that plays a role.
+// peerWorker is the worker of a process that runs a role.
 var peerWorker *ucp.Worker
 
-func play(role string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func runRole(role string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
 	if program := programs[role]; program != nil {
 		return program(ctx)
@@ -80,7 +80,8 @@ func play(role string) error {
 	return roles[role](ctx, e)
 }
 
-// echoFrom sends each message back, from a new allocation or for Unknown the heap.
+// echoFrom sends each message back from a new allocation of type t, or from the heap if t is
+// Unknown.
 func echoFrom(t memtype.Type) func(context.Context, *ucp.Endpoint) error {
 	return func(ctx context.Context, e *ucp.Endpoint) error {
 		for {
@@ -139,7 +140,7 @@ type host struct {
 
 func newHost(t testing.TB, opts ...ucp.Option) *host {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	t.Cleanup(cancel)
 	h := &host{t: t, ctx: ctx, log: new(lockedText)}
 	var err error
@@ -174,7 +175,7 @@ func lacksPrivilege(err error) bool {
 	return errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EINVAL)
 }
 
-// launch starts the process. One that needs privileges which we lack skips the test.
+// launch starts the process. It skips the test if the process needs privileges that the test lacks.
 func (p *peer) launch() *peer {
 	t := p.host.t
 	t.Helper()
@@ -219,7 +220,7 @@ func (p *peer) freeze() {
 
 func (p *peer) thaw() { require.NoError(p.host.t, p.Process.Signal(syscall.SIGCONT)) }
 
-// roundTrip has an echoing peer return a message, and gives the route of its way back.
+// roundTrip sends a message to an echoing peer, checks the reply, and returns the reply's route.
 func (p *peer) roundTrip(t memtype.Type, seed, size int) string {
 	test := p.host.t
 	test.Helper()

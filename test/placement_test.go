@@ -19,7 +19,7 @@ var (
 
 // withBootID gives the site's programs a boot id other than the machine's.
 func (s site) withBootID(id string) site {
-	return s.contained("mount --bind " + writeFile(s.t, id) + " /proc/sys/kernel/random/boot_id")
+	return s.inContainer("mount --bind " + writeFile(s.t, id) + " /proc/sys/kernel/random/boot_id")
 }
 
 func TestRanksInSeparateNetworksAreToldOfTheSplit(t *testing.T) {

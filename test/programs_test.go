@@ -17,7 +17,7 @@ import (
 
 // programs are roles that make their own workers, and do not dial the test. Each
 // prints one line: its result, or its error.
-var programs = map[string]func(context.Context) error{"server": serve, "client": visit, "rank": sumRanks}
+var programs = map[string]func(context.Context) error{"server": serve, "client": runClient, "rank": sumRanks}
 
 // phrase fills the payload that a client sends, so that a tap can find it.
 const phrase = "a payload in the clear. "
@@ -46,20 +46,21 @@ func serve(ctx context.Context) error {
 	fmt.Println(listener.Addr(), address.Encode(), region.Key().Encode())
 	for ctx.Err() == nil {
 		if status, err := w.Recv(ctx, tagData, ucp.Exact, buffer.Buffer()); err == nil {
-			_ = status.From.Send(ctx, tagData, buffer.Buffer().Sub(0, status.Len)) // the client tells of a failure
+			_ = status.From.Send(ctx, tagData, buffer.Buffer().Sub(0, status.Len)) // the client reports a failure
 		}
 	}
 	return ctx.Err()
 }
 
-// visit has a server echo the payload, and prints its distance and what carries messages.
-func visit(ctx context.Context) error {
+// runClient sends the payload to an echo server, and prints the server's distance and the message
+// transport.
+func runClient(ctx context.Context) error {
 	w, err := ucp.NewWorker()
 	if err != nil {
 		return err
 	}
 	defer w.Close()
-	e, err := reach(ctx, w, os.Getenv(addressVariable))
+	e, err := connectTo(ctx, w, os.Getenv(addressVariable))
 	if err != nil {
 		return err
 	}
@@ -79,8 +80,8 @@ const (
 	overShm = "same host: shm"
 )
 
-// reach takes a worker's address, or a listener's.
-func reach(ctx context.Context, w *ucp.Worker, where string) (*ucp.Endpoint, error) {
+// connectTo connects to a worker's address, or dials a listener's.
+func connectTo(ctx context.Context, w *ucp.Worker, where string) (*ucp.Endpoint, error) {
 	if address, err := ucp.ParseAddress(where); err == nil {
 		return w.Connect(ctx, address)
 	}
@@ -100,8 +101,8 @@ func checkEcho(ctx context.Context, e *ucp.Endpoint, message []byte) (transports
 	return strings.Join(route.Transports, ","), err
 }
 
-// sumRanks prints the sum of the ranks, counted from 1, and what it finds of its place. It
-// asks for two-shot, which runs only if all ranks share memory.
+// sumRanks prints the sum of the ranks, counted from 1, its local rank, and the path of the data.
+// It asks for two-shot, which runs only if all ranks share memory.
 func sumRanks(ctx context.Context) error {
 	c, err := coll.Join(ctx, coll.WithAlgorithm("two-shot"))
 	if err != nil {

@@ -48,7 +48,7 @@ func (f *wireUpFrame) read(conn net.Conn) (err error) {
 	return err
 }
 
-// write leaves a failure to the next read.
+// write ignores errors. The next read reports them.
 func (f wireUpFrame) write(conn net.Conn) {
 	b := append(binary.LittleEndian.AppendUint16([]byte{f.kind, byte(len(f.files))}, uint16(len(f.data))), f.data...)
 	if local, ok := conn.(*net.UnixConn); ok {
@@ -63,7 +63,7 @@ func (f wireUpFrame) write(conn net.Conn) {
 // It prints its address, and then whether the listener answered with a proof.
 func relayHandshake(ctx context.Context) error {
 	words := strings.Fields(os.Getenv(addressVariable))
-	from, to, manner := words[0], words[1], words[2]
+	from, to, mode := words[0], words[1], words[2]
 	listener, err := new(net.ListenConfig).Listen(ctx, wireup.NetworkOf(from), from)
 	if err != nil {
 		return err
@@ -76,14 +76,14 @@ func relayHandshake(ctx context.Context) error {
 	}
 	go func() {
 		for f := new(wireUpFrame); f.read(in) == nil; {
-			switch early := manner != "" && len(f.files) > 0; {
-			case f.kind == localityFrame, early && manner == "drop":
+			switch early := mode != "" && len(f.files) > 0; {
+			case f.kind == localityFrame, early && mode == "drop":
 				continue
-			case early && manner == "swap":
+			case early && mode == "swap":
 				fd, _ := sys.DupConn(out.(syscall.Conn))
 				f.files[0] = os.NewFile(uintptr(fd), "the relay's own")
 			case f.kind == proofFrame:
-				manner = ""
+				mode = ""
 			}
 			f.write(out)
 		}
@@ -105,20 +105,20 @@ func TestAnotherUserCannotPassOnAHandshakeOverAUnixSocket(t *testing.T) {
 	theirs := site{t: t, attr: syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}}
 	name := func() string { return "@" + rand.Text() }
 	local, tcp := ours.serve(name()).listener, ours.serve("").listener
-	relay := func(s site, from, to, manner string) (p *program, address string) {
-		p = s.start("relay", addressVariable+"="+from+" "+to+" "+manner)
+	relay := func(s site, from, to, mode string) (p *program, address string) {
+		p = s.start("relay", addressVariable+"="+from+" "+to+" "+mode)
 		return p, p.line()
 	}
 
 	p, address := relay(ours, name(), local, "pass") // our own user may, which shows that the relay works
-	require.Equal(t, overShm, ours.visit(address))
+	require.Equal(t, overShm, ours.runClient(address))
 	require.Equal(t, "admitted", p.line())
 
 	for _, c := range [][3]string{
 		{name(), local, "pass"}, {name(), local, "drop"}, {name(), local, "swap"}, {name(), tcp, "drop"}, {"127.0.0.1:0", local, "pass"},
 	} {
 		p, address := relay(theirs, c[0], c[1], c[2])
-		require.Contains(t, ours.visit(address), ucp.ErrAuth.Error(), c)
+		require.Contains(t, ours.runClient(address), ucp.ErrAuth.Error(), c)
 		require.Equal(t, "refused", p.line(), c)
 	}
 }
@@ -132,6 +132,6 @@ func TestConnectPassesOverAnotherUserWhoHasTakenTheWorkersName(t *testing.T) {
 	theirs.attr.Credential = &syscall.Credential{Uid: 54321, Gid: 54321}
 	relay := theirs.start("relay", fmt.Sprintf("%s=%s 10.0.0.2:%d drop", addressVariable, address.Secret.ID().SocketName(), address.TCP[0].Port()))
 	relay.line()
-	require.Equal(t, overTCP, here.visit(server.address))
+	require.Equal(t, overTCP, here.runClient(server.address))
 	require.Equal(t, "refused", relay.line())
 }

@@ -21,7 +21,7 @@ func init() {
 	roles["expose"] = exposeFrom(memtype.Unknown)
 	roles["expose-weft"] = exposeFrom(memtype.Host)
 	roles["expose-cuda"] = exposeFrom(memtype.CUDA)
-	roles["overreach"] = overreach
+	roles["access out of bounds"] = accessOutOfBounds
 	roles["put for ever"] = func(ctx context.Context, e *ucp.Endpoint) error {
 		remote, err := attachNext(ctx, e)
 		for ones := ucm.Bytes(bytes.Repeat([]byte{1}, large)); err == nil; {
@@ -44,7 +44,7 @@ func exposeFrom(t memtype.Type) func(context.Context, *ucp.Endpoint) error {
 		}
 		region, err := peerWorker.Expose(b, ucp.Read|ucp.Write|ucp.Atomic)
 		if err == nil {
-			err = e.Send(ctx, tagOrder, ucm.Bytes([]byte(region.Key().Encode())))
+			err = e.Send(ctx, tagControl, ucm.Bytes([]byte(region.Key().Encode())))
 		}
 		if err == nil {
 			<-ctx.Done()
@@ -53,8 +53,9 @@ func exposeFrom(t memtype.Type) func(context.Context, *ucp.Endpoint) error {
 	}
 }
 
-// overreach expects errors past both ends of a region, and once that is closed. Then it echoes.
-func overreach(ctx context.Context, e *ucp.Endpoint) error {
+// accessOutOfBounds expects errors past both ends of a region, and after the region is closed. Then
+// it echoes.
+func accessOutOfBounds(ctx context.Context, e *ucp.Endpoint) error {
 	remote, err := attachNext(ctx, e)
 	if err != nil {
 		return err
@@ -67,10 +68,10 @@ func overreach(ctx context.Context, e *ucp.Endpoint) error {
 		}
 		return nil
 	}
-	if err := errors.Join(expect(1, ucp.ErrAccess), expect(-1, ucp.ErrAccess), expect(math.MaxInt, ucp.ErrAccess), e.Send(ctx, tagOrder, ucm.Bytes(nil))); err != nil {
+	if err := errors.Join(expect(1, ucp.ErrAccess), expect(-1, ucp.ErrAccess), expect(math.MaxInt, ucp.ErrAccess), e.Send(ctx, tagControl, ucm.Bytes(nil))); err != nil {
 		return err
 	}
-	if _, err := e.Recv(ctx, tagOrder, ucp.Exact, ucm.Bytes(nil)); err != nil {
+	if _, err := e.Recv(ctx, tagControl, ucp.Exact, ucm.Bytes(nil)); err != nil {
 		return err
 	}
 	if err := expect(0, ucp.ErrClosed); err != nil {
@@ -81,7 +82,7 @@ func overreach(ctx context.Context, e *ucp.Endpoint) error {
 
 func attachNext(ctx context.Context, e *ucp.Endpoint) (*ucp.Remote, error) {
 	text := make([]byte, 100)
-	status, err := e.Recv(ctx, tagOrder, ucp.Exact, ucm.Bytes(text))
+	status, err := e.Recv(ctx, tagControl, ucp.Exact, ucm.Bytes(text))
 	if err != nil {
 		return nil, err
 	}
@@ -139,12 +140,12 @@ func TestAFrozenInitiatorMakesARegionBusy(t *testing.T) {
 		p, memory := h.start("put for ever"), gputest.Alloc(t, memtype.Host, make([]byte, large))
 		region, err := h.Expose(memory, ucp.Write)
 		require.NoError(t, err)
-		require.NoError(t, p.Send(h.ctx, tagOrder, ucm.Bytes([]byte(region.Key().Encode()))))
-		require.Eventually(t, func() bool { return memory.Bytes()[0] == 1 }, patience, time.Millisecond)
+		require.NoError(t, p.Send(h.ctx, tagControl, ucm.Bytes([]byte(region.Key().Encode()))))
+		require.Eventually(t, func() bool { return memory.Bytes()[0] == 1 }, testTimeout, time.Millisecond)
 		p.freeze()
 		busy, caught := errors.AsType[*ucp.BusyError](region.Close())
 		p.thaw()
-		if caught { // it was not between two puts
+		if caught { // the peer was stopped during a put
 			<-busy.Released
 			require.NoError(t, region.Close())
 			return
@@ -159,12 +160,12 @@ func TestABadAccessLeavesTheTargetUnharmed(t *testing.T) {
 			if memory != memtype.Unknown {
 				whole = gputest.Alloc(t, memory, whole.Bytes())
 			}
-			p := h.start("overreach", path)
+			p := h.start("access out of bounds", path)
 			region, err := h.Expose(whole.Sub(large, large), ucp.Read|ucp.Write)
 			require.NoError(t, err)
-			require.NoError(t, p.Send(h.ctx, tagOrder, ucm.Bytes([]byte(region.Key().Encode()))))
-			_, err = p.Recv(h.ctx, tagOrder, ucp.Exact, ucm.Bytes(nil))
-			require.NoError(t, errors.Join(err, region.Close(), p.Send(h.ctx, tagOrder, ucm.Bytes(nil))))
+			require.NoError(t, p.Send(h.ctx, tagControl, ucm.Bytes([]byte(region.Key().Encode()))))
+			_, err = p.Recv(h.ctx, tagControl, ucp.Exact, ucm.Bytes(nil))
+			require.NoError(t, errors.Join(err, region.Close(), p.Send(h.ctx, tagControl, ucm.Bytes(nil))))
 			p.roundTrip(memtype.Unknown, 1, 8)
 			require.Equal(t, whole.Len(), bytes.Count(whole.Bytes(), []byte{0}))
 		}

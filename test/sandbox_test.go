@@ -17,17 +17,17 @@ import (
 )
 
 func init() {
-	programs["echo, born in a sandbox"] = func(context.Context) error {
+	programs["echo, started in a sandbox"] = func(context.Context) error {
 		if err := forbidCMA(); err != nil {
 			return err
 		}
-		return play("echo")
+		return runRole("echo")
 	}
 	roles["echo in a sandbox"] = func(ctx context.Context, e *ucp.Endpoint) error {
 		if err := forbidCMA(); err != nil {
 			return err
 		}
-		if err := e.Send(ctx, tagOrder, ucm.Bytes(nil)); err != nil {
+		if err := e.Send(ctx, tagControl, ucm.Bytes(nil)); err != nil {
 			return err
 		}
 		return roles["echo"](ctx, e)
@@ -61,7 +61,7 @@ func TestLosingCMALaterFallsBackWithOneWarning(t *testing.T) {
 		t.Run(protocol, func(t *testing.T) {
 			h := newHost(t, ucp.WithProtocols(protocol))
 			p := h.start("echo in a sandbox", "WEFT_PROTOCOLS="+protocol)
-			_, err := p.Recv(h.ctx, tagOrder, ucp.Exact, ucm.Bytes(nil))
+			_, err := p.Recv(h.ctx, tagControl, ucp.Exact, ucm.Bytes(nil))
 			require.NoError(t, err)
 			for seed := range 3 {
 				p.roundTrip(memtype.Unknown, seed, large)
@@ -78,7 +78,7 @@ func TestLosingCMALaterFallsBackWithOneWarning(t *testing.T) {
 func TestOnlyThePeerWithoutCMAFallsBack(t *testing.T) {
 	requireCMA(t)
 	h := newHost(t)
-	sandboxed, free := h.start("echo, born in a sandbox"), h.start("echo")
+	sandboxed, free := h.start("echo, started in a sandbox"), h.start("echo")
 	for seed := range 3 {
 		require.Equal(t, "rndv_pipeline shm", sandboxed.roundTrip(memtype.Unknown, seed, large))
 		require.Equal(t, "rndv_split cma", free.roundTrip(memtype.Unknown, seed, large))

@@ -20,11 +20,11 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-const crowd = 1000
+const manyEndpoints = 1000
 
 func init() {
-	roles["crowd"] = func(ctx context.Context, first *ucp.Endpoint) error {
-		err := forEachOfTheCrowd(func() (*ucp.Endpoint, error) { return peerWorker.Dial(ctx, os.Getenv(addressVariable)) },
+	roles["many endpoints"] = func(ctx context.Context, first *ucp.Endpoint) error {
+		err := forManyEndpoints(func() (*ucp.Endpoint, error) { return peerWorker.Dial(ctx, os.Getenv(addressVariable)) },
 			func(e *ucp.Endpoint, _ int) error { return echoOne(ctx, e, memtype.Unknown) })
 		if err == nil {
 			<-first.Done()
@@ -42,13 +42,13 @@ func init() {
 	}
 }
 
-// forEachOfTheCrowd has each new endpoint exchange messages of several sizes.
-func forEachOfTheCrowd(connect func() (*ucp.Endpoint, error), exchange func(e *ucp.Endpoint, size int) error) error {
+// forManyEndpoints has each new endpoint exchange messages of several sizes.
+func forManyEndpoints(connect func() (*ucp.Endpoint, error), exchange func(e *ucp.Endpoint, size int) error) error {
 	var groups sync.WaitGroup
 	errs := make([]error, 20)
 	for i := range errs {
 		groups.Go(func() {
-			for n := 0; n < crowd/len(errs) && errs[i] == nil; n++ {
+			for n := 0; n < manyEndpoints/len(errs) && errs[i] == nil; n++ {
 				e, err := connect()
 				for _, size := range []int{8, 4 << 10, 256 << 10} {
 					if err == nil {
@@ -85,10 +85,10 @@ func resident() int {
 	return residentBytes(os.Getpid(), "VmRSS")
 }
 
-// gatherCrowd leaves the host with that many endpoints, idle after traffic.
-func (h *host) gatherCrowd(path string) {
-	h.start("crowd", path)
-	require.NoError(h.t, forEachOfTheCrowd(func() (*ucp.Endpoint, error) { return h.listener.Accept(h.ctx) },
+// acceptMany leaves the host with manyEndpoints endpoints, which are idle after some traffic.
+func (h *host) acceptMany(path string) {
+	h.start("many endpoints", path)
+	require.NoError(h.t, forManyEndpoints(func() (*ucp.Endpoint, error) { return h.listener.Accept(h.ctx) },
 		func(e *ucp.Endpoint, size int) error {
 			_, err := checkEcho(h.ctx, e, payload[:size])
 			return err
@@ -104,8 +104,8 @@ func TestIdleEndpointsAllocateLittle(t *testing.T) {
 		h := newHost(t)
 		before := resident()
 		require.Positive(t, before)
-		h.gatherCrowd(path)
-		each := func() int { return (resident() - before) / crowd }
+		h.acceptMany(path)
+		each := func() int { return (resident() - before) / manyEndpoints }
 		for end := time.Now().Add(10 * time.Second); each() > 64<<10 && time.Now().Before(end); {
 			time.Sleep(100 * time.Millisecond)
 		}
@@ -114,8 +114,8 @@ func TestIdleEndpointsAllocateLittle(t *testing.T) {
 	})
 }
 
-// medianRatio runs two things in turn, and compares their times. A sum would be ruled
-// by the turns in which the kernel has put both sides of a pair on one core.
+// medianRatio runs two functions alternately, and returns the median ratio of their times. A ratio
+// of sums would be dominated by the runs in which the kernel put both sides of a pair on one core.
 func medianRatio(b *testing.B, numerator, denominator func()) float64 {
 	var ratios []float64
 	for b.Loop() {
@@ -129,17 +129,17 @@ func medianRatio(b *testing.B, numerator, denominator func()) float64 {
 	return ratios[len(ratios)/2]
 }
 
-// BenchmarkPairBesideACrowd times round trips on two workers in turn, of which one
-// also has the crowd. It then reports the memory that each of the crowd has kept.
-func BenchmarkPairBesideACrowd(b *testing.B) {
+// BenchmarkPairBesideManyEndpoints times round trips on two workers alternately. One of the workers
+// also has many idle endpoints, and the benchmark reports the memory that each of those keeps.
+func BenchmarkPairBesideManyEndpoints(b *testing.B) {
 	for _, path := range []string{"WEFT_TLS=all", "WEFT_TLS=tcp"} {
 		b.Run(path, func(b *testing.B) {
 			h := newHost(b)
 			alone, crowded := newHost(b).start("echo in place", path), h.start("echo in place", path)
 			before := resident()
-			h.gatherCrowd(path)
-			b.ReportMetric(medianRatio(b, func() { crowded.rally(5000) }, func() { alone.rally(5000) }), "crowded/alone")
-			b.ReportMetric(float64(resident()-before)/crowd, "B/endpoint")
+			h.acceptMany(path)
+			b.ReportMetric(medianRatio(b, func() { crowded.pingPong(5000) }, func() { alone.pingPong(5000) }), "crowded/alone")
+			b.ReportMetric(float64(resident()-before)/manyEndpoints, "B/endpoint")
 		})
 	}
 }
@@ -155,7 +155,7 @@ func BenchmarkMoreRanksThanCores(b *testing.B) {
 		return func() {
 			var all sync.WaitGroup
 			for _, p := range peers {
-				all.Go(func() { p.rally(1000) })
+				all.Go(func() { p.pingPong(1000) })
 			}
 			all.Wait()
 		}
@@ -163,8 +163,8 @@ func BenchmarkMoreRanksThanCores(b *testing.B) {
 	b.ReportMetric(medianRatio(b, over("WEFT_TLS=shm"), over("WEFT_TLS=tcp")), "shm/tcp")
 }
 
-// rally makes n small round trips.
-func (p *peer) rally(n int) {
+// pingPong makes n small round trips.
+func (p *peer) pingPong(n int) {
 	message := ucm.Bytes(make([]byte, 8))
 	for range n {
 		err := p.Send(context.Background(), tagData, message)

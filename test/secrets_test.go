@@ -59,19 +59,19 @@ func TestMetricsStatusAndTracesShowNoSecretOrPayload(t *testing.T) {
 
 	h := newHost(t, ucp.WithToken(token))
 	server := site{t: t}.serve("", "WEFT_TOKEN="+token, "WEFT_TLS=tcp")
-	e, meetErr := h.meet(server.listener)
-	_, pairErr := h.meet(server.address)
+	e, dialErr := h.connectAndEcho(server.listener)
+	_, pairErr := h.connectAndEcho(server.address)
 	key, keyErr := ucp.ParseKey(server.key)
-	require.NoError(t, errors.Join(meetErr, pairErr, keyErr))
+	require.NoError(t, errors.Join(dialErr, pairErr, keyErr))
 	remote, err := e.Attach(h.ctx, key)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(remote.Put(h.ctx, 0, ucm.Bytes(payload[:8])), remote.Flush(h.ctx)))
 	require.ErrorIs(t, remote.Get(h.ctx, 1, ucm.Bytes(make([]byte, 8))), ucp.ErrAccess)
 
 	// What stays pending or unmatched has the secrets in it.
-	e.PostSend(tagOrder, ucm.Bytes([]byte(token+server.address+server.key)), ucp.Sync())
+	e.PostSend(tagControl, ucm.Bytes([]byte(token+server.address+server.key)), ucp.Sync())
 	require.NoError(t, e.Send(h.ctx, tagData, ucm.Bytes([]byte(phrase))))
-	require.Eventually(t, func() bool { return ucp.ReadStats().UnmatchedMessages > 0 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return ucp.ReadStats().UnmatchedMessages > 0 }, testTimeout, time.Millisecond)
 
 	comms, err := coll.JoinLocal(h.ctx, 2, coll.WithWorkerOptions(ucp.WithToken(token)))
 	require.NoError(t, err)

@@ -38,9 +38,10 @@ func twoHosts(t *testing.T, settings ...string) (here, there site) {
 	return here, there
 }
 
-// contained gives each program mounts and a hostname of its own, which commands set up.
-func (s site) contained(commands string) site {
-	s.prepare, s.attr.Unshareflags = commands, syscall.CLONE_NEWNS|syscall.CLONE_NEWUTS
+// inContainer gives each program mounts and a hostname of its own, which commands set up.
+func (s site) inContainer(commands string) site {
+	s.prepare = commands
+	s.attr.Unshareflags = syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS
 	trial := exec.CommandContext(s.t.Context(), "sh", "-ec", commands)
 	trial.SysProcAttr = &s.attr
 	output, err := trial.CombinedOutput()
@@ -76,7 +77,8 @@ func (s site) start(name string, settings ...string) *program {
 		p.Cmd = exec.CommandContext(s.t.Context(), "sh", "-ec", fmt.Sprintf("%s; exec /proc/%d/exe", s.prepare, os.Getpid()))
 	}
 	p.Env = slices.Concat(os.Environ(), []string{roleVariable + "=" + name, "GORACE=atexit_sleep_ms=0"}, s.settings, settings)
-	p.SysProcAttr, p.Stderr = &s.attr, p.log
+	p.SysProcAttr = &s.attr
+	p.Stderr = p.log
 	out, err := p.StdoutPipe()
 	require.NoError(s.t, err)
 	p.out = bufio.NewReader(out)
@@ -129,8 +131,8 @@ func (s site) serve(listenOn string, settings ...string) echoServer {
 	return echoServer{p, words[0], words[1], words[2]}
 }
 
-// visit runs a client, and returns its line.
-func (s site) visit(where string, settings ...string) string {
+// runClient runs a client, and returns its line.
+func (s site) runClient(where string, settings ...string) string {
 	s.t.Helper()
 	return s.start("client", append(settings, addressVariable+"="+where)...).result()
 }

@@ -26,7 +26,7 @@ func checkAccessOrder(r *round) {
 }
 
 func ownRegion(ctx context.Context, a *actor) error {
-	w, e, err := meetPeer(ctx)
+	w, e, err := connectToPeer(ctx)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func ownRegion(ctx context.Context, a *actor) error {
 	if err != nil {
 		return err
 	}
-	if err := e.Send(ctx, tagOrder, ucm.Bytes([]byte(region.Key().Encode()))); err != nil {
+	if err := e.Send(ctx, tagControl, ucm.Bytes([]byte(region.Key().Encode()))); err != nil {
 		return err
 	}
 	return a.awaitSignal(ctx)
@@ -52,7 +52,7 @@ func ownRegion(ctx context.Context, a *actor) error {
 // posted. It reports the bytes that it has moved.
 func useRegion(ctx context.Context, a *actor) error {
 	const batches, batchLength = 12, 16
-	_, e, err := meetPeer(ctx)
+	_, e, err := connectToPeer(ctx)
 	if err != nil {
 		return err
 	}

@@ -50,10 +50,10 @@ func checkPausedClient(r *round) {
 
 	time.Sleep(upTo(r.random, 300*time.Millisecond))
 	uploader.freeze()
-	prober.signal(goOn)
+	prober.signal(continueSignal)
 	prober.expect("served")
 	time.Sleep(pauseTime(r.random))
-	uploader.signal(goOn)
+	uploader.signal(continueSignal)
 	uploader.signal(syscall.SIGCONT)
 	uploader.expect("uploaded")
 }
@@ -68,7 +68,7 @@ func serveChecksums(ctx context.Context, a *actor) error {
 	buffer := make([]byte, uploadSize)
 	_, err = w.Handle(checksumHandler, func(m *ucp.ActiveMessage) {
 		if running.Swap(true) {
-			giveUp("the handler runs for two messages at once")
+			fatalf("the handler runs for two messages at once")
 		}
 		defer running.Store(false)
 		payload := buffer[:m.Len()]
@@ -76,7 +76,7 @@ func serveChecksums(ctx context.Context, a *actor) error {
 			awaitRelease(err)
 			return
 		}
-		_ = m.From().Send(ctx, tagData, ucm.Slice([]uint32{crc32.ChecksumIEEE(payload)})) // the client tells of a failure
+		_ = m.From().Send(ctx, tagData, ucm.Slice([]uint32{crc32.ChecksumIEEE(payload)})) // the client reports a failure
 	})
 	if err != nil {
 		return err
@@ -113,9 +113,10 @@ func askChecksum(ctx context.Context, e *ucp.Endpoint, payload []byte) error {
 	return nil
 }
 
-// upload tells of its first upload, and of the first that starts after the parent's signal.
+// upload prints a line after its first upload, and after the first upload that starts after the
+// parent's signal.
 func upload(ctx context.Context, a *actor) error {
-	_, e, err := meetPeer(ctx)
+	_, e, err := connectToPeer(ctx)
 	if err != nil {
 		return err
 	}
@@ -137,7 +138,7 @@ func upload(ctx context.Context, a *actor) error {
 }
 
 func probeServer(ctx context.Context, a *actor) error {
-	_, e, err := meetPeer(ctx)
+	_, e, err := connectToPeer(ctx)
 	if err != nil {
 		return err
 	}
@@ -159,7 +160,8 @@ func probeServer(ctx context.Context, a *actor) error {
 
 const workerBound = 256 << 20 // the default
 
-// departurePlan has many clients that leave little, or a few that offer more than workerBound.
+// departurePlan describes either many clients that each send little, or a few that together send
+// more than workerBound.
 type departurePlan struct{ clients, messages, size int }
 
 func planDepartures(seed uint64) departurePlan {
@@ -188,7 +190,7 @@ func checkDepartedClients(r *round) {
 	clients.expect("ready")
 	r.pauseAtRandom(briefPauseTime, server, clients)
 	sent := readReport[delivery](clients)
-	server.signal(goOn)
+	server.signal(continueSignal)
 	held := readReport[backlog](server)
 
 	require.NotEmpty(r, sent.Numbers)
@@ -252,7 +254,8 @@ func keepMessages(ctx context.Context, a *actor) error {
 	return printReport(held)
 }
 
-// sendAndDepart plays one client after another. One that the server holds back gives up.
+// sendAndDepart runs one client after another. A client that runs out of credit times out and stops
+// sending.
 func sendAndDepart(ctx context.Context, a *actor) error {
 	plan := planDepartures(a.seed)
 	w, err := ucp.NewWorker()

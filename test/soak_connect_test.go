@@ -21,8 +21,8 @@ func checkConnectTimeouts(r *round) {
 	connector.expect("all endpoints worked")
 }
 
-// connectBothWays keeps the deadline near the time that Connect takes, so that on any
-// machine it strikes in the last steps, when the peer may have its endpoint already.
+// connectBothWays keeps the deadline near the time that Connect takes. So on any machine the
+// deadline expires in the last steps, when the peer may already have its endpoint.
 func connectBothWays(ctx context.Context, a *actor) error {
 	const wantedTimeouts = 60
 	fmt.Println("ready")
@@ -83,7 +83,7 @@ func connectOnce(ctx context.Context, limit, delay time.Duration) (timedOut bool
 	echo.Go(func() {
 		b := ucm.Bytes(make([]byte, len(phrase)))
 		if status, err := workers[0].Recv(echoing, tagData, ucp.Exact, b); err == nil {
-			_ = status.From.Send(echoing, tagData, b) // the other side tells of a failure
+			_ = status.From.Send(echoing, tagData, b) // the other side reports a failure
 		}
 	})
 	if _, err := checkEcho(ctx, e, []byte(phrase)); err != nil {

@@ -58,7 +58,8 @@ func (d *delivery) add(number, size int) {
 	d.Bytes += size
 }
 
-// requireDelivered allows further messages to arrive, since a send that failed may have.
+// requireDelivered checks that every sent message arrived once and in order. It allows additional
+// messages, because a send that failed may still have been delivered.
 func requireDelivered(r *round, sent, received []int) {
 	for i := 1; i < len(received); i++ {
 		require.Less(r, received[i-1], received[i], "a message came twice, or out of order")
@@ -76,18 +77,19 @@ const (
 	closeRate    = 3 << 19
 )
 
-// checkCloseDelivery: Close of an endpoint or a worker waits for a slow peer that still moves.
+// checkCloseDelivery: Close of an endpoint or a worker waits for a slow peer that is making
+// progress.
 func checkCloseDelivery(r *round) {
 	receiver, sender, link := r.startPair("slow receiver", "closing sender", closeRate)
 	r.pauseAtRandom(briefPauseTime, sender, receiver)
-	sender.signal(goOn)
+	sender.signal(continueSignal)
 	sent := readReport[delivery](sender)
 	require.Equal(r, sent, readReport[delivery](receiver))
 	r.requireCarried(link, closeBacklog)
 }
 
 func sendAndClose(ctx context.Context, a *actor) error {
-	w, e, err := meetPeer(ctx)
+	w, e, err := connectToPeer(ctx)
 	if err != nil {
 		return err
 	}
@@ -113,7 +115,7 @@ func sendAndClose(ctx context.Context, a *actor) error {
 }
 
 func receiveSlowly(ctx context.Context, a *actor) error {
-	_, e, err := meetPeer(ctx)
+	_, e, err := connectToPeer(ctx)
 	if err != nil {
 		return err
 	}
@@ -137,12 +139,12 @@ func receiveSlowly(ctx context.Context, a *actor) error {
 	}
 }
 
-// checkReceiveDeadlines: a message whose Send returned nil is received once and in order,
-// wherever the deadlines of the receives strike.
+// checkReceiveDeadlines: a message whose Send returned nil is received once and in order, whenever
+// the deadlines of the receives expire.
 func checkReceiveDeadlines(r *round) {
 	receiver, sender, link := r.startPair("polling receiver", "steady sender", 16<<20<<r.random.IntN(4))
 	r.pauseAtRandom(pauseTime, sender, receiver)
-	sender.signal(goOn)
+	sender.signal(continueSignal)
 	sent, received := readReport[delivery](sender), readReport[delivery](receiver)
 	r.Logf("%d sends returned nil and %d did not; %d receives were interrupted", len(sent.Numbers), sent.Interrupted, received.Interrupted)
 	requireDelivered(r, sent.Numbers, received.Numbers)
@@ -159,7 +161,7 @@ func isInterruption(err error) bool {
 
 func sendWithDeadlines(ctx context.Context, a *actor) error {
 	const wantedOfEachKind = 60
-	_, e, err := meetPeer(ctx)
+	_, e, err := connectToPeer(ctx)
 	if err != nil {
 		return err
 	}
@@ -169,7 +171,7 @@ func sendWithDeadlines(ctx context.Context, a *actor) error {
 	var sent delivery
 	var ofKind [2]int // small and large
 	for number := 0; min(ofKind[0], ofKind[1]) < wantedOfEachKind; number++ {
-		limit := patience
+		limit := testTimeout
 		if a.random.IntN(10) == 0 {
 			limit = upTo(a.random, 2*time.Millisecond)
 		}
@@ -196,7 +198,7 @@ func sendWithDeadlines(ctx context.Context, a *actor) error {
 }
 
 func receiveWithDeadlines(ctx context.Context, a *actor) error {
-	w, e, err := meetPeer(ctx)
+	w, e, err := connectToPeer(ctx)
 	if err != nil {
 		return err
 	}

@@ -103,8 +103,8 @@ func (r *round) startPair(listens, dials string, rate int) (server, client *prog
 	return server, client, link
 }
 
-// Weft's default times for closing and for silence are near these: the first is well below
-// them, and the second beyond.
+// briefPause is well below Weft's default timeouts for closing and for a silent peer, and longPause
+// is above them.
 const (
 	briefPause = 300 * time.Millisecond
 	longPause  = 2200 * time.Millisecond
@@ -181,8 +181,8 @@ func readReport[T any](p *program) (report T) {
 
 func printReport[T any](report T) error { return json.NewEncoder(os.Stdout).Encode(report) }
 
-// goOn is the parent's signal for a role to take its next step.
-const goOn = syscall.SIGUSR1
+// continueSignal is the parent's signal for a role to take its next step.
+const continueSignal = syscall.SIGUSR1
 
 // actor is a child's part of a round. It ends by exiting, without closing anything.
 type actor struct {
@@ -193,7 +193,7 @@ type actor struct {
 
 // roundPatience turns a hang into a failure. To fill a worker to its bound takes most of a
 // minute on two cores that all the other checks share.
-const roundPatience = 3 * patience
+const roundPatience = 3 * testTimeout
 
 func addSoakRole(name string, role func(context.Context, *actor) error) {
 	programs[name] = func(context.Context) error {
@@ -204,8 +204,8 @@ func addSoakRole(name string, role func(context.Context, *actor) error) {
 			return err
 		}
 		a := &actor{seed: seed, random: rand.New(rand.NewPCG(seed, 2)), signals: make(chan os.Signal, 1)}
-		signal.Notify(a.signals, goOn)
-		time.AfterFunc(roundPatience+5*time.Second, func() { giveUp("%s hangs", name) })
+		signal.Notify(a.signals, continueSignal)
+		time.AfterFunc(roundPatience+5*time.Second, func() { fatalf("%s hangs", name) })
 		return role(ctx, a)
 	}
 }
@@ -233,8 +233,8 @@ func listenForPeer() (*ucp.Worker, *ucp.Listener, error) {
 	return w, listener, nil
 }
 
-// meetPeer dials if the parent gave an address, and otherwise accepts.
-func meetPeer(ctx context.Context) (w *ucp.Worker, e *ucp.Endpoint, err error) {
+// connectToPeer dials if the parent gave an address, and otherwise accepts.
+func connectToPeer(ctx context.Context) (w *ucp.Worker, e *ucp.Endpoint, err error) {
 	if address := os.Getenv(addressVariable); address != "" {
 		w, err = ucp.NewWorker()
 		if err == nil {
@@ -265,5 +265,5 @@ func seededBytes(seed uint64, number int) *rand.ChaCha8 {
 	return rand.NewChaCha8(key)
 }
 
-// anySize is at most 1<<log2, and as often in one power of two as in another.
+// anySize returns a size of at most 1<<log2. Each power of two is about equally likely.
 func anySize(random *rand.Rand, log2 int) int { return 1 + random.IntN(1<<random.IntN(log2+1)) }

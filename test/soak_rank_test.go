@@ -23,15 +23,15 @@ const (
 	seedVariable = "SOAK_SEED"
 
 	// A rank answers each of these with a line.
-	proveProgress = syscall.SIGUSR1 // it also starts the traffic
-	comeToRest    = syscall.SIGUSR2
+	progressSignal = syscall.SIGUSR1 // it also starts the traffic
+	quiesceSignal  = syscall.SIGUSR2
 )
 
-func init() { programs["soak"] = func(context.Context) error { return playSoakRank() } }
+func init() { programs["soak"] = func(context.Context) error { return runSoakRank() } }
 
 // footprint is what a rank holds at rest, and what it has done.
 type footprint struct {
-	holdings
+	resourceCounts
 	heap, resident         int
 	transfers, collectives int
 }
@@ -40,13 +40,14 @@ type soakRank struct {
 	worker *ucp.Worker
 	rank   int
 	seeds  *rand.Rand
-	// done counts the checked transfers with each rank, and in our own place the collectives.
+	// done counts the checked transfers with each rank. The entry of this rank counts the
+	// collectives.
 	done [soakRanks]atomic.Int64
 }
 
 func soakAddress(rank int) string { return fmt.Sprintf("10.0.0.%d:%d", 1+rank/2, 7000+rank) }
 
-func playSoakRank() error {
+func runSoakRank() error {
 	rank, rankErr := strconv.Atoi(os.Getenv("WEFT_RANK"))
 	seed, seedErr := strconv.ParseUint(os.Getenv(seedVariable), 10, 64)
 	w, err := ucp.NewWorker()
@@ -57,28 +58,28 @@ func playSoakRank() error {
 	if err := r.serve(); err != nil {
 		return err
 	}
-	orders := make(chan os.Signal, 1)
-	signal.Notify(orders, proveProgress, comeToRest)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, progressSignal, quiesceSignal)
 	fmt.Println("ready")
 	var stop func()
-	for order := range orders {
-		if order == comeToRest {
-			bounded("coming to rest", func() { stop(); r.reportAtRest() })
+	for sig := range signals {
+		if sig == quiesceSignal {
+			withHangTimeout("quiescing", func() { stop(); r.reportAtRest() })
 			stop = nil
 			continue
 		}
 		if stop == nil {
 			stop = r.startTraffic()
 		}
-		bounded("the traffic", r.awaitProgress)
+		withHangTimeout("the traffic", r.awaitProgress)
 		fmt.Println("moving")
 	}
 	return nil
 }
 
-// bounded ends the process, with every goroutine's stack, if call hangs.
-func bounded(what string, call func()) {
-	defer time.AfterFunc(patience, func() { giveUp("%s hangs", what) }).Stop()
+// withHangTimeout ends the process, with every goroutine's stack, if call hangs.
+func withHangTimeout(what string, call func()) {
+	defer time.AfterFunc(testTimeout, func() { fatalf("%s hangs", what) }).Stop()
 	call()
 }
 
@@ -99,7 +100,7 @@ func noteFailure(what string, err error) {
 	}
 }
 
-func giveUp(format string, args ...any) {
+func fatalf(format string, args ...any) {
 	for len(failures) > 0 {
 		fmt.Fprintln(os.Stderr, <-failures)
 	}
@@ -117,7 +118,7 @@ func (r *soakRank) startTraffic() (stop func()) {
 				if peer == r.rank {
 					r.runJob(ctx, random)
 				} else {
-					r.visit(ctx, random, peer)
+					r.runTransfers(ctx, random, peer)
 				}
 				time.Sleep(20 * time.Millisecond)
 			}
@@ -140,13 +141,14 @@ func (r *soakRank) awaitProgress() {
 }
 
 func (r *soakRank) reportAtRest() {
-	var held holdings
-	for last, calm := held, 0; calm < 10; last = held {
+	var held resourceCounts
+	for last, stableCounts := held, 0; stableCounts < 10; last = held {
 		time.Sleep(20 * time.Millisecond)
 		debug.FreeOSMemory()
-		held, calm = countHoldings(), calm+1
+		held = countResources()
+		stableCounts++
 		if held != last || ucp.ReadStats().Endpoints > 0 {
-			calm = 0
+			stableCounts = 0
 		}
 	}
 	var memory runtime.MemStats

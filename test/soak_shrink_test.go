@@ -38,7 +38,7 @@ func planShrink(seed uint64) shrinkPlan {
 		plan.pause, plan.limit = time.Millisecond+upTo(random, briefPause), 30*time.Second
 	case 1:
 		plan.pause, plan.limit = longPause+upTo(random, time.Second), 30*time.Second
-	case 2: // two halves, each of which could take itself for the job
+	case 2: // two equal halves, each of which could claim to be the job
 		plan.size, killed = 4+2*random.IntN(2), 0
 		paused = plan.size / 2
 	}
@@ -47,7 +47,7 @@ func planShrink(seed uint64) shrinkPlan {
 	return plan
 }
 
-// shrinkOutcome is what came of one rank's Shrink.
+// shrinkOutcome is the result of one rank's Shrink.
 type shrinkOutcome struct {
 	Members []int  // of the new Comm, by their old ranks
 	Err     string // if there is no new Comm
@@ -76,7 +76,7 @@ func checkShrink(r *round) {
 	}
 	live := slices.Sorted(slices.Values(slices.Concat(plan.awake, plan.paused)))
 	for _, rank := range live {
-		ranks[rank].signal(goOn)
+		ranks[rank].signal(continueSignal)
 	}
 
 	outcomes := map[int]shrinkOutcome{}
@@ -162,6 +162,6 @@ func shrinkAfterFailure(ctx context.Context, a *actor) error {
 	if err := printReport(outcome); err != nil {
 		return err
 	}
-	<-ctx.Done() // an exit would tell the paused ranks more than a job that goes on does
+	<-ctx.Done() // stay alive, because an exit would give the paused ranks information that a running job does not
 	return nil
 }

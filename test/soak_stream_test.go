@@ -54,7 +54,7 @@ func checkStreamDelivery(r *round) {
 		reader, writer, link = r.startPair("stream reader", "stream writer", plan.rate)
 	}
 	r.pauseAtRandom(pauseTime, writer, reader)
-	writer.signal(goOn)
+	writer.signal(continueSignal)
 	require.Equal(r, plan.length, readReport[int](writer), "bytes that Write counted")
 	require.Equal(r, plan.length, readReport[int](reader), "bytes before io.EOF")
 	r.requireCarried(link, plan.length)
@@ -62,7 +62,7 @@ func checkStreamDelivery(r *round) {
 
 func openStream(ctx context.Context, plan streamPlan) (conn net.Conn, err error) {
 	if plan.viaEndpoint {
-		_, e, err := meetPeer(ctx)
+		_, e, err := connectToPeer(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -87,7 +87,8 @@ func openStream(ctx context.Context, plan streamPlan) (conn net.Conn, err error)
 	return conn, err
 }
 
-// someDeadline is none, or one time in four so near that it may strike during the call.
+// someDeadline returns no deadline, or one time in four a deadline so near that it may expire
+// during the call.
 func someDeadline(random *rand.Rand) time.Time {
 	if random.IntN(4) == 0 {
 		return time.Now().Add(upTo(random, 3*time.Millisecond))

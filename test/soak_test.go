@@ -48,31 +48,33 @@ func (s *soak) startRank(rank int) {
 	require.Equal(s.t, "ready", s.ranks[rank].line())
 }
 
-// ask signals every rank, and returns their answers.
-func (s *soak) ask(signal syscall.Signal) (answers []string) {
+// signalAll signals every rank, and returns their answers.
+func (s *soak) signalAll(signal syscall.Signal) (answers []string) {
 	for _, p := range s.ranks {
 		require.NoError(s.t, p.Process.Signal(signal))
-		// One whose own timers do not run is made to log its stacks.
-		defer time.AfterFunc(2*patience, func() { _, _ = p.Process.Signal(syscall.SIGQUIT), p.Process.Signal(syscall.SIGCONT) }).Stop()
+		// If a rank does not answer and its own timers do not fire, SIGQUIT makes it log its
+		// stacks.
+		defer time.AfterFunc(2*testTimeout, func() { _, _ = p.Process.Signal(syscall.SIGQUIT), p.Process.Signal(syscall.SIGCONT) }).Stop()
 	}
 	for _, p := range s.ranks {
 		line, err := p.out.ReadString('\n')
-		if err != nil { // one that has given up has logged why
+		if err != nil { // a rank that has failed has logged the reason
 			_ = p.Wait()
-			line = p.ending()
+			line = p.describeExit()
 		}
 		answers = append(answers, strings.TrimSpace(line))
 	}
 	return answers
 }
 
-// ending tells a crash from a signal, and the kernel's lack of memory from somebody's kill.
-func (p *program) ending() string {
+// describeExit describes how the process ended. Its peak memory helps to distinguish an
+// out-of-memory kill from another kill.
+func (p *program) describeExit() string {
 	return fmt.Sprintf("pid %d ended with %s, after at most %d MiB resident", p.Process.Pid, p.ProcessState, p.ProcessState.SysUsage().(*syscall.Rusage).Maxrss>>10)
 }
 
 func (s *soak) requireAll(signal syscall.Signal, want string) {
-	require.Equal(s.t, slices.Repeat([]string{want}, soakRanks), s.ask(signal), "after %v", s.faults)
+	require.Equal(s.t, slices.Repeat([]string{want}, soakRanks), s.signalAll(signal), "after %v", s.faults)
 }
 
 // pause is often short, and at times outlasts every deadline and the keepalive.
@@ -90,7 +92,7 @@ func (s *soak) causeFault(kind int) {
 		s.faults["kills"]++
 		victim := 1 + 2*s.random.IntN(2)
 		s.ranks[victim].kill()
-		require.Contains(s.t, s.ranks[victim].ending(), "signal: killed", "rank %d had ended by itself", victim)
+		require.Contains(s.t, s.ranks[victim].describeExit(), "signal: killed", "rank %d had ended by itself", victim)
 		s.pause()
 		s.startRank(victim)
 	case 1:
@@ -111,16 +113,17 @@ func (s *soak) causeFault(kind int) {
 // returns what the ranks hold at rest.
 func (s *soak) run(d time.Duration) (held [soakRanks]footprint) {
 	end := time.Now().Add(d)
-	for s.requireAll(proveProgress, "moving"); ; {
+	s.requireAll(progressSignal, "moving")
+	for {
 		for _, kind := range s.random.Perm(3) {
 			s.causeFault(kind)
-			s.requireAll(proveProgress, "moving")
+			s.requireAll(progressSignal, "moving")
 		}
 		if time.Now().After(end) {
 			break
 		}
 	}
-	for rank, answer := range s.ask(comeToRest) {
+	for rank, answer := range s.signalAll(quiesceSignal) {
 		f := &held[rank]
 		_, err := fmt.Sscan(answer, &f.descriptors, &f.goroutines, &f.mappings, &f.heap, &f.resident, &f.transfers, &f.collectives)
 		require.NoError(s.t, err, "rank %d: %s", rank, answer)
@@ -149,7 +152,7 @@ func TestSoak(t *testing.T) {
 	for _, rank := range []int{0, 2} {
 		before, after := warm[rank], last[rank]
 		reportSoak(t, "rank %d: %+v, then %+v", rank, before, after)
-		require.False(t, after.exceed(before.holdings), "rank %d", rank)
+		require.False(t, after.exceed(before.resourceCounts), "rank %d", rank)
 		require.Less(t, after.heap, before.heap+4<<20, "rank %d", rank) // free lists may fill after the warm-up
 		if !raceEnabled {                                               // its shadow memory only grows
 			require.Less(t, after.resident, before.resident+16<<20, "rank %d", rank)

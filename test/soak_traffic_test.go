@@ -27,7 +27,7 @@ const (
 
 func soakSize(random *rand.Rand) int { return 1 + random.IntN(1<<random.IntN(soakLongestLog2+1)) }
 
-// attempt gives call a deadline, which now and then strikes in the middle of it.
+// attempt gives call a deadline, which sometimes expires during the call.
 func attempt(ctx context.Context, random *rand.Rand, what string, call func(context.Context) error) (err error) {
 	deadline := soakDeadline
 	if random.IntN(100) == 0 {
@@ -35,7 +35,8 @@ func attempt(ctx context.Context, random *rand.Rand, what string, call func(cont
 	}
 	ctx, cancel := context.WithTimeout(ctx, deadline)
 	defer cancel()
-	if bounded(what, func() { err = call(ctx) }); err != nil {
+	withHangTimeout(what, func() { err = call(ctx) })
+	if err != nil {
 		noteFailure(what, err)
 	}
 	return err
@@ -43,11 +44,11 @@ func attempt(ctx context.Context, random *rand.Rand, what string, call func(cont
 
 func requireBytes(what string, want, got []byte) {
 	if !bytes.Equal(want, got) {
-		giveUp("wrong bytes in %s of %d", what, len(want))
+		fatalf("wrong bytes in %s of %d", what, len(want))
 	}
 }
 
-// serve gives each visitor a region, and echoes its messages and its stream.
+// serve gives each client a region, and echoes its messages and its stream.
 func (r *soakRank) serve() error {
 	ctx := context.Background()
 	listener, err := r.worker.Listen(soakAddress(r.rank))
@@ -56,12 +57,12 @@ func (r *soakRank) serve() error {
 	}
 	go func() {
 		for e, err := listener.Accept(ctx); err == nil; e, err = listener.Accept(ctx) {
-			go r.host(ctx, e)
+			go r.serveClient(ctx, e)
 		}
 	}()
 	_, err = r.worker.Handle(soakEcho, func(m *ucp.ActiveMessage) {
 		kept := m.Keep()
-		go func() { // a visitor that is stopped must not hold up the others
+		go func() { // a client that is stopped must not delay the others
 			b := ucm.Bytes(make([]byte, kept.Len()))
 			if status, err := kept.Recv(ctx, b); err == nil {
 				_ = status.From.Send(ctx, tagData, b)
@@ -71,16 +72,16 @@ func (r *soakRank) serve() error {
 	return err
 }
 
-func (r *soakRank) host(ctx context.Context, e *ucp.Endpoint) {
-	defer e.Abort() //nolint:errcheck // the visitor is gone
+func (r *soakRank) serveClient(ctx context.Context, e *ucp.Endpoint) {
+	defer e.Abort() //nolint:errcheck // the client is gone
 	memory, err := ucm.Alloc(memtype.Host, 1<<soakLongestLog2)
 	if err != nil {
-		giveUp("%v", err)
+		fatalf("%v", err)
 	}
 	defer memory.Free() //nolint:errcheck // a leak shows at rest
 	region, err := r.worker.Expose(memory.Buffer(), ucp.Read|ucp.Write|ucp.Atomic)
 	if err != nil {
-		giveUp("%v", err)
+		fatalf("%v", err)
 	}
 	defer func() { awaitRelease(region.Close()) }()
 	go func() {
@@ -89,7 +90,7 @@ func (r *soakRank) host(ctx context.Context, e *ucp.Endpoint) {
 			_, _ = e.Stream().Write(b[:n]) // the next read fails too
 		}
 	}()
-	for err = e.Send(ctx, tagOrder, ucm.Bytes([]byte(region.Key().Encode()))); err == nil; {
+	for err = e.Send(ctx, tagControl, ucm.Bytes([]byte(region.Key().Encode()))); err == nil; {
 		err = echoOne(ctx, e, memtype.Unknown)
 	}
 }
@@ -100,8 +101,8 @@ func awaitRelease(err error) {
 	}
 }
 
-// visit makes transfers with a peer until one fails.
-func (r *soakRank) visit(ctx context.Context, random *rand.Rand, peer int) {
+// runTransfers makes transfers with a peer until one fails.
+func (r *soakRank) runTransfers(ctx context.Context, random *rand.Rand, peer int) {
 	var (
 		e      *ucp.Endpoint
 		remote *ucp.Remote
@@ -114,12 +115,13 @@ func (r *soakRank) visit(ctx context.Context, random *rand.Rand, peer int) {
 		return err
 	})
 	for err == nil {
-		if err = attempt(ctx, random, "a transfer", func(ctx context.Context) error { return roundTrip(ctx, random, e, remote) }); err == nil {
+		err = attempt(ctx, random, "a transfer", func(ctx context.Context) error { return roundTrip(ctx, random, e, remote) })
+		if err == nil {
 			r.done[peer].Add(1)
 		}
 	}
 	if e != nil {
-		bounded("a close", func() { _ = []func() error{e.Abort, e.Close}[random.IntN(2)]() })
+		withHangTimeout("a close", func() { _ = []func() error{e.Abort, e.Close}[random.IntN(2)]() })
 	}
 }
 
@@ -165,7 +167,7 @@ func (r *soakRank) runJob(ctx context.Context, random *rand.Rand) {
 	if err != nil {
 		return
 	}
-	defer bounded("a close", func() { _ = c.Close() })
+	defer withHangTimeout("a close", func() { _ = c.Close() })
 	for attempt(ctx, random, "a collective", func(ctx context.Context) error { return checkCollectives(ctx, random, c) }) == nil {
 		r.done[r.rank].Add(1)
 	}
@@ -178,10 +180,12 @@ func checkCollectives(ctx context.Context, random *rand.Rand, c *coll.Comm) erro
 		return err
 	}
 	agreed := rand.New(rand.NewPCG(seed[0], 0))
-	ours, sums := make([]uint64, 1+soakSize(agreed)/8), []uint64(nil)
+	ours := make([]uint64, 1+soakSize(agreed)/8)
+	var sums []uint64
 	for i := range ours {
 		x := agreed.Uint64()
-		ours[i], sums = x*uint64(c.Rank()+1), append(sums, x*(soakRanks*(soakRanks+1)/2))
+		ours[i] = x * uint64(c.Rank()+1)
+		sums = append(sums, x*(soakRanks*(soakRanks+1)/2))
 	}
 	got := slices.Clone(ours)
 	if err := c.AllReduce(ctx, ucm.Slice(ours), ucm.Slice(got), coll.Uint64, coll.Sum); err != nil {

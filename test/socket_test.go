@@ -91,7 +91,7 @@ func streamThroughForwarder(t *testing.T) (client, server net.Conn, port *forwar
 
 func TestAChangedByteFailsAStream(t *testing.T) {
 	client, server, port := streamThroughForwarder(t)
-	port.damage.Store(true)
+	port.corrupt.Store(true)
 	_, err := io.WriteString(client, phrase)
 	require.NoError(t, err)
 	n, err := server.Read(make([]byte, len(phrase)))

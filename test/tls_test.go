@@ -16,8 +16,8 @@ import (
 
 const encrypt = "WEFT_ENCRYPT=yes"
 
-// serveAfar starts a server on another host, and forwards a port of ours to its listener.
-func serveAfar(t *testing.T, settings ...string) (echoServer, *forwarder) {
+// serveOnOtherHost starts a server on another host, and forwards a port of ours to its listener.
+func serveOnOtherHost(t *testing.T, settings ...string) (echoServer, *forwarder) {
 	far := ownHost(t)
 	server := far.serve("", settings...)
 	return server, site{t: t}.forward(far, server.listener)
@@ -32,7 +32,7 @@ func TestWhoIsAdmittedFromAnotherHost(t *testing.T) {
 		refusal  string
 	}
 	ca, otherCA := newCA(t), newCA(t)
-	trust, good, expired, foreign := ca.trusted(), ca.issue(time.Hour), ca.issue(-time.Hour), otherCA.issue(time.Hour)
+	trust, good, expired, foreign := ca.trustSetting(), ca.issue(time.Hour), ca.issue(-time.Hour), otherCA.issue(time.Hour)
 	for name, c := range map[string]struct {
 		server  settings
 		clients []client
@@ -47,27 +47,27 @@ func TestWhoIsAdmittedFromAnotherHost(t *testing.T) {
 			{settings{withToken}, ""}, {settings{anybody}, "wrong or missing"}, {settings{withToken + "x"}, "wrong or missing"},
 			{settings{withToken, encrypt}, "does not use TLS"},
 		}},
-		"TLS alone": {settings{encrypt}, []client{{settings{encrypt}, "only its own user"}, {good.shown(), "only its own user"}}},
+		"TLS alone": {settings{encrypt}, []client{{settings{encrypt}, "only its own user"}, {good.certSettings(), "only its own user"}}},
 		"TLS and a token": {settings{encrypt, withToken}, []client{
 			{settings{encrypt, withToken}, ""}, {settings{withToken}, "requires TLS"}, {settings{encrypt}, "wrong or missing"},
 			{settings{trust, withToken}, "certificate"},
 		}},
-		"a certificate and a token": {good.shown(withToken), []client{
+		"a certificate and a token": {good.certSettings(withToken), []client{
 			{settings{trust, withToken}, ""}, {settings{trust, withToken, "WEFT_SERVER_NAME=other"}, "not other"},
 		}},
-		"mutual TLS": {good.shown(trust), []client{
-			{good.shown(trust), ""}, {good.shown(trust, "WEFT_SERVER_NAME=pod"), ""},
-			{settings{trust}, "certificate"}, {foreign.shown(trust), "certificate"}, {expired.shown(trust), "expired"},
-			{good.shown(otherCA.trusted()), "unknown authority"}, {good.shown(), "did not prove itself"},
+		"mutual TLS": {good.certSettings(trust), []client{
+			{good.certSettings(trust), ""}, {good.certSettings(trust, "WEFT_SERVER_NAME=pod"), ""},
+			{settings{trust}, "certificate"}, {foreign.certSettings(trust), "certificate"}, {expired.certSettings(trust), "expired"},
+			{good.certSettings(otherCA.trustSetting()), "unknown authority"}, {good.certSettings(), "did not prove itself"},
 		}},
-		"mutual TLS and a token": {good.shown(trust, withToken), []client{
-			{good.shown(trust, withToken), ""}, {good.shown(trust), "wrong or missing"}, {settings{trust, withToken}, "certificate"},
+		"mutual TLS and a token": {good.certSettings(trust, withToken), []client{
+			{good.certSettings(trust, withToken), ""}, {good.certSettings(trust), "wrong or missing"}, {settings{trust, withToken}, "certificate"},
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, port := serveAfar(t, c.server...)
+			_, port := serveOnOtherHost(t, c.server...)
 			for _, client := range c.clients {
-				line := site{t: t}.visit(port.address, client.settings...)
+				line := site{t: t}.runClient(port.address, client.settings...)
 				if client.refusal == "" {
 					require.Equal(t, overTCP, line, client.settings)
 					require.NotContains(t, port.tap.String(), phrase)
@@ -82,16 +82,16 @@ func TestWhoIsAdmittedFromAnotherHost(t *testing.T) {
 
 func TestADialersTLSConfig(t *testing.T) {
 	ca := newCA(t)
-	_, port := serveAfar(t, ca.issue(time.Hour).shown(ca.trusted())...)
-	e, err := newHost(t, ucp.WithTLSConfig(ca.mutual())).meet(port.address)
+	_, port := serveOnOtherHost(t, ca.issue(time.Hour).certSettings(ca.trustSetting())...)
+	e, err := newHost(t, ucp.WithTLSConfig(ca.mutualConfig())).connectAndEcho(port.address)
 	require.NoError(t, err)
-	port.damage.Store(true)
+	port.corrupt.Store(true)
 	_, err = checkEcho(t.Context(), e, []byte(phrase))
 	require.ErrorIs(t, err, ucp.ErrPeerLost)
 
-	picky := ca.mutual()
-	picky.VerifyConnection = func(tls.ConnectionState) error { return errors.New("not that pod") }
-	_, err = newHost(t, ucp.WithTLSConfig(picky)).meet(port.address)
+	rejecting := ca.mutualConfig()
+	rejecting.VerifyConnection = func(tls.ConnectionState) error { return errors.New("not that pod") }
+	_, err = newHost(t, ucp.WithTLSConfig(rejecting)).connectAndEcho(port.address)
 	require.ErrorIs(t, err, ucp.ErrAuth)
 	require.ErrorContains(t, err, "not that pod")
 
@@ -101,20 +101,20 @@ func TestADialersTLSConfig(t *testing.T) {
 
 func TestAListenersTLSConfig(t *testing.T) {
 	ca, far := newCA(t), ownHost(t)
-	chosen := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return ca.mutual(), nil }}
-	for _, config := range []*tls.Config{ca.mutual(), chosen} {
+	chosen := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return ca.mutualConfig(), nil }}
+	for _, config := range []*tls.Config{ca.mutualConfig(), chosen} {
 		h := newHost(t, ucp.WithTLSConfig(config))
 		port := far.forward(site{t: t}, h.listener.Addr().String())
-		require.Contains(t, far.visit(port.address, ca.trusted()), ucp.ErrAuth.Error())
+		require.Contains(t, far.runClient(port.address, ca.trustSetting()), ucp.ErrAuth.Error())
 
-		far.start("echo", ca.issue(time.Hour).shown(ca.trusted(), addressVariable+"="+port.address)...)
+		far.start("echo", ca.issue(time.Hour).certSettings(ca.trustSetting(), addressVariable+"="+port.address)...)
 		e, err := h.listener.Accept(h.ctx)
 		require.NoError(t, err)
 		_, err = checkEcho(h.ctx, e, payload)
 		require.NoError(t, err)
 		require.NotContains(t, port.tap.String(), phrase)
 
-		old := ca.mutual()
+		old := ca.mutualConfig()
 		old.MaxVersion = tls.VersionTLS12
 		_, err = (&tls.Dialer{Config: old}).DialContext(h.ctx, "tcp", h.listener.Addr().String())
 		require.ErrorContains(t, err, "protocol version")
@@ -123,13 +123,13 @@ func TestAListenersTLSConfig(t *testing.T) {
 
 func TestAnAddressAndAJobUseTLSToo(t *testing.T) {
 	ca := newCA(t)
-	member := ca.issue(time.Hour).shown(ca.trusted(), "WEFT_SERVER_NAME=pod")
+	member := ca.issue(time.Hour).certSettings(ca.trustSetting(), "WEFT_SERVER_NAME=pod")
 	here, there := twoHosts(t)
 	server := here.serve("", member...)
-	require.Equal(t, overTCP, there.visit(server.address, append(member, "WEFT_SERVER_NAME=")...))
-	require.Equal(t, overShm, here.visit(server.address, member...))
-	require.Contains(t, there.visit(server.address), "requires TLS")
-	require.Contains(t, there.visit(server.address, ca.issue(time.Hour).shown(newCA(t).trusted())...), "unknown authority")
+	require.Equal(t, overTCP, there.runClient(server.address, append(member, "WEFT_SERVER_NAME=")...))
+	require.Equal(t, overShm, here.runClient(server.address, member...))
+	require.Contains(t, there.runClient(server.address), "requires TLS")
+	require.Contains(t, there.runClient(server.address, ca.issue(time.Hour).certSettings(newCA(t).trustSetting())...), "unknown authority")
 	requireJoin(here, there, oneMachine, append(member, "WEFT_ROOT=10.0.0.1:9000")...)
 }
 
@@ -137,13 +137,13 @@ func TestCertificatesAreRenewedWithoutARestart(t *testing.T) {
 	ca := newCA(t)
 	old, renewed := ca.issue(-time.Hour), ca.issue(time.Hour)
 	both := writeFile(t, old.pem()+old.keyPEM())
-	_, port := serveAfar(t, "WEFT_CERT_FILE="+both, "WEFT_KEY_FILE="+both, ca.trusted())
-	h := newHost(t, ucp.WithTLSConfig(ca.mutual()))
-	_, err := h.meet(port.address)
+	_, port := serveOnOtherHost(t, "WEFT_CERT_FILE="+both, "WEFT_KEY_FILE="+both, ca.trustSetting())
+	h := newHost(t, ucp.WithTLSConfig(ca.mutualConfig()))
+	_, err := h.connectAndEcho(port.address)
 	require.ErrorContains(t, err, "expired")
 
 	require.NoError(t, os.WriteFile(both, []byte(renewed.pem()+renewed.keyPEM()), 0o600))
-	_, err = h.meet(port.address)
+	_, err = h.connectAndEcho(port.address)
 	require.NoError(t, err)
 }
 

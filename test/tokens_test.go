@@ -19,9 +19,9 @@ import (
 
 func TestTokensRotateWithoutARestart(t *testing.T) {
 	file := writeFile(t, "old")
-	server, port := serveAfar(t, "WEFT_TOKEN_FILE="+file, "WEFT_INSECURE_NO_AUTH=yes")
+	server, port := serveOnOtherHost(t, "WEFT_TOKEN_FILE="+file, "WEFT_INSECURE_NO_AUTH=yes")
 	h := newHost(t, ucp.WithToken("old"))
-	first, err := h.meet(port.address)
+	first, err := h.connectAndEcho(port.address)
 	require.NoError(t, err)
 
 	ours := []string{"old"}
@@ -41,11 +41,11 @@ func TestTokensRotateWithoutARestart(t *testing.T) {
 	} {
 		require.NoError(t, os.WriteFile(file, []byte(step.theirs), 0o600))
 		ours = strings.Fields(step.ours)
-		_, err := h.meet(port.address)
+		_, err := h.connectAndEcho(port.address)
 		require.ErrorIs(t, err, step.want, step)
 	}
 	for _, ours = range [][]string{nil, strings.Fields("1 2 3 4 new")} {
-		_, err = h.meet(port.address)
+		_, err = h.connectAndEcho(port.address)
 		require.ErrorContains(t, err, "give 1 to 4")
 	}
 
@@ -59,10 +59,10 @@ func TestTokensRotateWithoutARestart(t *testing.T) {
 func TestSecretsStayOutOfLogsAndErrors(t *testing.T) {
 	ca := newCA(t)
 	own := ca.issue(time.Hour)
-	here, there := twoHosts(t, own.shown(ca.trusted(), withToken, "WEFT_SERVER_NAME=pod", "WEFT_LOG_LEVEL=debug")...)
+	here, there := twoHosts(t, own.certSettings(ca.trustSetting(), withToken, "WEFT_SERVER_NAME=pod", "WEFT_LOG_LEVEL=debug")...)
 	server := here.serve("10.0.0.1:0")
 	keyLine := strings.Split(own.keyPEM(), "\n")[1]
-	var said strings.Builder
+	var output strings.Builder
 	for _, c := range [][]string{
 		{server.listener}, {server.address}, {server.listener, withToken + "x"},
 		// Each of these has a secret in the wrong place.
@@ -76,13 +76,13 @@ func TestSecretsStayOutOfLogsAndErrors(t *testing.T) {
 		{server.listener, "WEFT_CA_FILE=" + writeFile(t, own.keyPEM())},
 	} {
 		client := there.start("client", append(c[1:], addressVariable+"="+c[0])...)
-		said.WriteString(client.result() + "\n" + client.log.String())
+		output.WriteString(client.result() + "\n" + client.log.String())
 	}
 	server.kill()
-	said.WriteString(there.visit(server.address) + server.log.String())
-	require.Contains(t, said.String(), "dropped a connection")
+	output.WriteString(there.runClient(server.address) + server.log.String())
+	require.Contains(t, output.String(), "dropped a connection")
 	for _, secret := range []string{"hunter2", server.address[10:30], server.key[10:30], keyLine[30:]} {
-		require.NotContains(t, said.String(), secret)
+		require.NotContains(t, output.String(), secret)
 	}
 }
 

@@ -71,6 +71,6 @@ func TestAnIdlePeerGivesBackSharedMemory(t *testing.T) {
 	h := newHost(t)
 	p := h.start("echo", "WEFT_TLS=shm")
 	p.roundTrip(memtype.Unknown, 1, large)
-	require.Eventually(t, func() bool { return uint(residentBytes(p.Process.Pid, "RssShmem")) <= 300<<10 }, patience, 10*time.Millisecond) // the rings' bulk is 1 MiB
+	require.Eventually(t, func() bool { return uint(residentBytes(p.Process.Pid, "RssShmem")) <= 300<<10 }, testTimeout, 10*time.Millisecond) // the rings' bulk is 1 MiB
 	p.roundTrip(memtype.Unknown, 2, large)
 }

@@ -52,7 +52,8 @@ func execute(command *exec.Cmd) error {
 	return nil
 }
 
-// buildLibrary takes the one beside the test binary, where `make build-gpu-tests` puts it.
+// buildLibrary uses the library beside the test binary, where `make build-gpu-tests` puts it, and
+// otherwise builds one.
 var buildLibrary = sync.OnceValues(func() (string, error) {
 	const name = "libnccl.so.2"
 	self, _ := os.Executable()

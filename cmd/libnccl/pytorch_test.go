@@ -34,7 +34,7 @@ func requirePyTorch(t *testing.T) {
 	}
 }
 
-func train(t *testing.T, backend string, environment []string, doomed ...string) (result training) {
+func train(t *testing.T, backend string, environment []string, victim ...string) (result training) {
 	script, err := sources.ReadFile("testdata/train.py")
 	require.NoError(t, err)
 	var (
@@ -44,7 +44,7 @@ func train(t *testing.T, backend string, environment []string, doomed ...string)
 	)
 	store := filepath.Join(t.TempDir(), "store")
 	for rank := range outputs {
-		python := exec.CommandContext(t.Context(), "python3", append([]string{"-", backend, strconv.Itoa(rank), "2", store}, doomed...)...)
+		python := exec.CommandContext(t.Context(), "python3", append([]string{"-", backend, strconv.Itoa(rank), "2", store}, victim...)...)
 		python.Stdin, python.Stdout, python.Stderr = bytes.NewReader(script), &outputs[rank].stdout, &outputs[rank].stderr
 		python.Env = append(os.Environ(), "LD_PRELOAD="+library(t), "NCCL_DEBUG=WARN", "WEFT_NET_DEVICES=lo", "GLOO_SOCKET_IFNAME=lo")
 		python.Env = append(python.Env, environment...)
@@ -53,7 +53,7 @@ func train(t *testing.T, backend string, environment []string, doomed ...string)
 	ranks.Wait()
 	result.log = outputs[0].stdout.String() + outputs[0].stderr.String() + outputs[1].stderr.String()
 	require.NoError(t, errs[0], result.log)
-	require.Equal(t, doomed != nil, errs[1] != nil, "rank 1 ended with %v\n%s", errs[1], result.log)
+	require.Equal(t, victim != nil, errs[1] != nil, "rank 1 ended with %v\n%s", errs[1], result.log)
 	lines := bytes.Split(bytes.TrimSpace(outputs[0].stdout.Bytes()), []byte("\n"))
 	require.NoError(t, json.Unmarshal(lines[len(lines)-1], &result), result.log)
 	return result
@@ -67,7 +67,7 @@ func TestPyTorchTrainsToTheLossOfGloo(t *testing.T) {
 		t.Logf("expandable segments %s: a step takes %.2f ms with Weft, and %.2f ms with gloo", expandable, weft.StepMS, gloo.StepMS)
 		assert.Contains(t, weft.log, "+weft")
 		assert.NotContains(t, weft.log, "staged")
-		require.Equal(t, gloo.Losses, weft.Losses) // a sum of two has no order
+		require.Equal(t, gloo.Losses, weft.Losses) // with two ranks, the order of the sum cannot differ
 		assert.Less(t, weft.Losses[len(weft.Losses)-1], weft.Losses[0]/2)
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/weft/weft/internal/testutil/rdmatest"
 )
 
-// examine returns the exit status, and the findings by check and subject.
-func examine(t *testing.T, line string) (int, map[string]doctor.Finding) {
+// runDoctor returns the exit status, and the findings by check and subject.
+func runDoctor(t *testing.T, line string) (int, map[string]doctor.Finding) {
 	o := start(t, line+" --json").wait()
 	assert.Empty(t, o.stderr)
 	findings := map[string]doctor.Finding{}
@@ -24,9 +24,9 @@ func examine(t *testing.T, line string) (int, map[string]doctor.Finding) {
 	return o.status, findings
 }
 
-func TestDoctorPassesASoundMachine(t *testing.T) {
+func TestDoctorPassesAHealthyMachine(t *testing.T) {
 	// A job's settings must neither fail the transfers, nor lead them off this host.
-	status, found := examine(t, "WEFT_TLS=self,shm,tcp WEFT_ENCRYPT=yes WEFT_ADVERTISE=127.0.0.1:1 WEFT_SPINN=1 doctor")
+	status, found := runDoctor(t, "WEFT_TLS=self,shm,tcp WEFT_ENCRYPT=yes WEFT_ADVERTISE=127.0.0.1:1 WEFT_SPINN=1 doctor")
 	assert.Zero(t, status, found)
 	for _, name := range []string{"self", "shm", "tcp"} {
 		assert.Equal(t, doctor.OK, found["transport/"+name].Status, found["transport/"+name])
@@ -42,13 +42,13 @@ func TestDoctorFailsOnWhatIsBroken(t *testing.T) {
 	assert.Regexp(t, `^BROKEN +settings +WEFT_SPIN.*\n +-> Correct.*\n\nBroken: 1. Warnings: 0.\n$`, o.stdout)
 	start(t, "doctor --timeout 0").wait().assertFailed(t, "--timeout")
 
-	sick := "WEFT_TLS=self WEFT_NVML_LIBRARY=" + nvmltest.Build(t, true) + " "
-	status, found := examine(t, sick+"NVML_DOUBLE=double-bit WEFT_CUDA_LIBRARY=/absent doctor")
+	withDouble := "WEFT_TLS=self WEFT_NVML_LIBRARY=" + nvmltest.Build(t, true) + " "
+	status, found := runDoctor(t, withDouble+"NVML_DOUBLE=double-bit WEFT_CUDA_LIBRARY=/absent doctor")
 	assert.Equal(t, 1, status)
 	assert.Equal(t, doctor.OK, found["gpu/0000:3b:00.0"].Status)
 	assert.Contains(t, found["gpu/0000:af:00.0"].Detail, "uncorrected")
 
-	status, found = examine(t, sick+"NVML_DOUBLE=hang doctor --timeout 200ms")
+	status, found = runDoctor(t, withDouble+"NVML_DOUBLE=hang doctor --timeout 200ms")
 	assert.Equal(t, 1, status)
 	assert.Contains(t, found["gpu/"].Detail, "no answer")
 }

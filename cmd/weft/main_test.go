@@ -22,8 +22,8 @@ import (
 // asWeft makes the test binary act as weft, so that the tests need no Go toolchain.
 const asWeft = "WEFT_TEST_AS_WEFT"
 
-// patience only keeps a broken test from hanging.
-const patience = time.Minute
+// testTimeout only keeps a broken test from hanging.
+const testTimeout = time.Minute
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asWeft) != "" {
@@ -41,8 +41,8 @@ type process struct {
 	stdout, stderr *bufio.Reader
 }
 
-// outcome is how a process ended, and the output that had not been read by then.
-type outcome struct {
+// exitResult is how a process ended, and the output that had not been read by then.
+type exitResult struct {
 	status         int
 	stdout, stderr string
 }
@@ -51,7 +51,7 @@ type outcome struct {
 // settings, and then with args.
 func start(t *testing.T, line string, args ...string) *process {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	words := strings.Fields(line)
 	settings := slices.IndexFunc(words, func(word string) bool { return !strings.Contains(word, "=") })
 	cmd := exec.CommandContext(ctx, self(t), append(words[settings:], args...)...)
@@ -61,7 +61,7 @@ func start(t *testing.T, line string, args ...string) *process {
 	pipe := func(end *io.Writer) *bufio.Reader {
 		r, w, err := os.Pipe()
 		require.NoError(t, err)
-		require.NoError(t, r.SetReadDeadline(time.Now().Add(patience)))
+		require.NoError(t, r.SetReadDeadline(time.Now().Add(testTimeout)))
 		t.Cleanup(func() { r.Close() })
 		*end = w
 		return bufio.NewReader(r)
@@ -92,7 +92,7 @@ func (p *process) line(from *bufio.Reader) string {
 
 // wait reads both outputs to their end, so it also waits for every descendant
 // that inherited them.
-func (p *process) wait() outcome {
+func (p *process) wait() exitResult {
 	p.t.Helper()
 	var stderr []byte
 	stderrRead := make(chan error, 1)
@@ -105,7 +105,7 @@ func (p *process) wait() outcome {
 	require.NoError(p.t, err, "it or a descendant is still running")
 	require.NoError(p.t, <-stderrRead, "it or a descendant is still running")
 	_ = p.Wait()
-	return outcome{p.ProcessState.ExitCode(), string(stdout), string(stderr)}
+	return exitResult{p.ProcessState.ExitCode(), string(stdout), string(stderr)}
 }
 
 // succeed returns the standard output of a run that must succeed.
@@ -117,7 +117,7 @@ func succeed(t *testing.T, line string, args ...string) string {
 }
 
 // assertFailed checks that o failed with one line, which contains want.
-func (o outcome) assertFailed(t *testing.T, want string) {
+func (o exitResult) assertFailed(t *testing.T, want string) {
 	t.Helper()
 	assert.Positive(t, o.status)
 	assert.Regexp(t, `^weft: .*\n$`, o.stderr)

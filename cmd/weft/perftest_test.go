@@ -288,11 +288,11 @@ func startServer(t *testing.T, settings string) (*process, string) {
 func TestPerftestServerTakesItsFlagsFromTheClient(t *testing.T) {
 	server, port := startServer(t, "")
 	sweep(t, "perftest 127.0.0.1 -t tag_sync_bw -O 3 -p "+port)
-	assert.Equal(t, outcome{}, server.wait())
+	assert.Equal(t, exitResult{}, server.wait())
 
 	server, port = startServer(t, "")
 	runEach(t, "perftest 127.0.0.1 -p "+port, "-t am_lat -x tcp", "-t ucp_put_lat")
-	assert.Equal(t, outcome{}, server.wait())
+	assert.Equal(t, exitResult{}, server.wait())
 }
 
 func TestPerftestFailsWithoutAServer(t *testing.T) {
@@ -391,7 +391,7 @@ func TestPerftestCheckCatchesOneFlippedBit(t *testing.T) {
 // endless is a client's flags for a test that shows it has begun, and then does not end.
 const endless = " -n 1000000000000 -w 0 -v"
 
-func TestPerftestOutlivesNoPeer(t *testing.T) {
+func TestPerftestFailsWhenItsPeerDies(t *testing.T) {
 	both := []string{"server", "client"}
 	for test, victims := range map[string][]string{
 		"tag_lat": both, "tag_bw": both, "ucp_am_lat": both[:1], "ucp_put_lat --alloc weft": both[1:], "fadd -x shm": both[:1],

@@ -10,14 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// forever outlasts patience, in a child of the rank's shell that keeps the output open.
+// forever sleeps for longer than testTimeout, in a child of the rank's shell that keeps the output
+// open.
 const forever = "sleep 300 & wait"
 
 func sortedLines(text string) []string {
 	return slices.Sorted(strings.SplitSeq(strings.TrimSpace(text), "\n"))
 }
 
-func TestRunTellsRanksWhoTheyAre(t *testing.T) {
+func TestRunSetsRankSizeAndJob(t *testing.T) {
 	var jobs []string
 	for range 2 {
 		lines := sortedLines(succeed(t, "WEFT_JOB=stale run -n 3 sh -c", `echo $WEFT_RANK $WEFT_SIZE $WEFT_JOB`))
@@ -29,7 +30,7 @@ func TestRunTellsRanksWhoTheyAre(t *testing.T) {
 }
 
 func TestRunEndsAllWhenOneFails(t *testing.T) {
-	for failure, want := range map[string]outcome{
+	for failure, want := range map[string]exitResult{
 		"exit 7":     {status: 7, stderr: "weft: rank 1 exited with status 7\n"},
 		"kill -9 $$": {status: 137, stderr: "weft: rank 1 was ended by signal 9 (killed)\n"},
 	} {
@@ -44,7 +45,7 @@ func TestRunKeepsGoing(t *testing.T) {
 	rank0 := atoi(t, p.line(p.stdout))
 	require.Equal(t, "weft: rank 1 exited with status 3", p.line(p.stderr))
 	require.NoError(t, syscall.Kill(rank0, syscall.SIGUSR1))
-	assert.Equal(t, outcome{3, "survived\n", "weft: 1 of 2 ranks failed; first, rank 1 exited with status 3\n"}, p.wait())
+	assert.Equal(t, exitResult{3, "survived\n", "weft: 1 of 2 ranks failed; first, rank 1 exited with status 3\n"}, p.wait())
 }
 
 // startReady starts two ranks that run setUp and then wait.
@@ -60,11 +61,11 @@ func TestRunForwardsSignals(t *testing.T) {
 	for name, signal := range map[string]syscall.Signal{"TERM": syscall.SIGTERM, "USR1": syscall.SIGUSR1} {
 		p := startReady(t, "--grace 1h", `trap 'echo caught; exit 0' `+name)
 		require.NoError(t, p.Process.Signal(signal))
-		assert.Equal(t, outcome{stdout: "caught\ncaught\n"}, p.wait())
+		assert.Equal(t, exitResult{stdout: "caught\ncaught\n"}, p.wait())
 	}
 }
 
-func TestRunKillsRanksThatOutstayTheGrace(t *testing.T) {
+func TestRunKillsRanksAfterTheGraceTime(t *testing.T) {
 	p := startReady(t, "--grace 10ms", `trap '' TERM`)
 	require.NoError(t, p.Process.Signal(syscall.SIGTERM))
 	o := p.wait()
@@ -80,7 +81,7 @@ func TestRunLeavesNothingWhenKilled(t *testing.T) {
 		require.Equal(t, "started", p.line(p.stdout))
 	}
 	require.NoError(t, p.Process.Kill())
-	assert.Equal(t, outcome{status: -1}, p.wait())
+	assert.Equal(t, exitResult{status: -1}, p.wait())
 }
 
 func TestRunReportsAProgramThatCannotStart(t *testing.T) {

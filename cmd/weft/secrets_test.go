@@ -16,21 +16,21 @@ func TestNoToolPutsTheTokenOnACommandLineOrInItsOutput(t *testing.T) {
 	}
 	for _, line := range []string{"perftest --pair -t tag_lat -s 8 -n 1000000000", "colltest all_reduce --ranks 2 -b 16 -e 16 -n 1000000000"} {
 		p := start(t, "WEFT_TOKEN=hunter2 WEFT_LOG_LEVEL=debug "+line)
-		said := p.line(p.stderr)
-		for !strings.Contains(said, "endpoint is up") {
-			said += p.line(p.stderr)
+		output := p.line(p.stderr)
+		for !strings.Contains(output, "endpoint is up") {
+			output += p.line(p.stderr)
 		}
 		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", p.Process.Pid))
 		for _, list := range lists {
 			children, _ := os.ReadFile(list) // the thread may have ended
 			for child := range strings.FieldsSeq(string(children)) {
 				commandLine, _ := os.ReadFile("/proc/" + child + "/cmdline")
-				said += string(commandLine)
+				output += string(commandLine)
 			}
 		}
-		require.Contains(t, said, self(t))
+		require.Contains(t, output, self(t))
 		require.NoError(t, p.Process.Kill())
 		o := p.wait()
-		require.NotContains(t, said+o.stdout+o.stderr, "hunter2")
+		require.NotContains(t, output+o.stdout+o.stderr, "hunter2")
 	}
 }

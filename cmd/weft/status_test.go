@@ -31,12 +31,12 @@ const asStuckRank = "be-a-stuck-rank"
 
 func init() {
 	if len(os.Args) == 2 && os.Args[1] == asStuckRank {
-		panic(beStuck())
+		panic(runStuckRank())
 	}
 }
 
-// beStuck is a rank of a job in which rank 2 receives from rank 0 while the others reduce.
-func beStuck() error {
+// runStuckRank is a rank of a job in which rank 2 receives from rank 0 while the others reduce.
+func runStuckRank() error {
 	ctx := context.Background()
 	address, err := monitor.Serve([]string{"127.0.0.1:0"})
 	if err != nil {
@@ -81,9 +81,9 @@ func TestStatusExplainsAStuckJob(t *testing.T) {
 	targets, err := monitor.ParseTargets(addresses)
 	require.NoError(t, err)
 	require.Eventually(t, func() bool {
-		states := monitor.States(t.Context(), targets, patience)
+		states := monitor.States(t.Context(), targets, testTimeout)
 		return states[1].Comms[0].Running >= 1 && strings.Contains(jobstate.Explain(states), "deadlock")
-	}, patience, 100*time.Millisecond)
+	}, testTimeout, 100*time.Millisecond)
 	text := succeed(t, "status --timeout 1m", addresses...)
 	for _, want := range []string{
 		`$1: pid ` + fmt.Sprint(pids[1]) + ` on .*, rank 1 of `,
@@ -129,7 +129,7 @@ func TestToolsServeMetricsAndTraces(t *testing.T) {
 			defer response.Body.Close()
 			text, _ := io.ReadAll(response.Body)
 			assert.Contains(t, string(text), series)
-		}, patience, 20*time.Millisecond)
+		}, testTimeout, 20*time.Millisecond)
 	}
 	pair := start(t, "perftest -l -t tag_lat -s 8 -n 1000000000 -f --metrics 127.0.0.1:0")
 	awaitMetric(served(pair), `weft_transfers_total{memory="host",op="send",protocol="eager_short",transport="self"}`)
@@ -139,7 +139,7 @@ func TestToolsServeMetricsAndTraces(t *testing.T) {
 	addresses := []string{served(job), served(job)}
 	awaitMetric(addresses[1], `op="AllReduce"} `)
 	reducers := map[int]bool{}
-	for deadline := time.Now().Add(patience); len(reducers) < 2; {
+	for deadline := time.Now().Add(testTimeout); len(reducers) < 2; {
 		require.True(t, time.Now().Before(deadline))
 		clear(reducers)
 		for _, e := range recordTrace(t, addresses...) {
@@ -151,9 +151,9 @@ func TestToolsServeMetricsAndTraces(t *testing.T) {
 }
 
 func TestMonitoringRefusesMistakes(t *testing.T) {
-	stranger := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") }))
-	defer stranger.Close()
-	taken := stranger.Listener.Addr().String()
+	otherServer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") }))
+	defer otherServer.Close()
+	taken := otherServer.Listener.Addr().String()
 	earlier := filepath.Join(t.TempDir(), "earlier.json")
 	for line, want := range map[string]string{
 		"status":                                           "name the processes",

@@ -32,7 +32,8 @@ func TestTrainingOutlivesRankZero(t *testing.T) {
 		cmd := exec.CommandContext(t.Context(), "/proc/self/exe")
 		cmd.Env = append(os.Environ(), asExample+"=1", fmt.Sprint("WEFT_RANK=", rank), "WEFT_SIZE=4", "WEFT_JOB="+job,
 			"WEFT_NET_DEVICES=lo", "GORACE=atexit_sleep_ms=0")
-		cmd.Stdout, cmd.Stderr, ranks[rank] = &outputs[rank], t.Output(), cmd
+		cmd.Stdout, cmd.Stderr = &outputs[rank], t.Output()
+		ranks[rank] = cmd
 		require.NoError(t, cmd.Start())
 	}
 	assert.ErrorContains(t, ranks[0].Wait(), "killed")

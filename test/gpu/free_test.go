@@ -20,7 +20,8 @@ func (p *pair) checkReuse(t *testing.T, kind string) {
 		owned := p.owner.alloc(t, kind, n)
 		p.exchange(t, owned, other.sub(0, n), mapped)
 		p.owner.free(t, owned)
-		reused, seen[owned.Addr] = reused || seen[owned.Addr], true
+		reused = reused || seen[owned.Addr]
+		seen[owned.Addr] = true
 	}
 	if kind == malloc || kind == sharedPool && !gputest.Real() {
 		assert.True(t, reused, "no address was used again")
@@ -41,14 +42,14 @@ func TestThePeerSeesNewDataAtAReusedAddress(t *testing.T) {
 	p.assertQuiet(t)
 }
 
-// checkReturn frees memory that use has had the mapper map. The endpoint stays busy, since
-// an idle one drops its mappings anyway.
+// checkReturn checks that freed memory returns to the GPU after the function use has made the
+// mapper map it. The endpoint is kept busy, because an idle endpoint drops its mappings anyway.
 func (p *pair) checkReturn(t *testing.T, kind string, use func(owned, other Memory)) {
 	n := large
 	if gputest.Real() {
 		n = 64 << 20
 	}
-	held := func() int { return ask[int](t, p.mapper, "Held", true) }
+	held := func() int { return callPeer[int](t, p.mapper, "Held", true) }
 	owned, other := p.owner.alloc(t, kind, n), p.mapper.alloc(t, malloc, n)
 	ping, pong := p.owner.alloc(t, pinned, 8), p.mapper.alloc(t, pinned, 8)
 	goal := held()
@@ -59,7 +60,7 @@ func (p *pair) checkReturn(t *testing.T, kind string, use func(owned, other Memo
 	p.owner.free(t, owned)
 	freed := time.Now()
 	for now := held(); now > goal; now = held() {
-		require.Less(t, time.Since(freed), patience()/4, "%d is held, and at most %d should be", now, goal)
+		require.Less(t, time.Since(freed), testTimeout()/4, "%d is held, and at most %d should be", now, goal)
 		p.exchange(t, ping, pong, "")
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -77,10 +78,10 @@ func TestFreedMemoryGoesBackToTheGPU(t *testing.T) {
 		})
 		t.Run(kind+" that is still attached", func(t *testing.T) {
 			p.checkReturn(t, kind, func(owned, other Memory) {
-				ask[bool](t, p.mapper, "Attach", ask[string](t, p.owner, "Expose", owned))
-				assert.Contains(t, ask[ucp.Route](t, p.mapper, "Put", Content{other, 1}).Transports, "cuda_ipc")
-				ask[bool](t, p.owner, "Check", Content{owned, 1})
-				ask[string](t, p.owner, "Expose", Memory{})
+				callPeer[bool](t, p.mapper, "Attach", callPeer[string](t, p.owner, "Expose", owned))
+				assert.Contains(t, callPeer[ucp.Route](t, p.mapper, "Put", Content{other, 1}).Transports, "cuda_ipc")
+				callPeer[bool](t, p.owner, "Check", Content{owned, 1})
+				callPeer[string](t, p.owner, "Expose", Memory{})
 			})
 		})
 	}
@@ -97,7 +98,7 @@ func TestWatchingForFreesCostsAnIdleProcessLittle(t *testing.T) {
 	}
 	const window = time.Second
 	var used time.Duration
-	for try := 0; try < 10 && (try == 0 || used >= window/100); try++ { // the first may include winding down
+	for try := 0; try < 10 && (try == 0 || used >= window/100); try++ { // the first window may include the time before the process goes idle
 		before := p.owner.usage(t).CPU
 		time.Sleep(window)
 		used = p.owner.usage(t).CPU - before

@@ -16,18 +16,18 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// relay has the owner import memory with the noise of seed 0 at an offset, and trade it with
-// the mapper. It returns what the memory holds in the end.
-func (p *pair) relay(t *testing.T, e Exported, off, n int) []byte {
-	whole := ask[Memory](t, p.owner, "Import", e)
+// importAndExchange makes the owner import memory that holds the noise of seed 0 at an offset, and
+// exchange it with the mapper. It returns the memory's final content.
+func (p *pair) importAndExchange(t *testing.T, e Exported, off, n int) []byte {
+	whole := callPeer[Memory](t, p.owner, "Import", e)
 	require.GreaterOrEqual(t, whole.Len, off+n)
-	ask[bool](t, p.owner, "Check", Content{whole.sub(off, n), 0})
+	callPeer[bool](t, p.owner, "Check", Content{whole.sub(off, n), 0})
 	p.exchange(t, whole.sub(off, n), p.mapper.alloc(t, malloc, n), "")
 	p.owner.free(t, whole)
 	return noise(p.seed, n)
 }
 
-// The test's own process plays the stranger: it has no worker, and only calls the driver.
+// The test's own process is the exporter: it has no worker, and only calls the driver.
 func TestImportedMemoryIsTransferred(t *testing.T) {
 	d := gputest.Require(t).(accel.FileSharer)
 	var files []*os.File
@@ -64,7 +64,9 @@ func TestImportedMemoryIsTransferred(t *testing.T) {
 
 	p := newPair(t, nil, files...)
 	check := func(kind string, b ucm.Buffer, e Exported) {
-		t.Run(kind, func(t *testing.T) { assert.True(t, bytes.Equal(p.relay(t, e, 0, large), gputest.Read(t, b))) })
+		t.Run(kind, func(t *testing.T) {
+			assert.True(t, bytes.Equal(p.importAndExchange(t, e, 0, large), gputest.Read(t, b)))
+		})
 	}
 	check(malloc, plain, Exported{Handle: handle[:]})
 	check(virtual, segment, byChunks)

@@ -13,7 +13,8 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// exchangeParts moves all of an allocation, and then parts of it between bytes that must stay.
+// exchangeParts transfers a whole allocation, and then parts of it. The bytes around each part must
+// not change.
 func (p *pair) exchangeParts(t *testing.T, kind, protocol string) {
 	owned, other := p.owner.alloc(t, kind, large), p.mapper.alloc(t, kind, large)
 	p.exchange(t, owned, other, protocol)
@@ -21,11 +22,11 @@ func (p *pair) exchangeParts(t *testing.T, kind, protocol string) {
 	for _, n := range []int{1, 8, 70_000, 1<<20 + 1} {
 		margins := []Content{{owned.sub(off-64, 64), n}, {owned.sub(off+n, 64), n + 1}}
 		for _, margin := range margins {
-			ask[bool](t, p.owner, "Fill", margin)
+			callPeer[bool](t, p.owner, "Fill", margin)
 		}
 		p.exchange(t, owned.sub(off, n), other.sub(large-n, n), "")
 		for _, margin := range margins {
-			ask[bool](t, p.owner, "Check", margin)
+			callPeer[bool](t, p.owner, "Check", margin)
 		}
 	}
 }
@@ -54,7 +55,7 @@ func TestExportableMemoryIsMappedOnce(t *testing.T) {
 
 func TestOtherMemoryTakesTheDevicePipeline(t *testing.T) {
 	p := newPair(t, nil)
-	for _, kind := range []string{defaultPool, sealed, managed} {
+	for _, kind := range []string{defaultPool, virtualNoFD, managed} {
 		t.Run(kind, func(t *testing.T) { p.exchangeParts(t, kind, staged) })
 	}
 	assert.Contains(t, p.owner.logged(), "its pool, like the default one, was not made for POSIX file descriptors")
@@ -101,13 +102,14 @@ func TestASegmentGrowsAndShrinks(t *testing.T) {
 		{Resize{Unmap: []int{1, 2, 3, 4}}, 30_000, 1},
 		{Resize{Map: []int{1, 2}}, 1, 2},
 	} {
-		segment, n := ask[Memory](t, p.owner, "Resize", step.Resize), step.count*chunk-2
+		segment, n := callPeer[Memory](t, p.owner, "Resize", step.Resize), step.count*chunk-2
 		p.exchange(t, segment.sub(step.first*chunk+1, n), other.sub(0, n), mapped)
 	}
 	p.assertQuiet(t)
 }
 
-// The second round finds a stale mapping in its way, which cannot go while a stream is held.
+// In the second round a stale mapping conflicts with the new one, and it cannot be closed while a
+// stream is blocked.
 func TestAHeldStreamDoesNotStallANewMapping(t *testing.T) {
 	p := newPair(t, nil)
 	other := p.mapper.alloc(t, malloc, large)
@@ -116,7 +118,7 @@ func TestAHeldStreamDoesNotStallANewMapping(t *testing.T) {
 			owned := p.owner.alloc(t, kind, large)
 			p.seed++
 			sent := p.owner.client.Go("Peer.Send", Content{owned, p.seed}, new(bool), nil)
-			t.Log(kind, ask[ucp.Route](t, p.mapper, "RecvOnStream", Content{other, p.seed}))
+			t.Log(kind, callPeer[ucp.Route](t, p.mapper, "RecvOnStream", Content{other, p.seed}))
 			require.NoError(t, (<-sent.Done).Error)
 			p.owner.free(t, owned)
 		}

@@ -54,12 +54,13 @@ func socketPair(t *testing.T) (ours *net.UnixConn, theirs *os.File) {
 func start(t *testing.T, env []string, files []*os.File) *process {
 	ours, theirs := socketPair(t)
 	defer theirs.Close()
-	p, child := &process{client: rpc.NewClient(ours)}, exec.Command("/proc/self/exe", peerArgument)
+	p := &process{client: rpc.NewClient(ours)}
+	child := exec.Command("/proc/self/exe", peerArgument)
 	child.Env = append(append(os.Environ(), "WEFT_NET_DEVICES=lo", "GORACE=atexit_sleep_ms=0"), env...)
 	child.Stdout, child.Stderr, child.ExtraFiles = p, p, append([]*os.File{theirs}, files...)
 	require.NoError(t, child.Start())
 	t.Cleanup(func() {
-		defer time.AfterFunc(patience(), func() { _ = child.Process.Signal(unix.SIGQUIT) }).Stop()
+		defer time.AfterFunc(testTimeout(), func() { _ = child.Process.Signal(unix.SIGQUIT) }).Stop()
 		assert.NoError(t, errors.Join(p.client.Close(), child.Wait()))
 		if t.Failed() {
 			t.Logf("a peer said:\n%s", p.logged())
@@ -68,7 +69,7 @@ func start(t *testing.T, env []string, files []*os.File) *process {
 	return p
 }
 
-func ask[Reply, Argument any](t *testing.T, p *process, method string, argument Argument) (reply Reply) {
+func callPeer[Reply, Argument any](t *testing.T, p *process, method string, argument Argument) (reply Reply) {
 	t.Helper()
 	require.NoError(t, p.client.Call("Peer."+method, argument, &reply), "%s %+v", method, argument)
 	return reply
@@ -76,11 +77,11 @@ func ask[Reply, Argument any](t *testing.T, p *process, method string, argument 
 
 func (p *process) alloc(t *testing.T, kind string, n int) Memory {
 	t.Helper()
-	return ask[Memory](t, p, "Alloc", Memory{Kind: kind, Len: n})
+	return callPeer[Memory](t, p, "Alloc", Memory{Kind: kind, Len: n})
 }
 
-func (p *process) free(t *testing.T, m Memory) { t.Helper(); ask[bool](t, p, "Free", m) }
-func (p *process) usage(t *testing.T) Usage    { t.Helper(); return ask[Usage](t, p, "Usage", true) }
+func (p *process) free(t *testing.T, m Memory) { t.Helper(); callPeer[bool](t, p, "Free", m) }
+func (p *process) usage(t *testing.T) Usage    { t.Helper(); return callPeer[Usage](t, p, "Usage", true) }
 
 // In a pair that shares a GPU, the side that accepted maps the other's memory, and copies.
 type pair struct {
@@ -92,9 +93,9 @@ type pair struct {
 func newPair(t *testing.T, env []string, files ...*os.File) *pair {
 	gputest.Require(t)
 	p := &pair{owner: start(t, env, files), mapper: start(t, env, nil)}
-	address := ask[string](t, p.mapper, "Listen", true)
+	address := callPeer[string](t, p.mapper, "Listen", true)
 	accepted := p.mapper.client.Go("Peer.Join", "", new(bool), nil)
-	ask[bool](t, p.owner, "Join", address)
+	callPeer[bool](t, p.owner, "Join", address)
 	require.NoError(t, (<-accepted.Done).Error)
 	return p
 }

@@ -39,15 +39,15 @@ func TestMain(m *testing.M) {
 	gputest.Main(m)
 }
 
-// patience only turns a hang into a failure.
-func patience() time.Duration {
+// testTimeout only turns a hang into a failure.
+func testTimeout() time.Duration {
 	if gputest.Real() {
 		return 10 * time.Second
 	}
 	return time.Minute
 }
 
-// Peer is a process with one endpoint, which the test steers by RPC.
+// Peer is a process with one endpoint, which the test controls by RPC.
 type Peer struct {
 	driver   accel.Driver
 	worker   *ucp.Worker
@@ -86,8 +86,8 @@ func serve() (err error) {
 	return nil
 }
 
-func patiently(do func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience())
+func withTestTimeout(do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout())
 	defer cancel()
 	return do(ctx)
 }
@@ -102,7 +102,7 @@ func (p *Peer) Listen(_ bool, address *string) (err error) {
 
 // Join dials, or with no address accepts.
 func (p *Peer) Join(address string, _ *bool) error {
-	return patiently(func(ctx context.Context) (err error) {
+	return withTestTimeout(func(ctx context.Context) (err error) {
 		if address == "" {
 			p.endpoint, err = p.listener.Accept(ctx)
 		} else {
@@ -112,7 +112,7 @@ func (p *Peer) Join(address string, _ *bool) error {
 	})
 }
 
-// Memory is a range of a peer's.
+// Memory is a range of a peer's memory.
 type Memory struct {
 	Kind string
 	Addr uintptr
@@ -127,7 +127,7 @@ const (
 	malloc       = "cuMemAlloc"
 	otherContext = "another context"
 	virtual      = "virtual"
-	sealed       = "virtual without descriptors"
+	virtualNoFD  = "virtual without descriptors"
 	sharedPool   = "shared pool"
 	defaultPool  = "default pool"
 	managed      = "managed"
@@ -146,7 +146,7 @@ func (p *Peer) Alloc(wanted Memory, m *Memory) (err error) {
 		m.Addr, free, err = p.driver.(accel.Allocator).AllocAs(0, how, m.Len)
 	case otherContext:
 		m.Addr = p.other().Alloc(m.Len)
-	case sealed:
+	case virtualNoFD:
 		m.Addr = cudatest.Primary(outsideTest{}).AllocVirtual(m.Len/cudatest.VirtualChunk + 1)
 	case pinned:
 		var a *ucm.Allocation
@@ -220,7 +220,7 @@ func (p *Peer) inContext(m Memory, transfer func(context.Context) error) error {
 		defer p.other().Enter()()
 	}
 	before := cudatest.CurrentContext(outsideTest{})
-	err := patiently(transfer)
+	err := withTestTimeout(transfer)
 	if after := cudatest.CurrentContext(outsideTest{}); after != before {
 		return fmt.Errorf("the current context has changed from %#x to %#x", before, after)
 	}
@@ -247,7 +247,7 @@ func (p *Peer) Recv(c Content, route *ucp.Route) error {
 // RecvOnStream holds a stream of the application's while the transfer maps the sender's memory.
 func (p *Peer) RecvOnStream(c Content, route *ucp.Route) error {
 	stream := cudatest.Primary(outsideTest{}).NewStream()
-	return patiently(func(ctx context.Context) error {
+	return withTestTimeout(func(ctx context.Context) error {
 		received := p.endpoint.PostRecv(ucp.Tag(c.Seed), ucp.Exact, c.buffer(), ucp.OnStream(stream.Handle), ucp.ReportRoute(route))
 		if _, err := received.Wait(ctx); err != nil {
 			return err
@@ -260,7 +260,8 @@ func (p *Peer) RecvOnStream(c Content, route *ucp.Route) error {
 // Expose closes the last region, and opens m unless it is empty.
 func (p *Peer) Expose(m Memory, key *string) (err error) {
 	if p.region != nil {
-		err, p.region = p.region.Close(), nil
+		err = p.region.Close()
+		p.region = nil
 	}
 	if err != nil || m.Len == 0 {
 		return err
@@ -275,19 +276,19 @@ func (p *Peer) Expose(m Memory, key *string) (err error) {
 // Attach never closes its Remote.
 func (p *Peer) Attach(text string, _ *bool) error {
 	key, err := ucp.ParseKey(text)
-	return errors.Join(err, patiently(func(ctx context.Context) (err error) {
+	return errors.Join(err, withTestTimeout(func(ctx context.Context) (err error) {
 		p.remote, err = p.endpoint.Attach(ctx, key)
 		return err
 	}))
 }
 
 func (p *Peer) Put(c Content, route *ucp.Route) error {
-	return patiently(func(ctx context.Context) error {
+	return withTestTimeout(func(ctx context.Context) error {
 		return errors.Join(p.Fill(c, nil), p.remote.Put(ctx, 0, c.buffer(), ucp.ReportRoute(route)), p.remote.Flush(ctx))
 	})
 }
 
-// Usage is what a peer takes.
+// Usage is a peer's CPU time and cache counters.
 type Usage struct {
 	CPU          time.Duration
 	Hits, Misses uint64 // of the cache of mappings

@@ -95,7 +95,9 @@ func TestASidecarMovesAPyTorchTensor(t *testing.T) {
 		socket, theirs := socketPair(t)
 		defer socket.Close()
 		engine := exec.CommandContext(t.Context(), "python3", "-c", engineSource, strconv.Itoa(n))
-		engine.Env, engine.Stderr, engine.ExtraFiles = append(os.Environ(), env...), t.Output(), []*os.File{theirs}
+		engine.Env = append(os.Environ(), env...)
+		engine.Stderr = t.Output()
+		engine.ExtraFiles = []*os.File{theirs}
 		engine.Stdin = bytes.NewReader(noise(0, n))
 		stdout, err := engine.StdoutPipe()
 		require.NoError(t, errors.Join(err, engine.Start(), theirs.Close()))
@@ -115,7 +117,7 @@ func TestASidecarMovesAPyTorchTensor(t *testing.T) {
 		defer sys.CloseFiles(files...)
 		require.Equal(t, expandable, len(files) > 1, "%s", line)
 
-		want := newPair(t, nil, files...).relay(t, tensor.Exported, tensor.Offset, n)
+		want := newPair(t, nil, files...).importAndExchange(t, tensor.Exported, tensor.Offset, n)
 		require.NoError(t, socket.CloseWrite())
 		got := make([]byte, n)
 		_, err = io.ReadFull(output, got)

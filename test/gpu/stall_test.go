@@ -49,7 +49,7 @@ func (p *Peer) Ping(bool, *bool) error {
 			return fmt.Errorf("a receive ended before its deadline: %w", err)
 		}
 	}
-	return patiently(func(ctx context.Context) error {
+	return withTestTimeout(func(ctx context.Context) error {
 		cancelled := p.endpoint.PostRecv(unused, ucp.Exact, ucm.Bytes(nil))
 		cancelled.Cancel()
 		if _, err := cancelled.Wait(ctx); !errors.Is(err, context.Canceled) {
@@ -61,11 +61,11 @@ func (p *Peer) Ping(bool, *bool) error {
 
 // SendFilled and PutFilled do not fill their buffer, which would wait for the driver.
 func (p *Peer) SendFilled(c Content, _ *bool) error {
-	return patiently(func(ctx context.Context) error { return p.endpoint.Send(ctx, ucp.Tag(c.Seed), c.buffer()) })
+	return withTestTimeout(func(ctx context.Context) error { return p.endpoint.Send(ctx, ucp.Tag(c.Seed), c.buffer()) })
 }
 
 func (p *Peer) PutFilled(c Content, _ *bool) error {
-	return patiently(func(ctx context.Context) error {
+	return withTestTimeout(func(ctx context.Context) error {
 		return errors.Join(p.remote.Put(ctx, 0, c.buffer()), p.remote.Flush(ctx))
 	})
 }
@@ -137,17 +137,17 @@ func await(t *testing.T, calls ...*rpc.Call) {
 // duringStall begins calls while the mapper's driver is stalled. Both workers must answer meanwhile.
 func (p *pair) duringStall(t *testing.T, begin func() []*rpc.Call) {
 	t.Helper()
-	ask[bool](t, p.mapper, "Stall", true)
+	callPeer[bool](t, p.mapper, "Stall", true)
 	calls := begin()
 	await(t, p.owner.begin("Ping", true), p.mapper.begin("Ping", true))
-	ask[bool](t, p.mapper, "Resume", true)
+	callPeer[bool](t, p.mapper, "Resume", true)
 	await(t, calls...)
 }
 
 func (p *pair) filled(t *testing.T, of *process, kind string) Content {
 	p.seed++
 	c := Content{of.alloc(t, kind, large), p.seed}
-	ask[bool](t, of, "Fill", c)
+	callPeer[bool](t, of, "Fill", c)
 	return c
 }
 
@@ -168,17 +168,17 @@ func TestAWorkerGoesOnWhileAnImportWaitsForAFree(t *testing.T) {
 	t.Run("receive through stages", message(p.owner, p.mapper, defaultPool))
 	t.Run("put", func(t *testing.T) {
 		src, dst := p.filled(t, p.mapper, malloc), p.owner.alloc(t, malloc, large)
-		ask[bool](t, p.mapper, "Attach", ask[string](t, p.owner, "Expose", dst))
+		callPeer[bool](t, p.mapper, "Attach", callPeer[string](t, p.owner, "Expose", dst))
 		p.duringStall(t, func() []*rpc.Call { return []*rpc.Call{p.mapper.begin("PutFilled", src)} })
-		ask[bool](t, p.owner, "Check", Content{dst, src.Seed})
+		callPeer[bool](t, p.owner, "Check", Content{dst, src.Seed})
 	})
 	t.Run("map", func(t *testing.T) {
 		region := p.filled(t, p.owner, malloc)
-		ask[bool](t, p.mapper, "Attach", ask[string](t, p.owner, "ExposeForMapping", region.Memory))
+		callPeer[bool](t, p.mapper, "Attach", callPeer[string](t, p.owner, "ExposeForMapping", region.Memory))
 		p.duringStall(t, func() []*rpc.Call { return []*rpc.Call{p.mapper.begin("CheckMapped", region)} })
 	})
 	t.Run("borrow", func(t *testing.T) {
-		lent := ask[Lent](t, p.owner, "Lend", p.filled(t, p.owner, malloc))
+		lent := callPeer[Lent](t, p.owner, "Lend", p.filled(t, p.owner, malloc))
 		p.duringStall(t, func() []*rpc.Call { return []*rpc.Call{p.mapper.begin("CheckBorrowed", lent)} })
 	})
 }
@@ -190,10 +190,10 @@ func TestAReceiveHeedsItsDeadlineWhileItsImportWaits(t *testing.T) {
 	p := newPair(t, importsWait)
 	src := p.filled(t, p.owner, malloc)
 	dst := Content{p.mapper.alloc(t, malloc, large), src.Seed}
-	ask[bool](t, p.mapper, "Stall", true)
+	callPeer[bool](t, p.mapper, "Stall", true)
 	sent := p.owner.begin("SendFilled", src)
-	ask[bool](t, p.mapper, "RecvBriefly", dst)
-	ask[bool](t, p.mapper, "Resume", true)
+	callPeer[bool](t, p.mapper, "RecvBriefly", dst)
+	callPeer[bool](t, p.mapper, "Resume", true)
 
 	// The message is either left for the next receive, or its send fails.
 	received := p.mapper.begin("Recv", dst)

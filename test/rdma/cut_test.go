@@ -25,8 +25,8 @@ var table = sync.OnceValue(func() []byte { return gputest.Noise(0, 2<<20) })
 // content differs from one step to the next.
 func content(step, n int) []byte { return table()[step*4099%(1<<20):][:n] }
 
-// traffic is streams of every kind of transfer at once, each of which checks every
-// byte of every step, and so that nothing is lost, repeated or out of order.
+// traffic runs a stream of every kind of transfer concurrently. Each stream checks every byte of
+// every step, which also shows that nothing is lost, repeated or reordered.
 type traffic struct {
 	pair
 	streams  []*stream
@@ -62,18 +62,18 @@ func differ(want, got []byte) error {
 
 // messages posts a burst of sends with one tag, so that only their order matches them.
 func (x *traffic) messages(tag ucp.Tag, from, to *ucp.Endpoint, sizes ...int) func(int) error {
-	room := make([]byte, 1<<20)
+	buffer := make([]byte, 1<<20)
 	return func(step int) error {
 		var sent []ucp.Request
 		for i, n := range sizes {
 			sent = append(sent, from.PostSend(tag, ucm.Bytes(content(step*len(sizes)+i, n))))
 		}
 		for i, n := range sizes {
-			status, err := to.Recv(x.ctx, tag, ucp.Exact, ucm.Bytes(room))
+			status, err := to.Recv(x.ctx, tag, ucp.Exact, ucm.Bytes(buffer))
 			if err == nil {
 				_, err = sent[i].Wait(x.ctx)
 			}
-			if err = errors.Join(err, differ(content(step*len(sizes)+i, n), room[:status.Len])); err != nil {
+			if err = errors.Join(err, differ(content(step*len(sizes)+i, n), buffer[:status.Len])); err != nil {
 				return err
 			}
 		}
@@ -106,7 +106,7 @@ func startTraffic(p pair) *traffic {
 	})
 	x.start("gets", func(i int) error {
 		copy(read, content(i, size))
-		runtime.GC() // no buffer of a transfer may go
+		runtime.GC() // the collector must not free a buffer that a transfer uses
 		err := reader.Get(p.ctx, 0, ucm.Bytes(got))
 		return errors.Join(err, differ(read, got))
 	})
@@ -190,7 +190,7 @@ func TestAnAtomicOnAFailedRailReportsAnUnknownOutcome(t *testing.T) {
 
 func TestPortsThatCannotReachEachOtherLeaveTCP(t *testing.T) {
 	rdmatest.RequireVM(t)
-	s, brief := newScene(t), ucp.WithKeepalive(briefKeepalive)
+	s, brief := newFixture(t), ucp.WithKeepalive(briefKeepalive)
 	user, owner := s.worker(ucp.WithNetDevices("lo,rxe0"), brief), s.worker(ucp.WithNetDevices("lo,rxe2"), brief)
 	rdmatest.Cable(0).Cut(t)
 	require.Equal(t, []string{"tcp"}, s.connect(user, owner).send(noise(1, 8), noise(2, 8)).Transports)

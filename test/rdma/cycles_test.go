@@ -18,30 +18,30 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// holdings is what a process must give back. The queues of a device are mappings
-// of it, and registered memory is pinned.
-type holdings struct {
+// resourceCounts counts the resources that a process must release. A device's queues appear as
+// mappings of the device, and registered memory as pinned memory.
+type resourceCounts struct {
 	descriptors, goroutines, queues int
 	pinned                          string
 }
 
-func countHoldings() holdings {
+func countResources() resourceCounts {
 	descriptors, _ := os.ReadDir("/proc/self/fd")
 	maps, _ := os.ReadFile("/proc/self/maps")
 	status, _ := os.ReadFile("/proc/self/status")
 	_, pinned, _ := strings.Cut(string(status), "VmPin:")
 	pinned, _, _ = strings.Cut(pinned, "\n")
-	return holdings{len(descriptors), runtime.NumGoroutine(), strings.Count(string(maps), "/dev/infiniband"), strings.TrimSpace(pinned)}
+	return resourceCounts{len(descriptors), runtime.NumGoroutine(), strings.Count(string(maps), "/dev/infiniband"), strings.TrimSpace(pinned)}
 }
 
-func (s scene) requireAllGivenBack(work func()) {
+func (s fixture) requireNoLeak(work func()) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // a finalizer would hide a leak
-	require.NoError(s.t, s.live(1))                  // the runtime and the library keep what their first use takes
-	before := countHoldings()
+	require.NoError(s.t, s.runWorkers(1))            // the runtime and the library keep what their first use takes
+	before := countResources()
 	work()
 	for {
-		after := countHoldings()
-		after.goroutines = max(after.goroutines, before.goroutines) // some were on their way out
+		after := countResources()
+		after.goroutines = max(after.goroutines, before.goroutines) // some goroutines were still exiting at the first count
 		if after == before {
 			return
 		}
@@ -50,8 +50,8 @@ func (s scene) requireAllGivenBack(work func()) {
 	}
 }
 
-// live takes two workers through their lives, with n cycles between them.
-func (s scene) live(n int) error {
+// runWorkers creates two workers, runs n cycles between them, and closes them.
+func (s fixture) runWorkers(n int) error {
 	var workers [2]*ucp.Worker
 	for i := range workers {
 		w, err := ucp.NewWorker(s.options(onlyRDMA)...)
@@ -70,13 +70,13 @@ func (s scene) live(n int) error {
 }
 
 // cycle connects, and ends in one of several ways.
-func (s scene) cycle(client, server *ucp.Worker, i int) error {
+func (s fixture) cycle(client, server *ucp.Worker, i int) error {
 	listener, err := server.Listen("127.0.0.1:0")
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	if i%4 == 3 { // cut off at any step
+	if i%4 == 3 { // cancel the dial at varying steps
 		brief, cancel := context.WithTimeout(s.ctx, time.Microsecond<<(10+i/4*2))
 		defer cancel()
 		if e, err := client.Dial(brief, listener.Addr().String()); err == nil {
@@ -103,39 +103,39 @@ func (s scene) cycle(client, server *ucp.Worker, i int) error {
 	return errors.Join(near.Abort(), far.Abort())
 }
 
-func TestCyclesGiveEverythingBack(t *testing.T) {
-	const cyclesInALife = 20
-	lives := 1
+func TestCyclesLeakNothing(t *testing.T) {
+	const cyclesPerRound = 20
+	rounds := 1
 	if os.Getenv("WEFT_TEST_RDMA_ALL") != "" {
-		lives = 50
+		rounds = 50
 	}
-	for range lives {
-		s := newScene(t) // each has its own patience
-		s.requireAllGivenBack(func() { require.NoError(t, s.live(cyclesInALife)) })
+	for range rounds {
+		s := newFixture(t) // each has its own timeout
+		s.requireNoLeak(func() { require.NoError(t, s.runWorkers(cyclesPerRound)) })
 	}
 }
 
 func TestEachLackOfDescriptorsIsSurvived(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	var limit unix.Rlimit
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	s.requireAllGivenBack(func() {
-		scarce := unix.Rlimit{Cur: uint64(countHoldings().descriptors + 64), Max: limit.Max}
-		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &scarce))
+	s.requireNoLeak(func() {
+		lowLimit := unix.Rlimit{Cur: uint64(countResources().descriptors + 64), Max: limit.Max}
+		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &lowLimit))
 		defer func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }()
-		var hoard []int
+		var held []int
 		for fd, err := syscall.Dup(0); err == nil; fd, err = syscall.Dup(0) {
-			hoard = append(hoard, fd)
+			held = append(held, fd)
 		}
-		lack := s.live(1)
-		require.Error(t, lack)
-		for _, fd := range hoard {
+		limitErr := s.runWorkers(1)
+		require.Error(t, limitErr)
+		for _, fd := range held {
 			require.NoError(t, syscall.Close(fd))
-			if lack != nil {
-				require.Regexp(t, "too many open files|out of descriptors|failed on the peer", lack.Error())
-				lack = s.live(1)
+			if limitErr != nil {
+				require.Regexp(t, "too many open files|out of descriptors|failed on the peer", limitErr.Error())
+				limitErr = s.runWorkers(1)
 			}
 		}
-		require.NoError(t, lack)
+		require.NoError(t, limitErr)
 	})
 }

@@ -21,9 +21,9 @@ import (
 // connection from counting as loopback, so it is encrypted as between two hosts.
 func encryptedPair(t *testing.T) pair {
 	rdmatest.RequireVM(t)
-	s, brief := newScene(t), ucp.WithKeepalive(briefKeepalive)
+	s, brief := newFixture(t), ucp.WithKeepalive(briefKeepalive)
 	user, owner := s.worker(ucp.WithNetDevices(rdmatest.Near), brief), s.worker(ucp.WithNetDevices(rdmatest.Far), brief)
-	p, listener := pair{scene: s, owner: owner}, s.listen(owner)
+	p, listener := pair{fixture: s, owner: owner}, s.listen(owner)
 
 	port, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)

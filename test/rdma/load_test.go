@@ -19,10 +19,10 @@ import (
 var onlyRDMA = ucp.WithTransports("rdma")
 
 func TestManyGoroutinesUnderTheProfilerAndTheCollector(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	p := s.connect(s.worker(onlyRDMA), s.worker(onlyRDMA))
 	defer debug.SetGCPercent(debug.SetGCPercent(1))
-	if pprof.StartCPUProfile(io.Discard) == nil { // or else it is on already
+	if pprof.StartCPUProfile(io.Discard) == nil { // it fails if profiling is already on
 		defer pprof.StopCPUProfile()
 	}
 	var all sync.WaitGroup
@@ -40,7 +40,7 @@ func TestManyGoroutinesUnderTheProfilerAndTheCollector(t *testing.T) {
 
 func TestASleepingReceiverHoldsNoMoreThanItsCaps(t *testing.T) {
 	const capBytes, capMessages, count, size = 64 << 10, 100, 300, 4 << 10
-	s := newScene(t)
+	s := newFixture(t)
 	p := s.connect(s.worker(onlyRDMA), s.worker(onlyRDMA, ucp.WithUnmatchedBytes(capBytes), ucp.WithUnmatchedMessages(capMessages)))
 	var sends []ucp.Request
 	for i := range count {

@@ -24,45 +24,45 @@ import (
 
 func TestMain(m *testing.M) {
 	if address := os.Getenv(peerVariable); address != "" {
-		fmt.Println(playPeer(address))
+		fmt.Println(runPeer(address))
 		return
 	}
 	gputest.Main(m)
 }
 
-// patience only turns a hang into a failure.
-const patience = time.Minute
+// testTimeout only turns a hang into a failure.
+const testTimeout = time.Minute
 
-type logBook struct {
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (l *logBook) Write(p []byte) (int, error) {
+func (l *logBuffer) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.Write(p)
 }
 
-func (l *logBook) String() string {
+func (l *logBuffer) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.String()
 }
 
-func (l *logBook) has(phrase string) bool { return strings.Contains(l.String(), phrase) }
+func (l *logBuffer) has(phrase string) bool { return strings.Contains(l.String(), phrase) }
 
-// scene is what the workers of one test share.
-type scene struct {
+// fixture is what the workers of one test share.
+type fixture struct {
 	t   *testing.T
 	ctx context.Context
-	log *logBook // of warnings
+	log *logBuffer // of warnings
 }
 
-func newScene(t *testing.T) scene {
+func newFixture(t *testing.T) fixture {
 	rdmatest.Require(t)
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	s := scene{t, ctx, new(logBook)}
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
+	s := fixture{t, ctx, new(logBuffer)}
 	t.Cleanup(func() {
 		cancel()
 		if t.Failed() {
@@ -72,19 +72,19 @@ func newScene(t *testing.T) scene {
 	return s
 }
 
-func (s scene) options(opts ...ucp.Option) []ucp.Option {
+func (s fixture) options(opts ...ucp.Option) []ucp.Option {
 	logger := slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	return append([]ucp.Option{ucp.WithTransports("rdma,tcp"), ucp.WithToken(secret), ucp.WithLogger(logger)}, opts...)
 }
 
-func (s scene) worker(opts ...ucp.Option) *ucp.Worker {
+func (s fixture) worker(opts ...ucp.Option) *ucp.Worker {
 	w, err := ucp.NewWorker(s.options(opts...)...)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = w.Close() })
 	return w
 }
 
-func (s scene) listen(w *ucp.Worker) *ucp.Listener {
+func (s fixture) listen(w *ucp.Worker) *ucp.Listener {
 	listener, err := w.Listen("127.0.0.1:0")
 	require.NoError(s.t, err)
 	return listener
@@ -92,13 +92,13 @@ func (s scene) listen(w *ucp.Worker) *ucp.Listener {
 
 // pair is two endpoints: near leads to the owner of memory, and far back from it.
 type pair struct {
-	scene
+	fixture
 	near, far *ucp.Endpoint
 	owner     *ucp.Worker
 }
 
-func (s scene) connect(user, owner *ucp.Worker) pair {
-	p, listener := pair{scene: s, owner: owner}, s.listen(owner)
+func (s fixture) connect(user, owner *ucp.Worker) pair {
+	p, listener := pair{fixture: s, owner: owner}, s.listen(owner)
 	var err error
 	p.near, err = user.Dial(s.ctx, listener.Addr().String())
 	require.NoError(s.t, err)
@@ -108,13 +108,13 @@ func (s scene) connect(user, owner *ucp.Worker) pair {
 	return p
 }
 
-// briefKeepalive has a cut rail fail in a second.
+// briefKeepalive makes a cut rail fail within a second.
 const briefKeepalive = 8 * time.Second
 
 // cabledPair has a worker at each end of the emulated machine's cables.
 func cabledPair(t *testing.T) pair {
 	rdmatest.RequireVM(t)
-	s, brief := newScene(t), ucp.WithKeepalive(briefKeepalive)
+	s, brief := newFixture(t), ucp.WithKeepalive(briefKeepalive)
 	return s.connect(s.worker(ucp.WithNetDevices(rdmatest.Near), brief), s.worker(ucp.WithNetDevices(rdmatest.Far), brief))
 }
 
@@ -138,12 +138,12 @@ func (p pair) send(from, to ucm.Buffer) (route ucp.Route) {
 	return route
 }
 
-func (s scene) requireSame(a, b ucm.Buffer) {
+func (s fixture) requireSame(a, b ucm.Buffer) {
 	s.t.Helper()
 	require.True(s.t, bytes.Equal(gputest.Read(s.t, a), gputest.Read(s.t, b)), "the bytes differ")
 }
 
-func (s scene) await(what string, condition func() bool) {
+func (s fixture) await(what string, condition func() bool) {
 	s.t.Helper()
 	for !condition() {
 		require.NoError(s.t, s.ctx.Err(), "waiting for %s", what)
@@ -151,7 +151,7 @@ func (s scene) await(what string, condition func() bool) {
 	}
 }
 
-func (s scene) awaitLog(phrase string, times int) {
+func (s fixture) awaitLog(phrase string, times int) {
 	s.t.Helper()
 	s.await(phrase, func() bool { return strings.Count(s.log.String(), phrase) >= times })
 }

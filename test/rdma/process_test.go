@@ -28,9 +28,9 @@ const (
 	peerBuffer = 6 << 20
 )
 
-// playPeer sends the key of some memory, and then echoes messages through it.
-func playPeer(address string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+// runPeer sends the key of some memory, and then echoes messages through it.
+func runPeer(address string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
 	if err := limitLockedMemory(); err != nil {
 		return err
@@ -39,7 +39,7 @@ func playPeer(address string) error {
 	if err != nil {
 		return err
 	}
-	e, err := meet(ctx, w, address)
+	e, err := dialOrAccept(ctx, w, address)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func playPeer(address string) error {
 	return err
 }
 
-func meet(ctx context.Context, w *ucp.Worker, address string) (*ucp.Endpoint, error) {
+func dialOrAccept(ctx context.Context, w *ucp.Worker, address string) (*ucp.Endpoint, error) {
 	if os.Getenv(listenVariable) == "" {
 		return w.Dial(ctx, address)
 	}
@@ -79,18 +79,18 @@ func limitLockedMemory() error {
 }
 
 type peer struct {
-	scene
+	fixture
 	*ucp.Endpoint
 	process *exec.Cmd
-	output  *logBook
+	output  *logBuffer
 	key     ucp.Key
 }
 
-func (s scene) launch(address string, settings ...string) *peer {
-	p := &peer{scene: s, process: exec.CommandContext(s.ctx, "/proc/self/exe"), output: new(logBook)}
+func (s fixture) launch(address string, settings ...string) *peer {
+	p := &peer{fixture: s, process: exec.CommandContext(s.ctx, "/proc/self/exe"), output: new(logBuffer)}
 	p.process.Env = append(os.Environ(), append(settings, token, peerVariable+"="+address)...)
 	p.process.Stdout, p.process.Stderr = p.output, p.output
-	if os.Getuid() == 0 { // no limit binds root
+	if os.Getuid() == 0 { // the limit on locked memory does not apply to root
 		const nobody = 65534
 		p.process.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
@@ -104,7 +104,7 @@ func (s scene) launch(address string, settings ...string) *peer {
 	return p
 }
 
-func (s scene) start(listener *ucp.Listener, settings ...string) *peer {
+func (s fixture) start(listener *ucp.Listener, settings ...string) *peer {
 	p := s.launch(listener.Addr().String(), settings...)
 	var err error
 	p.Endpoint, err = listener.Accept(s.ctx)
@@ -114,7 +114,7 @@ func (s scene) start(listener *ucp.Listener, settings ...string) *peer {
 }
 
 // serve starts a peer that listens on address, dials it from w, and returns the address that it took.
-func (s scene) serve(w *ucp.Worker, address string) (*peer, string) {
+func (s fixture) serve(w *ucp.Worker, address string) (*peer, string) {
 	p := s.launch(address, listenVariable+"=1", "WEFT_TLS=rdma")
 	s.await("a listener", func() bool { return p.output.has(" is open") })
 	address, _, _ = strings.Cut(p.output.String(), " is open")
@@ -151,7 +151,7 @@ func (p *peer) freeze() {
 }
 
 func TestAKilledPeerFailsItsCallsAndNoOthers(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	w := s.worker()
 	listener := s.listen(w)
 	victim, bystander := s.start(listener, "WEFT_TLS=rdma"), s.connect(s.worker(), w)
@@ -160,11 +160,11 @@ func TestAKilledPeerFailsItsCallsAndNoOthers(t *testing.T) {
 	require.NoError(t, err)
 	dependent := []ucp.Request{victim.PostRecv(1, ucp.Exact, ucm.Bytes(nil)), victim.PostSend(1, noise(1, 8), ucp.Sync())}
 
-	room := ucm.Bytes(make([]byte, peerBuffer))
-	underWay := remote.PostGet(0, room)
+	buffer := ucm.Bytes(make([]byte, peerBuffer))
+	underWay := remote.PostGet(0, buffer)
 	require.NoError(t, victim.process.Process.Kill())
 	for _, err = underWay.Wait(s.ctx); err == nil; {
-		err = remote.Get(s.ctx, 0, room)
+		err = remote.Get(s.ctx, 0, buffer)
 	}
 	require.ErrorIs(t, err, ucp.ErrPeerLost)
 	for _, r := range dependent {
@@ -175,7 +175,7 @@ func TestAKilledPeerFailsItsCallsAndNoOthers(t *testing.T) {
 }
 
 func TestAServerRestartsOnItsPort(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	w := s.worker()
 	old, address := s.serve(w, "127.0.0.1:0")
 	remote, err := old.Attach(s.ctx, old.key)
@@ -192,7 +192,7 @@ func TestAServerRestartsOnItsPort(t *testing.T) {
 
 func TestAFrozenPeerIsReadButNotFlooded(t *testing.T) {
 	rdmatest.RequireVM(t)
-	s := newScene(t)
+	s := newFixture(t)
 	p := s.start(s.listen(s.worker(ucp.WithNetDevices(rdmatest.Near))), "WEFT_TLS=rdma", "WEFT_NET_DEVICES="+rdmatest.Far)
 	remote, err := p.Attach(s.ctx, p.key)
 	require.NoError(t, err)
@@ -219,8 +219,8 @@ func TestAFrozenPeerIsReadButNotFlooded(t *testing.T) {
 
 func TestALowLimitOnLockedMemory(t *testing.T) {
 	const remedy = "ulimit -l unlimited"
-	listen := func(t *testing.T) (scene, *ucp.Listener) {
-		s := newScene(t)
+	listen := func(t *testing.T) (fixture, *ucp.Listener) {
+		s := newFixture(t)
 		return s, s.listen(s.worker())
 	}
 	expect := func(p *peer, phrases ...string) {

@@ -86,7 +86,7 @@ func TestGPUMemoryGoesStraightToANICThatReachesIt(t *testing.T) {
 // moveGPUMemory expects accesses to take a protocol, and returns that of a message.
 func moveGPUMemory(t *testing.T, protocol string) string {
 	const size = 1<<20 + 7
-	s := newScene(t)
+	s := newFixture(t)
 	onGPU := func(seed int) ucm.Buffer { return gputest.Alloc(t, memtype.CUDA, gputest.Noise(seed, size)) }
 	a, b, c := onGPU(1), onGPU(2), onGPU(3)
 	p := s.connect(s.worker(), s.worker())

@@ -1,32 +1,32 @@
-// Making and ending communicators.
+// Creating and destroying communicators.
 #include "harness.h"
 
-static void add_up_all(lane *lanes, ncclComm_t *comms, int n) {
+static void all_reduce_on_all(stream_buffers *bufs, ncclComm_t *comms, int n) {
 	OK(ncclGroupStart());
 	for (int i = 0; i < n; i++) {
-		put(&lanes[i], 1 << i);
-		OK(add_up(&lanes[i], comms[i]));
+		put(&bufs[i], 1 << i);
+		OK(all_reduce_one(&bufs[i], comms[i]));
 	}
 	OK(ncclGroupEnd());
 }
 
 SCENARIO(one_thread_drives_several_ranks, 1) {
 	int devices[] = {device_or_first(1), 0, 0}, device;
-	lane lanes[] = {open_lane(1), open_lane(0), open_lane(0)};
+	stream_buffers bufs[] = {open_buffers(1), open_buffers(0), open_buffers(0)};
 	ncclComm_t comms[3], parts[3];
 	OK(ncclCommInitAll(comms, 3, devices));
-	add_up_all(lanes, comms, 3);
+	all_reduce_on_all(bufs, comms, 3);
 	for (int i = 0; i < 3; i++) {
 		OK(ncclCommCuDevice(comms[i], &device));
-		REQUIRE(get(&lanes[i]) == 7 && has_place(comms[i], i, 3) && device == devices[i]);
+		REQUIRE(get(&bufs[i]) == 7 && has_rank_and_size(comms[i], i, 3) && device == devices[i]);
 	}
 
 	OK(ncclGroupStart());
 	for (int i = 0; i < 3; i++)
 		OK(ncclCommSplit(comms[i], i / 2, 0, &parts[i], NULL));
 	OK(ncclGroupEnd());
-	add_up_all(lanes, parts, 3);
-	REQUIRE(get(&lanes[0]) == 3 && get(&lanes[1]) == 3 && get(&lanes[2]) == 4);
+	all_reduce_on_all(bufs, parts, 3);
+	REQUIRE(get(&bufs[0]) == 3 && get(&bufs[1]) == 3 && get(&bufs[2]) == 4);
 	OK(ncclGroupStart());
 	for (int i = 0; i < 3; i++) {
 		OK(ncclCommFinalize(parts[i]));
@@ -41,46 +41,46 @@ SCENARIO(one_thread_drives_several_ranks, 1) {
 	for (int i = 1; i >= 0; i--)
 		OK(ncclCommInitRank(&comms[i], 2, id, i));
 	OK(ncclGroupEnd());
-	add_up_all(lanes + 1, comms, 2);
-	REQUIRE(get(&lanes[1]) == 3 && get(&lanes[2]) == 3);
+	all_reduce_on_all(bufs + 1, comms, 2);
+	REQUIRE(get(&bufs[1]) == 3 && get(&bufs[2]) == 3);
 	OK(ncclCommAbort(comms[0]));
 	OK(ncclCommAbort(comms[1]));
 }
 
 SCENARIO(any_process_makes_the_id, 3) {
-	lane l = open_lane(0);
+	stream_buffers b = open_buffers(0);
 	ncclComm_t comm;
 	ncclUniqueId id = share_id(2), ids[] = {share_id(1), share_id(2)};
 	if (rank < 2) {
 		OK(ncclCommInitRankConfig(&comm, 2, id, rank, NULL));
-		REQUIRE(sum_of(&l, comm, 1) == 2);
+		REQUIRE(sum_of(&b, comm, 1) == 2);
 		OK(ncclCommDestroy(comm));
 	}
 	struct { ncclConfig_t start; int fields_of_a_later_version[40]; } config = {.start = config_with(NCCL_CONFIG_UNDEF_INT)};
 	config.start.size = sizeof config;
 	OK(ncclCommInitRankScalable(&comm, ranks, rank, 2, ids, &config.start));
-	REQUIRE(sum_of(&l, comm, 1) == 3);
+	REQUIRE(sum_of(&b, comm, 1) == 3);
 	OK(ncclCommDestroy(comm));
 
 	FAILS(ncclCommInitRank(&comm, ranks, ids[1], rank), ncclRemoteError, "the id has been used");
-	REQUIRE(settle(comm) == ncclRemoteError);
+	REQUIRE(wait_ready(comm) == ncclRemoteError);
 	OK(ncclCommDestroy(comm));
 	FAILS(ncclCommInitRank(&comm, ranks, share_id(0), rank ? 2 : 0), ncclInvalidUsage, "rank 2 is claimed twice");
 	OK(ncclCommAbort(comm));
 
 	ncclConfig_t background = config_with(0);
-	ncclComm_t rivals[2];
+	ncclComm_t duplicates[2];
 	ncclResult_t state = ncclInProgress;
 	OK(ncclGetUniqueId(&id));
 	for (int i = 0; i < 2; i++)
-		REQUIRE(ncclCommInitRankConfig(&rivals[i], 2, id, 0, &background) == ncclInProgress);
+		REQUIRE(ncclCommInitRankConfig(&duplicates[i], 2, id, 0, &background) == ncclInProgress);
 	for (int i = 0; state == ncclInProgress; i++, usleep(200))
-		OK(ncclCommGetAsyncError(rivals[i % 2], &state));
+		OK(ncclCommGetAsyncError(duplicates[i % 2], &state));
 	FAILS(state, ncclInvalidUsage, "rank 0 is claimed twice");
 }
 
 SCENARIO(non_blocking, 1) {
-	lane lanes[] = {open_lane(0), open_lane(0)};
+	stream_buffers bufs[] = {open_buffers(0), open_buffers(0)};
 	ncclComm_t comms[2], parts[2];
 	ncclConfig_t config = config_with(0);
 	ncclUniqueId id = share_id(0);
@@ -88,27 +88,27 @@ SCENARIO(non_blocking, 1) {
 	REQUIRE(ncclCommInitRankConfig(&comms[0], 2, id, 0, &config) == ncclInProgress);
 	OK(ncclCommGetAsyncError(comms[0], &state));
 	REQUIRE(state == ncclInProgress);
-	FAILS(add_up(&lanes[0], comms[0]), ncclInvalidArgument, "is in progress");
+	FAILS(all_reduce_one(&bufs[0], comms[0]), ncclInvalidArgument, "is in progress");
 	REQUIRE(ncclCommInitRankConfig(&comms[1], 2, id, 1, &config) == ncclInProgress);
 
 #define ON_BOTH(comms, call) \
 	for (int i = 0; i < 2; i++) \
 		REQUIRE((call) == ncclInProgress); \
-	OK(settle(comms[0])); \
-	OK(settle(comms[1]))
+	OK(wait_ready(comms[0])); \
+	OK(wait_ready(comms[1]))
 
-	OK(settle(comms[0]));
-	OK(settle(comms[1]));
+	OK(wait_ready(comms[0]));
+	OK(wait_ready(comms[1]));
 	ON_BOTH(comms, ncclCommSplit(comms[i], 0, -i, &parts[i], NULL));
-	REQUIRE(has_place(parts[0], 1, 2));
-	ON_BOTH(parts, (put(&lanes[i], 3 + i), add_up(&lanes[i], parts[i])));
+	REQUIRE(has_rank_and_size(parts[0], 1, 2));
+	ON_BOTH(parts, (put(&bufs[i], 3 + i), all_reduce_one(&bufs[i], parts[i])));
 	ON_BOTH(parts, ncclCommFinalize(parts[i]));
 	for (int i = 0; i < 2; i++) {
-		REQUIRE(get(&lanes[i]) == 7);
+		REQUIRE(get(&bufs[i]) == 7);
 		OK(ncclCommDestroy(parts[i]));
 	}
 
-	// What waits for a rank that never comes can be aborted.
+	// A call that waits for an absent rank can be aborted.
 	REQUIRE(ncclCommSplit(comms[0], 0, 0, &parts[0], NULL) == ncclInProgress);
 	OK(ncclCommAbort(comms[0]));
 	OK(ncclCommAbort(comms[1]));
@@ -128,32 +128,32 @@ static void *revoke_soon(void *comm) {
 }
 
 SCENARIO(split_and_shrink, 4) {
-	lane l = open_lane(0);
+	stream_buffers b = open_buffers(0);
 	ncclComm_t comm = join(), part;
 	OK(ncclCommSplit(comm, (int[]){-7, NCCL_SPLIT_NOCOLOR, -7, 0}[rank], -rank, &part, NULL));
-	REQUIRE(rank == 1 ? !part : rank == 3 ? has_place(part, 0, 1) : has_place(part, 1 - rank / 2, 2));
+	REQUIRE(rank == 1 ? !part : rank == 3 ? has_rank_and_size(part, 0, 1) : has_rank_and_size(part, 1 - rank / 2, 2));
 	if (part)
-		REQUIRE(sum_of(&l, part, 1 << rank) == (rank == 3 ? 8 : 5));
+		REQUIRE(sum_of(&b, part, 1 << rank) == (rank == 3 ? 8 : 5));
 	OK(ncclCommDestroy(part));
 
 	if (rank % 2) {
 		OK(ncclCommShrink(comm, (int[]){2, 0}, 2, &part, NULL, NCCL_SHRINK_DEFAULT));
-		REQUIRE(has_place(part, rank / 2, 2) && sum_of(&l, part, 1 << rank) == 10);
+		REQUIRE(has_rank_and_size(part, rank / 2, 2) && sum_of(&b, part, 1 << rank) == 10);
 		OK(ncclCommDestroy(part));
 	}
-	REQUIRE(sum_of(&l, comm, 1 << rank) == 15); // the parent goes on
+	REQUIRE(sum_of(&b, comm, 1 << rank) == 15); // the parent is still usable
 
 	pthread_t watchdog;
-	meet();
+	barrier();
 	pthread_create(&watchdog, NULL, revoke_soon, comm);
-	if (rank == 0) // nobody sends; it may wait for that, or leave it to the stream
-		ncclRecv(l.recv, 1, ncclInt32, 1, comm, l.stream);
-	await_stream(&l);
+	if (rank == 0) // no rank sends, so either this call or the stream blocks
+		ncclRecv(b.recv, 1, ncclInt32, 1, comm, b.stream);
+	await_stream(&b);
 	pthread_join(watchdog, NULL);
-	OK(settle(comm));
-	FAILS(add_up(&l, comm), ncclInvalidUsage, "was revoked");
+	OK(wait_ready(comm));
+	FAILS(all_reduce_one(&b, comm), ncclInvalidUsage, "was revoked");
 	OK(ncclCommSplit(comm, rank / 2, 0, &part, NULL));
-	REQUIRE(sum_of(&l, part, 1 << rank) == (rank < 2 ? 3 : 12));
+	REQUIRE(sum_of(&b, part, 1 << rank) == (rank < 2 ? 3 : 12));
 	OK(ncclCommDestroy(part));
 	OK(ncclCommDestroy(comm));
 }

@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { PATIENCE_SECONDS = 60, MAX_SCENARIOS = 32 };
+enum { TIMEOUT_SECONDS = 60, MAX_SCENARIOS = 32 };
 
 int rank, ranks;
 
@@ -28,14 +28,14 @@ void die(const char *file, int line, const char *condition) {
 	_exit(1);
 }
 
-void meet(void) { pthread_barrier_wait(&shared->barrier); }
+void barrier(void) { pthread_barrier_wait(&shared->barrier); }
 
-ncclUniqueId share_id(int maker) {
-	if (rank == maker)
+ncclUniqueId share_id(int creator) {
+	if (rank == creator)
 		OK(ncclGetUniqueId(&shared->id));
-	meet();
+	barrier();
 	ncclUniqueId id = shared->id;
-	meet();
+	barrier();
 	return id;
 }
 
@@ -51,7 +51,7 @@ void crash(void) {
 		raise(SIGKILL);
 }
 
-ncclResult_t settle(ncclComm_t comm) {
+ncclResult_t wait_ready(ncclComm_t comm) {
 	for (ncclResult_t state;; usleep(200)) {
 		OK(ncclCommGetAsyncError(comm, &state));
 		if (state != ncclInProgress)
@@ -59,7 +59,7 @@ ncclResult_t settle(ncclComm_t comm) {
 	}
 }
 
-bool has_place(ncclComm_t comm, int wanted_rank, int wanted_size) {
+bool has_rank_and_size(ncclComm_t comm, int wanted_rank, int wanted_size) {
 	int its_rank, size;
 	OK(ncclCommUserRank(comm, &its_rank));
 	OK(ncclCommCount(comm, &size));
@@ -75,53 +75,53 @@ int device_or_first(int device) {
 	return device < count ? device : 0;
 }
 
-lane open_lane(int device) {
-	lane l;
-	CU(cuDevicePrimaryCtxRetain(&l.context, device_or_first(device)));
-	CU(cuCtxPushCurrent_v2(l.context));
-	CU(cuStreamCreate(&l.stream, CU_STREAM_NON_BLOCKING));
-	CU(cuMemAlloc_v2((CUdeviceptr *)&l.send, ROOM));
-	OK(ncclMemAlloc((void **)&l.recv, ROOM));
-	CU(cuMemHostAlloc((void **)&l.input, 3 * ROOM, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-	l.output = l.input + ROOM;
-	memset(l.output + ROOM, 0xee, ROOM);
-	return l;
+stream_buffers open_buffers(int device) {
+	stream_buffers b;
+	CU(cuDevicePrimaryCtxRetain(&b.context, device_or_first(device)));
+	CU(cuCtxPushCurrent_v2(b.context));
+	CU(cuStreamCreate(&b.stream, CU_STREAM_NON_BLOCKING));
+	CU(cuMemAlloc_v2((CUdeviceptr *)&b.send, BUFFER_SIZE));
+	OK(ncclMemAlloc((void **)&b.recv, BUFFER_SIZE));
+	CU(cuMemHostAlloc((void **)&b.input, 3 * BUFFER_SIZE, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+	b.output = b.input + BUFFER_SIZE;
+	memset(b.output + BUFFER_SIZE, 0xee, BUFFER_SIZE);
+	return b;
 }
 
-#define ON(l, call) \
+#define ON(b, call) \
 	do { \
 		CUcontext popped; \
-		CU(cuCtxPushCurrent_v2((l)->context)); \
+		CU(cuCtxPushCurrent_v2((b)->context)); \
 		CU(call); \
 		CU(cuCtxPopCurrent_v2(&popped)); \
 	} while (0)
 
-void upload(lane *l, char *to, size_t n) {
-	ON(l, cuMemcpyAsync((CUdeviceptr)l->recv, (CUdeviceptr)l->output + ROOM, ROOM, l->stream));
-	ON(l, cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)l->input, n, l->stream));
+void upload(stream_buffers *b, char *to, size_t n) {
+	ON(b, cuMemcpyAsync((CUdeviceptr)b->recv, (CUdeviceptr)b->output + BUFFER_SIZE, BUFFER_SIZE, b->stream));
+	ON(b, cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)b->input, n, b->stream));
 }
 
-void await_stream(lane *l) { ON(l, cuStreamSynchronize(l->stream)); }
+void await_stream(stream_buffers *b) { ON(b, cuStreamSynchronize(b->stream)); }
 
-void *download(lane *l, const char *from, size_t n) {
-	ON(l, cuMemcpyAsync((CUdeviceptr)l->output, (CUdeviceptr)from, n, l->stream));
-	await_stream(l);
-	return l->output;
+void *download(stream_buffers *b, const char *from, size_t n) {
+	ON(b, cuMemcpyAsync((CUdeviceptr)b->output, (CUdeviceptr)from, n, b->stream));
+	await_stream(b);
+	return b->output;
 }
 
-void put(lane *l, int value) {
-	memcpy(l->input, &value, sizeof value);
-	upload(l, l->send, sizeof value);
+void put(stream_buffers *b, int value) {
+	memcpy(b->input, &value, sizeof value);
+	upload(b, b->send, sizeof value);
 }
 
-int get(lane *l) { return *(int *)download(l, l->recv, sizeof(int)); }
+int get(stream_buffers *b) { return *(int *)download(b, b->recv, sizeof(int)); }
 
-ncclResult_t add_up(lane *l, ncclComm_t comm) { return ncclAllReduce(l->send, l->recv, 1, ncclInt32, ncclSum, comm, l->stream); }
+ncclResult_t all_reduce_one(stream_buffers *b, ncclComm_t comm) { return ncclAllReduce(b->send, b->recv, 1, ncclInt32, ncclSum, comm, b->stream); }
 
-int sum_of(lane *l, ncclComm_t comm, int value) {
-	put(l, value);
-	OK(add_up(l, comm));
-	return get(l);
+int sum_of(stream_buffers *b, ncclComm_t comm, int value) {
+	put(b, value);
+	OK(all_reduce_one(b, comm));
+	return get(b);
 }
 
 static int run(struct scenario *s) {
@@ -139,7 +139,7 @@ static int run(struct scenario *s) {
 			exit(0);
 		}
 	}
-	alarm(PATIENCE_SECONDS);
+	alarm(TIMEOUT_SECONDS);
 	int status;
 	for (pid_t child; (child = wait(&status)) > 0;)
 		if (status != 0 && child != shared->crashed) {

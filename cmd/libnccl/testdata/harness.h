@@ -1,4 +1,5 @@
-// What the scenarios share. Each rank is a process, forked before anything has used the library or CUDA.
+// Helpers for the scenarios. Each rank is a process, forked before anything has used the library or
+// CUDA.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdbool.h>
@@ -32,41 +33,41 @@ _Noreturn void die(const char *file, int line, const char *condition);
 	static void name(void)
 void add_scenario(const char *name, int ranks, void (*body)(void));
 
-// meet is a barrier of all ranks.
-void meet(void);
+// barrier is a barrier of all ranks.
+void barrier(void);
 // share_id has one rank make an id, and gives it to all.
-ncclUniqueId share_id(int maker);
+ncclUniqueId share_id(int creator);
 // join returns a communicator of all ranks.
 ncclComm_t join(void);
-// crash kills this rank, which is then no failure.
+// crash kills this rank. The harness does not count that as a failure.
 _Noreturn void crash(void);
-// settle polls a communicator until it is not in progress.
-ncclResult_t settle(ncclComm_t comm);
-bool has_place(ncclComm_t comm, int rank, int size);
+// wait_ready polls a communicator until it is not in progress.
+ncclResult_t wait_ready(ncclComm_t comm);
+bool has_rank_and_size(ncclComm_t comm, int rank, int size);
 ncclConfig_t config_with(int blocking);
 
-// A lane is a stream, and GPU memory that is filled and read on that stream alone. So
-// a call that is out of order there gives wrong data.
-enum { ROOM = 1 << 20 };
+// stream_buffers is a stream, with GPU memory that is written and read only on that stream. So a
+// call that is not ordered on the stream produces wrong data.
+enum { BUFFER_SIZE = 1 << 20 };
 typedef struct {
 	CUcontext context;
 	CUstream stream;
 	char *send, *recv;   // on the GPU
 	char *input, *output; // pinned
-} lane;
+} stream_buffers;
 
-// open_lane leaves the device's context current. Where there is no such device, it takes device 0.
-lane open_lane(int device);
+// open_buffers leaves the device's context current. If there is no such device, it uses device 0.
+stream_buffers open_buffers(int device);
 int device_or_first(int device);
-// upload queues a copy of input to some of the lane's memory, and clears the rest of recv.
-void upload(lane *l, char *to, size_t n);
+// upload queues a copy of input to send or recv, and fills the rest of recv with 0xee.
+void upload(stream_buffers *b, char *to, size_t n);
 // download waits for the stream, and returns the n bytes at from.
-void *download(lane *l, const char *from, size_t n);
-void await_stream(lane *l);
+void *download(stream_buffers *b, const char *from, size_t n);
+void await_stream(stream_buffers *b);
 
-// These two are the halves of an all-reduce of one number.
-void put(lane *l, int value);
-int get(lane *l);
-ncclResult_t add_up(lane *l, ncclComm_t comm);
-// sum_of is all three.
-int sum_of(lane *l, ncclComm_t comm, int value);
+// put writes the input of an all-reduce of one number, and get reads its result.
+void put(stream_buffers *b, int value);
+int get(stream_buffers *b);
+ncclResult_t all_reduce_one(stream_buffers *b, ncclComm_t comm);
+// sum_of calls put, all_reduce_one and get.
+int sum_of(stream_buffers *b, ncclComm_t comm, int value);

@@ -27,7 +27,7 @@ SCENARIO(the_program_keeps_its_process, 1) {
 	OK(ncclGetVersion(&version));
 	REQUIRE(version == 22809 && entries("/proc/self/task") == 1 && action_of(SIGSEGV).sa_handler == SIG_DFL);
 
-	// A signal that the program blocks finds no thread of Go's to kill it on.
+	// A signal that the program blocks must not be delivered to one of Go's threads.
 	ncclUniqueId id;
 	OK(ncclGroupStart());
 	OK(ncclGroupEnd());
@@ -57,12 +57,12 @@ SCENARIO(the_program_keeps_its_process, 1) {
 }
 
 SCENARIO(communicators_leave_no_descriptors, 2) {
-	lane l = open_lane(0);
+	stream_buffers b = open_buffers(0);
 	int before = 0;
 	for (int round = 0; round < 4; round++) {
 		ncclComm_t comm = join();
-		REQUIRE(sum_of(&l, comm, 1) == 2);
-		meet();
+		REQUIRE(sum_of(&b, comm, 1) == 2);
+		barrier();
 		OK(round % 2 ? ncclCommAbort(comm) : ncclCommDestroy(comm));
 		before = before ?: entries("/proc/self/fd");
 	}

@@ -67,7 +67,7 @@ func TestCertificates(t *testing.T) {
 	want{Warning, "not node0", "that name"}.check(t, checkCertificate(misnamed, issued))
 }
 
-func TestSettingsThatOnlyAWorkerCanJudge(t *testing.T) {
+func TestSettingsThatOnlyAWorkerCanCheck(t *testing.T) {
 	for setting, w := range map[[2]string]want{
 		{settings.Transports, "shm"}:       {OK, "valid", ""},
 		{settings.Transports, "yes"}:       {Broken, settings.Encrypt, "Correct"},

@@ -20,12 +20,12 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// sides are the ways in which this program can be a side of a trial.
+// sides are the behaviours that this program can have as a side of a transferTest.
 var sides = map[string]func() error{
-	"sound":   serve,
-	"crashes": func() error { panic("the driver has a bug") },
-	"hangs":   func() error { time.Sleep(time.Minute); return nil },
-	"garbles": garble,
+	"correct":  serve,
+	"crashes":  func() error { panic("the driver has a bug") },
+	"hangs":    func() error { time.Sleep(time.Minute); return nil },
+	"corrupts": corruptOneBit,
 	"no-cma": func() error {
 		if err := forbid(unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV); err != nil {
 			return err
@@ -50,8 +50,8 @@ func TestMain(m *testing.M) {
 
 func serve() error { return ServeSide(context.Background(), os.Stdin, os.Stdout) }
 
-// garble is a sound side 0, and a side 1 that flips one bit of its longest message.
-func garble() error {
+// corruptOneBit is a correct side 0, and a side 1 that flips one bit of its longest message.
+func corruptOneBit() error {
 	ctx, s := context.Background(), side{out: json.NewEncoder(os.Stdout)}
 	if err := json.NewDecoder(os.Stdin).Decode(&s.test); err != nil {
 		return err
@@ -97,9 +97,9 @@ func forbid(calls ...uint32) error {
 	return nil
 }
 
-// newMachine has only these files, and these settings.
+// newMachine returns a machine that has only these files and settings.
 func newMachine(t *testing.T, files, values map[string]string) *machine {
-	m := &machine{Options: Options{Timeout: time.Minute, SideArgs: []string{"sound"}}, root: t.TempDir()}
+	m := &machine{Options: Options{Timeout: time.Minute, SideArgs: []string{"correct"}}, root: t.TempDir()}
 	for path, content := range files {
 		require.NoError(t, os.MkdirAll(filepath.Dir(m.path(path)), 0o700))
 		require.NoError(t, os.WriteFile(m.path(path), []byte(content+"\n"), 0o600))

@@ -26,10 +26,10 @@ func TestFaultyTransfers(t *testing.T) {
 		trial transferTest
 		want  want
 	}{
-		"crashes": {shm, want{Broken, "the driver has a bug", "WEFT_TLS=^shm"}},
-		"hangs":   {shm, want{Broken, "no answer after 100ms", "WEFT_TLS=^shm"}},
-		"garbles": {shm, want{Broken, "wrong data: byte 4194308 of a message of 4194309", "Run no job"}},
-		"no-cma":  {cma, want{Warning, "a slower path", "seccomp"}},
+		"crashes":  {shm, want{Broken, "the driver has a bug", "WEFT_TLS=^shm"}},
+		"hangs":    {shm, want{Broken, "no answer after 100ms", "WEFT_TLS=^shm"}},
+		"corrupts": {shm, want{Broken, "wrong data: byte 4194308 of a message of 4194309", "Run no job"}},
+		"no-cma":   {cma, want{Warning, "a slower path", "seccomp"}},
 	} {
 		t.Run(side, func(t *testing.T) {
 			m := newMachine(t, text{"proc/self/status": "Seccomp:\t2"}, nil)

@@ -91,7 +91,7 @@ func (s Scatter) measure() (pieces, size int, err error) {
 			return 0, 0, fmt.Errorf("a scatter list has from 1 to %d pieces", maxPieces)
 		}
 		pieces += run.Count
-		size += run.Count*run.Size
+		size += run.Count * run.Size
 	}
 	return pieces, size, nil
 }

@@ -41,7 +41,7 @@ func TestParseSizes(t *testing.T) {
 	}
 }
 
-func TestArrangement(t *testing.T) {
+func TestSlotLayout(t *testing.T) {
 	offsets := func(a slotLayout, slot int) (all []int) {
 		for offset := range a.pieces(slot) {
 			all = append(all, offset)
@@ -130,7 +130,7 @@ func TestCounterShowsAWrongOldValue(t *testing.T) {
 	assert.ErrorContains(t, s.dataErrors.err(4), "operation 4 of the client found")
 }
 
-func TestWordShowsALostOperationAndACarry(t *testing.T) {
+func TestAtomicTargetDetectsALostOperationAndACarry(t *testing.T) {
 	const step = counterStep & math.MaxUint32
 	for sum, wrong := range map[uint64]int{2 * step & math.MaxUint32: 0, step: 1, 2*step | 1<<32: 1} {
 		s := &side{session: &session{}, spec: Spec{Size: 4, Check: true, RecvMemory: memtype.Host, Allocator: Heap}}
@@ -151,7 +151,7 @@ func TestLatencyIsHalfARoundTrip(t *testing.T) {
 
 func TestServerRefusesABadSpec(t *testing.T) {
 	good := Spec{Test: "tag_bw", SendMemory: memtype.Host, RecvMemory: memtype.Host, Allocator: Heap, Threads: 1}
-	for want, spoil := range map[string]func(*Spec){
+	for want, invalidate := range map[string]func(*Spec){
 		"unknown test": func(s *Spec) { s.Test = "other" },
 		"negative":     func(s *Spec) { s.Size = -1 },
 		"do not fit":   func(s *Spec) { s.Size = 1 << 62 },
@@ -170,7 +170,7 @@ func TestServerRefusesABadSpec(t *testing.T) {
 			go func() { served <- serve(newSession(t.Context(), worker, ep, server, "127.0.0.1")) }()
 
 			spec, l := good, newSession(t.Context(), worker, ep, client, "127.0.0.1")
-			spoil(&spec)
+			invalidate(&spec)
 			require.NoError(t, send(l, request{Spec: &spec}))
 			answer, err := receive[reply](l)
 			require.NoError(t, err)

@@ -119,7 +119,7 @@ func TestAGainHoldsOnlyNearItsSize(t *testing.T) {
 	assert.Regexp(t, "host +4 KiB +rndv_get +rndv_put +2.00\nhost +8 KiB +rndv_get +the same *\n", summary.String())
 }
 
-func TestRivalsRunSideBySideInAnOrderThatChanges(t *testing.T) {
+func TestCandidatesRunBackToBackInARotatingOrder(t *testing.T) {
 	var order []string
 	groups := [][]trial{{{protocol: "a"}, {protocol: "b"}, {protocol: "c"}}, {{protocol: "x"}, {protocol: "y"}}}
 	_, err := Plan{Rounds: 3, Log: io.Discard}.compare(groups, func(tr trial) (profile.Profile, error) {
