@@ -34,7 +34,7 @@ func TestAdmission(t *testing.T) {
 	}
 
 	file := filepath.Join(t.TempDir(), "tokens")
-	require.NoError(t, os.WriteFile(file, []byte(long+"\n[old]\n"), 0o600))
+	require.NoError(t, os.WriteFile(file, []byte(long+"\n'hunter2'\n"), 0o600))
 	m := newMachine(t, nil, text{settings.TokenFile: file})
 	require.Len(t, m.checkAccess(), 1)
 	require.NoError(t, os.Chmod(file, 0o644))
