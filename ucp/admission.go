@@ -33,7 +33,7 @@ func (w *Worker) openAdmission(config workerConfig) (err error) {
 	if w.network, err = wireup.NewNetwork(w.settings, w.warnOfSetting); err != nil {
 		return err
 	}
-	w.tokens = config.tokens
+	w.tokens = cleanTokens(config.tokens)
 	switch {
 	case w.tokens != nil:
 	case w.settings.TokenFile != "":
@@ -71,6 +71,24 @@ func fixedToken(token string) func() ([]string, error) {
 	return func() ([]string, error) { return []string{token}, nil }
 }
 
+// cleanTokens removes the space and one pair of quotes around the tokens that a program
+// supplies, and skips empty ones. Package settings has done so for its own tokens.
+func cleanTokens(source func() ([]string, error)) func() ([]string, error) {
+	if source == nil {
+		return nil
+	}
+	return func() (cleaned []string, _ error) {
+		tokens, err := source()
+		for _, token := range tokens {
+			token = settings.Clean(token)
+			if token != "" {
+				cleaned = append(cleaned, token)
+			}
+		}
+		return cleaned, err
+	}
+}
+
 func (w *Worker) connConfig(opts []ConnOption) connConfig {
 	config := connConfig{tokens: w.tokens, anyone: w.settings.InsecureNoAuth}
 	for _, opt := range opts {
@@ -89,10 +107,7 @@ func (w *Worker) credentials(config connConfig) (wireup.Credentials, error) {
 			return c, err
 		}
 		for _, token := range tokens {
-			token = settings.Clean(token)
-			if token != "" {
-				c.Keys = append(c.Keys, []byte(token))
-			}
+			c.Keys = append(c.Keys, []byte(token))
 		}
 		if len(c.Keys) == 0 || len(c.Keys) > wireup.MaxKeys {
 			return c, fmt.Errorf("there are %d tokens: give 1 to %d", len(c.Keys), wireup.MaxKeys)

@@ -111,7 +111,9 @@ type connConfig struct {
 
 // Token gives one Listen or Dial a token other than the worker's. Connect needs
 // none, since an Address holds its own secret.
-func Token(token string) ConnOption { return func(c *connConfig) { c.tokens = fixedToken(token) } }
+func Token(token string) ConnOption {
+	return func(c *connConfig) { c.tokens = cleanTokens(fixedToken(token)) }
+}
 
 // InsecureNoAuth has a Listen or Dial that has no token trust whoever is at the
 // other end, as WEFT_INSECURE_NO_AUTH does. Both sides need it.

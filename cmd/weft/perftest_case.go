@@ -89,12 +89,16 @@ func (f *caseFlags) readBatch(path string) (cases []perftest.Case, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("-b: %w", err)
 	}
+	if data, err = settings.DecodeText(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	// Files that were concatenated may have a byte-order mark each.
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(data))
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
-		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+		if !utf8.ValidString(line) {
 			return nil, fmt.Errorf("%s:%d: the line is not UTF-8 text", path, number)
 		}
 		if strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }) {

@@ -216,7 +216,8 @@ func TestPerftestBatch(t *testing.T) {
 		"a\x00\n\x00":              "not UTF-8",
 		"extra word":               `"word"`,
 		"# nothing\n":              "no tests",
-		"\xff\xfea\x00":            "not UTF-8",
+		"caf\xe9":                  "not UTF-8",
+		"\xff\xfe-\x00":            "starts with a name", // UTF-16 is decoded
 	} {
 		o := start(t, "perftest --pair -b", writeBatch(t, text)).wait()
 		o.assertFailed(t, want)

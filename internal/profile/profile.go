@@ -9,6 +9,8 @@ import (
 	"io"
 	"math"
 	"os"
+
+	"github.com/weft/weft/internal/settings"
 )
 
 const (
@@ -71,17 +73,18 @@ func Load(path string) (Profile, error) {
 
 // Parse undoes Marshal. It ignores fields that it does not know.
 func Parse(data []byte) (Profile, error) {
-	switch {
-	case len(data) > maxFileSize:
+	if len(data) > maxFileSize {
 		return nil, errors.New("it is longer than 4 MiB")
-	case bytes.IndexByte(data, 0) >= 0:
-		return nil, errors.New("it is not UTF-8 text")
+	}
+	data, err := settings.DecodeText(data)
+	if err != nil {
+		return nil, err
 	}
 	var file struct {
 		Version      float64           `json:"version"`
 		Measurements []json.RawMessage `json:"measurements"`
 	}
-	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &file)
+	err = json.Unmarshal(data, &file)
 	switch {
 	case file.Version > fileVersion:
 		return nil, fmt.Errorf("its version is %g, and this release reads up to %d", file.Version, fileVersion)

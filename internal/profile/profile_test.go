@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/weft/weft/internal/profile"
 )
@@ -34,8 +35,11 @@ func TestAProtocolIsRankedByItsWorstWorkload(t *testing.T) {
 
 func TestOtherSpellingsReadTheSame(t *testing.T) {
 	text := sample(t)
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	require.NoError(t, err)
 	for _, variant := range []string{
 		text,
+		utf16,
 		"\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"),
 		strings.NewReplacer("4096", "4096.0", "65536", "6.5536e4", `"version":1`, `"version":1.0`).Replace(text),
 		strings.ReplaceAll(text, `{"`, `{"note":"from a later release","`),
@@ -54,7 +58,7 @@ func TestABadProfileSaysWhy(t *testing.T) {
 		"":                                      "unexpected end",
 		text[:200]:                              "unexpected end",
 		"{}":                                    "lacks a version",
-		"\xff\xfe{\x00":                         "UTF-8",
+		"{\x00}\x00":                            "UTF-8",
 		`{"version":2,"measurements":{}}`:       "version is 2",
 		strings.Replace(text, "65536", "-1", 1): "measurement 3: bytes",
 		strings.Replace(text, "65536", "0.5e1000", 1):       "measurement 3",

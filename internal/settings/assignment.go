@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 )
 
 // A line of a settings file may be read by a shell too, so it must not mean one thing there
@@ -60,12 +59,12 @@ func parseAssignment(name string, parts []string) (string, error) {
 	trimmed := strings.TrimSpace(text)
 	value := shellComment.ReplaceAllString(text, "")
 	var err error
-	if strings.HasPrefix(trimmed, `"`) || strings.HasPrefix(trimmed, "'") {
+	if startsWithQuote(trimmed) {
 		value, err = parseQuoted(trimmed)
 	} else {
 		err = checkUnquoted(name, value, gap != "", firstWordOnly)
 	}
-	value = Clean(value)
+	value = Clean(value) // as Load would, had a shell exported the value
 	startsWithSpace := gap == "" && value != "" && startingSpace.MatchString(text)
 	if err == nil && startsWithSpace && (firstWordOnly || isFreeText(name)) {
 		err = errWords
@@ -101,8 +100,6 @@ func checkUnquoted(name, text string, spaceBeforeEquals, firstWordOnly bool) err
 	if spaceBeforeEquals {
 		text = value // its first word is the value, even if that has an =
 	}
-	first, _ := utf8.DecodeRuneInString(value)
-	_, _, closed := cutQuoted(value)
 	switch {
 	case expansion.MatchString(value):
 		return errExpansion
@@ -114,8 +111,6 @@ func checkUnquoted(name, text string, spaceBeforeEquals, firstWordOnly bool) err
 		return errSecondName
 	case strings.ContainsAny(value, `"'`):
 		return errJoinedQuote
-	case quotes[first] != "" && !closed:
-		return errOpenQuote
 	case tilde.MatchString(value):
 		return errTilde
 	case firstWordOnly && braces.MatchString(value):
@@ -124,7 +119,7 @@ func checkUnquoted(name, text string, spaceBeforeEquals, firstWordOnly bool) err
 		return errOddComment
 	case strings.HasSuffix(name, "_FILE") && strings.Contains(value, pemStart):
 		return errNotPath
-	case strings.ContainsAny(strings.Trim(text, " \t"), " \t") && (firstWordOnly || !takesWords(name, Clean(value))):
+	case strings.ContainsAny(strings.Trim(text, " \t"), " \t") && (firstWordOnly || !takesWords(name, value)):
 		return errWords
 	}
 	return nil

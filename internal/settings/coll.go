@@ -41,7 +41,7 @@ var collTable = []Setting{
 var gpuDrivers = []string{"auto", "gpu", "rank", "none"}
 
 func parseGPUDriver(text string) (string, error) {
-	if name := strings.ToLower(Clean(text)); slices.Contains(gpuDrivers, name) {
+	if name := strings.ToLower(text); slices.Contains(gpuDrivers, name) {
 		return name, nil
 	}
 	return "", fmt.Errorf("unknown choice %q: use %s", text, strings.Join(gpuDrivers, ", "))
@@ -57,7 +57,7 @@ func parseRoot(text string) (string, error) {
 }
 
 func parseAlgorithm(text string) (string, error) {
-	switch name := strings.ReplaceAll(strings.ToLower(Clean(text)), "_", "-"); {
+	switch name := strings.ReplaceAll(strings.ToLower(text), "_", "-"); {
 	case name == "auto":
 		return "", nil
 	case slices.Contains(Algorithms, name):

@@ -1,16 +1,9 @@
 package settings
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"regexp"
 	"strings"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // A settings file is a stored format: every later release must read what this one
@@ -65,38 +58,4 @@ func parseFile(text string) (map[string]entry, error) {
 		entries[name] = entry{value, i + 1}
 	}
 	return entries, nil
-}
-
-// ErrNotText is ReadText's error for a binary file, or text in another encoding.
-var ErrNotText = errors.New("it is not UTF-8 text: save it as UTF-8")
-
-// ReadText returns the text of a small file in UTF-8, or in UTF-16 with a byte-order mark.
-// Its errors leave out the path, which may be a secret that was put in the wrong variable.
-func ReadText(path string) (string, error) {
-	const maxSize = 1 << 20
-	var data []byte
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-	case !info.Mode().IsRegular() && path != os.DevNull:
-		err = errors.New("it is read more than once, so it must be a regular file")
-	case info.Size() > maxSize:
-		err = errors.New("it is larger than " + FormatBytes(maxSize))
-	default:
-		data, err = os.ReadFile(path)
-	}
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		err = failure.Err
-	}
-	if errors.Is(err, fs.ErrNotExist) && strings.IndexAny(path, "~$") == 0 {
-		err = fmt.Errorf("%w: %c is not expanded, so give the whole path", err, path[0])
-	}
-	if err != nil {
-		return "", err
-	}
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
-	if err != nil || !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-		return "", ErrNotText
-	}
-	return text, nil
 }

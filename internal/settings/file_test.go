@@ -33,7 +33,7 @@ func TestTheFirstFormatStillOpensHoweverItWasSaved(t *testing.T) {
 	for _, saved := range []string{
 		text, "\ufeff" + text, utf16, strings.TrimSpace(text),
 		strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), strings.ReplaceAll(text, "\n", " \t\n"),
-		strings.Replace(text, `"8 KB"`, "“8\u00a0KB”", 1),
+		strings.Replace(text, `"8 KB"`, "'8\u00a0KB'", 1),
 	} {
 		t.Setenv(File, writeFile(t, saved))
 		v := load(t, nil)
@@ -118,7 +118,7 @@ func TestAMisspeltNameGetsASuggestion(t *testing.T) {
 
 func FuzzSettingsFile(f *testing.F) {
 	f.Add(firstFormat(f))
-	f.Add("WEFT_ADVERTISE=[::1]:7, a\rWEFT_PORTS=1-2\nWEFT_TLS='^rc' \"ud\"\nWEFT_SPIN=1 msec\nWEFT_SIZE=“1k” #")
+	f.Add("WEFT_ADVERTISE=[::1]:7, a\rWEFT_PORTS=1-2\nWEFT_TLS='^rc' \"ud\"\nWEFT_SPIN=1 msec\nWEFT_SIZE='1k' #")
 	f.Fuzz(func(t *testing.T, text string) {
 		entries, err := parseFile(text)
 		if err != nil {
@@ -138,12 +138,12 @@ func FuzzSettingsFile(f *testing.F) {
 }
 
 func FuzzTokenFile(f *testing.F) {
-	f.Add("# since May\r\n old # until June\n'two words'\n“new”")
+	f.Add("# since May\r\n old # until June\n'two words'\n\"new\"")
 	f.Fuzz(func(t *testing.T, text string) {
 		tokens, err := parseTokens(text)
 		require.NotEqual(t, err == nil, len(tokens) == 0)
 		for _, token := range tokens {
-			require.NotEmpty(t, Clean(token))
+			require.NotEmpty(t, strings.TrimSpace(token))
 			require.NotContains(t, token, "\n")
 		}
 	})

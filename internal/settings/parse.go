@@ -9,28 +9,26 @@ import (
 	"strings"
 	"time"
 	"unicode"
-	"unicode/utf8"
 )
 
-// Clean drops the space and the quotes around a value. Quotes reach us wherever no
-// shell has read the line, as with docker's --env-file, and curly ones from documents.
+// Clean removes the space and one pair of quotes around a value. A value still has its
+// quotes if no shell has read the line, as with docker's --env-file.
 func Clean(text string) string {
 	text = strings.TrimSpace(text)
 	if inner, rest, ok := cutQuoted(text); ok && rest == "" {
-		return Clean(inner)
+		return strings.TrimSpace(inner)
 	}
 	return text
 }
 
-var quotes = map[rune]string{'"': `"`, '\'': "'", '“': "”", '‘': "’"}
+func startsWithQuote(text string) bool { return strings.IndexAny(text, `"'`) == 0 }
 
-// cutQuoted splits text that starts with a quote at the one that closes it.
+// cutQuoted splits text that starts with a quote at the closing quote.
 func cutQuoted(text string) (inner, rest string, ok bool) {
-	first, size := utf8.DecodeRuneInString(text)
-	if closing := quotes[first]; closing != "" {
-		return strings.Cut(text[size:], closing)
+	if !startsWithQuote(text) {
+		return "", "", false
 	}
-	return "", "", false
+	return strings.Cut(text[1:], text[:1])
 }
 
 // listItems splits a list at commas, semicolons and space.

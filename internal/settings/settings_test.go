@@ -95,7 +95,7 @@ func TestABadValueGivesOneLineThatNamesIt(t *testing.T) {
 func TestValuesAsPeopleTypeThem(t *testing.T) {
 	clearEnvironment(t)
 	for name, spellings := range map[string][]string{
-		Transports:        {"shm,tcp", `"shm,tcp"`, "'SHM, Tcp'", `"shm","tcp"`, "shm tcp", "shm;tcp", "“shm,tcp”", "shm,tcp\r"},
+		Transports:        {"shm,tcp", `"shm,tcp"`, "'SHM, Tcp'", `"shm","tcp"`, "shm tcp", "shm;tcp", "shm,tcp\r"},
 		Protocols:         {"^eager", `"^ eager"`, `^"eager"`},
 		UnmatchedBytes:    {"8192", "8k", "8KiB", "8 KB", "8Ki", `" 8 kb "`},
 		UnmatchedMessages: {"2048", "2k", "'2048'"},

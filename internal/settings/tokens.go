@@ -80,14 +80,13 @@ var (
 	pair = regexp.MustCompile(`^([A-Za-z][\w.-]{2,})(=|[:,;])([^=].*)?$`)
 	// cell matches a token that is one cell of a table's row.
 	cell = regexp.MustCompile(`(?:^|[,;])[\w+/=-]{20,}[,;]|[,;][\w+/=-]{20,}$`)
-	// wrapped matches a token with the punctuation of JSON or of Markdown around it.
-	wrapped = regexp.MustCompile("^`.*`$" + `|^[\[{]['"].*[\]}],?$|^[\[<][\w+/=,-]+[\]>]$`)
+	// wrapped matches a token with the punctuation of JSON, Markdown or a word processor around it.
+	wrapped = regexp.MustCompile("^`.*`$" + `|^[“‘]|^[\[{]['"].*[\]}],?$|^[\[<][\w+/=,-]+[\]>]$`)
 )
 
 // parseTokenLine returns an empty token for a line that has none.
 func parseTokenLine(text string) (tokenLine, error) {
-	first, _ := utf8.DecodeRuneInString(text)
-	if quotes[first] != "" {
+	if startsWithQuote(text) {
 		inner, rest, closed := cutQuoted(text)
 		if !closed {
 			return tokenLine{}, errors.New("a quote is not closed")
@@ -95,7 +94,7 @@ func parseTokenLine(text string) (tokenLine, error) {
 		if strings.TrimSpace(tokenComment.ReplaceAllString(rest, "")) != "" || strings.HasPrefix(rest, "#") {
 			return tokenLine{}, errMoreThanToken
 		}
-		return tokenLine{token: Clean(inner), quoted: true}, nil
+		return tokenLine{token: strings.TrimSpace(inner), quoted: true}, nil
 	}
 	token := strings.TrimSpace(tokenComment.ReplaceAllString(text, ""))
 	var err error

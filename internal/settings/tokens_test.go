@@ -38,7 +38,7 @@ func TestNoHeadingBecomesAToken(t *testing.T) {
 func TestATokenInAnotherSyntaxIsRefused(t *testing.T) {
 	for _, form := range []string{
 		"TOKEN=%s", "export TOKEN=%s", "prod_token=%s", "token:%s", "token: %s", "- %s", "%s,", "%s,May", "prod;%s", ";%s;", `"%s",`,
-		`["%s"]`, `{"token":"%s"}`, "[%s]", "`%s`", "Bearer %s", "\ufeff%s", "%s\u200b",
+		`["%s"]`, `{"token":"%s"}`, "[%s]", "`%s`", "“%s”", "Bearer %s", "\ufeff%s", "%s\u200b",
 	} {
 		_, err := parseTokens(fmt.Sprintf(form, generatedToken))
 		require.ErrorContains(t, err, "line 1: ", form)
@@ -94,4 +94,19 @@ func TestLongLabelsAreNotTakenForRandomTokens(t *testing.T) {
 		_, err := parseTokens(label + "\n" + generatedToken)
 		assert.ErrorContains(t, err, "line 1: ", label)
 	}
+}
+
+// Users keep such files, so this sample must never be edited.
+func TestTheFirstTokenFormatKeepsItsValues(t *testing.T) {
+	tokens, err := ReadTokens("testdata/first-format.tokens")
+	require.NoError(t, err)
+	assert.Equal(t, []string{generatedToken, "9f2c4e7a1b8d6035c4a9e1f07b3d5286", "two words #1", "it's quoted"}, tokens)
+}
+
+func TestATokenLosesOnlyOnePairOfQuotes(t *testing.T) {
+	const text = ` '"hunter2"' `
+	tokens, err := parseTokens(text)
+	require.NoError(t, err)
+	assert.Equal(t, []string{`"hunter2"`}, tokens)
+	assert.Equal(t, `"hunter2"`, Clean(text))
 }

@@ -8,9 +8,10 @@ import (
 	"io"
 	"math"
 	"reflect"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/weft/weft/internal/settings"
 )
 
 const (
@@ -42,10 +43,10 @@ func Load(r io.Reader) (*Topology, error) {
 		return nil, err
 	case len(data) > maxFileSize:
 		return nil, fmt.Errorf("it is longer than %s, which no topology is", formatSize(maxFileSize))
-	case bytes.IndexByte(data, 0) >= 0:
-		return nil, errors.New("it is not UTF-8 text: if it is UTF-16, save it as UTF-8")
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if data, err = settings.DecodeText(data); err != nil {
+		return nil, err
+	}
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, errors.New(`it is empty: a topology is what "weft topo --json" writes`)
 	}
@@ -130,7 +131,7 @@ func decode[T any](data []byte, into *T) error {
 	err := json.Unmarshal(data, into)
 	line := func(offset int64) int { return 1 + bytes.Count(data[:max(offset-1, 0)], []byte("\n")) }
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("line %d: not JSON: %w%s", line(syntax.Offset), err, syntaxHint(data[:syntax.Offset]))
+		return fmt.Errorf("line %d: not JSON: %w", line(syntax.Offset), err)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		field := "the file"
@@ -140,22 +141,6 @@ func decode[T any](data []byte, into *T) error {
 		return fmt.Errorf("line %d: %s has a JSON %s where %s belongs", line(wrong.Offset), field, wrong.Value, kindInWords(wrong.Type))
 	}
 	return err
-}
-
-// syntaxHint names a habit from other formats, if read ends at one.
-func syntaxHint(read []byte) string {
-	ends := func(pattern string) bool { return regexp.MustCompile(pattern + `$`).Match(read) }
-	switch {
-	case ends(`,\s*[\]}]`):
-		return ": remove the comma before it"
-	case ends(`[/#]`):
-		return `: JSON has no comments, but the file may have a list of "notes"`
-	case ends("`"):
-		return ": remove the Markdown fence"
-	case ends(`:\s*-?[NI]`):
-		return ": leave out a figure that is unknown"
-	}
-	return ""
 }
 
 func kindInWords(t reflect.Type) string {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/weft/weft/ucs/topo"
 )
@@ -58,8 +59,11 @@ func TestEveryFieldOfVersion1KeepsItsMeaning(t *testing.T) {
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	text := sample(t, "small-bar")
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	require.NoError(t, err)
 	for name, variant := range map[string]string{
 		"byte-order mark": "\ufeff" + text,
+		"UTF-16":          utf16,
 		"CRLF":            strings.ReplaceAll(text, "\n", "\r\n"),
 		"unknown fields":  strings.ReplaceAll(text, "{", `{"later": [{"x": null}],`),
 		"nvidia-smi":      strings.NewReplacer(`"0000:`, `"00000000:`, `"nvidia"`, `"NVIDIA"`).Replace(text),
@@ -77,13 +81,13 @@ func withGPU(fields string) string {
 
 var badFiles = map[string]string{
 	``:                 "it is empty",
-	"// mine\n{}":      "JSON has no comments",
-	"```json\n{}\n```": "remove the Markdown fence",
-	`{"version": NaN}`: "leave out a figure",
+	"// mine\n{}":      "line 1: not JSON",
+	"```json\n{}\n```": "line 1: not JSON",
+	`{"version": NaN}`: "line 1: not JSON",
 	"{\"version\": 1e0,\n\"nodes\": [{\"id\": 0.5}]}": `line 2: "id" has a JSON number 0.5 where a whole number belongs`,
-	"{\n\"version\": 1,\n}":                           "line 3: not JSON: invalid character '}' looking for beginning of object key string: remove the comma",
+	"{\n\"version\": 1,\n}":                           "line 3: not JSON: invalid character '}' looking for beginning of object key string",
 	`{"version": 1} {}`:                               "not JSON",
-	"\xff\xfe{\x00}\x00":                              "save it as UTF-8",
+	"{\x00}\x00":                                      "save it as UTF-8",
 	`[]`:                                              "the file has a JSON array where an object belongs",
 	`null`:                                            `no "version"`,
 	`{"version": "1"}`:                                `"version" has a JSON string where a whole number belongs`,
