@@ -64,15 +64,15 @@ func alloc(t memtype.Type, n int, config allocConfig) (*Allocation, error) {
 	if err != nil {
 		return nil, err
 	}
-	return adopt(t, addr, n, config.pinned, release)
+	return register(t, addr, n, config.pinned, release)
 }
 
-// adopt announces new memory, which release gives back, as it does on failure.
-func adopt(t memtype.Type, addr uintptr, n int, pinned bool, release func() error) (*Allocation, error) {
+// register announces new memory, which release gives back, as it does on failure.
+func register(t memtype.Type, addr uintptr, n int, pinned bool, release func() error) (*Allocation, error) {
 	size := max(n, 1)
 	entry := &alloctable.Allocation{Range: alloctable.Range{Base: addr, Size: size, Type: uint8(t)}, Pinned: pinned, Free: release}
 	if !alloctable.Add(entry) {
-		return nil, errors.Join(fmt.Errorf("a hint outlived its memory: it overlaps %d bytes at %#x", size, addr), release())
+		return nil, errors.Join(fmt.Errorf("the %d new bytes at %#x overlap a hint whose memory was freed: call its forget function before the free", size, addr), release())
 	}
 	return &Allocation{buffer: Pointer(addr, size).As(t).Sub(0, n), free: entry.End}, nil
 }
@@ -135,7 +135,7 @@ func anyDriver() (accel.Driver, error) {
 // Buffer returns the whole allocation.
 func (a *Allocation) Buffer() Buffer {
 	if a.freed.Load() {
-		return Buffer{form: faultFreed}
+		return Buffer{form: invalidFreed}
 	}
 	return a.buffer
 }

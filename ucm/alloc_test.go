@@ -24,7 +24,7 @@ func forEachType(t *testing.T, test func(t *testing.T, typ memtype.Type)) {
 	}
 }
 
-func TestAnAllocationsLife(t *testing.T) {
+func TestAllocAndFree(t *testing.T) {
 	forEachType(t, func(t *testing.T, typ memtype.Type) {
 		content := gputest.Noise(1, 5000)
 		a, err := ucm.Alloc(typ, len(content))

@@ -39,22 +39,22 @@ type Element interface {
 type form int
 
 const (
-	plain form = -iota
-	faultPointer
-	faultRange
-	faultType
-	faultFreed
-	faultVector
-	faultStrided
+	contiguous form = -iota
+	invalidPointer
+	invalidRange
+	invalidType
+	invalidFreed
+	invalidVector
+	invalidStrided
 )
 
-var faults = [...]error{
-	-faultPointer: errors.New("invalid buffer: Pointer was given a null address or an impossible length"),
-	-faultRange:   errors.New("invalid buffer: Sub was given a range outside the buffer"),
-	-faultType:    errors.New("invalid buffer: As was given no known memory type"),
-	-faultFreed:   errors.New("invalid buffer: its allocation was freed"),
-	-faultVector:  errors.New("invalid buffer: Vector was given more bytes than an int can count"),
-	-faultStrided: errors.New("invalid buffer: Strided was given a negative number, or blocks outside its base"),
+var invalidErrors = [...]error{
+	-invalidPointer: errors.New("invalid buffer: Pointer was given a null address or an impossible length"),
+	-invalidRange:   errors.New("invalid buffer: Sub was given a range outside the buffer"),
+	-invalidType:    errors.New("invalid buffer: As was given no known memory type"),
+	-invalidFreed:   errors.New("invalid buffer: its allocation was freed"),
+	-invalidVector:  errors.New("invalid buffer: Vector was given more bytes than an int can count"),
+	-invalidStrided: errors.New("invalid buffer: Strided was given a negative number, or blocks outside its base"),
 }
 
 // Bytes returns the Buffer of b.
@@ -74,7 +74,7 @@ func Pointer(addr uintptr, n int) Buffer {
 	case n == 0:
 		return Buffer{}
 	case n < 0 || addr < firstPage || addr+uintptr(n) < addr:
-		return Buffer{form: faultPointer}
+		return Buffer{form: invalidPointer}
 	}
 	return Buffer{ptr: *(*unsafe.Pointer)(unsafe.Pointer(&addr)), n: n}
 }
@@ -83,11 +83,11 @@ func Pointer(addr uintptr, n int) Buffer {
 // a Pointer needs it. Of a scattered buffer, it changes the undetected pieces only.
 func (b Buffer) As(t memtype.Type) Buffer {
 	switch {
-	case b.form < plain:
+	case b.form < contiguous:
 		return b // its type stays Unknown, so that a known type means a sound buffer
 	case t != memtype.Unknown && !t.Valid():
-		return Buffer{form: faultType}
-	case b.form > plain:
+		return Buffer{form: invalidType}
+	case b.form > contiguous:
 		b, _ = b.retype(func(Buffer) (memtype.Type, error) { return t, nil })
 		return b
 	}
@@ -102,7 +102,7 @@ func (b Buffer) Sub(off, n int) Buffer { return b.subOr(Buffer.subAny, off, n) }
 // subOr takes the general case as a parameter because the inliner charges less
 // for calling one, which keeps Sub within its budget.
 func (b Buffer) subOr(general func(Buffer, int, int) Buffer, off, n int) Buffer {
-	if b.form != plain || off < 0 || n <= 0 || off > b.n-n {
+	if b.form != contiguous || off < 0 || n <= 0 || off > b.n-n {
 		return general(b, off, n)
 	}
 	b.ptr, b.n = unsafe.Add(b.ptr, off), n
@@ -111,11 +111,11 @@ func (b Buffer) subOr(general func(Buffer, int, int) Buffer, off, n int) Buffer 
 
 func (b Buffer) subAny(off, n int) Buffer {
 	switch {
-	case b.form < plain:
+	case b.form < contiguous:
 		return b
 	case off < 0 || n < 0 || off > b.n-n:
-		return Buffer{form: faultRange}
-	case b.form > plain:
+		return Buffer{form: invalidRange}
+	case b.form > contiguous:
 		l, start := b.layout()
 		return l.sub(start+off, n)
 	case n > 0: // a pointer just past the end would keep the next object alive
@@ -126,7 +126,7 @@ func (b Buffer) subAny(off, n int) Buffer {
 }
 
 // Contiguous reports whether b is a single range of memory, or empty.
-func (b Buffer) Contiguous() bool { return b.form <= plain }
+func (b Buffer) Contiguous() bool { return b.form <= contiguous }
 
 // Len returns b's length in bytes.
 func (b Buffer) Len() int { return b.n }
@@ -146,9 +146,9 @@ func (b Buffer) Resolve() (Buffer, error) {
 
 func (b Buffer) detect() (_ Buffer, err error) {
 	switch {
-	case b.form < plain:
-		err = faults[-b.form]
-	case b.form > plain:
+	case b.form < contiguous:
+		err = invalidErrors[-b.form]
+	case b.form > contiguous:
 		return b.retype(func(piece Buffer) (memtype.Type, error) { return memtype.Detect(uintptr(piece.ptr), piece.n) })
 	case b.n == 0:
 		b.typ = memtype.Host
@@ -160,7 +160,7 @@ func (b Buffer) detect() (_ Buffer, err error) {
 
 // Bytes returns b's memory if it is contiguous and its type is Host, and nil otherwise.
 func (b Buffer) Bytes() []byte {
-	if b.typ != memtype.Host || b.form != plain {
+	if b.typ != memtype.Host || b.form != contiguous {
 		return nil
 	}
 	return unsafe.Slice((*byte)(b.ptr), b.n)
@@ -176,7 +176,7 @@ var escape struct {
 // Pointer returns b's address, which stays valid while b is reachable. It is 0
 // for a scattered buffer.
 func (b Buffer) Pointer() uintptr {
-	if b.form != plain {
+	if b.form != contiguous {
 		return 0
 	}
 	if escape.on {

@@ -54,7 +54,7 @@ func TestEmptyBuffersAreHostMemory(t *testing.T) {
 	}
 }
 
-func TestABadBufferRemembersWhy(t *testing.T) {
+func TestAnInvalidBufferKeepsItsError(t *testing.T) {
 	good := ucm.Bytes(make([]byte, 8))
 	for cause, buffers := range map[string][]ucm.Buffer{
 		"Pointer": {ucm.Pointer(0, 1), ucm.Pointer(4095, 1), ucm.Pointer(1<<20, -1), ucm.Pointer(math.MaxUint64-3, 8)},

@@ -123,7 +123,9 @@ func copyRun(dst run, to position, src run) position {
 		default:
 			move(unsafe.Slice((*byte)(d), n), unsafe.Slice((*byte)(s), n))
 		}
-		to, from, total = dst.advance(to, n), src.advance(from, n), total-n
+		to = dst.advance(to, n)
+		from = src.advance(from, n)
+		total -= n
 	}
 	return to
 }
@@ -131,18 +133,18 @@ func copyRun(dst run, to position, src run) position {
 // copyOnDevice queues every piece on one stream, and waits once. The stream is on
 // the device of dst, or of src if dst is host memory.
 func copyOnDevice(dst, src Buffer) error {
-	lead := dst
+	onDevice := dst
 	if dst.typ == memtype.Host {
-		lead = src
+		onDevice = src
 	}
-	vendor := vendorOf(lead.typ)
+	vendor := vendorOf(onDevice.typ)
 	driver, err := accel.Open(vendor)
 	if err != nil {
 		return err
 	}
 	locator := accel.Locator{Driver: driver}
 	var device int
-	for piece := range lead.Pieces() {
+	for piece := range onDevice.Pieces() {
 		if piece.typ != memtype.Host {
 			if device, err = locator.Device(piece.Pointer(), piece.typ.String()); err != nil {
 				return err

@@ -41,22 +41,24 @@ func Vector(parts ...Buffer) Buffer {
 	var total int
 	for _, part := range parts {
 		switch last := len(l.parts) - 1; {
-		case part.form < plain:
+		case part.form < contiguous:
 			return part
 		case part.n > math.MaxInt-total:
-			return Buffer{form: faultVector}
+			return Buffer{form: invalidVector}
 		case part.n == 0:
 		case last >= 0 && l.parts[last].continuesAt(part):
 			l.parts[last].n += part.n
 		default:
-			l.parts, l.starts = append(l.parts, part), append(l.starts, total)
+			l.parts = append(l.parts, part)
+			l.starts = append(l.starts, total)
 		}
 		total += part.n
 	}
 	if total == 0 {
 		return Bytes(nil)
 	}
-	l.starts, l.typ = append(l.starts, total), memtype.Host
+	l.starts = append(l.starts, total)
+	l.typ = memtype.Host
 	l.bounds = l.parts[0].bounds()
 	for _, part := range l.parts {
 		l.bounds = l.bounds.union(part.bounds())
@@ -70,7 +72,7 @@ func Vector(parts ...Buffer) Buffer {
 func (b Buffer) continuesAt(next Buffer) bool {
 	addr := uintptr(b.ptr)
 	switch {
-	case b.form != plain || next.form != plain || b.typ != next.typ || addr+uintptr(b.n) != uintptr(next.ptr):
+	case b.form != contiguous || next.form != contiguous || b.typ != next.typ || addr+uintptr(b.n) != uintptr(next.ptr):
 		return false
 	case b.typ == memtype.Host:
 		return shmem.FindSegment(addr, b.n+next.n) != nil
@@ -83,14 +85,14 @@ func (b Buffer) continuesAt(next Buffer) bool {
 // every stride'th byte of base. Its size in memory does not depend on count.
 func Strided(base Buffer, block, stride, count int) Buffer {
 	switch {
-	case base.form < plain:
+	case base.form < contiguous:
 		return base
 	case block < 0 || stride < 0 || count < 0:
-		return Buffer{form: faultStrided}
+		return Buffer{form: invalidStrided}
 	case block == 0 || count == 0:
 		return Bytes(nil)
 	case block > base.n || count > math.MaxInt/block || stride > 0 && count-1 > (base.n-block)/stride:
-		return Buffer{form: faultStrided}
+		return Buffer{form: invalidStrided}
 	}
 	base = base.Sub(0, (count-1)*stride+block)
 	if count == 1 || stride == block {
@@ -111,7 +113,7 @@ func combine(first, next memtype.Type) memtype.Type {
 // layout returns that of a scattered b, and the offset in it at which b starts.
 func (b Buffer) layout() (_ *layout, start int) { return (*layout)(b.ptr), int(b.form) - 1 }
 
-func (b Buffer) mixed() bool { return b.form > plain && (*layout)(b.ptr).mixed }
+func (b Buffer) mixed() bool { return b.form > contiguous && (*layout)(b.ptr).mixed }
 
 // find returns the index of the part that holds offset off.
 func (l *layout) find(off int) int {
@@ -151,7 +153,7 @@ func (b Buffer) retype(typeOf func(piece Buffer) (memtype.Type, error)) (_ Buffe
 	if b.typ != memtype.Unknown {
 		return b, nil
 	}
-	if b.form == plain {
+	if b.form == contiguous {
 		b.typ, err = typeOf(b)
 		return b, err
 	}
@@ -208,7 +210,7 @@ func (r run) len() int { return r.block * r.count }
 // walk visits the runs of the n > 0 bytes at offset off, and reports whether
 // visit accepted them all.
 func (b Buffer) walk(off, n int, visit visitor) bool {
-	if b.form == plain {
+	if b.form == contiguous {
 		return visit(run{unsafe.Add(b.ptr, off), n, n, 1}, b.typ)
 	}
 	l, start := b.layout()
@@ -229,19 +231,21 @@ func (l *layout) walk(off, n int, visit visitor) bool {
 
 func (l *layout) walkBlocks(off, n int, visit visitor) bool {
 	for i, skip := off/l.block, off%l.block; n > 0; skip = 0 {
-		if skip == 0 && n >= l.block && l.base.form == plain {
+		if skip == 0 && n >= l.block && l.base.form == contiguous {
 			whole := run{unsafe.Add(l.base.ptr, i*l.stride), l.block, l.stride, n / l.block}
 			if !visit(whole, l.base.typ) {
 				return false
 			}
-			i, n = i+whole.count, n-whole.len()
+			i += whole.count
+			n -= whole.len()
 			continue
 		}
 		part := min(n, l.block-skip)
 		if !l.base.walk(i*l.stride+skip, part, visit) {
 			return false
 		}
-		i, n = i+1, n-part
+		i++
+		n -= part
 	}
 	return true
 }

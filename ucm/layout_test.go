@@ -163,7 +163,7 @@ func TestCopyOfPiecesLongerThanAStep(t *testing.T) {
 	assert.True(t, bytes.Equal(slices.Concat(content[:block], content[2*block:]), got))
 }
 
-func TestABadLayoutRemembersWhy(t *testing.T) {
+func TestAnInvalidLayoutKeepsItsError(t *testing.T) {
 	good := ucm.Bytes(make([]byte, 8))
 	huge, spaced := ucm.Strided(good, 1, 0, math.MaxInt), ucm.Strided(good, 1, 2, 4)
 	for cause, buffers := range map[string][]ucm.Buffer{

@@ -15,7 +15,7 @@ var ErrOverlap = errors.New("invalid buffer: it is to be written, and its pieces
 // CheckDisjoint returns ErrOverlap if any byte of memory is in b twice. For n pieces, the first
 // call takes O(n log n) time, or O(n) if their addresses ascend. A buffer that passes remembers it.
 func (b Buffer) CheckDisjoint() error {
-	if b.form > plain && b.overlapsItself() {
+	if b.form > contiguous && b.overlapsItself() {
 		return ErrOverlap
 	}
 	return nil
@@ -83,10 +83,10 @@ func (b Buffer) Overlaps(other Buffer) bool {
 	if b.n == 0 || other.n == 0 || !b.bounds().overlaps(other.bounds()) {
 		return false
 	}
-	if b.form == plain {
+	if b.form == contiguous {
 		b, other = other, b
 	}
-	if other.form == plain {
+	if other.form == contiguous {
 		target := other.bounds()
 		return !b.walk(0, b.n, func(r run, _ memtype.Type) bool { return !r.overlaps(target) })
 	}
@@ -122,7 +122,7 @@ func (s span) union(other span) span { return span{min(s.start, other.start), ma
 
 // bounds returns a range that has all of b's memory.
 func (b Buffer) bounds() span {
-	if b.form > plain {
+	if b.form > contiguous {
 		l, _ := b.layout()
 		return l.bounds
 	}
@@ -157,12 +157,12 @@ type blocks struct {
 func appendBlocks(all []blocks, b Buffer, side int) []blocks {
 	b.walk(0, b.n, func(r run, _ memtype.Type) bool {
 		s := r.bounds()
-		solid := blocks{s, s.end - s.start, s.end - s.start, side}
+		merged := blocks{s, s.end - s.start, s.end - s.start, side}
 		switch {
 		case r.count == 1:
-			all = append(all, solid)
+			all = append(all, merged)
 		case r.stride < r.block: // The blocks leave no gap. A second entry shows that they overlap.
-			all = append(all, solid, solid)
+			all = append(all, merged, merged)
 		default:
 			all = append(all, blocks{s, uintptr(r.block), uintptr(r.stride), side})
 		}
@@ -173,7 +173,7 @@ func appendBlocks(all []blocks, b Buffer, side int) []blocks {
 
 // anyConflict sweeps through the addresses, and reports whether a block overlaps one of the side
 // that rival names. It looks at single blocks only of runs whose bounds overlap.
-func anyConflict(all []blocks, rival func(side int) int) bool {
+func anyConflict(all []blocks, conflictingSide func(side int) int) bool {
 	slices.SortFunc(all, func(a, b blocks) int { return cmp.Compare(a.start, b.start) })
 	for len(all) > 0 {
 		n, end := 1, all[0].end
@@ -181,7 +181,7 @@ func anyConflict(all []blocks, rival func(side int) int) bool {
 			end = max(end, all[n].end)
 			n++
 		}
-		if n > 1 && interleavedConflict(all[:n], rival) {
+		if n > 1 && interleavedConflict(all[:n], conflictingSide) {
 			return true
 		}
 		all = all[n:]
@@ -191,14 +191,14 @@ func anyConflict(all []blocks, rival func(side int) int) bool {
 
 // interleavedConflict is anyConflict block by block. It keeps the runs in a binary heap by
 // their next block, which a sorted slice is already.
-func interleavedConflict(runs []blocks, rival func(side int) int) bool {
+func interleavedConflict(runs []blocks, conflictingSide func(side int) int) bool {
 	if len(runs) == 2 && runs[0].alternatesWith(runs[1]) {
 		return false
 	}
 	var covered [2]uintptr // by side, the end of the blocks that were passed
 	for len(runs) > 0 {
 		first := &runs[0]
-		if first.start < covered[rival(first.side)] {
+		if first.start < covered[conflictingSide(first.side)] {
 			return true
 		}
 		end := first.start + first.block

@@ -41,7 +41,7 @@ type Allocation struct {
 
 	id    uint64
 	ended atomic.Bool
-	holds atomic.Int32 // one is the table's
+	refs  atomic.Int32 // one is the table's
 }
 
 var (
@@ -52,7 +52,7 @@ var (
 // Add enters a and announces it. It reports false if a overlaps an entry.
 func Add(a *Allocation) bool {
 	a.id = lastID.Add(1)
-	a.holds.Store(1)
+	a.refs.Store(1)
 	if !table.Insert(a.Base, a.Size, a) {
 		return false
 	}
@@ -74,11 +74,11 @@ func (a *Allocation) ID() uint64 { return a.id }
 // release is still to be announced.
 func (a *Allocation) Ref() bool {
 	for {
-		n := a.holds.Load()
+		n := a.refs.Load()
 		if n == 0 || a.ended.Load() {
 			return false
 		}
-		if a.holds.CompareAndSwap(n, n+1) {
+		if a.refs.CompareAndSwap(n, n+1) {
 			return true
 		}
 	}
@@ -86,7 +86,7 @@ func (a *Allocation) Ref() bool {
 
 // Unref undoes Hold. The last one after End runs Free.
 func (a *Allocation) Unref() error {
-	if a.holds.Add(-1) > 0 || a.Free == nil {
+	if a.refs.Add(-1) > 0 || a.Free == nil {
 		return nil
 	}
 	return a.Free()
@@ -95,7 +95,7 @@ func (a *Allocation) Unref() error {
 // End takes a out of the table, waits until every subscriber has heard of its
 // release, and frees it unless it is held. A second call does nothing.
 func (a *Allocation) End() error {
-	if !a.withdraw() {
+	if !a.remove() {
 		return nil
 	}
 	return a.release()
@@ -104,10 +104,10 @@ func (a *Allocation) End() error {
 // EndAsync is End for a caller that must not wait for a subscriber, which may
 // itself wait for a GPU: held memory is announced and freed in the background.
 func (a *Allocation) EndAsync() error {
-	if !a.withdraw() {
+	if !a.remove() {
 		return nil
 	}
-	if !a.holds.CompareAndSwap(1, 0) {
+	if !a.refs.CompareAndSwap(1, 0) {
 		go func() { _ = a.release() }() // nobody is left to tell
 		return nil
 	}
@@ -117,7 +117,7 @@ func (a *Allocation) EndAsync() error {
 	return a.Free()
 }
 
-func (a *Allocation) withdraw() bool {
+func (a *Allocation) remove() bool {
 	if a.ended.Swap(true) {
 		return false
 	}

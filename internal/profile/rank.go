@@ -36,11 +36,11 @@ func (p Profile) Rank() map[Path][]Range {
 	ranked := map[Path][]Range{}
 	for path, measured := range bySize {
 		sizes := slices.Sorted(maps.Keys(measured))
-		from := between(sizes[0]/2, sizes[0]) + 1
+		from := geometricMean(sizes[0]/2, sizes[0]) + 1
 		for i, size := range sizes {
 			to := math.MaxInt
 			if i+1 < len(sizes) {
-				to = between(size, sizes[i+1])
+				to = geometricMean(size, sizes[i+1])
 			}
 			ranked[path] = append(ranked[path], Range{from, to, size, rank(measured[size])})
 			from = to + 1
@@ -54,18 +54,18 @@ func (p Profile) Rank() map[Path][]Range {
 	return ranked
 }
 
-// between returns the geometric mean of a and b.
-func between(a, b int) int { return int(math.Sqrt(float64(a) * float64(b))) }
+// geometricMean returns the geometric mean of a and b.
+func geometricMean(a, b int) int { return int(math.Sqrt(float64(a) * float64(b))) }
 
 func isBuiltIn(m Measurement) bool { return m.BuiltIn }
 
 func rank(measured []Measurement) (ranking []Rank) {
-	rivals := slices.DeleteFunc(slices.Clone(measured), isBuiltIn)
+	candidates := slices.DeleteFunc(slices.Clone(measured), isBuiltIn)
 	fastest, slowdown := map[string]float64{}, map[string]float64{}
-	for _, m := range rivals {
+	for _, m := range candidates {
 		fastest[m.Workload] = min(cmp.Or(fastest[m.Workload], m.Microseconds), m.Microseconds)
 	}
-	for _, m := range rivals {
+	for _, m := range candidates {
 		slowdown[m.Protocol] = max(slowdown[m.Protocol], m.Microseconds/fastest[m.Workload])
 	}
 	for protocol, worst := range slowdown {

@@ -138,7 +138,7 @@ func IsHost(text string) bool {
 }
 
 func parseHosts(text string) (hosts []HostPort, _ error) {
-	const most = 16
+	const maxHosts = 16
 	for _, item := range listItems(text) {
 		h, ok := HostPort{Host: strings.Trim(item, "[]")}, true
 		if host, port, err := net.SplitHostPort(item); err == nil {
@@ -150,8 +150,8 @@ func parseHosts(text string) (hosts []HostPort, _ error) {
 		}
 		hosts = append(hosts, h)
 	}
-	if len(hosts) > most {
-		return nil, fmt.Errorf("it lists %d hosts, and %d is the most", len(hosts), most)
+	if len(hosts) > maxHosts {
+		return nil, fmt.Errorf("it lists %d hosts, and %d is the most", len(hosts), maxHosts)
 	}
 	return hosts, nil
 }

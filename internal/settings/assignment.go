@@ -119,15 +119,15 @@ func checkUnquoted(name, text string, spaceBeforeEquals, firstWordOnly bool) err
 		return errOddComment
 	case strings.HasSuffix(name, "_FILE") && strings.Contains(value, pemStart):
 		return errNotPath
-	case strings.ContainsAny(strings.Trim(text, " \t"), " \t") && (firstWordOnly || !takesWords(name, value)):
+	case strings.ContainsAny(strings.Trim(text, " \t"), " \t") && (firstWordOnly || !allowsSpaces(name, value)):
 		return errWords
 	}
 	return nil
 }
 
-// takesWords reports whether all words of value can only be part of it. The setting's
+// allowsSpaces reports whether all words of value can only be part of it. The setting's
 // parser then checks each, whereas in a token or a name, a stray word would pass.
-func takesWords(name, value string) bool {
+func allowsSpaces(name, value string) bool {
 	if slices.Contains(listSettings, name) {
 		return true
 	}

@@ -102,13 +102,13 @@ func TestTokenFiles(t *testing.T) {
 }
 
 func TestAMisspeltNameGetsASuggestion(t *testing.T) {
-	for typed, meant := range map[string]string{
+	for typed, suggestion := range map[string]string{
 		"WEFT_TSL": Transports, "weft_tls": Transports, "WEFT_TRANSPORTS": Transports, "WEFT_NET_DEVICE": NetDevices,
 		"WEFT_NETDEVICES": NetDevices, "WEFT_KEEP_ALIVE": Keepalive, "WEFT_LOGLEVEL": LogLevel, "WEFT_LOG": LogLevel,
 		"WEFT_TOKNE": Token, "WEFT_PROTOCOL": Protocols,
 	} {
 		t.Setenv(typed, "hunter2")
-		assert.Contains(t, load(t, nil).UnknownSettings, typed+" is not a setting: did you mean "+meant+"?")
+		assert.Contains(t, load(t, nil).UnknownSettings, typed+" is not a setting: did you mean "+suggestion+"?")
 	}
 	t.Setenv("WEFT_TEST_ANYTHING", "1")
 	assert.NotContains(t, strings.Join(load(t, nil).UnknownSettings, ""), "ANYTHING")
@@ -128,7 +128,7 @@ func FuzzSettingsFile(f *testing.F) {
 		saved, err := parseFile(lineEnd.ReplaceAllString(text, "\r\n"))
 		require.NoError(t, err)
 		require.Equal(t, entries, saved)
-		findStrays("", entries)
+		findUnknownSettings("", entries)
 		for _, s := range Table {
 			if e := entries[s.Name]; e.text != "" {
 				_ = s.parse(new(Values), e.text)

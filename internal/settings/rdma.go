@@ -46,9 +46,9 @@ var rdmaTable = []Setting{
 	{Name: RDMATrafficClass, Default: "0", Help: "traffic class of RDMA packets: the DSCP times 4",
 		parse: into(countIn(0, 255), func(v *Values) *int { return &v.TrafficClass })},
 	{Name: RDMAAtomics, Default: "global", Help: "global, or device to accept NIC atomics that the CPU can interrupt",
-		parse: into(wordAmong("global", "device"), func(v *Values) *string { return &v.Atomics })},
+		parse: into(oneOf("global", "device"), func(v *Values) *string { return &v.Atomics })},
 	{Name: RDMAGPUDirect, Default: "auto", Help: "auto, off, or on to have a NIC reach GPU memory however far it is",
-		parse: into(wordAmong("auto", "on", "off"), func(v *Values) *string { return &v.GPUDirect })},
+		parse: into(oneOf("auto", "on", "off"), func(v *Values) *string { return &v.GPUDirect })},
 }
 
 func parseGIDIndex(text string) (int, error) {
@@ -58,7 +58,7 @@ func parseGIDIndex(text string) (int, error) {
 	return countIn(0, 255)(text)
 }
 
-func wordAmong(words ...string) func(string) (string, error) {
+func oneOf(words ...string) func(string) (string, error) {
 	return func(text string) (string, error) {
 		if word := strings.ToLower(text); slices.Contains(words, word) {
 			return word, nil

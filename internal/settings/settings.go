@@ -146,7 +146,7 @@ func Load(overrides map[string]string) (Values, error) {
 	if err != nil {
 		return Values{}, fmt.Errorf("%s: %w", File, err)
 	}
-	v := Values{Rank: -1, Size: -1, UnknownSettings: findStrays(path, file)}
+	v := Values{Rank: -1, Size: -1, UnknownSettings: findUnknownSettings(path, file)}
 	for _, s := range Table {
 		text, source := fromEnvironment(s.Name), s.Name
 		if override, ok := overrides[s.Name]; ok {

@@ -33,8 +33,12 @@ func addGPUs(_ string, t *topo.Topology) error {
 			g = &topo.GPU{Vendor: topo.NVIDIA, Slot: topo.Slot{PCI: seen.PCI}}
 			t.GPUs = append(t.GPUs, g)
 		}
-		g.Name, g.UUID, g.Memory, g.BAR = seen.Name, seen.UUID, seen.Memory, cmp.Or(seen.BAR1, g.BAR)
-		g.Links, g.NoPeers = linksByPeer(seen.Links), seen.NoPeers
+		g.Name = seen.Name
+		g.UUID = seen.UUID
+		g.Memory = seen.Memory
+		g.BAR = cmp.Or(seen.BAR1, g.BAR)
+		g.Links = linksByPeer(seen.Links)
+		g.NoPeers = seen.NoPeers
 	}
 	return err
 }
@@ -47,7 +51,8 @@ func linksByPeer(links []nvml.Link) (joined []topo.Link) {
 		peer := [...]string{nvml.ToGPU: link.PCI, nvml.ToSwitch: topo.PeerSwitch, nvml.ToHost: topo.PeerHost}[link.To]
 		i := slices.IndexFunc(joined, func(l topo.Link) bool { return l.Peer == peer })
 		if i < 0 {
-			i, joined = len(joined), append(joined, topo.Link{Peer: peer})
+			i = len(joined)
+			joined = append(joined, topo.Link{Peer: peer})
 		}
 		joined[i].Count++
 		joined[i].Bandwidth += link.Bandwidth

@@ -13,7 +13,7 @@ import (
 const (
 	maxEntries = 1024
 	maxDepth   = 16
-	maxFigure  = 1e15
+	maxValue   = 1e15
 )
 
 func (t *Topology) checkEntries() error {
@@ -32,7 +32,7 @@ func checkList[T any](name string, list []*T) error {
 
 // check puts names in their one spelling, then verifies figures and references.
 func (t *Topology) check() error {
-	t.respell()
+	t.normalize()
 	return cmp.Or(checkEach("nodes", t.Nodes, t.checkNode), checkEach("bridges", t.Bridges, t.checkBridge),
 		checkEach("gpus", t.GPUs, t.checkGPU), checkEach("nics", t.NICs, t.checkNIC))
 }
@@ -46,8 +46,8 @@ func checkEach[T any](name string, list []T, check func(T) error) error {
 	return nil
 }
 
-func (t *Topology) respell() {
-	respell := func(names ...*string) {
+func (t *Topology) normalize() {
+	normalize := func(names ...*string) {
 		for _, name := range names {
 			*name = strings.ToLower(strings.TrimSpace(*name))
 			if address, ok := parseAddress(*name); ok {
@@ -56,20 +56,20 @@ func (t *Topology) respell() {
 		}
 	}
 	for _, b := range t.Bridges {
-		respell(&b.ID, &b.Parent)
+		normalize(&b.ID, &b.Parent)
 	}
 	for _, g := range t.GPUs {
-		respell(&g.PCI, &g.Parent, (*string)(&g.Vendor))
+		normalize(&g.PCI, &g.Parent, (*string)(&g.Vendor))
 		for i := range g.Links {
-			respell(&g.Links[i].Peer)
+			normalize(&g.Links[i].Peer)
 		}
 		for i := range g.NoPeers {
-			respell(&g.NoPeers[i])
+			normalize(&g.NoPeers[i])
 		}
 	}
 	for _, n := range t.NICs {
 		n.Name = strings.TrimSpace(n.Name)
-		respell(&n.PCI, &n.Parent)
+		normalize(&n.PCI, &n.Parent)
 		for i, port := range n.Ports {
 			for _, layer := range []string{"InfiniBand", "Ethernet"} {
 				if strings.EqualFold(strings.TrimSpace(port.LinkLayer), layer) {
@@ -84,7 +84,7 @@ func (t *Topology) checkNode(n *Node) error {
 	if t.Node(n.ID) != n {
 		return fmt.Errorf("id %d is used twice", n.ID)
 	}
-	return cmp.Or(checkFigure("id", n.ID), checkFigure("socket", n.Socket))
+	return cmp.Or(checkRange("id", n.ID), checkRange("socket", n.Socket))
 }
 
 func (t *Topology) checkBridge(b *Bridge) error {
@@ -108,7 +108,7 @@ func (t *Topology) checkUplink(u Uplink) error {
 	if u.Parent != "" && t.bridge(u.Parent) == nil {
 		return fmt.Errorf("parent %q is not the id of a bridge", u.Parent)
 	}
-	return cmp.Or(checkFigure("pcie_gts", u.Speed), checkFigure("pcie_width", u.Width))
+	return cmp.Or(checkRange("pcie_gts", u.Speed), checkRange("pcie_width", u.Width))
 }
 
 func (t *Topology) checkSlot(s Slot) error {
@@ -154,9 +154,9 @@ func (t *Topology) checkGPU(g *GPU) error {
 		if l.Count < 1 || l.Bandwidth < 1e6 {
 			return errors.New(`it needs a "count", and a "bandwidth" in bytes a second, such as 25e9`)
 		}
-		return checkFigure("bandwidth", l.Bandwidth)
+		return checkRange("bandwidth", l.Bandwidth)
 	}
-	return cmp.Or(checkFigure("memory", g.Memory), checkFigure("bar", g.BAR),
+	return cmp.Or(checkRange("memory", g.Memory), checkRange("bar", g.BAR),
 		checkEach("links", g.Links, checkLink), checkEach("no_peers", g.NoPeers, checkPeer))
 }
 
@@ -168,12 +168,12 @@ func (t *Topology) checkNIC(n *NIC) error {
 		return fmt.Errorf("name %q is used twice", n.Name)
 	}
 	return cmp.Or(t.checkSlot(n.Slot), checkEach("ports", n.Ports, func(p Port) error {
-		return cmp.Or(checkFigure("number", p.Number), checkFigure("gbps", p.Gbps))
+		return cmp.Or(checkRange("number", p.Number), checkRange("gbps", p.Gbps))
 	}))
 }
 
-func checkFigure[T int | int64 | float64](name string, value T) error {
-	if math.Signbit(float64(value)) || float64(value) > maxFigure {
+func checkRange[T int | int64 | float64](name string, value T) error {
+	if math.Signbit(float64(value)) || float64(value) > maxValue {
 		return fmt.Errorf("%s %v is out of range", name, value)
 	}
 	return nil

@@ -49,9 +49,9 @@ func (t *Topology) PeerCopy(a, b *GPU) Decision {
 	case d.Class == Unknown:
 		return direct(d, "the topology does not show the path between %s and %s, so the driver decides", a, b)
 	case d.Class > RootComplex:
-		return t.staged(a, b, "%s, which carries traffic between devices slowly", crossing(a, b, d))
+		return t.staged(a, b, "%s, which carries traffic between devices slowly", describePath(a, b, d))
 	}
-	return direct(d, "%s", crossing(a, b, d))
+	return direct(d, "%s", describePath(a, b, d))
 }
 
 // GPUDirect decides whether a NIC accesses size bytes of a GPU's memory itself,
@@ -69,13 +69,13 @@ func (t *Topology) GPUDirect(g *GPU, n *NIC, size int) Decision {
 	case d.Class == Unknown:
 		return t.staged(g, n, "the topology does not show the path between %s and %s", g, n)
 	case d.Class > ManySwitches:
-		return t.staged(g, n, "%s, through which a NIC reads GPU memory slowly", crossing(g, n, d))
+		return t.staged(g, n, "%s, through which a NIC reads GPU memory slowly", describePath(g, n, d))
 	}
-	if obstacle := g.barObstacle(size); obstacle != "" {
-		return t.staged(g, n, "%s", obstacle)
+	if problem := g.barProblem(size); problem != "" {
+		return t.staged(g, n, "%s", problem)
 	}
 	d.Bandwidth = min(d.Bandwidth, cmp.Or(n.rate(), d.Bandwidth))
-	return direct(d, "%s", crossing(g, n, d))
+	return direct(d, "%s", describePath(g, n, d))
 }
 
 // CPUAccess decides whether the CPU can load and store size bytes of a GPU's
@@ -86,8 +86,8 @@ func (t *Topology) CPUAccess(g *GPU, size int) Decision {
 	if g == nil {
 		return Decision{Distance: d, Reason: "the topology lacks the GPU"}
 	}
-	if obstacle := g.barObstacle(size); obstacle != "" {
-		return Decision{Distance: d, Reason: obstacle}
+	if problem := g.barProblem(size); problem != "" {
+		return Decision{Distance: d, Reason: problem}
 	}
 	if g.BAR == 0 {
 		return direct(d, "the size of the BAR of %s is unknown, so the driver decides", g)
@@ -104,13 +104,13 @@ func (t *Topology) NearestNICs(p Place) []*NIC {
 	if !isGPU || tied < 2 {
 		return nics
 	}
-	turn := 0
+	rotation := 0
 	for _, earlier := range t.GPUs[:max(slices.Index(t.GPUs, g), 0)] {
 		if theirs, n := t.rankNICs(earlier); slices.Equal(theirs[:n], nics[:tied]) {
-			turn = (turn + 1) % tied
+			rotation = (rotation + 1) % tied
 		}
 	}
-	return slices.Concat(nics[turn:tied], nics[:turn], nics[tied:])
+	return slices.Concat(nics[rotation:tied], nics[:rotation], nics[tied:])
 }
 
 // rankNICs also says how many share the first place.
@@ -154,15 +154,15 @@ func (t *Topology) staged(g *GPU, far Place, format string, args ...any) Decisio
 	return Decision{Distance: d, Reason: fmt.Sprintf(format, args...)}
 }
 
-func crossing(a, b Place, d Distance) string {
+func describePath(a, b Place, d Distance) string {
 	return fmt.Sprintf("the path between %s and %s crosses %s", a, b, classes[d.Class].words)
 }
 
 func (g *GPU) largeBAR() bool { return g.Memory > 0 && g.BAR >= g.Memory }
 
-// barObstacle says why size bytes cannot be opened to the bus, if they cannot.
+// barProblem says why size bytes cannot be opened to the bus, if they cannot.
 // NVIDIA's driver maps any pages into the BAR; AMD's needs it to cover them all.
-func (g *GPU) barObstacle(size int) string {
+func (g *GPU) barProblem(size int) string {
 	switch {
 	case g.Vendor == NVIDIA && strings.Contains(g.Name, "GeForce"):
 		return fmt.Sprintf("%s is a GeForce, whose driver opens no memory to the bus", g)

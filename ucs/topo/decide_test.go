@@ -23,14 +23,14 @@ func fixture(t testing.TB, name string) *topo.Topology {
 	return machine
 }
 
-type verdict struct {
+type wantDecision struct {
 	direct bool
 	class  topo.Class
 	gbPerS float64
 	reason string
 }
 
-func (want verdict) check(t *testing.T, got topo.Decision) {
+func (want wantDecision) check(t *testing.T, got topo.Decision) {
 	t.Helper()
 	assert.Equal(t, want.direct, got.Direct, got.Reason)
 	assert.Equal(t, want.class.String(), got.Class.String())
@@ -43,18 +43,18 @@ func TestEveryPairOnAnNVSwitchCopiesDirectly(t *testing.T) {
 	require.Len(t, m.GPUs, 8)
 	for i, a := range m.GPUs {
 		for _, b := range m.GPUs[:i] {
-			verdict{true, topo.Fabric, 450, "NVLink x18"}.check(t, m.PeerCopy(a, b))
+			wantDecision{true, topo.Fabric, 450, "NVLink x18"}.check(t, m.PeerCopy(a, b))
 		}
 	}
 	m.GPUs[1].Links[0] = topo.Link{Peer: topo.PeerSwitch, Count: 12, Bandwidth: 300e9}
-	verdict{true, topo.Fabric, 300, "NVLink x12"}.check(t, m.PeerCopy(m.GPUs[0], m.GPUs[1]))
+	wantDecision{true, topo.Fabric, 300, "NVLink x12"}.check(t, m.PeerCopy(m.GPUs[0], m.GPUs[1]))
 	m.GPUs[7].Links = nil
-	verdict{false, topo.CrossSocket, 11.7, "between CPU sockets"}.check(t, m.PeerCopy(m.GPUs[0], m.GPUs[7]))
+	wantDecision{false, topo.CrossSocket, 11.7, "between CPU sockets"}.check(t, m.PeerCopy(m.GPUs[0], m.GPUs[7]))
 }
 
 func TestPeerCopyOverPCIe(t *testing.T) {
 	m := fixture(t, "two-socket")
-	for pair, want := range map[[2]int]verdict{
+	for pair, want := range map[[2]int]wantDecision{
 		{0, 0}: {true, topo.Same, 1400, "both buffers are on GPU 0000:13:00.0"},
 		{0, 1}: {true, topo.OneSwitch, 25.2, "one PCIe switch"},
 		{0, 2}: {true, topo.ManySwitches, 25.2, "several PCIe switches"},
@@ -67,23 +67,23 @@ func TestPeerCopyOverPCIe(t *testing.T) {
 	}
 }
 
-func TestPeerCopyHeedsTheCards(t *testing.T) {
+func TestPeerCopyDependsOnTheGPUModels(t *testing.T) {
 	amd := func(a, b *topo.GPU) { a.Vendor, b.Vendor = topo.AMD, topo.AMD }
 	for name, c := range map[string]struct {
 		change func(a, b *topo.GPU)
-		want   verdict
+		want   wantDecision
 	}{
 		"a bridge seen from one end": {func(a, b *topo.GPU) { b.Links = []topo.Link{{Peer: a.PCI, Count: 12, Bandwidth: 300e9}} },
-			verdict{true, topo.Fabric, 300, "NVLink x12"}},
-		"a narrow slot":     {func(a, _ *topo.GPU) { a.Width = 4 }, verdict{true, topo.OneSwitch, 6.3, "one PCIe switch"}},
-		"the driver's veto": {func(a, b *topo.GPU) { b.NoPeers = []string{a.PCI} }, verdict{false, topo.OneSwitch, 18.4, "no peer access"}},
-		"two vendors":       {func(a, _ *topo.GPU) { a.Vendor = topo.AMD }, verdict{false, topo.OneSwitch, 18.4, "from amd"}},
-		"AMD":               {amd, verdict{true, topo.OneSwitch, 25.2, "one PCIe switch"}},
+			wantDecision{true, topo.Fabric, 300, "NVLink x12"}},
+		"a narrow slot":     {func(a, _ *topo.GPU) { a.Width = 4 }, wantDecision{true, topo.OneSwitch, 6.3, "one PCIe switch"}},
+		"the driver's veto": {func(a, b *topo.GPU) { b.NoPeers = []string{a.PCI} }, wantDecision{false, topo.OneSwitch, 18.4, "no peer access"}},
+		"two vendors":       {func(a, _ *topo.GPU) { a.Vendor = topo.AMD }, wantDecision{false, topo.OneSwitch, 18.4, "from amd"}},
+		"AMD":               {amd, wantDecision{true, topo.OneSwitch, 25.2, "one PCIe switch"}},
 		"AMD with a small BAR": {func(a, b *topo.GPU) { amd(a, b); b.BAR = 256 << 20 },
-			verdict{false, topo.OneSwitch, 18.4, "a BAR that covers"}},
+			wantDecision{false, topo.OneSwitch, 18.4, "a BAR that covers"}},
 		"XGMI": {func(a, b *topo.GPU) { amd(a, b); a.Links = []topo.Link{{Peer: b.PCI, Count: 1, Bandwidth: 50e9}} },
-			verdict{true, topo.Fabric, 50, "XGMI"}},
-		"no place": {func(a, _ *topo.GPU) { a.Parent = "" }, verdict{true, topo.Unknown, 25.2, "the driver decides"}},
+			wantDecision{true, topo.Fabric, 50, "XGMI"}},
+		"no place": {func(a, _ *topo.GPU) { a.Parent = "" }, wantDecision{true, topo.Unknown, 25.2, "the driver decides"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := fixture(t, "two-socket")
@@ -97,35 +97,35 @@ func TestGPUDirect(t *testing.T) {
 	for _, c := range []struct {
 		machine        string
 		gpu, nic, size int
-		want           verdict
+		want           wantDecision
 	}{
-		{"nvswitch", 0, 1, 80 << 30, verdict{true, topo.OneSwitch, 50, "one PCIe switch"}},
-		{"nvswitch", 0, 2, 1, verdict{false, topo.SameSocket, 36.8, "within a CPU"}},
-		{"nvswitch", 0, 7, 1, verdict{false, topo.CrossSocket, 11.7, "between CPU sockets"}},
-		{"two-socket", 2, 0, 1, verdict{true, topo.ManySwitches, 12.5, "several PCIe switches"}},
-		{"two-socket", 4, 1, 1, verdict{false, topo.RootComplex, 12.5, "root complex"}},
-		{"small-bar", 0, 0, 224 << 20, verdict{true, topo.OneSwitch, 12.5, "one PCIe switch"}},
-		{"small-bar", 0, 0, 224<<20 + 1, verdict{false, topo.OneSwitch, 9.2, "does not fit the 256 MiB BAR"}},
+		{"nvswitch", 0, 1, 80 << 30, wantDecision{true, topo.OneSwitch, 50, "one PCIe switch"}},
+		{"nvswitch", 0, 2, 1, wantDecision{false, topo.SameSocket, 36.8, "within a CPU"}},
+		{"nvswitch", 0, 7, 1, wantDecision{false, topo.CrossSocket, 11.7, "between CPU sockets"}},
+		{"two-socket", 2, 0, 1, wantDecision{true, topo.ManySwitches, 12.5, "several PCIe switches"}},
+		{"two-socket", 4, 1, 1, wantDecision{false, topo.RootComplex, 12.5, "root complex"}},
+		{"small-bar", 0, 0, 224 << 20, wantDecision{true, topo.OneSwitch, 12.5, "one PCIe switch"}},
+		{"small-bar", 0, 0, 224<<20 + 1, wantDecision{false, topo.OneSwitch, 9.2, "does not fit the 256 MiB BAR"}},
 	} {
 		m := fixture(t, c.machine)
 		c.want.check(t, m.GPUDirect(m.GPUs[c.gpu], m.NICs[c.nic], c.size))
 	}
 	m := fixture(t, "small-bar")
-	verdict{false, topo.Unknown, 9.2, "rxe0 is not a PCI device"}.check(t, m.GPUDirect(m.GPUs[0], &topo.NIC{Name: "rxe0"}, 1))
+	wantDecision{false, topo.Unknown, 9.2, "rxe0 is not a PCI device"}.check(t, m.GPUDirect(m.GPUs[0], &topo.NIC{Name: "rxe0"}, 1))
 	m.NICs[0].Parent = ""
-	verdict{false, topo.Unknown, 9.2, "does not show the path"}.check(t, m.GPUDirect(m.GPUs[0], m.NICs[0], 1))
+	wantDecision{false, topo.Unknown, 9.2, "does not show the path"}.check(t, m.GPUDirect(m.GPUs[0], m.NICs[0], 1))
 }
 
 func TestCPUAccess(t *testing.T) {
 	for name, gbPerS := range map[string]float64{"nvswitch": 50.4, "two-socket": 25.2} {
 		m := fixture(t, name)
-		verdict{true, topo.RootComplex, gbPerS, "40 GiB fits"}.check(t, m.CPUAccess(m.GPUs[5], 40<<30))
+		wantDecision{true, topo.RootComplex, gbPerS, "40 GiB fits"}.check(t, m.CPUAccess(m.GPUs[5], 40<<30))
 	}
 	m := fixture(t, "small-bar")
 	g := m.GPUs[0]
 	check := func(direct bool, size int, reason string) {
 		t.Helper()
-		verdict{direct, topo.RootComplex, 12.6, reason}.check(t, m.CPUAccess(g, size))
+		wantDecision{direct, topo.RootComplex, 12.6, reason}.check(t, m.CPUAccess(g, size))
 	}
 	check(true, 64<<10, "64 KiB fits the 256 MiB BAR")
 	check(false, 256<<20, "the driver keeps 32 MiB")
@@ -144,10 +144,10 @@ func TestCPUAccess(t *testing.T) {
 func TestPlacesThatTheTopologyLacks(t *testing.T) {
 	m := fixture(t, "small-bar")
 	gpu, nic := m.GPU("0000:ff:00.0"), m.NIC("mlx5_9")
-	verdict{true, topo.Unknown, 25.2, "the driver decides"}.check(t, m.PeerCopy(gpu, gpu))
-	verdict{false, topo.Unknown, 9.2, "lacks the GPU"}.check(t, m.GPUDirect(gpu, m.NICs[0], 1))
-	verdict{false, topo.Unknown, 9.2, "lacks the NIC"}.check(t, m.GPUDirect(m.GPUs[0], nic, 1))
-	verdict{false, topo.Unknown, 25.2, "lacks the GPU"}.check(t, m.CPUAccess(gpu, 1))
+	wantDecision{true, topo.Unknown, 25.2, "the driver decides"}.check(t, m.PeerCopy(gpu, gpu))
+	wantDecision{false, topo.Unknown, 9.2, "lacks the GPU"}.check(t, m.GPUDirect(gpu, m.NICs[0], 1))
+	wantDecision{false, topo.Unknown, 9.2, "lacks the NIC"}.check(t, m.GPUDirect(m.GPUs[0], nic, 1))
+	wantDecision{false, topo.Unknown, 25.2, "lacks the GPU"}.check(t, m.CPUAccess(gpu, 1))
 	assert.Equal(t, topo.Unknown, m.Distance(nil, m.Node(7)).Class)
 	assert.Equal(t, m.NICs, m.NearestNICs(gpu))
 	assert.Empty(t, new(topo.Topology).NearestNICs(gpu))

@@ -85,7 +85,7 @@ func Discover(sysfs string) *Topology {
 		}
 	}
 
-	t.respell()
+	t.normalize()
 	slices.SortFunc(t.GPUs, func(a, b *GPU) int { return strings.Compare(a.PCI, b.PCI) })
 	slices.SortFunc(t.NICs, func(a, b *NIC) int { return compareNames(a.Name, b.Name) })
 	for _, g := range t.GPUs {

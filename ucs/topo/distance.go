@@ -47,8 +47,8 @@ const (
 	pcieEfficiency  = 0.8    // what packet headers and flow control leave for payload
 )
 
-// usualUplink stands in for a device's link where sysfs does not show it.
-var usualUplink = Uplink{Speed: 16, Width: 16}
+// defaultUplink stands in for a device's link where sysfs does not show it.
+var defaultUplink = Uplink{Speed: 16, Width: 16}
 
 // String returns the class's code, such as PIX.
 func (c Class) String() string { return classes[min(c, Unknown)].code }
@@ -111,11 +111,11 @@ func (t *Topology) locate(p Place) position {
 			return t.locateSlot(p, p.Slot)
 		}
 	}
-	return position{own: usualUplink.bandwidth()}
+	return position{own: defaultUplink.bandwidth()}
 }
 
 func (t *Topology) locateSlot(p Place, s Slot) position {
-	at := position{place: p, pci: s.PCI, node: t.Node(s.NUMA), own: cmp.Or(s.bandwidth(), usualUplink.bandwidth())}
+	at := position{place: p, pci: s.PCI, node: t.Node(s.NUMA), own: cmp.Or(s.bandwidth(), defaultUplink.bandwidth())}
 	if at.node == nil && len(t.Nodes) == 1 {
 		at.node = t.Nodes[0] // firmware names no node where there is no choice
 	}
@@ -172,23 +172,24 @@ func (t *Topology) route(a, b position) (Class, float64) {
 		return Same, a.own
 	}
 	// Dropping the bridges that both share leaves those whose uplinks the path takes.
-	var turn *Bridge
+	var common *Bridge
 	upA, upB := a.above, b.above
 	for len(upA) > 0 && len(upB) > 0 && upA[len(upA)-1] == upB[len(upB)-1] {
-		turn, upA, upB = upA[len(upA)-1], upA[:len(upA)-1], upB[:len(upB)-1]
+		common = upA[len(upA)-1]
+		upA, upB = upA[:len(upA)-1], upB[:len(upB)-1]
 	}
 	bandwidth := min(a.own, b.own)
 	for _, bridge := range slices.Concat(upA, upB) {
 		bandwidth = min(bandwidth, cmp.Or(bridge.bandwidth(), bandwidth))
 	}
-	underSwitch := turn != nil && turn.Parent != ""
+	underSwitch := common != nil && common.Parent != ""
 	switch {
 	case sameCard(a.pci, b.pci), underSwitch && len(upA)+len(upB) == 0:
 		return OneSwitch, bandwidth
 	case underSwitch:
 		return ManySwitches, bandwidth
 	}
-	return classThroughCPU(a, b, turn != nil), bandwidth
+	return classThroughCPU(a, b, common != nil), bandwidth
 }
 
 func classThroughCPU(a, b position, oneRoot bool) Class {

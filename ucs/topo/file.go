@@ -50,7 +50,7 @@ func Load(r io.Reader) (*Topology, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, errors.New(`it is empty: a topology is what "weft topo --json" writes`)
 	}
-	data = respellWholeNumbers(data)
+	data = normalizeWholeNumbers(data)
 	if err := checkVersion(data); err != nil {
 		return nil, err
 	}
@@ -70,9 +70,9 @@ func Load(r io.Reader) (*Topology, error) {
 	return t, nil
 }
 
-// respellWholeNumbers writes 16.0 and 80e9 as digits, which is all that package json
+// normalizeWholeNumbers writes 16.0 and 80e9 as digits, which is all that package json
 // takes for an integer. Lines keep their numbers, and what is not JSON stays as it is.
-func respellWholeNumbers(data []byte) (plain []byte) {
+func normalizeWholeNumbers(data []byte) (plain []byte) {
 	tokens, copied := json.NewDecoder(bytes.NewReader(data)), 0
 	tokens.UseNumber()
 	for {
@@ -81,7 +81,7 @@ func respellWholeNumbers(data []byte) (plain []byte) {
 			return append(plain, data[copied:]...)
 		}
 		number, _ := token.(json.Number)
-		if value, err := number.Float64(); err == nil && value == math.Trunc(value) && math.Abs(value) <= maxFigure {
+		if value, err := number.Float64(); err == nil && value == math.Trunc(value) && math.Abs(value) <= maxValue {
 			end := int(tokens.InputOffset())
 			plain = strconv.AppendInt(append(plain, data[copied:end-len(number)]...), int64(value), 10)
 			copied = end
@@ -138,12 +138,12 @@ func decode[T any](data []byte, into *T) error {
 		if wrong.Field != "" {
 			field = fmt.Sprintf("%q", wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:])
 		}
-		return fmt.Errorf("line %d: %s has a JSON %s where %s belongs", line(wrong.Offset), field, wrong.Value, kindInWords(wrong.Type))
+		return fmt.Errorf("line %d: %s has a JSON %s where %s belongs", line(wrong.Offset), field, wrong.Value, describeKind(wrong.Type))
 	}
 	return err
 }
 
-func kindInWords(t reflect.Type) string {
+func describeKind(t reflect.Type) string {
 	switch t.Kind() {
 	case reflect.Int, reflect.Int64:
 		return "a whole number"

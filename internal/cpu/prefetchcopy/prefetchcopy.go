@@ -10,8 +10,8 @@ func Copy(dst, src []byte) int { return copyAll(dst, src, false) }
 // CopyExclusive is Copy for a source that this core is the next to write. That write then finds its lines here.
 func CopyExclusive(dst, src []byte) int { return copyAll(dst, src, true) }
 
-func copyAll(dst, src []byte, take bool) int {
+func copyAll(dst, src []byte, exclusive bool) int {
 	n := min(len(dst), len(src))
-	done := copyMost(dst[:n], src[:n], take)
+	done := copyPrefetched(dst[:n], src[:n], exclusive)
 	return done + copy(dst[done:n], src[done:])
 }

@@ -16,36 +16,37 @@ const (
 	step = 256 << 10
 )
 
-// copyMost returns how much it has copied. It touches no line beyond the slices, where
+// copyPrefetched returns how much it has copied. It touches no line beyond the slices, where
 // another core may be at work.
-func copyMost(dst, src []byte, take bool) (done int) {
+func copyPrefetched(dst, src []byte, exclusive bool) (done int) {
 	if len(dst) < 2*ahead || !cpu.X86.HasAVX2 {
 		return 0
 	}
-	if take {
+	if exclusive {
 		fence.PrefetchEveryForWrite(src[:ahead], 64)
 	}
-	fetchStart(&dst[0], &src[0])
+	prefetchStart(&dst[0], &src[0])
 	done = copy(dst[:-shmem.Addr(dst)%line], src)
 	for left := (len(dst) - done - ahead) &^ (line - 1); left > 0; {
 		n := min(left, step)
-		if take {
-			takeLines(&dst[done], &src[done], n)
+		if exclusive {
+			copyLinesExclusive(&dst[done], &src[done], n)
 		} else {
 			copyLines(&dst[done], &src[done], n)
 		}
-		done, left = done+n, left-n
+		done += n
+		left -= n
 	}
 	return done
 }
 
-// fetchStart asks for the lines that copyLines does not.
+// prefetchStart asks for the lines that copyLines does not.
 //
 //go:noescape
-func fetchStart(dst, src *byte)
+func prefetchStart(dst, src *byte)
 
 //go:noescape
 func copyLines(dst, src *byte, n int)
 
 //go:noescape
-func takeLines(dst, src *byte, n int)
+func copyLinesExclusive(dst, src *byte, n int)

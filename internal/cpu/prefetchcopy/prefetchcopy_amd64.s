@@ -25,8 +25,8 @@ line:                                        \
 	JNZ     line;                        \
 	VZEROUPPER
 
-// func fetchStart(dst, src *byte)
-TEXT ·fetchStart(SB), NOSPLIT, $0-16
+// func prefetchStart(dst, src *byte)
+TEXT ·prefetchStart(SB), NOSPLIT, $0-16
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), SI
 	MOVQ $const_ahead, CX
@@ -45,7 +45,7 @@ TEXT ·copyLines(SB), NOSPLIT, $0-24
 	COPY_LINES(PREFETCHT0 const_ahead(SI))
 	RET
 
-// func takeLines(dst, src *byte, n int)
-TEXT ·takeLines(SB), NOSPLIT, $0-24
+// func copyLinesExclusive(dst, src *byte, n int)
+TEXT ·copyLinesExclusive(SB), NOSPLIT, $0-24
 	COPY_LINES(PREFETCHW_AHEAD_OF_SI)
 	RET

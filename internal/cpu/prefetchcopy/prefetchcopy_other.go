@@ -3,4 +3,4 @@
 package prefetchcopy
 
 // The race detector cannot see assembly, and no Arm core has been measured.
-func copyMost(_, _ []byte, _ bool) int { return 0 }
+func copyPrefetched(_, _ []byte, _ bool) int { return 0 }

@@ -78,9 +78,9 @@ func (t Type) Scalar(b []byte) Scalar {
 }
 
 // One returns the scale that leaves an input as it is.
-func (t Type) One() Scalar { return t.whole(1) }
+func (t Type) One() Scalar { return t.fromInt(1) }
 
-func (t Type) whole(n int) Scalar {
+func (t Type) fromInt(n int) Scalar {
 	switch {
 	case t.integer():
 		return Scalar(n)
@@ -125,27 +125,27 @@ func (j *Job) partial(input int) bool { return len(j.PartialInputs) > 0 && j.Par
 func (j *Job) count(dst []byte, inputs [][]byte) int {
 	switch {
 	case int(j.Type) >= len(sizes) || j.Op > Max || j.Divisor < 0:
-		panic(fmt.Sprintf("kernels: no job has type %d, op %d and divisor %d", j.Type, j.Op, j.Divisor))
+		panic(fmt.Sprintf("reduce: no job has type %d, op %d and divisor %d", j.Type, j.Op, j.Divisor))
 	case len(inputs) == 0:
-		panic("kernels: no inputs")
+		panic("reduce: no inputs")
 	case len(j.PartialInputs) > 0 && len(j.PartialInputs) != len(inputs):
-		panic(fmt.Sprintf("kernels: %d partial flags for %d inputs", len(j.PartialInputs), len(inputs)))
+		panic(fmt.Sprintf("reduce: %d partial flags for %d inputs", len(j.PartialInputs), len(inputs)))
 	case len(j.Scales) > 0 && len(j.Scales) != len(inputs):
-		panic(fmt.Sprintf("kernels: %d scales for %d inputs", len(j.Scales), len(inputs)))
+		panic(fmt.Sprintf("reduce: %d scales for %d inputs", len(j.Scales), len(inputs)))
 	}
 	for _, mirror := range j.Mirrors {
 		if len(mirror) != len(dst) {
-			panic(fmt.Sprintf("kernels: a mirror of %d bytes for a destination of %d", len(mirror), len(dst)))
+			panic(fmt.Sprintf("reduce: a mirror of %d bytes for a destination of %d", len(mirror), len(dst)))
 		}
 	}
 	width := j.Type.width(j.PartialDst)
 	n := len(dst) / width
 	if n*width != len(dst) {
-		panic(fmt.Sprintf("kernels: a destination of %d bytes for elements of %d", len(dst), width))
+		panic(fmt.Sprintf("reduce: a destination of %d bytes for elements of %d", len(dst), width))
 	}
 	for i, input := range inputs {
 		if want := n * j.Type.width(j.partial(i)); len(input) != want {
-			panic(fmt.Sprintf("kernels: input %d has %d bytes, not %d", i, len(input), want))
+			panic(fmt.Sprintf("reduce: input %d has %d bytes, not %d", i, len(input), want))
 		}
 	}
 	return n

@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fenced is memory between two pages that fault.
-type fenced []byte
+// guarded is memory between two pages that fault.
+type guarded []byte
 
 const filler = 0xa5
 
-func newFenced(t *testing.T, size int) fenced {
+func newGuarded(t *testing.T, size int) guarded {
 	page := os.Getpagesize()
 	size = (size + page - 1) / page * page
 	all, err := unix.Mmap(-1, 0, size+2*page, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
@@ -31,7 +31,7 @@ type placement struct {
 }
 
 // place puts content in f, and filler around it.
-func (f fenced) place(content []byte, p placement) []byte {
+func (f guarded) place(content []byte, p placement) []byte {
 	copy(f, bytes.Repeat([]byte{filler}, len(f)))
 	start := p.Gap
 	if p.AtEnd {
@@ -41,6 +41,6 @@ func (f fenced) place(content []byte, p placement) []byte {
 }
 
 // intactAround reports whether all of f but b is filler.
-func (f fenced) intactAround(b []byte) bool {
+func (f guarded) intactAround(b []byte) bool {
 	return bytes.Count(f, []byte{filler})-bytes.Count(b, []byte{filler}) == len(f)-len(b)
 }

@@ -90,9 +90,9 @@ func check(t failer, sets []instructionSet, n int, inputs [][]byte, job Job, mir
 
 func TestAnyJobAnywhere(t *testing.T) {
 	const mostInputs, mostBytes, mostGap = 9, 1100, 65
-	memory := make([]fenced, mostInputs+2)
+	memory := make([]guarded, mostInputs+2)
 	for i := range memory {
-		memory[i] = newFenced(t, mostBytes+mostGap)
+		memory[i] = newGuarded(t, mostBytes+mostGap)
 	}
 	placements := rapid.Custom(func(t *rapid.T) placement {
 		return placement{rapid.Bool().Draw(t, "at end"), max(0, rapid.IntRange(-mostGap, mostGap).Draw(t, "gap"))}
@@ -209,7 +209,7 @@ func TestStepsAreBoundedAndWhole(t *testing.T) {
 	})
 }
 
-func TestReduceHandsOnFromSetToSet(t *testing.T) {
+func TestEachInstructionSetContinuesWhereTheLastEnded(t *testing.T) {
 	require.True(t, !raceEnabled || len(chosen) == 0, "assembly would hide races")
 	for _, set := range instructionSets {
 		require.Equal(t, set.present && !raceEnabled, slices.Contains(chosen, set), set.name)
@@ -260,7 +260,7 @@ func TestBadJobsPanicBeforeWriting(t *testing.T) {
 		"input 0 has 512 bytes, not 256":                 {512, two, Job{Type: Float16, PartialDst: true}},
 	} {
 		dst := make([]byte, c.dst)
-		require.PanicsWithValue(t, "kernels: "+message, func() { Reduce(dst, c.inputs, c.job) })
+		require.PanicsWithValue(t, "reduce: "+message, func() { Reduce(dst, c.inputs, c.job) })
 		require.Equal(t, make([]byte, c.dst), dst)
 	}
 }

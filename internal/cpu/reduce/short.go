@@ -37,7 +37,8 @@ func sumEach[T float32 | float64 | uint32 | uint64](dst []byte, inputs [][]byte,
 	}
 	anyNaN := false
 	for i, v := range sums {
-		result[i], anyNaN = v, anyNaN || v != v
+		result[i] = v
+		anyNaN = anyNaN || v != v
 	}
 	if canonical && anyNaN {
 		canonicalize(result)

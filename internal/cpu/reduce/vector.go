@@ -43,7 +43,7 @@ func (s *instructionSet) reduce(dst []byte, inputs [][]byte, job *Job, start, n 
 	// Vectors cannot divide integers, so Go does, while the step is in the cache.
 	divideAfter := job.Divisor > 1 && job.Type.integer()
 	if job.Divisor > 1 && !divideAfter {
-		t.divisor = job.Type.whole(job.Divisor)
+		t.divisor = job.Type.fromInt(job.Divisor)
 	}
 	if len(job.Mirrors) > 0 && !divideAfter {
 		t.mirrors, t.mirrorCount = &job.Mirrors[0], len(job.Mirrors)

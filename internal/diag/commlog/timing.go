@@ -28,7 +28,7 @@ var (
 
 // Watch passes each collective that begins from now on to see, as it ends and on the
 // goroutine that noticed that. A last one may come after stop has returned.
-func Watch(see func(Event)) (stop func()) {
+func Watch(notify func(Event)) (stop func()) {
 	change := func(edit func([]*func(Event)) []*func(Event)) {
 		watchersMu.Lock()
 		defer watchersMu.Unlock()
@@ -43,16 +43,16 @@ func Watch(see func(Event)) (stop func()) {
 			watchers.Store(nil)
 		}
 	}
-	change(func(list []*func(Event)) []*func(Event) { return append(list, &see) })
+	change(func(list []*func(Event)) []*func(Event) { return append(list, &notify) })
 	return func() {
 		change(func(list []*func(Event)) []*func(Event) {
-			return slices.DeleteFunc(list, func(other *func(Event)) bool { return other == &see })
+			return slices.DeleteFunc(list, func(other *func(Event)) bool { return other == &notify })
 		})
 	}
 }
 
 type timing struct {
-	began atomic.Int64 // since epoch; 0 unless a watched call is running on the host
+	started atomic.Int64 // since epoch; 0 unless a watched call is running on the host
 
 	mu     sync.Mutex
 	queued []*Queued // oldest first
@@ -61,24 +61,24 @@ type timing struct {
 // Begin notes that a collective begins.
 func (l *Log) Begin() {
 	if watchers.Load() != nil {
-		l.began.Store(int64(time.Since(epoch)))
+		l.started.Store(int64(time.Since(epoch)))
 	}
 }
 
 // End notes that the collective has ended.
 func (l *Log) End(number int64, op, algorithm string, bytes int, err error) {
-	began := time.Duration(l.began.Load())
-	if began == 0 {
+	started := time.Duration(l.started.Load())
+	if started == 0 {
 		return
 	}
-	l.began.Store(0)
-	report(Event{l.name, l.rank, number, op, algorithm, bytes, epoch.Add(began), time.Since(epoch) - began, err})
+	l.started.Store(0)
+	report(Event{l.name, l.rank, number, op, algorithm, bytes, epoch.Add(started), time.Since(epoch) - started, err})
 }
 
 func report(event Event) {
 	if list := watchers.Load(); list != nil {
-		for _, see := range *list {
-			(*see)(event)
+		for _, notify := range *list {
+			(*notify)(event)
 		}
 	}
 }
@@ -92,15 +92,15 @@ type Queued struct {
 // Queue takes the place of End for a collective that the host has queued on a GPU. It
 // returns nil if nobody watched as that began.
 func (l *Log) Queue(number int64, op, algorithm string, bytes int) *Queued {
-	began := time.Duration(l.began.Load())
-	if began == 0 {
+	started := time.Duration(l.started.Load())
+	if started == 0 {
 		return nil
 	}
-	q := &Queued{l, Event{Comm: l.name, Rank: l.rank, Number: number, Op: op, Algorithm: algorithm, Bytes: bytes, Start: epoch.Add(began)}}
+	q := &Queued{l, Event{Comm: l.name, Rank: l.rank, Number: number, Op: op, Algorithm: algorithm, Bytes: bytes, Start: epoch.Add(started)}}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.queued = append(l.queued, q)
-	l.began.Store(0)
+	l.started.Store(0)
 	return q
 }
 
@@ -115,7 +115,8 @@ func (q *Queued) End(err error) {
 	l.queued = slices.Delete(l.queued, i, i+1)
 	l.mu.Unlock()
 	event := q.event
-	event.Duration, event.Err = time.Since(event.Start), err
+	event.Duration = time.Since(event.Start)
+	event.Err = err
 	report(event)
 }
 
@@ -127,8 +128,8 @@ func (l *Log) Running() time.Duration {
 	if len(l.queued) > 0 {
 		return time.Since(l.queued[0].event.Start)
 	}
-	if began := time.Duration(l.began.Load()); began != 0 {
-		return time.Since(epoch) - began
+	if started := time.Duration(l.started.Load()); started != 0 {
+		return time.Since(epoch) - started
 	}
 	return 0
 }

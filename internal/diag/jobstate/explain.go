@@ -21,13 +21,13 @@ type explanation struct {
 	roles  map[string]string // ranks, likewise
 	// settled has the workers of ranks whose wait the calls' numbers explain. Their own
 	// operations only show whom an algorithm happens to ask next.
-	settled map[string]bool
-	waits   waitGraph
+	waitExplained map[string]bool
+	waits         waitGraph
 }
 
 // Explain says where each rank is, what is pending, and who waits for whom.
 func Explain(job []Process) string {
-	x := &explanation{owners: map[string]string{}, roles: map[string]string{}, settled: map[string]bool{}, waits: waitGraph{}}
+	x := &explanation{owners: map[string]string{}, roles: map[string]string{}, waitExplained: map[string]bool{}, waits: waitGraph{}}
 	comms := map[string][]member{}
 	x.line("Processes")
 	for _, p := range job {
@@ -90,15 +90,15 @@ func (x *explanation) describeWorker(p Process, w Worker) {
 	}
 	for _, e := range w.Endpoints {
 		peer := x.nameOf(e)
-		if !x.settled[w.Name] {
+		if !x.waitExplained[w.Name] {
 			lines = append(lines, describeOperations(e.Pending, cmp.Or(x.roles[e.PeerWorker], peer))...)
 			if slices.ContainsFunc(e.Pending, func(op Operation) bool { return op.Blocked >= stuckAfter }) {
 				x.waits.add(p.String(), peer)
 			}
 		}
 		if e.UnmatchedMessages > 0 && x.roles[w.Name] == "" {
-			const most = 8
-			tags := strings.Join(e.UnmatchedTags[:min(len(e.UnmatchedTags), most)], " ")
+			const maxTags = 8
+			tags := strings.Join(e.UnmatchedTags[:min(len(e.UnmatchedTags), maxTags)], " ")
 			lines = append(lines, fmt.Sprintf("not received from %s: %d, the oldest with tag %s", peer, e.UnmatchedMessages, cmp.Or(tags, "none")))
 		}
 	}

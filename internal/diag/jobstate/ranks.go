@@ -15,8 +15,8 @@ type member struct {
 
 func (m member) stuck() bool { return !m.current().Ended && m.Running >= stuckAfter }
 
-// whereabouts is alike for ranks that are at the same point.
-func (m member) whereabouts() string {
+// position is alike for ranks that are at the same point.
+func (m member) position() string {
 	switch call := m.current(); {
 	case call.Number < 0:
 		return "no call yet"
@@ -47,21 +47,22 @@ func (x *explanation) describeComm(members []member) {
 		ranks[where] = append(ranks[where], rank)
 	}
 	for _, m := range members {
-		where := m.whereabouts()
+		where := m.position()
 		place(m.Rank, where)
-		answered[m.Rank], longest[where] = true, max(longest[where], m.Running)
+		answered[m.Rank] = true
+		longest[where] = max(longest[where], m.Running)
 		for _, rank := range m.Gone {
 			gone[rank] = true
 		}
 	}
-	const unheard = "not asked, or no answer"
+	const noAnswer = "not asked, or no answer"
 	for rank := range size {
 		switch {
 		case answered[rank]:
 		case gone[rank]:
 			place(rank, "gone")
 		default:
-			place(rank, unheard)
+			place(rank, noAnswer)
 		}
 	}
 	for _, where := range places {
@@ -81,12 +82,12 @@ func (x *explanation) describeComm(members []member) {
 		for _, other := range members {
 			if other.last().Number < m.current().Number {
 				x.waits.add(m.process, other.process)
-				x.settled[m.Worker] = true
+				x.waitExplained[m.Worker] = true
 			}
 		}
-		if !x.settled[m.Worker] && ranks[unheard] != nil {
-			x.waits.add(m.process, fmt.Sprintf("%s of %s (%s)", formatRanks(ranks[unheard]), name, unheard))
-			x.settled[m.Worker] = true
+		if !x.waitExplained[m.Worker] && ranks[noAnswer] != nil {
+			x.waits.add(m.process, fmt.Sprintf("%s of %s (%s)", formatRanks(ranks[noAnswer]), name, noAnswer))
+			x.waitExplained[m.Worker] = true
 		}
 	}
 }

@@ -18,7 +18,8 @@ func Fold(ranks []int) string {
 		if n > 1 {
 			run += fmt.Sprint("-", ranks[n-1])
 		}
-		runs, ranks = append(runs, run), ranks[n:]
+		runs = append(runs, run)
+		ranks = ranks[n:]
 	}
 	return strings.Join(runs, ",")
 }

@@ -128,7 +128,7 @@ enum {
 	F(cuPointerGetAttribute, (void *value, CUpointer_attribute which, CUdeviceptr addr)) \
 	F(cuMemGetAddressRange_v2, (CUdeviceptr *base, size_t *size, CUdeviceptr addr)) \
 	F(cuMemGetAllocationGranularity, (size_t *unit, const CUmemAllocationProp *properties, CUmemAllocationGranularity_flags which)) \
-	F(cuMemAddressReserve, (CUdeviceptr *base, size_t n, size_t alignment, CUdeviceptr wish, unsigned long long flags)) \
+	F(cuMemAddressReserve, (CUdeviceptr *base, size_t n, size_t alignment, CUdeviceptr hint, unsigned long long flags)) \
 	F(cuMemAddressFree, (CUdeviceptr base, size_t n)) \
 	F(cuMemCreate, (CUmemGenericAllocationHandle *chunk, size_t n, const CUmemAllocationProp *properties, unsigned long long flags)) \
 	F(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *chunk, void *addr)) \

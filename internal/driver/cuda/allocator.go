@@ -17,27 +17,27 @@ var _ accel.Allocator = (*driver)(nil)
 // maxChunk is the size of the chunks in which PyTorch grows a segment of large tensors.
 const maxChunk = 20 << 20
 
-func (d *driver) AllocAs(device int, how accel.AllocMethod, n int) (addr uintptr, free func() error, err error) {
+func (d *driver) AllocAs(device int, method accel.AllocMethod, n int) (addr uintptr, free func() error, err error) {
 	if err := accel.CheckDevice(d, device); err != nil {
 		return 0, nil, err
 	}
 	switch {
 	case n <= 0 || n > math.MaxInt/2:
 		return 0, nil, fmt.Errorf("cannot allocate %d bytes", n)
-	case how == accel.VirtualMemory:
+	case method == accel.VirtualMemory:
 		return d.allocVirtual(device, n)
-	case how == accel.SharedPool:
+	case method == accel.SharedPool:
 		return d.allocShared(device, n)
-	case how == accel.DefaultPool:
+	case method == accel.DefaultPool:
 		addr, err = d.allocPooled(device, 0, n)
 		return addr, func() error { return d.Free(device, addr) }, err
 	}
-	return 0, nil, fmt.Errorf("there is no method of allocation %d", how)
+	return 0, nil, fmt.Errorf("there is no method of allocation %d", method)
 }
 
 // allocVirtual maps four chunks or so, and leaves room to grow behind them.
 func (d *driver) allocVirtual(device, n int) (uintptr, func() error, error) {
-	granule, err := d.obtain(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_granularity(c, C.int(device)) })
+	granule, err := d.callValue(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_granularity(c, C.int(device)) })
 	if err != nil {
 		return 0, nil, err
 	}
@@ -70,35 +70,35 @@ func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 type sharedPool struct {
 	mu     sync.Mutex
 	handle uintptr
-	users  int
+	refs   int
 }
 
 func (d *driver) allocShared(device, n int) (_ uintptr, _ func() error, err error) {
 	p := &d.gpus[device].pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.users == 0 {
-		p.handle, err = d.obtain(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_create_pool(c, C.int(device)) })
+	if p.refs == 0 {
+		p.handle, err = d.callValue(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_create_pool(c, C.int(device)) })
 		if err != nil {
 			return 0, nil, err
 		}
 	}
-	p.users++
-	leave := func() error {
-		p.users--
-		if p.users > 0 {
+	p.refs++
+	unref := func() error {
+		p.refs--
+		if p.refs > 0 {
 			return nil
 		}
 		return d.ClosePool(device, accel.Pool(p.handle))
 	}
 	addr, err := d.allocPooled(device, p.handle, n)
 	if err != nil {
-		return 0, nil, errors.Join(err, leave())
+		return 0, nil, errors.Join(err, unref())
 	}
 	return addr, func() error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return errors.Join(d.Free(device, addr), leave())
+		return errors.Join(d.Free(device, addr), unref())
 	}, nil
 }
 

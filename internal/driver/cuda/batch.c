@@ -30,12 +30,12 @@ struct range {
 	uint64_t base, size;
 };
 
-static bool holds(struct range r, uint64_t addr, uint64_t n) { return addr - r.base < r.size && n <= r.size - (addr - r.base); }
+static bool contains(struct range r, uint64_t addr, uint64_t n) { return addr - r.base < r.size && n <= r.size - (addr - r.base); }
 
-// reaches reports whether a kernel may touch n bytes at addr. One that faults ruins
+// kernel_can_access reports whether a kernel may touch n bytes at addr. One that faults ruins
 // the application's context, whereas the driver's own copy returns an error.
-static bool reaches(weft_context context, int device, struct range *recent, uint64_t addr, uint64_t n) {
-	if (holds(*recent, addr, n))
+static bool kernel_can_access(weft_context context, int device, struct range *recent, uint64_t addr, uint64_t n) {
+	if (contains(*recent, addr, n))
 		return true;
 	static CUpointer_attribute which[] = {
 		CU_POINTER_ATTRIBUTE_CONTEXT,
@@ -53,7 +53,7 @@ static bool reaches(weft_context context, int device, struct range *recent, uint
 	if (type != CU_MEMORYTYPE_DEVICE || (owner ? owner != context.handle : (int)ordinal != device))
 		return false;
 	*recent = found;
-	return holds(found, addr, n);
+	return contains(found, addr, n);
 }
 
 struct launch {
@@ -83,8 +83,8 @@ static weft_result copy_batch(weft_context context, CUstream stream, weft_kernel
 	for (const weft_copy *c = copies; c < copies + count; c++) {
 		if (c->n == 0)
 			continue;
-		if (!kernels.many || c->n > LONGEST || !reaches(context, kernels.device, &dsts, c->dst, c->n) ||
-		    !reaches(context, kernels.device, &srcs, c->src, c->n)) {
+		if (!kernels.many || c->n > LONGEST || !kernel_can_access(context, kernels.device, &dsts, c->dst, c->n) ||
+		    !kernel_can_access(context, kernels.device, &srcs, c->src, c->n)) {
 			TRY(CALL(context.library, cuMemcpyAsync, c->dst, c->src, c->n, stream));
 			continue;
 		}

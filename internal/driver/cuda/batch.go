@@ -48,7 +48,7 @@ func (s *stream) CopyBatch(copies []accel.Copy) error {
 	signals, err := s.driver.value(C.weft_cuda_copy_batch(s.context, s.handle, s.kernels.loaded, first, C.size_t(len(copies)), s.nextSignal()))
 	s.signalled = signals != 0
 	if s.signalled {
-		s.signal.promised++
+		s.signal.lastNumber++
 	}
 	return err
 }

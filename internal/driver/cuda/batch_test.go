@@ -63,7 +63,7 @@ func TestABatchNeedsNoKernel(t *testing.T) {
 	})
 }
 
-func TestEachOfManyStreamsTellsTheEndOfItsOwnBatches(t *testing.T) {
+func TestEachOfManyStreamsSignalsItsOwnBatches(t *testing.T) {
 	d := gputest.Require(t)
 	const streams, n = 300, 10_000 // more than there are signals
 	content := gputest.Noise(1, n)

@@ -31,7 +31,7 @@ weft_loaded weft_cuda_load(const char *name) {
 	return loaded;
 }
 
-weft_error weft_cuda_explain(weft_library library, CUresult code) {
+weft_error weft_cuda_error_text(weft_library library, CUresult code) {
 	weft_error error = {0};
 	(void)CALL(library, cuGetErrorName, code, &error.name);
 	(void)CALL(library, cuGetErrorString, code, &error.text);

@@ -73,7 +73,7 @@ typedef struct {
 } weft_functions;
 
 weft_loaded weft_cuda_load(const char *name);
-weft_error weft_cuda_explain(weft_library library, CUresult code);
+weft_error weft_cuda_error_text(weft_library library, CUresult code);
 weft_result weft_cuda_count_devices(weft_library library);
 weft_device weft_cuda_describe_device(weft_library library, int ordinal);
 weft_result weft_cuda_retain_context(weft_library library, int ordinal);

@@ -25,7 +25,8 @@ static weft_result find_chunks(weft_library library, uintptr_t addr, uintptr_t e
 		CUdeviceptr base;
 		size_t size;
 		TRY(CALL(library, cuMemGetAddressRange_v2, &base, &size, addr));
-		c->base = base, c->size = size;
+		c->base = base;
+		c->size = size;
 		void *values[] = {&c->id, &c->pool, &c->handle_types};
 		TRY(CALL(library, cuPointerGetAttributes, sizeof which / sizeof *which, which, values, addr));
 		(void)CALL(library, cuPointerGetAttribute, &c->block, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, addr); // older drivers lack it
@@ -60,8 +61,11 @@ weft_result weft_cuda_unreserve(weft_context context, uintptr_t base, size_t n) 
 static weft_result map(weft_library library, int device, uintptr_t addr, size_t n, CUmemGenericAllocationHandle chunk) {
 	CUmemAccessDesc access = access_for(device);
 	weft_result result = CALL(library, cuMemMap, addr, n, 0, chunk, 0);
-	if (result.code == CUDA_SUCCESS && (result = CALL(library, cuMemSetAccess, addr, n, &access, 1)).code != CUDA_SUCCESS)
-		(void)CALL(library, cuMemUnmap, addr, n);
+	if (result.code == CUDA_SUCCESS) {
+		result = CALL(library, cuMemSetAccess, addr, n, &access, 1);
+		if (result.code != CUDA_SUCCESS)
+			(void)CALL(library, cuMemUnmap, addr, n);
+	}
 	return first_failure(result, CALL(library, cuMemRelease, chunk));
 }
 

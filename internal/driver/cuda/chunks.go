@@ -13,8 +13,8 @@ import (
 
 var _ accel.FileSharer = (*driver)(nil)
 
-// obtain returns what a call made in the device's context.
-func (d *driver) obtain(device int, call func(C.weft_context) C.weft_result) (uintptr, error) {
+// callValue returns what a call made in the device's context.
+func (d *driver) callValue(device int, call func(C.weft_context) C.weft_result) (uintptr, error) {
 	context, err := d.context(device)
 	if err != nil {
 		return 0, err
@@ -23,12 +23,12 @@ func (d *driver) obtain(device int, call func(C.weft_context) C.weft_result) (ui
 }
 
 func (d *driver) do(device int, call func(C.weft_context) C.weft_result) error {
-	_, err := d.obtain(device, call)
+	_, err := d.callValue(device, call)
 	return err
 }
 
-// obtainFile is obtain for a descriptor.
-func (d *driver) obtainFile(device int, call func(C.weft_context) C.weft_result) (*os.File, error) {
+// callFile is obtain for a descriptor.
+func (d *driver) callFile(device int, call func(C.weft_context) C.weft_result) (*os.File, error) {
 	context, err := d.context(device)
 	if err != nil {
 		return nil, err
@@ -40,14 +40,14 @@ func (d *driver) obtainFile(device int, call func(C.weft_context) C.weft_result)
 	return os.NewFile(uintptr(fd), "CUDA memory"), nil
 }
 
-// obtainFrom is obtain for a call that needs a file to stay open.
-func (d *driver) obtainFrom(device int, file *os.File, call func(C.weft_context, C.int) C.weft_result) (made uintptr, err error) {
+// callWithFile is obtain for a call that needs a file to stay open.
+func (d *driver) callWithFile(device int, file *os.File, call func(C.weft_context, C.int) C.weft_result) (made uintptr, err error) {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
 	if closed := raw.Control(func(fd uintptr) {
-		made, err = d.obtain(device, func(c C.weft_context) C.weft_result { return call(c, C.int(fd)) })
+		made, err = d.callValue(device, func(c C.weft_context) C.weft_result { return call(c, C.int(fd)) })
 	}); closed != nil {
 		return 0, closed
 	}
@@ -79,11 +79,11 @@ func (d *driver) Chunks(dst []accel.Chunk, device int, addr uintptr, n int) ([]a
 }
 
 func (d *driver) ExportChunk(device int, chunk accel.Chunk) (*os.File, error) {
-	return d.obtainFile(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_export_chunk(c, C.uintptr_t(chunk.Base)) })
+	return d.callFile(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_export_chunk(c, C.uintptr_t(chunk.Base)) })
 }
 
 func (d *driver) Reserve(device, n int) (uintptr, error) {
-	return d.obtain(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_reserve(c, C.size_t(n)) })
+	return d.callValue(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_reserve(c, C.size_t(n)) })
 }
 
 func (d *driver) Unreserve(device int, base uintptr, n int) error {
@@ -91,7 +91,7 @@ func (d *driver) Unreserve(device int, base uintptr, n int) error {
 }
 
 func (d *driver) MapChunk(device int, addr uintptr, n int, chunk *os.File) error {
-	_, err := d.obtainFrom(device, chunk, func(c C.weft_context, fd C.int) C.weft_result {
+	_, err := d.callWithFile(device, chunk, func(c C.weft_context, fd C.int) C.weft_result {
 		return C.weft_cuda_map_chunk(c, C.int(device), C.uintptr_t(addr), C.size_t(n), fd)
 	})
 	return err
@@ -104,7 +104,7 @@ func (d *driver) UnmapChunk(device int, addr uintptr, n int) error {
 }
 
 func (d *driver) ExportPool(device int, p accel.Pool) (*os.File, error) {
-	return d.obtainFile(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_export_pool(c, C.uintptr_t(p)) })
+	return d.callFile(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_export_pool(c, C.uintptr_t(p)) })
 }
 
 func (d *driver) ExportPooled(device int, chunk accel.Chunk) (h accel.Handle, err error) {
@@ -117,7 +117,7 @@ func (d *driver) ExportPooled(device int, chunk accel.Chunk) (h accel.Handle, er
 }
 
 func (d *driver) ImportPool(device int, pool *os.File) (accel.Pool, error) {
-	p, err := d.obtainFrom(device, pool, func(c C.weft_context, fd C.int) C.weft_result { return C.weft_cuda_import_pool(c, fd) })
+	p, err := d.callWithFile(device, pool, func(c C.weft_context, fd C.int) C.weft_result { return C.weft_cuda_import_pool(c, fd) })
 	return accel.Pool(p), err
 }
 
@@ -127,7 +127,7 @@ func (d *driver) ClosePool(device int, p accel.Pool) error {
 
 func (d *driver) ImportPooled(device int, p accel.Pool, h accel.Handle) (uintptr, error) {
 	data := *(*C.CUmemPoolPtrExportData)(unsafe.Pointer(&h))
-	return d.obtain(device, func(c C.weft_context) C.weft_result {
+	return d.callValue(device, func(c C.weft_context) C.weft_result {
 		return C.weft_cuda_import_pooled(c, C.int(device), C.uintptr_t(p), data)
 	})
 }

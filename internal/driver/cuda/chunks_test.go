@@ -64,7 +64,7 @@ func TestAllocAsFailures(t *testing.T) {
 }
 
 // Peers drop a mapping when its chunk no longer reads the same.
-func TestWhatTheDriverSaysOfChunks(t *testing.T) {
+func TestChunkAttributes(t *testing.T) {
 	d := gputest.Require(t)
 	const n = 5 << 20
 	for name, how := range methods {

@@ -17,20 +17,20 @@ enum {
 	WEFT_LAUNCH_WORDS = 192, // enough for any collective of 8 ranks
 };
 
-// weft_gate is laid out as accel.GateWords is.
+// weft_launch_words is laid out as accel.GateWords is.
 typedef struct {
 	unsigned long long done_and_finished;
 	unsigned started, aborted, stopped;
-} weft_gate;
+} weft_launch_words;
 
-// weft_tally is the device memory in which the blocks of a gate's launch meet. It starts as zeros.
+// weft_block_sync is the device memory in which the blocks of a gate's launch meet. It starts as zeros.
 typedef struct {
-	unsigned verdict, arrivals;
-} weft_tally;
+	unsigned admission, arrivals;
+} weft_block_sync;
 
 // weft_launch is some rows of an accel.Task. Row y of the grid does row y.
 typedef struct {
-	unsigned long long gate, tally;
+	unsigned long long counter, block_sync;
 	unsigned number, inputs, outputs;
 	unsigned op, is_signed, divisor;
 	unsigned scales;   // 0, or one for each input: the words that come before the rows

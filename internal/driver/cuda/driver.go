@@ -24,7 +24,7 @@ type driver struct {
 	library C.weft_library
 	devices []accel.Device
 	gpus    []*gpu // by ordinal
-	holds   accel.BlockedStreams
+	blocked accel.BlockedStreams
 }
 
 // gpu is what the binding keeps of one device, for good.
@@ -33,15 +33,15 @@ type gpu struct {
 	dmaBuf    bool
 	kernels   kernels
 	functions functions
-	gates     gates
-	marks     markPool
+	waitWords waitWords
+	appEvents appEventPool
 	pool      sharedPool
 }
 
 // lazyContext is made when it is needed: one takes hundreds of megabytes of the GPU.
 type lazyContext struct {
 	handle atomic.Uintptr
-	making sync.Mutex
+	mu     sync.Mutex
 }
 
 // LibraryName returns the library that the environment asks for. It reads that
@@ -111,8 +111,8 @@ func (d *driver) context(device int) (C.weft_context, error) {
 	if handle := c.handle.Load(); handle != 0 {
 		return d.contextOf(handle), nil
 	}
-	c.making.Lock()
-	defer c.making.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.handle.Load() == 0 {
 		handle, err := d.value(C.weft_cuda_retain_context(d.library, C.int(device)))
 		if err != nil {
@@ -144,7 +144,7 @@ func (d *driver) check(result C.weft_result) error {
 	if result.absent != 0 {
 		return fmt.Errorf("%s: this CUDA driver is too old to have it", call)
 	}
-	known := C.weft_cuda_explain(d.library, result.code)
+	known := C.weft_cuda_error_text(d.library, result.code)
 	if known.name == nil || known.text == nil {
 		return fmt.Errorf("%s: CUDA error %d", call, result.code)
 	}

@@ -16,7 +16,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/internal/accel"
-	host "github.com/weft/weft/internal/cpu/reduce"
+	"github.com/weft/weft/internal/cpu/reduce"
 )
 
 //go:generate kernel/compile.sh kernel/collective.cu kernel/collective.ptx
@@ -43,33 +43,33 @@ func (f *functions) load(context C.weft_context) C.weft_result {
 }
 
 type engine struct {
-	driver    *driver
-	device    int
-	context   C.weft_context
-	functions *functions
-	own       *stream
-	tallies   uintptr       // device memory, with a weft_tally for each gate
-	peers     []atomic.Bool // by device: kernels reach its memory
+	driver     *driver
+	device     int
+	context    C.weft_context
+	functions  *functions
+	own        *stream
+	blockSyncs uintptr       // device memory, with a weft_block_sync for each gate
+	peers      []atomic.Bool // by device: kernels reach its memory
 
 	mu     sync.Mutex
 	pinned []uintptr
 }
 
-// contextForSetUp refuses while a stream is held, which a wait for the GPU would never let go.
-func (d *driver) contextForSetUp(device int) (C.weft_context, error) {
+// contextForSetup refuses while a stream is held, which a wait for the GPU would never let go.
+func (d *driver) contextForSetup(device int) (C.weft_context, error) {
 	context, err := d.context(device)
-	if err == nil && d.holds.Any() {
+	if err == nil && d.blocked.Any() {
 		err = errors.New("that may wait for the GPU, while a stream waits for a transfer")
 	}
 	return context, err
 }
 
 func (d *driver) Prepare(device int) error {
-	context, err := d.contextForSetUp(device)
+	context, err := d.contextForSetup(device)
 	if err != nil {
 		return err
 	}
-	_, err = d.openGates(device)
+	_, err = d.initWaitWords(device)
 	return errors.Join(err, d.check(d.gpus[device].functions.load(context)))
 }
 
@@ -82,7 +82,7 @@ func (d *driver) LoadingWaitsFor(device int, stream uintptr) (bool, error) {
 }
 
 func (d *driver) OpenEngine(device int) (accel.Engine, error) {
-	context, err := d.contextForSetUp(device)
+	context, err := d.contextForSetup(device)
 	if err != nil {
 		return nil, err
 	}
@@ -97,15 +97,15 @@ func (e *engine) LoadKernels() (err error) {
 	if err := e.driver.check(e.functions.load(e.context)); err != nil {
 		return err
 	}
-	zeros := make([]C.weft_tally, accel.MaxLaunchCounters)
-	size := len(zeros) * C.sizeof_weft_tally
-	if e.tallies, err = e.driver.Alloc(e.device, accel.DeviceMemory, size); err != nil {
+	zeros := make([]C.weft_block_sync, accel.MaxLaunchCounters)
+	size := len(zeros) * C.sizeof_weft_block_sync
+	if e.blockSyncs, err = e.driver.Alloc(e.device, accel.DeviceMemory, size); err != nil {
 		return err
 	}
 	var pinner runtime.Pinner // which also keeps it off the stack
 	pinner.Pin(&zeros[0])
 	defer pinner.Unpin()
-	return errors.Join(e.own.Copy(e.tallies, uintptr(unsafe.Pointer(&zeros[0])), size), e.own.Synchronize())
+	return errors.Join(e.own.Copy(e.blockSyncs, uintptr(unsafe.Pointer(&zeros[0])), size), e.own.Synchronize())
 }
 
 func (e *engine) Stream() uintptr { return e.own.Handle() }
@@ -171,35 +171,40 @@ func (e *engine) WaitValue(stream, word uintptr, least uint32) error {
 }
 
 var kernelOf = [...]int{
-	host.Int8: C.WEFT_int8, host.Uint8: C.WEFT_int8, host.Int32: C.WEFT_int32, host.Uint32: C.WEFT_int32,
-	host.Int64: C.WEFT_int64, host.Uint64: C.WEFT_int64, host.Float16: C.WEFT_half, host.BFloat16: C.WEFT_bfloat16,
-	host.Float32: C.WEFT_float, host.Float64: C.WEFT_double, host.Float8E4M3: C.WEFT_e4m3, host.Float8E5M2: C.WEFT_e5m2,
+	reduce.Int8: C.WEFT_int8, reduce.Uint8: C.WEFT_int8, reduce.Int32: C.WEFT_int32, reduce.Uint32: C.WEFT_int32,
+	reduce.Int64: C.WEFT_int64, reduce.Uint64: C.WEFT_int64, reduce.Float16: C.WEFT_half, reduce.BFloat16: C.WEFT_bfloat16,
+	reduce.Float32: C.WEFT_float, reduce.Float64: C.WEFT_double, reduce.Float8E4M3: C.WEFT_e4m3, reduce.Float8E5M2: C.WEFT_e5m2,
 }
 
-func (e *engine) Launch(stream uintptr, g *accel.LaunchCounter, t *accel.Task) error {
+func (e *engine) Launch(stream uintptr, counter *accel.LaunchCounter, t *accel.Task) error {
 	l := C.weft_launch{
-		gate: C.ulonglong(g.Words), tally: C.ulonglong(e.tallies) + C.ulonglong(g.Slot*C.sizeof_weft_tally),
+		counter: C.ulonglong(counter.Words), block_sync: C.ulonglong(e.blockSyncs) + C.ulonglong(counter.Slot*C.sizeof_weft_block_sync),
 		inputs: C.unsigned(t.Inputs), outputs: C.unsigned(t.Outputs), indirect: C.unsigned(t.Indirect),
 	}
-	kernel, words := C.WEFT_move, unsafe.Slice((*uint64)(unsafe.Pointer(&l.words)), len(l.words))
+	kernel := C.WEFT_move
+	words := unsafe.Slice((*uint64)(unsafe.Pointer(&l.words)), len(l.words))
 	if job := t.Job; job != nil {
-		kernel, l.op, l.divisor, l.scales = kernelOf[job.Type], C.unsigned(job.Op), C.unsigned(job.Divisor), C.unsigned(len(job.Scales))
-		if job.Type != host.Uint8 && job.Type != host.Uint32 && job.Type != host.Uint64 {
+		kernel = kernelOf[job.Type]
+		l.op = C.unsigned(job.Op)
+		l.divisor = C.unsigned(job.Divisor)
+		l.scales = C.unsigned(len(job.Scales))
+		if job.Type != reduce.Uint8 && job.Type != reduce.Uint32 && job.Type != reduce.Uint64 {
 			l.is_signed = 1
 		}
 		for _, scale := range job.Scales {
-			words[0], words = uint64(scale), words[1:]
+			words[0] = uint64(scale)
+			words = words[1:]
 		}
 	}
 	width := 1 + t.Inputs + t.Outputs
 	for rows := t.Rows; ; {
 		taken := copy(words[:len(words)/width*width], rows)
-		l.number = C.unsigned(g.Launched + 1)
+		l.number = C.unsigned(counter.Launched + 1)
 		count := C.unsigned(max(taken/width, 1)) // a task without rows has an empty one
 		if err := e.driver.check(C.weft_cuda_launch(e.context, C.uintptr_t(stream), e.functions.loaded.handles[kernel], count, l)); err != nil {
 			return err
 		}
-		g.Launched++
+		counter.Launched++
 		rows = rows[taken:]
 		if len(rows) == 0 {
 			return nil
@@ -222,8 +227,8 @@ func (e *engine) Close() error {
 	for _, addr := range e.pinned {
 		errs = append(errs, d.Unpin(e.device, addr))
 	}
-	if e.tallies != 0 {
-		errs = append(errs, d.Free(e.device, e.tallies))
+	if e.blockSyncs != 0 {
+		errs = append(errs, d.Free(e.device, e.blockSyncs))
 	}
 	return errors.Join(errs...)
 }

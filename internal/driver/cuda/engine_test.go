@@ -45,46 +45,46 @@ func TestThePTXIsCurrent(t *testing.T) {
 	}
 }
 
-// bench is an engine with one gate, and device memory of which the host keeps the right image.
-type bench struct {
+// engineFixture is an engine with one gate, and device memory of which the host keeps the right image.
+type engineFixture struct {
 	*testing.T
 	accel.Engine
-	stream cudatest.Stream
-	gate   accel.LaunchCounter
-	words  *accel.LaunchWords
-	memory ucm.Buffer
-	image  []byte
-	used   int
+	stream  cudatest.Stream
+	counter accel.LaunchCounter
+	words   *accel.LaunchWords
+	memory  ucm.Buffer
+	image   []byte
+	used    int
 }
 
-func newBench(t *testing.T, size int) *bench {
-	computer := gputest.Require(t).(accel.KernelDriver)
+func newEngineFixture(t *testing.T, size int) *engineFixture {
+	kernelDriver := gputest.Require(t).(accel.KernelDriver)
 	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
 	require.NoError(t, err)
-	b := &bench{T: t, words: (*accel.LaunchWords)(unsafe.Pointer(&page[0])), image: gputest.Noise(1, size)}
+	b := &engineFixture{T: t, words: (*accel.LaunchWords)(unsafe.Pointer(&page[0])), image: gputest.Noise(1, size)}
 	b.memory, b.stream = gputest.Alloc(t, memtype.CUDA, b.image), cudatest.Primary(t).NewStream()
-	b.Engine, err = computer.OpenEngine(0)
+	b.Engine, err = kernelDriver.OpenEngine(0)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, b.Close()); assert.NoError(t, unix.Munmap(page)) })
 	require.NoError(t, b.LoadKernels())
-	b.gate.Words, err = b.MapHost(uintptr(unsafe.Pointer(&page[0])), len(page))
+	b.counter.Words, err = b.MapHost(uintptr(unsafe.Pointer(&page[0])), len(page))
 	require.NoError(t, err)
 	return b
 }
 
 // take returns n bytes of the image, so far past a multiple of 16, and adds their address to a row.
-func (b *bench) take(task *accel.Task, skew, n int) []byte {
+func (b *engineFixture) take(task *accel.Task, skew, n int) []byte {
 	at := (b.used+16)&^15 + skew
 	b.used, task.Rows = at+n, append(task.Rows, uint64(b.memory.Pointer())+uint64(at))
 	return b.image[at:][:n]
 }
 
 // check runs task on the image, of which expect then makes the right result.
-func (b *bench) check(task *accel.Task, expect func(), what string) {
+func (b *engineFixture) check(task *accel.Task, expect func(), what string) {
 	b.Helper()
 	used := min(b.used+32, len(b.image))
 	require.NoError(b, ucm.Copy(b.memory, ucm.Bytes(b.image[:used])))
-	require.NoError(b, b.Launch(b.stream.Handle, &b.gate, task))
+	require.NoError(b, b.Launch(b.stream.Handle, &b.counter, task))
 	b.stream.Synchronize()
 	expect()
 	for i, got := range gputest.Read(b, b.memory.Sub(0, used)) {
@@ -96,7 +96,7 @@ func (b *bench) check(task *accel.Task, expect func(), what string) {
 }
 
 // reduce checks a row whose first output is its last input.
-func (b *bench) reduce(job reduce.Job, n int, skews []int, fill func(input int, content []byte)) {
+func (b *engineFixture) reduce(job reduce.Job, n int, skews []int, fill func(input int, content []byte)) {
 	b.Helper()
 	task := &accel.Task{Job: &job, Inputs: len(skews) - 1, Outputs: 2, Rows: []uint64{uint64(n)}}
 	inputs := make([][]byte, task.Inputs)
@@ -110,8 +110,8 @@ func (b *bench) reduce(job reduce.Job, n int, skews []int, fill func(input int, 
 	b.check(task, func() { reduce.Reduce(inputs[len(inputs)-1], inputs, job) }, what)
 }
 
-// awkward fills content with any bits, bits near the limits of a format, and numbers close to one another.
-func awkward(random *rand.Rand, t reduce.Type, content []byte) {
+// fillEdgeCases fills content with any bits, bits near the limits of a format, and numbers close to one another.
+func fillEdgeCases(random *rand.Rand, t reduce.Type, content []byte) {
 	size := t.Size()
 	for at := 0; at < len(content); at += size {
 		bits := random.Uint64()
@@ -127,7 +127,7 @@ func awkward(random *rand.Rand, t reduce.Type, content []byte) {
 }
 
 func TestKernelsReduceToTheHostsBits(t *testing.T) {
-	b, random := newBench(t, 1<<20), rand.New(rand.NewPCG(1, 2))
+	b, random := newEngineFixture(t, 1<<20), rand.New(rand.NewPCG(1, 2))
 	for typ := reduce.Int8; typ <= reduce.Float8E5M2; typ++ {
 		jobs := []reduce.Job{{Op: reduce.Sum}, {Op: reduce.Prod}, {Op: reduce.Min}, {Op: reduce.Max}, {Divisor: 3}, {Scales: []reduce.Scalar{}}}
 		for _, job := range jobs {
@@ -145,14 +145,14 @@ func TestKernelsReduceToTheHostsBits(t *testing.T) {
 						job.Scales[i] = typ.One() ^ reduce.Scalar(random.Uint32()>>9)
 					}
 				}
-				b.reduce(job, shape.count*typ.Size(), shape.skews, func(_ int, content []byte) { awkward(random, typ, content) })
+				b.reduce(job, shape.count*typ.Size(), shape.skews, func(_ int, content []byte) { fillEdgeCases(random, typ, content) })
 			}
 		}
 	}
 }
 
 func TestKernelsRoundEveryNarrowFloatAsTheHost(t *testing.T) {
-	b := newBench(t, 1<<20)
+	b := newEngineFixture(t, 1<<20)
 	for _, typ := range []reduce.Type{reduce.Float16, reduce.BFloat16, reduce.Float8E4M3, reduce.Float8E5M2} {
 		size := typ.Size()
 		for _, scale := range []float32{1.5, 1.0 / 3} { // the first makes ties
@@ -167,7 +167,7 @@ func TestKernelsRoundEveryNarrowFloatAsTheHost(t *testing.T) {
 }
 
 func TestKernelsCopyAndSwapAtEveryAlignment(t *testing.T) {
-	b := newBench(t, 1<<20)
+	b := newEngineFixture(t, 1<<20)
 	for _, inputs := range []int{1, 2} {
 		task, moves := &accel.Task{Inputs: inputs, Outputs: 2}, [][2][]byte{}
 		for skews := range 256 { // more rows than a launch has room for
@@ -188,25 +188,25 @@ func TestKernelsCopyAndSwapAtEveryAlignment(t *testing.T) {
 			}
 		}, fmt.Sprint(inputs, " inputs"))
 	}
-	assert.Greater(t, b.gate.Launched, uint32(2))
-	assert.Equal(t, b.gate.Launched, b.words.Finished.Load())
+	assert.Greater(t, b.counter.Launched, uint32(2))
+	assert.Equal(t, b.counter.Launched, b.words.Finished.Load())
 }
 
-func TestThreadsTakeTurnsOnARowLongerThanTheGrid(t *testing.T) {
+func TestThreadsLoopOverARowLongerThanTheGrid(t *testing.T) {
 	const n, rows = 600 << 10, 64 // the rows share the blocks
-	b := newBench(t, 3*n)
+	b := newEngineFixture(t, 3*n)
 	task := &accel.Task{Inputs: 1, Outputs: 1, Rows: []uint64{n}}
 	from, to := b.take(task, 5, n), b.take(task, 5, n)
 	task.Rows = append(task.Rows, make([]uint64, 3*(rows-1))...)
 	b.check(task, func() { copy(to, from) }, "a long row")
 }
 
-func TestAnAbortedGateAdmitsNoLaunch(t *testing.T) {
-	b := newBench(t, 1<<20)
-	b.gate.Launched = math.MaxUint32 - 1
+func TestNoLaunchRunsAfterAnAbort(t *testing.T) {
+	b := newEngineFixture(t, 1<<20)
+	b.counter.Launched = math.MaxUint32 - 1
 	for range 3 {
 		b.check(new(accel.Task), func() {}, "no rows")
-		assert.Equal(t, []uint32{b.gate.Launched, b.gate.Launched}, []uint32{b.words.Done.Load(), b.words.Finished.Load()})
+		assert.Equal(t, []uint32{b.counter.Launched, b.counter.Launched}, []uint32{b.words.Done.Load(), b.words.Finished.Load()})
 	}
 	b.words.Aborted.Store(1)
 	for _, n := range []int{100_000, 8} {
@@ -220,7 +220,7 @@ func TestAnAbortedGateAdmitsNoLaunch(t *testing.T) {
 }
 
 func TestAnEngineRefusesWhatItsKernelsCannotReach(t *testing.T) {
-	b := newBench(t, 2<<20)
+	b := newEngineFixture(t, 2<<20)
 	assert.NoError(t, b.EnableAccess(b.memory.Pointer()+1, 2<<20-1))
 	assert.NoError(t, b.CheckStream(b.stream.Handle))
 	assert.NoError(t, b.Fault())

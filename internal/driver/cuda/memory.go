@@ -26,7 +26,8 @@ func (d *driver) Query(addr uintptr) (accel.Allocation, error) {
 	case found.managed != 0:
 		a.Kind = accel.ManagedMemory
 	case found.memory_type == C.CU_MEMORYTYPE_DEVICE:
-		a.Kind, a.Exportable = accel.DeviceMemory, found.exportable != 0
+		a.Kind = accel.DeviceMemory
+		a.Exportable = found.exportable != 0
 	default:
 		a = accel.Allocation{Kind: accel.HostMemory}
 	}
@@ -92,5 +93,5 @@ func (d *driver) Unimport(device int, base uintptr) error {
 
 // drain makes a call that waits for all that the device has queued.
 func (d *driver) drain(device int, call func(C.weft_context) C.weft_result) error {
-	return d.holds.Drain(func() error { return d.do(device, call) })
+	return d.blocked.Drain(func() error { return d.do(device, call) })
 }

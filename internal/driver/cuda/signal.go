@@ -12,9 +12,9 @@ import (
 // signal is a word of pinned memory in which a stream's kernels count their ends. That
 // is seen sooner than an event, and takes no call to record or to look at.
 type signal struct {
-	word     *uint32
-	slot     C.unsigned
-	promised uint32 // the number of the last launch
+	word       *uint32
+	slot       C.unsigned
+	lastNumber uint32 // the number of the last launch
 }
 
 // queryInterval is how seldom a waiter asks the driver, as a kernel that faults gives no signal.
@@ -45,12 +45,12 @@ func (s *stream) nextSignal() C.weft_signal {
 		}
 	}
 	g := s.signal
-	return C.weft_signal{word: C.ulonglong(uintptr(unsafe.Pointer(g.word))), slot: g.slot, number: C.unsigned(g.promised + 1)}
+	return C.weft_signal{word: C.ulonglong(uintptr(unsafe.Pointer(g.word))), slot: g.slot, number: C.unsigned(g.lastNumber + 1)}
 }
 
 // returnSignal keeps one that a kernel may yet give out of use for good.
 func (s *stream) returnSignal() {
-	if g := s.signal; g != nil && g.reached(g.promised) {
+	if g := s.signal; g != nil && g.reached(g.lastNumber) {
 		s.kernels.signals <- g
 	}
 }
@@ -61,9 +61,9 @@ func (e *event) awaitSignal() C.weft_result {
 	if s.signal.reached(e.number) {
 		return C.weft_result{}
 	}
-	if time.Since(e.asked) < queryInterval || s.handle == 0 {
+	if time.Since(e.lastQuery) < queryInterval || s.handle == 0 {
 		return C.weft_result{code: C.CUDA_ERROR_NOT_READY}
 	}
-	e.asked = time.Now()
+	e.lastQuery = time.Now()
 	return C.weft_cuda_query_stream(s.context, s.handle)
 }

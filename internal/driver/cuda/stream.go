@@ -12,10 +12,10 @@ import (
 
 // A stream owns its events, and reuses those that are spent.
 type stream struct {
-	driver  *driver
-	context C.weft_context
-	handle  C.uintptr_t // 0 once closed
-	spent   []*event
+	driver     *driver
+	context    C.weft_context
+	handle     C.uintptr_t // 0 once closed
+	freeEvents []*event
 
 	kernels   *kernels
 	signal    *signal // nil until a batch needs it, or if none is left
@@ -25,11 +25,11 @@ type stream struct {
 type event struct {
 	stream *stream
 	handle C.uintptr_t
-	watch  accel.StallTimer
+	stall  accel.StallTimer
 
 	signalled bool // it was not recorded, and ends when the stream's signal reaches number
 	number    uint32
-	asked     time.Time
+	lastQuery time.Time
 }
 
 // errClosed keeps a closed stream's handle from naming the default stream.
@@ -62,7 +62,7 @@ func (s *stream) Copy(dst, src uintptr, n int) error {
 		return errClosed
 	}
 	s.signalled = false
-	defer s.driver.holds.StartStallTimer().Stop() // with pageable memory it waits
+	defer s.driver.blocked.StartStallTimer().Stop() // with pageable memory it waits
 	return s.driver.check(C.weft_cuda_copy(s.context, s.handle, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
 }
 
@@ -70,7 +70,7 @@ func (s *stream) Synchronize() error {
 	if s.handle == 0 {
 		return errClosed
 	}
-	defer s.driver.holds.StartStallTimer().Stop()
+	defer s.driver.blocked.StartStallTimer().Stop()
 	return s.driver.check(C.weft_cuda_synchronize(s.context, s.handle))
 }
 
@@ -84,19 +84,20 @@ func (s *stream) Record() (accel.Event, error) {
 	}
 	e.signalled = s.signalled
 	if e.signalled {
-		e.number, e.asked = s.signal.promised, time.Now()
+		e.number = s.signal.lastNumber
+		e.lastQuery = time.Now()
 	} else if err := s.driver.check(C.weft_cuda_record_event(s.context, e.handle, s.handle)); err != nil {
-		s.spent = append(s.spent, e)
+		s.freeEvents = append(s.freeEvents, e)
 		return nil, err
 	}
-	e.watch = s.driver.holds.StartStallTimer()
+	e.stall = s.driver.blocked.StartStallTimer()
 	return e, nil
 }
 
 func (s *stream) takeEvent() (*event, error) {
-	if last := len(s.spent) - 1; last >= 0 {
-		e := s.spent[last]
-		s.spent = s.spent[:last]
+	if last := len(s.freeEvents) - 1; last >= 0 {
+		e := s.freeEvents[last]
+		s.freeEvents = s.freeEvents[:last]
 		return e, nil
 	}
 	handle, err := s.driver.value(C.weft_cuda_create_event(s.context))
@@ -112,11 +113,12 @@ func (s *stream) Close() error {
 		return errClosed
 	}
 	err := s.driver.check(C.weft_cuda_destroy_stream(s.context, s.handle))
-	for _, e := range s.spent {
+	for _, e := range s.freeEvents {
 		err = errors.Join(err, e.destroy())
 	}
 	s.returnSignal()
-	s.handle, s.spent = 0, nil
+	s.handle = 0
+	s.freeEvents = nil
 	return err
 }
 
@@ -131,11 +133,11 @@ func (e *event) Done() (bool, error) {
 	if result.code == C.CUDA_ERROR_NOT_READY {
 		return false, nil
 	}
-	e.watch.Stop()
+	e.stall.Stop()
 	if s.handle == 0 {
 		return true, errors.Join(s.driver.check(result), e.destroy())
 	}
-	s.spent = append(s.spent, e)
+	s.freeEvents = append(s.freeEvents, e)
 	return true, s.driver.check(result)
 }
 

@@ -55,10 +55,13 @@ weft_gdr_result weft_gdr_map(weft_gdr_mapping *m) {
 		result.code = ERANGE;
 	if (!result.code)
 		result = CALL_DRIVER(m->gdr, gdr_map, m->handle, &host, info.mapped_size);
-	if (result.code)
+	if (result.code) {
 		(void)CALL_DRIVER(m->gdr, gdr_unpin_buffer, m->handle);
-	else
-		m->device = info.va, m->size = info.mapped_size, m->host = (uintptr_t)host;
+		return result;
+	}
+	m->device = info.va;
+	m->size = info.mapped_size;
+	m->host = (uintptr_t)host;
 	return result;
 }
 

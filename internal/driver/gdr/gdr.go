@@ -23,8 +23,8 @@ import (
 
 const pageSize = C.GPU_PAGE_SIZE
 
-// library is held around all calls but copies: libgdrapi has global state and no lock.
-var library sync.Mutex
+// libraryMu is held around all calls but copies: libgdrapi has global state and no lock.
+var libraryMu sync.Mutex
 
 // Driver is a connection to GDRCopy's kernel module. It is safe for concurrent use.
 type Driver struct{ gdr C.weft_gdr }
@@ -33,8 +33,8 @@ type Driver struct{ gdr C.weft_gdr }
 func Open(name string) (*Driver, error) {
 	path := C.CString(name)
 	defer C.free(unsafe.Pointer(path))
-	library.Lock()
-	defer library.Unlock()
+	libraryMu.Lock()
+	defer libraryMu.Unlock()
 	opened := C.weft_gdr_open(path)
 	switch {
 	case opened.failure[0] != 0:
@@ -48,8 +48,8 @@ func Open(name string) (*Driver, error) {
 
 // Close is called once, after every window is closed.
 func (d *Driver) Close() error {
-	library.Lock()
-	defer library.Unlock()
+	libraryMu.Lock()
+	defer libraryMu.Unlock()
 	return check(C.weft_gdr_close(d.gdr))
 }
 
@@ -57,52 +57,52 @@ func (d *Driver) Close() error {
 // allocation that accel.Sharer has prepared.
 func (d *Driver) Map(addr uintptr, n int) (accel.BARMapping, error) {
 	start, end := addr&^(pageSize-1), (addr+uintptr(n)+pageSize-1)&^(pageSize-1)
-	w := &window{mapping: C.weft_gdr_mapping{gdr: d.gdr, device: C.uintptr_t(start), size: C.size_t(end - start)}, base: addr, size: n}
-	library.Lock()
-	defer library.Unlock()
-	if err := check(C.weft_gdr_map(&w.mapping)); err != nil {
+	m := &barMapping{mapping: C.weft_gdr_mapping{gdr: d.gdr, device: C.uintptr_t(start), size: C.size_t(end - start)}, base: addr, size: n}
+	libraryMu.Lock()
+	defer libraryMu.Unlock()
+	if err := check(C.weft_gdr_map(&m.mapping)); err != nil {
 		return nil, err
 	}
-	return w, nil
+	return m, nil
 }
 
-type window struct {
+type barMapping struct {
 	mapping   C.weft_gdr_mapping
 	base      uintptr
 	size      int
 	unflushed uintptr // the last byte that was written, or 0
 }
 
-func (w *window) Write(addr uintptr, src []byte) error {
-	if err := accel.CheckBounds(addr, len(src), w.base, w.size); err != nil || len(src) == 0 {
+func (m *barMapping) Write(addr uintptr, src []byte) error {
+	if err := accel.CheckBounds(addr, len(src), m.base, m.size); err != nil || len(src) == 0 {
 		return err
 	}
-	w.unflushed = addr + uintptr(len(src)) - 1
-	return check(C.weft_gdr_write(w.mapping, C.uintptr_t(addr), (*C.uint8_t)(&src[0]), C.size_t(len(src))))
+	m.unflushed = addr + uintptr(len(src)) - 1
+	return check(C.weft_gdr_write(m.mapping, C.uintptr_t(addr), (*C.uint8_t)(&src[0]), C.size_t(len(src))))
 }
 
 // Flush reads, since PCIe posts writes, and lets no read pass them.
-func (w *window) Flush() error {
+func (m *barMapping) Flush() error {
 	var last [1]byte
-	addr := w.unflushed
+	addr := m.unflushed
 	if addr == 0 {
 		return nil
 	}
-	w.unflushed = 0
-	return w.Read(last[:], addr)
+	m.unflushed = 0
+	return m.Read(last[:], addr)
 }
 
-func (w *window) Read(dst []byte, addr uintptr) error {
-	if err := accel.CheckBounds(addr, len(dst), w.base, w.size); err != nil || len(dst) == 0 {
+func (m *barMapping) Read(dst []byte, addr uintptr) error {
+	if err := accel.CheckBounds(addr, len(dst), m.base, m.size); err != nil || len(dst) == 0 {
 		return err
 	}
-	return check(C.weft_gdr_read(w.mapping, (*C.uint8_t)(&dst[0]), C.uintptr_t(addr), C.size_t(len(dst))))
+	return check(C.weft_gdr_read(m.mapping, (*C.uint8_t)(&dst[0]), C.uintptr_t(addr), C.size_t(len(dst))))
 }
 
-func (w *window) Close() error {
-	library.Lock()
-	defer library.Unlock()
-	return check(C.weft_gdr_unmap(w.mapping))
+func (m *barMapping) Close() error {
+	libraryMu.Lock()
+	defer libraryMu.Unlock()
+	return check(C.weft_gdr_unmap(m.mapping))
 }
 
 func check(result C.weft_gdr_result) error {

@@ -33,8 +33,8 @@ type gpu struct {
 	hdpFlush          C.uintptr_t
 
 	// Events and signals are reused: freeing memory would wait for every stream.
-	events  spares[*event]
-	signals spares[*uint64]
+	events  freeStack[*event]
+	signals freeStack[*uint64]
 }
 
 // Load opens the runtime and lists its devices. Call it once.
@@ -82,13 +82,13 @@ func loadFirst(names []string, ifPresent bool) error {
 		failures = append(failures, C.GoString(&loaded.failure[0]))
 	}
 	// A library that is there and does not load tells more than one that is absent.
-	telling := slices.IndexFunc(failures, func(f string) bool {
+	best := slices.IndexFunc(failures, func(f string) bool {
 		return !strings.Contains(f, "libamdhip64") || !strings.Contains(f, "No such file")
 	})
-	if telling < 0 {
-		telling = len(failures) - 1
+	if best < 0 {
+		best = len(failures) - 1
 	}
-	return fmt.Errorf("%s (install ROCm 5.2 or later, or set %s)", failures[telling], settings.HIPLibrary)
+	return fmt.Errorf("%s (install ROCm 5.2 or later, or set %s)", failures[best], settings.HIPLibrary)
 }
 
 func (d *driver) listDevices() error {

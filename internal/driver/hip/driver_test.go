@@ -118,7 +118,7 @@ func TestMemoryOfTheHSARuntimeIsNotTakenForTheHosts(t *testing.T) {
 	})
 }
 
-func TestTheThreadKeepsItsDeviceAndHearsOfNoErrorOfOurs(t *testing.T) {
+func TestTheThreadKeepsItsDeviceAndItsLastError(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
 		runtime.LockOSThread()
 		driver := hiptest.Driver(t)
@@ -138,7 +138,7 @@ func TestTheThreadKeepsItsDeviceAndHearsOfNoErrorOfOurs(t *testing.T) {
 	})
 }
 
-func TestStreamsThatCannotBeHeldSayWhy(t *testing.T) {
+func TestStreamsThatCannotBeBlockedSayWhy(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
 		runtime.LockOSThread()
 		orderer := hiptest.Driver(t).(accel.StreamOrderer)
@@ -173,7 +173,7 @@ func TestADefaultStreamIsOfTheThreadsDeviceUnlessTheMemoryHasOne(t *testing.T) {
 	})
 }
 
-func TestAHoldEndsWithItsOwnRelease(t *testing.T) {
+func TestEachBlockLastsUntilItsOwnRelease(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
 		orderer, stream := hiptest.Driver(t).(accel.StreamOrderer), hiptest.NewStream(t, 0)
 		earlier := func() error { return nil }
@@ -189,7 +189,7 @@ func TestAHoldEndsWithItsOwnRelease(t *testing.T) {
 	})
 }
 
-func TestCopiesPassAHeldStreamAndOneThatCannotBreaksTheHold(t *testing.T) {
+func TestCopiesPassABlockedStreamAndAStalledCopyUnblocksIt(t *testing.T) {
 	hiptest.On(t, hiptest.SmallBAR, func() {
 		orderer, device := hiptest.Driver(t).(accel.StreamOrderer), ucm.Pointer(hiptest.Make(t, "hipMalloc", 1, 0), 1)
 		require.NoError(t, ucm.Copy(device, ucm.Bytes([]byte{7})))

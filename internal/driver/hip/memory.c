@@ -24,7 +24,11 @@ weft_hip_allocation weft_hip_query(uintptr_t addr) {
 	// Before version 6 that could be all of the host's memory.
 	if (a.size == SIZE_MAX)
 		return (weft_hip_allocation){.foreign = SINCE_HIP_6(weft_hip.version)};
-	a.on_device = !managed, a.managed = managed, a.device = (int32_t)device, a.id = id, a.base = (uintptr_t)base;
+	a.on_device = !managed;
+	a.managed = managed;
+	a.device = (int32_t)device;
+	a.id = id;
+	a.base = (uintptr_t)base;
 	return a;
 }
 

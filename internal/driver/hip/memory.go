@@ -29,7 +29,8 @@ func (d *driver) Query(addr uintptr) (accel.Allocation, error) {
 	case bool(found.managed):
 		a.Kind = accel.ManagedMemory
 	case bool(found.on_device):
-		a.Kind, a.Exportable = accel.DeviceMemory, true
+		a.Kind = accel.DeviceMemory
+		a.Exportable = true
 	}
 	return a, nil
 }
@@ -42,7 +43,7 @@ func (d *driver) Alloc(device int, kind accel.Kind, n int) (uintptr, error) {
 }
 
 func (d *driver) Free(device int, addr uintptr) error {
-	return holds.Drain(func() error { return check(C.weft_hip_free(C.int(device), C.uintptr_t(addr))) })
+	return blocked.Drain(func() error { return check(C.weft_hip_free(C.int(device), C.uintptr_t(addr))) })
 }
 
 func (d *driver) Pin(device int, addr uintptr, n int) error {
@@ -50,7 +51,7 @@ func (d *driver) Pin(device int, addr uintptr, n int) error {
 }
 
 func (d *driver) Unpin(device int, addr uintptr) error {
-	return holds.Drain(func() error { return check(C.weft_hip_unpin(C.int(device), C.uintptr_t(addr))) })
+	return blocked.Drain(func() error { return check(C.weft_hip_unpin(C.int(device), C.uintptr_t(addr))) })
 }
 
 func (d *driver) Export(a accel.Allocation) (accel.Handle, error) {
@@ -63,7 +64,7 @@ func (d *driver) Import(device int, h accel.Handle) (uintptr, error) {
 }
 
 func (d *driver) Unimport(device int, base uintptr) error {
-	return holds.Drain(func() error { return check(C.weft_hip_unimport(C.int(device), C.uintptr_t(base))) })
+	return blocked.Drain(func() error { return check(C.weft_hip_unimport(C.int(device), C.uintptr_t(base))) })
 }
 
 func (d *driver) SyncMemoryOps(addr uintptr) error {

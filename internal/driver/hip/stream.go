@@ -18,7 +18,7 @@ type stream struct {
 type event struct {
 	gpu    *gpu
 	handle C.uintptr_t
-	watch  accel.StallTimer
+	stall  accel.StallTimer
 }
 
 // errClosed keeps a closed stream's handle from naming the default stream.
@@ -38,7 +38,7 @@ func (s *stream) Copy(dst, src uintptr, n int) error {
 	if s.handle == 0 {
 		return errClosed
 	}
-	defer holds.StartStallTimer().Stop() // with pageable memory it waits
+	defer blocked.StartStallTimer().Stop() // with pageable memory it waits
 	return check(C.weft_hip_copy(s.gpu.ordinal, s.handle, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
 }
 
@@ -53,7 +53,7 @@ func (s *stream) Synchronize() error {
 	if s.handle == 0 {
 		return errClosed
 	}
-	defer holds.StartStallTimer().Stop()
+	defer blocked.StartStallTimer().Stop()
 	return check(C.weft_hip_synchronize(s.gpu.ordinal, s.handle))
 }
 
@@ -67,7 +67,7 @@ func (s *stream) Close() error {
 }
 
 // record watches for a stall only on a stream of ours: the application's may take any time.
-func (g *gpu) record(stream C.uintptr_t, ours bool) (accel.Event, error) {
+func (g *gpu) record(stream C.uintptr_t, ownStream bool) (accel.Event, error) {
 	e := g.events.take()
 	if e == nil {
 		handle, err := value(C.weft_hip_create_event(g.ordinal))
@@ -80,9 +80,9 @@ func (g *gpu) record(stream C.uintptr_t, ours bool) (accel.Event, error) {
 		g.events.put(e)
 		return nil, err
 	}
-	e.watch = (accel.StallTimer{})
-	if ours {
-		e.watch = holds.StartStallTimer()
+	e.stall = accel.StallTimer{}
+	if ownStream {
+		e.stall = blocked.StartStallTimer()
 	}
 	return e, nil
 }
@@ -92,19 +92,19 @@ func (e *event) Done() (bool, error) {
 	if result.code == C.hipErrorNotReady {
 		return false, nil
 	}
-	e.watch.Stop()
+	e.stall.Stop()
 	e.gpu.events.put(e)
 	return true, check(result)
 }
 
-// spares is a stack for any goroutine. Unlike a sync.Pool it drops nothing.
-type spares[T any] struct {
+// freeStack is a stack for any goroutine. Unlike a sync.Pool it drops nothing.
+type freeStack[T any] struct {
 	mu    sync.Mutex
 	items []T
 }
 
 // take returns the zero T if there is none.
-func (s *spares[T]) take() (item T) {
+func (s *freeStack[T]) take() (item T) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if last := len(s.items) - 1; last >= 0 {
@@ -113,7 +113,7 @@ func (s *spares[T]) take() (item T) {
 	return item
 }
 
-func (s *spares[T]) put(item T) {
+func (s *freeStack[T]) put(item T) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.items = append(s.items, item)

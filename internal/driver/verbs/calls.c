@@ -84,7 +84,7 @@ struct ibv_cq *weft_create_cq(weft_verbs *v, struct ibv_context *c, int depth, s
 	return v->ibv_create_cq(c, depth, NULL, ch, 0);
 }
 
-void weft_take_events(weft_verbs *v, struct ibv_comp_channel *ch) {
+void weft_ack_events(weft_verbs *v, struct ibv_comp_channel *ch) {
 	struct ibv_cq *cq;
 	void *unused;
 	while (v->ibv_get_cq_event(ch, &cq, &unused) == 0)
@@ -106,13 +106,13 @@ struct ibv_srq *weft_create_srq(weft_verbs *v, struct ibv_pd *pd, uint32_t depth
 int weft_destroy_srq(weft_verbs *v, struct ibv_srq *srq) { return outcome(v->ibv_destroy_srq(srq)); }
 
 int weft_post_receives(struct ibv_srq *srq, const weft_receive *in, int count) {
-	struct ibv_recv_wr wr[WEFT_BATCH], *refused;
+	struct ibv_recv_wr wr[WEFT_BATCH], *bad_wr;
 	struct ibv_sge sge[WEFT_BATCH];
 	for (int i = 0; i < count; i++) {
 		sge[i] = (struct ibv_sge){in[i].addr, in[i].len, in[i].lkey};
 		wr[i] = (struct ibv_recv_wr){in[i].id, i + 1 < count ? &wr[i + 1] : NULL, &sge[i], 1};
 	}
-	return outcome(srq->context->ops.post_srq_recv(srq, wr, &refused));
+	return outcome(srq->context->ops.post_srq_recv(srq, wr, &bad_wr));
 }
 
 struct ibv_qp *weft_create_qp(weft_verbs *v, struct ibv_pd *pd, struct ibv_qp_init_attr *a) { return v->ibv_create_qp(pd, a); }
@@ -129,7 +129,7 @@ int weft_qp_failed(weft_verbs *v, struct ibv_qp *qp) {
 }
 
 int weft_post(struct ibv_qp *qp, const weft_work *in, int count) {
-	struct ibv_send_wr wr[WEFT_BATCH], *refused;
+	struct ibv_send_wr wr[WEFT_BATCH], *bad_wr;
 	struct ibv_sge sge[WEFT_BATCH];
 	for (int i = 0; i < count; i++) {
 		const weft_work *w = &in[i];
@@ -149,5 +149,5 @@ int weft_post(struct ibv_qp *qp, const weft_work *in, int count) {
 			wr[i].wr.atomic.rkey = w->rkey;
 		}
 	}
-	return outcome(qp->context->ops.post_send(qp, wr, &refused));
+	return outcome(qp->context->ops.post_send(qp, wr, &bad_wr));
 }

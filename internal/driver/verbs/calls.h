@@ -52,7 +52,7 @@ int weft_destroy_channel(weft_verbs *, struct ibv_comp_channel *);
 struct ibv_cq *weft_create_cq(weft_verbs *, struct ibv_context *, int depth, struct ibv_comp_channel *);
 int weft_destroy_cq(weft_verbs *, struct ibv_cq *);
 int weft_arm_cq(struct ibv_cq *);
-void weft_take_events(weft_verbs *, struct ibv_comp_channel *);
+void weft_ack_events(weft_verbs *, struct ibv_comp_channel *);
 int weft_poll_cq(struct ibv_cq *, weft_completion *, int room);
 
 struct ibv_srq *weft_create_srq(weft_verbs *, struct ibv_pd *, uint32_t depth);

@@ -21,14 +21,14 @@ import (
 type Library struct{ table *C.weft_verbs }
 
 var (
-	loading   sync.Mutex
-	libraries = map[string]Library{}
+	librariesMu sync.Mutex
+	libraries   = map[string]Library{}
 )
 
 // Load opens the library of that name or path.
 func Load(name string) (Library, error) {
-	loading.Lock()
-	defer loading.Unlock()
+	librariesMu.Lock()
+	defer librariesMu.Unlock()
 	if l, loaded := libraries[name]; loaded {
 		return l, nil
 	}
@@ -109,13 +109,13 @@ type Device struct {
 // Open opens a device that speaks InfiniBand or RoCE.
 func (l Library) Open(name string) (*Device, error) {
 	d := &Device{Name: name, table: l.table}
-	err := errors.New("it has gone")
+	err := errors.New("the device no longer exists")
 	listErr := l.withDevices(func(devices []*C.struct_ibv_device) {
 		for _, found := range devices {
 			switch {
 			case C.GoString(&found.name[0]) != name:
 			case found.transport_type != C.IBV_TRANSPORT_IB:
-				err = errors.New("it speaks neither InfiniBand nor RoCE")
+				err = errors.New("the device is neither InfiniBand nor RoCE")
 			default:
 				d.context, err = C.weft_open(l.table, found)
 				err = failure("ibv_open_device", err)

@@ -113,25 +113,25 @@ type Path struct {
 }
 
 const (
-	retries       = 6  // Soft-RoCE takes 7 for no limit
-	retryForever  = 7  // while the peer has no room for a message
-	roomlessPause = 12 // 0.64 ms
-	hopLimit      = 255
+	retryCount      = 6  // Soft-RoCE takes 7 for no limit
+	rnrRetryForever = 7  // while the peer has no room for a message
+	minRNRTimer     = 12 // 0.64 ms
+	hopLimit        = 255
 )
 
 // timeoutCode returns the largest t for which the tries, each of 4.096 µs × 2^t, fit.
-func timeoutCode(patience time.Duration) int {
-	return min(max(bits.Len64(uint64(patience/(retries+1)/4096))-1, 1), 31)
+func timeoutCode(timeout time.Duration) int {
+	return min(max(bits.Len64(uint64(timeout/(retryCount+1)/4096))-1, 1), 31)
 }
 
 // Connect joins q to the peer's queue pair. Both sides name the same first packet.
-func (q *QP) Connect(p Path, peer, firstPacket uint32) error {
-	const packetMask = 1<<24 - 1
+func (q *QP) Connect(p Path, peer, firstPSN uint32) error {
+	const psnMask = 1<<24 - 1
 	a := C.struct_ibv_qp_attr{
 		qp_state: C.IBV_QPS_RTR, path_mtu: C.uint(bits.Len(uint(p.MTU / 256))),
-		dest_qp_num: C.uint32_t(peer), rq_psn: C.uint32_t(firstPacket & packetMask), sq_psn: C.uint32_t(firstPacket & packetMask),
+		dest_qp_num: C.uint32_t(peer), rq_psn: C.uint32_t(firstPSN & psnMask), sq_psn: C.uint32_t(firstPSN & psnMask),
 		max_dest_rd_atomic: C.uint8_t(p.ReadsServed), max_rd_atomic: C.uint8_t(p.ReadsIssued),
-		min_rnr_timer: roomlessPause, rnr_retry: retryForever, retry_cnt: retries, timeout: C.uint8_t(timeoutCode(p.Timeout)),
+		min_rnr_timer: minRNRTimer, rnr_retry: rnrRetryForever, retry_cnt: retryCount, timeout: C.uint8_t(timeoutCode(p.Timeout)),
 	}
 	a.ah_attr = C.struct_ibv_ah_attr{dlid: C.uint16_t(p.LID), sl: C.uint8_t(p.ServiceLevel), port_num: q.port}
 	if p.Global {

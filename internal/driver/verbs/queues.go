@@ -75,12 +75,12 @@ func (d *Device) newCQ(depth int, channel *C.struct_ibv_comp_channel) (*CQ, erro
 var errPoll = errors.New("ibv_poll_cq failed")
 
 // Poll returns the start of room, filled with up to Batch completions.
-func (q *CQ) Poll(room []Completion) ([]Completion, error) {
-	count := C.weft_poll_cq(q.cq, (*C.weft_completion)(unsafe.Pointer(&room[0])), C.int(min(len(room), Batch)))
+func (q *CQ) Poll(buf []Completion) ([]Completion, error) {
+	count := C.weft_poll_cq(q.cq, (*C.weft_completion)(unsafe.Pointer(&buf[0])), C.int(min(len(buf), Batch)))
 	if count < 0 {
 		return nil, errPoll
 	}
-	return room[:count], nil
+	return buf[:count], nil
 }
 
 // FD is the descriptor of a waking queue.
@@ -90,7 +90,7 @@ func (q *CQ) FD() int { return int(q.channel.fd) }
 func (q *CQ) Arm() error { return check("ibv_req_notify_cq", C.weft_arm_cq(q.cq)) }
 
 // AckEvents makes FD quiet again.
-func (q *CQ) AckEvents() { C.weft_take_events(q.table, q.channel) }
+func (q *CQ) AckEvents() { C.weft_ack_events(q.table, q.channel) }
 
 func (q *CQ) Close() error {
 	err := check("ibv_destroy_cq", C.weft_destroy_cq(q.table, q.cq))

@@ -12,14 +12,14 @@ func (s *List[T]) Get() *T {
 	if last < 0 {
 		return new(T)
 	}
-	one := (*s)[last]
+	value := (*s)[last]
 	*s = (*s)[:last]
-	return one
+	return value
 }
 
 // Put takes one that nobody uses any more.
-func (s *List[T]) Put(one *T) {
+func (s *List[T]) Put(value *T) {
 	if len(*s) < limit {
-		*s = append(*s, one)
+		*s = append(*s, value)
 	}
 }

@@ -31,7 +31,7 @@ import (
 //	const char *app_alloc(void **addr, size_t n);
 //	const char *app_free(void *addr);
 func AllocWith(library string, n int) (_ uintptr, free func() error, _ error) {
-	outcome := func(call func() *C.char) error {
+	check := func(call func() *C.char) error {
 		runtime.LockOSThread() // the text may be the thread's
 		defer runtime.UnlockOSThread()
 		if why := call(); why != nil {
@@ -42,6 +42,6 @@ func AllocWith(library string, n int) (_ uintptr, free func() error, _ error) {
 	path := C.CString(library)
 	defer C.free(unsafe.Pointer(path))
 	var addr, release C.uintptr_t
-	err := outcome(func() *C.char { return C.allocate(path, C.size_t(n), &addr, &release) })
-	return uintptr(addr), func() error { return outcome(func() *C.char { return C.give_back(release, addr) }) }, err
+	err := check(func() *C.char { return C.allocate(path, C.size_t(n), &addr, &release) })
+	return uintptr(addr), func() error { return check(func() *C.char { return C.give_back(release, addr) }) }, err
 }

@@ -17,20 +17,20 @@ import (
 	_ "github.com/weft/weft/plugin/cuda" // so that no test skips for want of it
 )
 
-const choice = "WEFT_TEST_GPU"
+const modeVariable = "WEFT_TEST_GPU"
 
 // needsCompiler is in the double's path if gcc is missing, so that child processes know it too.
 const needsCompiler = "needs-gcc"
 
 // Real reports whether tests were asked to use the machine's own driver.
-func Real() bool { return os.Getenv(choice) == "real" }
+func Real() bool { return os.Getenv(modeVariable) == "real" }
 
 // Setup builds the double and points WEFT_CUDA_LIBRARY at it, for this process
 // and its children. Call it from TestMain, and cleanup before exiting. It does
 // nothing in such a child, or when the real driver was asked for.
 func Setup() (cleanup func()) {
-	if text := os.Getenv(choice); text != "" && !Real() {
-		panic(fmt.Sprintf("%s is %q: set it to real, or not at all", choice, text))
+	if text := os.Getenv(modeVariable); text != "" && !Real() {
+		panic(fmt.Sprintf("%s is %q: set it to real, or not at all", modeVariable, text))
 	}
 	inherited := filepath.Base(os.Getenv(settings.CUDALibrary)) == cudatest.LibraryFile
 	if Real() || inherited || !accel.Linked(accel.CUDA) {
@@ -67,7 +67,7 @@ func Require(t testing.TB) accel.Driver {
 	switch {
 	case err == nil:
 	case Real():
-		t.Fatalf("%s=real, but there is no GPU: %v", choice, err)
+		t.Fatalf("%s=real, but there is no GPU: %v", modeVariable, err)
 	case errors.Is(err, accel.ErrNotLinked):
 		t.Skip("needs cgo")
 	case strings.Contains(os.Getenv(settings.CUDALibrary), needsCompiler):
@@ -82,7 +82,7 @@ func Require(t testing.TB) accel.Driver {
 func RequireReal(t testing.TB) accel.Driver {
 	t.Helper()
 	if !Real() {
-		t.Skipf("needs a real GPU: set %s=real", choice)
+		t.Skipf("needs a real GPU: set %s=real", modeVariable)
 	}
 	return Require(t)
 }

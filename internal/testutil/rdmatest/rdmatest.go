@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const choice = "WEFT_TEST_RDMA"
+const modeVariable = "WEFT_TEST_RDMA"
 
 // Enabled reports whether tests may use this machine's RDMA devices.
-func Enabled() bool { return os.Getenv(choice) != "" }
+func Enabled() bool { return os.Getenv(modeVariable) != "" }
 
 // Require skips the test unless Enabled.
 func Require(t testing.TB) {
@@ -30,7 +30,7 @@ func Require(t testing.TB) {
 // RequireVM skips the test outside the emulated machine.
 func RequireVM(t testing.TB) {
 	t.Helper()
-	if os.Getenv(choice) != "vm" {
+	if os.Getenv(modeVariable) != "vm" {
 		t.Skip("needs the cables of test/rdma/vm/run")
 	}
 }

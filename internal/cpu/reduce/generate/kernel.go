@@ -38,7 +38,7 @@ const (
 type kernel struct {
 	machine
 	elementType
-	detours []func()
+	outOfLineBlocks []func()
 }
 
 func writeKernel(m machine, function string, typ elementType) {
@@ -68,16 +68,16 @@ func writeKernel(m machine, function string, typ elementType) {
 	k.branch(rAt, unequal, rEnd, "tile")
 	k.ret()
 
-	for _, write := range k.detours {
+	for _, write := range k.outOfLineBlocks {
 		write()
 	}
 }
 
 func (k *kernel) narrow() bool { return k.size < k.lane.size }
 
-// detour puts code after the return. It goes on at the label next.
-func (k *kernel) detour(label, next string, body func()) {
-	k.detours = append(k.detours, func() {
+// outOfLine puts code after the return. It goes on at the label next.
+func (k *kernel) outOfLine(label, next string, body func()) {
+	k.outOfLineBlocks = append(k.outOfLineBlocks, func() {
 		k.label(label)
 		body()
 		k.jump(next)
@@ -89,7 +89,7 @@ func (k *kernel) option(name string, body func()) {
 	k.loadWord(rTemp, taskField(name))
 	k.branchValue(rTemp, unequal, 0, name)
 	k.label(name + "Done")
-	k.detour(name, name+"Done", body)
+	k.outOfLine(name, name+"Done", body)
 }
 
 func (k *kernel) foldInputs() {
@@ -111,20 +111,20 @@ func (k *kernel) foldInputs() {
 	k.branch(rInput, unequal, rInputsEnd, "next")
 	k.label("folded")
 
-	k.detour("scale", "combined", func() {
+	k.outOfLine("scale", "combined", func() {
 		k.splatField(k.lane, field{base: rScale})
 		k.advance(rScale, scalarSize)
 		k.apply(multiply, k.lane, operand, constant)
 		k.branch(rInput, unequal, rInputs, "combine")
 		k.copy(result, operand)
 	})
-	k.detour("notSum", "combined", func() {
+	k.outOfLine("notSum", "combined", func() {
 		k.branchValue(rOp, equal, int(minimum), "min")
 		k.branchValue(rOp, equal, int(maximum), "max")
 		k.apply(multiply, k.lane, result, operand)
 	})
-	k.detour("min", "combined", func() { k.apply(minimum, k.lane, result, operand) })
-	k.detour("max", "combined", func() { k.apply(maximum, k.lane, result, operand) })
+	k.outOfLine("min", "combined", func() { k.apply(minimum, k.lane, result, operand) })
+	k.outOfLine("max", "combined", func() { k.apply(maximum, k.lane, result, operand) })
 }
 
 func (k *kernel) read(g group, which string) {
@@ -138,7 +138,7 @@ func (k *kernel) read(g group, which string) {
 	k.branch(rTemp, unequal, rPlainLen, which+"Partial")
 	k.widen(k.machine, g)
 	k.label(which + "Read")
-	k.detour(which+"Partial", which+"Read", func() { k.load(g, k.lane.size, k.lane) })
+	k.outOfLine(which+"Partial", which+"Read", func() { k.load(g, k.lane.size, k.lane) })
 }
 
 func (k *kernel) finishFloats() {
@@ -158,7 +158,7 @@ func (k *kernel) writeResult() {
 	if k.narrow() {
 		k.loadWord(rTemp, taskField("partialDst"))
 		k.branchValue(rTemp, unequal, 0, "partialDst")
-		k.detour("partialDst", "written", func() { k.storeAll("mirrorPartial", k.lane.size) })
+		k.outOfLine("partialDst", "written", func() { k.storeAll("mirrorPartial", k.lane.size) })
 		k.round(k.machine)
 	}
 	k.storeAll("mirror", k.size)

@@ -173,8 +173,8 @@ FUNCTION u64 sign_bit(int kernel) { return 1ull << (is_integer(kernel) || is_wid
 
 // extreme returns the lesser, after the bits of twist are flipped: the sign's to order
 // signed numbers, and all to get the greater. A NaN wins, and -0 is less than +0.
-FUNCTION u64 extreme(int kernel, u64 a, u64 b, u64 twist) {
-	u64 p = a ^ twist, q = b ^ twist, sign = sign_bit(kernel);
+FUNCTION u64 extreme(int kernel, u64 a, u64 b, u64 flip) {
+	u64 p = a ^ flip, q = b ^ flip, sign = sign_bit(kernel);
 	bool less = is_wide(kernel) ? p < q : (u32)p < (u32)q;
 	if (is_integer(kernel))
 		return less ? a : b;
@@ -246,8 +246,8 @@ FUNCTION void fold(int kernel, const weft_launch *l, u32 *sums, vector input, u3
 	} else if (l->op == WEFT_PROD) {
 		EACH_ELEMENT(kernel, e) put(kernel, sums, e, multiply(kernel, get(kernel, sums, e), get(kernel, x.word, e)));
 	} else {
-		u64 twist = (l->is_signed ? sign_bit(kernel) : 0) ^ (l->op == WEFT_MAX ? ~0ull : 0);
-		EACH_ELEMENT(kernel, e) put(kernel, sums, e, extreme(kernel, get(kernel, sums, e), get(kernel, x.word, e), twist));
+		u64 flip = (l->is_signed ? sign_bit(kernel) : 0) ^ (l->op == WEFT_MAX ? ~0ull : 0);
+		EACH_ELEMENT(kernel, e) put(kernel, sums, e, extreme(kernel, get(kernel, sums, e), get(kernel, x.word, e), flip));
 	}
 }
 
@@ -259,7 +259,7 @@ FUNCTION vector finish(int kernel, const weft_launch *l, u32 *sums) {
 	vector v = {{0, 0, 0, 0}};
 	u32 size = element_size(kernel);
 	if (size == 1) { // one word a turn, with the rest moved down, since registers have no index
-		ROLLED for (u32 turn = 0; turn < 4; turn++) {
+		ROLLED for (u32 step = 0; step < 4; step++) {
 			v.word[0] = v.word[1], v.word[1] = v.word[2], v.word[2] = v.word[3], v.word[3] = 0;
 			UNROLLED for (u32 e = 0; e < 4; e++)
 				v.word[3] |= (u32)result(kernel, l, sums[e]) << (8 * e);
@@ -281,8 +281,8 @@ FUNCTION vector finish(int kernel, const weft_launch *l, u32 *sums) {
 
 // Rows.
 
-// work_on does the n bytes at one offset of a row, whose inputs start at that word.
-FUNCTION void work_on(int kernel, const weft_launch *l, u32 inputs, u64 at, u32 n) {
+// process_vector does the n bytes at one offset of a row, whose inputs start at that word.
+FUNCTION void process_vector(int kernel, const weft_launch *l, u32 inputs, u64 at, u32 n) {
 	partials sums;
 	vector v, other;
 	ROLLED for (u32 i = 0; i < l->inputs;) {
@@ -307,8 +307,8 @@ FUNCTION void work_on(int kernel, const weft_launch *l, u32 inputs, u64 at, u32 
 	}
 }
 
-// work does one thread's part of a row. The first vector is cut short where that aligns the rest.
-FUNCTION void work(int kernel, const weft_launch *l, u32 row, u32 thread, u32 threads) {
+// process_row does one thread's part of a row. The first vector is cut short where that aligns the rest.
+FUNCTION void process_row(int kernel, const weft_launch *l, u32 row, u32 thread, u32 threads) {
 	u32 first = l->scales + row * (1 + l->inputs + l->outputs);
 	u64 length = l->words[first];
 	u32 skew = l->words[first + 1] % WEFT_VECTOR;
@@ -316,44 +316,44 @@ FUNCTION void work(int kernel, const weft_launch *l, u32 row, u32 thread, u32 th
 		skew = 0;
 	ROLLED for (u64 start = (u64)thread * WEFT_VECTOR; start < length + skew; start += (u64)threads * WEFT_VECTOR) {
 		u64 at = start ? start - skew : 0, end = start + WEFT_VECTOR - skew;
-		work_on(kernel, l, first + 1, at, (end < length ? end : length) - at);
+		process_vector(kernel, l, first + 1, at, (end < length ? end : length) - at);
 	}
 }
 
 // The gate. One thread of each block enters before the block works, and leaves after.
 
-enum { UNASKED, ASKING, ADMITTED, REFUSED };
+enum { UNCHECKED, CHECKING, ADMITTED, REFUSED };
 
 // enter reports whether the launch may touch its buffers. Host memory is slow to read,
 // so the first block asks for all. It is running, so the wait for it is short.
 FUNCTION bool enter(const weft_launch *l, u32 blocks) {
-	u32 *verdict = &AT(weft_tally, l->tally).verdict;
-	u32 seen = blocks > 1 ? atomicCAS(verdict, UNASKED, ASKING) : UNASKED;
-	if (seen == UNASKED) {
-		volatile weft_gate *gate = &AT(weft_gate, l->gate);
-		gate->started = l->number;
+	u32 *admission = &AT(weft_block_sync, l->block_sync).admission;
+	u32 seen = blocks > 1 ? atomicCAS(admission, UNCHECKED, CHECKING) : UNCHECKED;
+	if (seen == UNCHECKED) {
+		volatile weft_launch_words *counter = &AT(weft_launch_words, l->counter);
+		counter->started = l->number;
 		__threadfence_system();
-		if ((seen = gate->aborted ? REFUSED : ADMITTED) == REFUSED)
-			gate->stopped = 1;
-		*(volatile u32 *)verdict = seen;
+		if ((seen = counter->aborted ? REFUSED : ADMITTED) == REFUSED)
+			counter->stopped = 1;
+		*(volatile u32 *)admission = seen;
 	}
-	ROLLED while (seen == ASKING)
-		seen = *(volatile u32 *)verdict;
+	ROLLED while (seen == CHECKING)
+		seen = *(volatile u32 *)admission;
 	return seen == ADMITTED;
 }
 
 // leave has the last block tell of the end. Fences are cumulative, so the last puts
 // every block's writes before the word, for other devices too.
 FUNCTION void leave(const weft_launch *l, u32 blocks) {
-	weft_tally *tally = &AT(weft_tally, l->tally);
+	weft_block_sync *block_sync = &AT(weft_block_sync, l->block_sync);
 	if (blocks > 1) {
 		__threadfence();
-		if (atomicInc(&tally->arrivals, blocks - 1) != blocks - 1) // the last one wraps it to 0
+		if (atomicInc(&block_sync->arrivals, blocks - 1) != blocks - 1) // the last one wraps it to 0
 			return;
 	}
-	*(volatile u32 *)&tally->verdict = UNASKED;
+	*(volatile u32 *)&block_sync->admission = UNCHECKED;
 	__threadfence_system();
-	*(volatile u64 *)&AT(weft_gate, l->gate).done_and_finished = (u64)l->number << 32 | l->number;
+	*(volatile u64 *)&AT(weft_launch_words, l->counter).done_and_finished = (u64)l->number << 32 | l->number;
 }
 
 #ifdef __CUDACC__
@@ -361,7 +361,7 @@ FUNCTION void leave(const weft_launch *l, u32 blocks) {
 	extern "C" __global__ void __launch_bounds__(WEFT_THREADS) weft_##name(const weft_launch l) { \
 		if (!__syncthreads_or(threadIdx.x == 0 && enter(&l, gridDim.x * gridDim.y))) \
 			return; \
-		work(WEFT_##name, &l, blockIdx.y, blockIdx.x * WEFT_THREADS + threadIdx.x, gridDim.x * WEFT_THREADS); \
+		process_row(WEFT_##name, &l, blockIdx.y, blockIdx.x * WEFT_THREADS + threadIdx.x, gridDim.x * WEFT_THREADS); \
 		__syncthreads(); \
 		if (threadIdx.x == 0) \
 			leave(&l, gridDim.x * gridDim.y); \

@@ -46,7 +46,7 @@ static void run_grid(void *argument) {
 		if (!enter(&g->launch, blocks))
 			continue;
 		for (unsigned thread = WEFT_THREADS; thread-- > 0;)
-			work(g->kernel, &g->launch, block / g->columns, block % g->columns * WEFT_THREADS + thread, g->columns * WEFT_THREADS);
+			process_row(g->kernel, &g->launch, block / g->columns, block % g->columns * WEFT_THREADS + thread, g->columns * WEFT_THREADS);
 		leave(&g->launch, blocks);
 	}
 	free(g);
@@ -61,7 +61,7 @@ CUresult queue_collective(CUstream stream, int kernel, unsigned columns, unsigne
 	weft_launch *l = &wanted.launch;
 	unsigned width = 1 + l->inputs + l->outputs;
 	REQUIRE(l->scales + rows * width <= WEFT_LAUNCH_WORDS, CUDA_ERROR_ILLEGAL_ADDRESS);
-	REQUIRE(translate(&l->tally, sizeof(weft_tally)) && (l->gate = (uintptr_t)locate_mapped(l->gate, sizeof(weft_gate))), CUDA_ERROR_ILLEGAL_ADDRESS);
+	REQUIRE(translate(&l->block_sync, sizeof(weft_block_sync)) && (l->counter = (uintptr_t)locate_mapped(l->counter, sizeof(weft_launch_words))), CUDA_ERROR_ILLEGAL_ADDRESS);
 	for (unsigned i = 0; i < l->scales; i++)
 		if (l->indirect >> i & 1 && !translate(&l->words[i], element_size(kernel)))
 			return queue_kernel(stream, fault, current_context());

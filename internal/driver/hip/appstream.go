@@ -13,8 +13,8 @@ import (
 
 var _ accel.StreamOrderer = (*driver)(nil)
 
-// holds is the process's, as the runtime is.
-var holds accel.BlockedStreams
+// blocked is the process's, as the runtime is.
+var blocked accel.BlockedStreams
 
 func describeStream(stream accel.AppStream) (C.weft_hip_stream, error) {
 	s := C.weft_hip_describe_stream(C.int(stream.Device), C.uintptr_t(stream.Handle))
@@ -59,7 +59,7 @@ func (d *driver) BlockStream(stream accel.AppStream, stop func(error)) (release 
 		return nil, err
 	}
 	next := atomic.LoadUint64(signal) + 1
-	release = holds.Begin(func() {
+	release = blocked.Begin(func() {
 		atomic.StoreUint64(signal, next)
 		g.signals.put(signal)
 	}, func() {

@@ -33,7 +33,7 @@ func (l library) list() ([]GPU, []nvml.Device, error) {
 	}
 	for i, d := range handles {
 		for j, peer := range handles {
-			if i != j && d != nil && peer != nil && forbidsPeer(d, peer) {
+			if i != j && d != nil && peer != nil && lacksPeerAccess(d, peer) {
 				gpus[i].NoPeers = append(gpus[i].NoPeers, gpus[j].PCI)
 			}
 		}
@@ -67,7 +67,7 @@ func address(pci nvml.PciInfo) string {
 	return fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 }
 
-func forbidsPeer(d, peer nvml.Device) bool {
+func lacksPeerAccess(d, peer nvml.Device) bool {
 	answer, status := d.GetP2PStatus(peer, nvml.P2P_CAPS_INDEX_READ)
 	return status == nvml.SUCCESS && answer != nvml.P2P_STATUS_OK && answer != nvml.P2P_STATUS_UNKNOWN
 }
@@ -80,7 +80,7 @@ func (l library) nvLinks(d nvml.Device) (links []Link) {
 		}
 		link := Link{Active: state == nvml.FEATURE_ENABLED}
 		if link.Active {
-			link.To, link.PCI = l.farEnd(d, i)
+			link.To, link.PCI = l.remoteEnd(d, i)
 			link.Bandwidth = linkBandwidth(d, i)
 		}
 		links = append(links, link)
@@ -88,7 +88,7 @@ func (l library) nvLinks(d nvml.Device) (links []Link) {
 	return links
 }
 
-func (l library) farEnd(d nvml.Device, link int) (PeerKind, string) {
+func (l library) remoteEnd(d nvml.Device, link int) (PeerKind, string) {
 	if l.has("nvmlDeviceGetNvLinkRemoteDeviceType") {
 		switch kind, status := d.GetNvLinkRemoteDeviceType(link); {
 		case status == nvml.SUCCESS && kind == nvml.NVLINK_DEVICE_TYPE_SWITCH:
@@ -107,8 +107,8 @@ func (l library) farEnd(d nvml.Device, link int) (PeerKind, string) {
 }
 
 func linkBandwidth(d nvml.Device, link int) float64 {
-	for _, ask := range [][2]int{{nvml.FI_DEV_NVLINK_GET_SPEED, link}, {nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0}} {
-		if megabytes, _ := field(d, ask[0], ask[1]); megabytes > 0 {
+	for _, query := range [][2]int{{nvml.FI_DEV_NVLINK_GET_SPEED, link}, {nvml.FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0}} {
+		if megabytes, _ := field(d, query[0], query[1]); megabytes > 0 {
 			return float64(megabytes) * 1e6
 		}
 	}

@@ -9,44 +9,44 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// hold returns whether the stream has been let go.
-func (h *BlockedStreams) hold(probe func()) (free *atomic.Bool, release func() error) {
+// block returns whether the stream has been let go.
+func (b *BlockedStreams) block(probe func()) (free *atomic.Bool, release func() error) {
 	free = new(atomic.Bool)
-	return free, h.Begin(func() { free.Store(true) }, probe, func(error) {})
+	return free, b.Begin(func() { free.Store(true) }, probe, func(error) {})
 }
 
-func TestAHoldLastsWhileTheDriverAnswers(t *testing.T) {
+func TestAStreamStaysBlockedWhileTheDriverResponds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var h BlockedStreams
-		free, release := h.hold(func() { time.Sleep(stallPatience / 2) })
-		h.StartStallTimer().Stop()
+		var b BlockedStreams
+		free, release := b.block(func() { time.Sleep(stallTimeout / 2) })
+		b.StartStallTimer().Stop()
 		time.Sleep(time.Hour)
 		assert.False(t, free.Load())
 		assert.NoError(t, release())
 		assert.True(t, free.Load())
-		time.Sleep(stallPatience)
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		assert.Nil(t, h.canary, "an idle process has no timer")
+		time.Sleep(stallTimeout)
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		assert.Nil(t, b.probeTimer, "an idle process has no timer")
 	})
 }
 
-func TestAStallBreaksEveryHold(t *testing.T) {
+func TestAStallUnblocksEveryStream(t *testing.T) {
 	for name, c := range map[string]struct{ probe, copy bool }{"of the driver": {probe: true}, "of a copy": {copy: true}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var h BlockedStreams
+				var b BlockedStreams
 				probe := func() {
 					if c.probe {
-						time.Sleep(2 * stallPatience)
+						time.Sleep(2 * stallTimeout)
 					}
 				}
-				first, releaseFirst := h.hold(probe)
-				second, releaseSecond := h.hold(probe)
+				first, releaseFirst := b.block(probe)
+				second, releaseSecond := b.block(probe)
 				if c.copy {
-					h.StartStallTimer()
+					b.StartStallTimer()
 				}
-				time.Sleep(3 * stallPatience)
+				time.Sleep(3 * stallTimeout)
 				assert.True(t, first.Load() && second.Load())
 				assert.ErrorIs(t, releaseFirst(), ErrStalled)
 				assert.ErrorIs(t, releaseSecond(), ErrStalled)
@@ -55,15 +55,15 @@ func TestAStallBreaksEveryHold(t *testing.T) {
 	}
 }
 
-func TestATransferIsStoppedBeforeItsStreamGoesOn(t *testing.T) {
+func TestATransferIsStoppedBeforeItsStreamIsUnblocked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
-			h    BlockedStreams
+			b    BlockedStreams
 			free atomic.Bool
 		)
 		stopped := make(chan error)
-		release := h.Begin(func() { free.Store(true) }, func() {}, func(cause error) { stopped <- cause })
-		h.StartStallTimer()
+		release := b.Begin(func() { free.Store(true) }, func() {}, func(cause error) { stopped <- cause })
+		b.StartStallTimer()
 		assert.ErrorIs(t, <-stopped, ErrStalled)
 		assert.False(t, free.Load())
 		assert.NoError(t, release())
@@ -71,25 +71,25 @@ func TestATransferIsStoppedBeforeItsStreamGoesOn(t *testing.T) {
 	})
 }
 
-func TestADrainNeverOverlapsAHold(t *testing.T) {
+func TestADrainNeverRunsWhileAStreamIsBlocked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var h BlockedStreams
+		var b BlockedStreams
 		start, drained := time.Now(), make(chan time.Duration, 1)
-		_, releaseFirst := h.hold(func() {})
+		_, releaseFirst := b.block(func() {})
 		go func() {
-			assert.NoError(t, h.Drain(func() error {
+			assert.NoError(t, b.Drain(func() error {
 				drained <- time.Since(start)
 				time.Sleep(time.Minute)
 				return nil
 			}))
 		}()
 		time.Sleep(time.Minute)
-		_, releaseSecond := h.hold(func() {})
+		_, releaseSecond := b.block(func() {})
 		assert.NoError(t, releaseFirst())
 		time.Sleep(time.Minute)
 		assert.NoError(t, releaseSecond())
 		assert.Equal(t, 2*time.Minute, <-drained)
-		_, releaseThird := h.hold(func() {})
+		_, releaseThird := b.block(func() {})
 		assert.Equal(t, 3*time.Minute, time.Since(start))
 		assert.NoError(t, releaseThird())
 	})

@@ -6,10 +6,8 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -18,8 +16,8 @@ import (
 
 var _ accel.StreamOrderer = (*driver)(nil)
 
-// maxHolds bounds the holds on one device that are not released yet.
-const maxHolds = 1 << 14
+// maxBlocked bounds the holds on one device that are not released yet.
+const maxBlocked = 1 << 14
 
 var (
 	errCapturing = errors.New("the CUDA stream is capturing a graph, which cannot include a transfer: end the capture first")
@@ -75,7 +73,7 @@ func (d *driver) RecordEvent(s accel.AppStream) (accel.Event, error) {
 		return nil, err
 	}
 	if uintptr(context.handle) == d.gpus[s.Device].primary.handle.Load() {
-		return d.recordMark(&d.gpus[s.Device].marks, context, s.Handle)
+		return d.recordPooledEvent(&d.gpus[s.Device].appEvents, context, s.Handle)
 	}
 	// A closed stream keeps no spent event, which could outlive the application's context.
 	closed := &stream{driver: d, context: context}
@@ -97,16 +95,16 @@ func (d *driver) BlockStream(s accel.AppStream, stop func(error)) (release func(
 	if err != nil {
 		return nil, err
 	}
-	gates, err := d.openGates(s.Device)
+	words, err := d.initWaitWords(s.Device)
 	if err != nil {
 		return nil, err
 	}
-	word, ok := gates.take()
+	word, ok := words.take()
 	if !ok {
-		return nil, fmt.Errorf("CUDA streams of device %d wait for %d transfers already", s.Device, maxHolds)
+		return nil, fmt.Errorf("CUDA streams of device %d wait for %d transfers already", s.Device, maxBlocked)
 	}
 	next := atomic.LoadUint32(word) + 1
-	release = d.holds.Begin(func() { gates.raise(word, next) }, func() { d.probe(s.Device) }, stop)
+	release = d.blocked.Begin(func() { words.raise(word, next) }, func() { d.probe(s.Device) }, stop)
 	err = d.check(C.weft_cuda_wait_for_word(context, C.uintptr_t(s.Handle), C.uintptr_t(uintptr(unsafe.Pointer(word))), C.uint32_t(next)))
 	if err != nil {
 		return nil, errors.Join(err, release())
@@ -114,66 +112,27 @@ func (d *driver) BlockStream(s accel.AppStream, stop func(error)) (release func(
 	return release, nil
 }
 
+// Capturing reports whether an application's stream is capturing a graph.
+func (d *driver) Capturing(device int, stream uintptr) (bool, error) {
+	_, err := d.streamContext(device, stream)
+	if errors.Is(err, errCapturing) {
+		return true, nil
+	}
+	return false, err
+}
+
+// CopyOn queues a copy on an application's stream.
+func (d *driver) CopyOn(device int, stream, dst, src uintptr, n int) error {
+	context, err := d.streamContext(device, stream)
+	if err != nil {
+		return err
+	}
+	return d.check(C.weft_cuda_copy(context, C.uintptr_t(stream), C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
+}
+
 // probe makes a call that blocks while a free waits for the device.
 func (d *driver) probe(device int) {
 	if s, err := d.NewStream(device); err == nil {
 		_ = s.Close() // only how long it takes matters
 	}
-}
-
-// gates are words of pinned memory. A held stream waits until its word has reached
-// the next number. A word only rises, so a stream that comes to its wait late
-// still passes, however many holds have used the word since.
-type gates struct {
-	opening sync.Mutex
-	open    bool
-
-	mu   sync.Mutex // never held during a call to the driver
-	free []*uint32
-}
-
-// openGates does, before a device's first hold, all that may wait for the device.
-func (d *driver) openGates(device int) (*gates, error) {
-	g := &d.gpus[device].gates
-	g.opening.Lock()
-	defer g.opening.Unlock()
-	if g.open {
-		return g, nil
-	}
-	primary, err := d.context(device)
-	if err != nil {
-		return nil, err
-	}
-	d.loadKernels(device, primary)
-	var first *C.uint32_t
-	if err := d.check(C.weft_cuda_alloc_words(primary, maxHolds, &first)); err != nil {
-		return nil, err
-	}
-	words := unsafe.Slice((*uint32)(first), maxHolds)
-	for i := range words {
-		g.free = append(g.free, &words[i])
-	}
-	g.open = true
-	return g, nil
-}
-
-func (g *gates) take() (word *uint32, ok bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	last := len(g.free) - 1
-	if last < 0 {
-		return nil, false
-	}
-	word, g.free = g.free[last], g.free[:last]
-	return word, true
-}
-
-// raise retires a word before the GPU's comparison, which is cyclic, could wrap.
-func (g *gates) raise(word *uint32, to uint32) {
-	if !atomic.CompareAndSwapUint32(word, to-1, to) || to == math.MaxInt32 {
-		return
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.free = append(g.free, word)
 }

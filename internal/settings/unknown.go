@@ -10,37 +10,37 @@ import (
 
 const prefix = "WEFT_"
 
-// findStrays describes the names that look like ours and are not. They are no
+// findUnknownSettings describes the names that look like ours and are not. They are no
 // error, since one environment or file may serve several releases.
-func findStrays(path string, file map[string]entry) (strays []string) {
+func findUnknownSettings(path string, file map[string]entry) (warnings []string) {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); isStray(name) {
-			strays = append(strays, describeStray(name))
+		if name, _, _ := strings.Cut(variable, "="); isUnknownSetting(name) {
+			warnings = append(warnings, describeUnknownSetting(name))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(file)) {
-		if isStray(name) {
-			strays = append(strays, fmt.Sprintf("%s, line %d: %s", path, file[name].line, describeStray(name)))
+		if isUnknownSetting(name) {
+			warnings = append(warnings, fmt.Sprintf("%s, line %d: %s", path, file[name].line, describeUnknownSetting(name)))
 		}
 	}
-	return strays
+	return warnings
 }
 
-func isStray(name string) bool {
+func isUnknownSetting(name string) bool {
 	upper := strings.ToUpper(name)
 	return strings.HasPrefix(upper, prefix) && !strings.HasPrefix(upper, prefix+"TEST_") &&
 		!slices.ContainsFunc(Table, func(s Setting) bool { return s.Name == name })
 }
 
-func describeStray(name string) string {
-	if meant := suggest(name); meant != "" {
-		return fmt.Sprintf("%s is not a setting: did you mean %s?", name, meant)
+func describeUnknownSetting(name string) string {
+	if suggestion := suggest(name); suggestion != "" {
+		return fmt.Sprintf("%s is not a setting: did you mean %s?", name, suggestion)
 	}
 	return name + " is not a setting: `weft info` lists them"
 }
 
-// guesses are what people try that no spelling would lead from.
-var guesses = map[string]string{
+// commonMistakes are what people try that no spelling would lead from.
+var commonMistakes = map[string]string{
 	"TRANSPORT": Transports, "TRANSPORTS": Transports, "DEBUG": LogLevel, "CONFIG": File, "CONFIG_FILE": File, "ALGORITHM": Algorithm,
 	"TLS_CERT": CertFile, "TLS_KEY": KeyFile, "TLS_CA": CAFile, "SSL": Encrypt, "WORLD_SIZE": Size,
 	// These are NCCL's names.
@@ -51,12 +51,12 @@ var guesses = map[string]string{
 // name holds it, or nothing.
 func suggest(name string) string {
 	typed := strings.TrimPrefix(strings.ToUpper(name), prefix)
-	best, fewest := guesses[typed], 2+len(typed)/5
+	best, fewest := commonMistakes[typed], 2+len(typed)/5
 	if best != "" {
 		return best
 	}
 	for _, s := range Table {
-		if n := edits(typed, strings.TrimPrefix(s.Name, prefix)); n < fewest {
+		if n := editDistance(typed, strings.TrimPrefix(s.Name, prefix)); n < fewest {
 			best, fewest = s.Name, n
 		}
 	}
@@ -68,8 +68,8 @@ func suggest(name string) string {
 	return best
 }
 
-// edits counts the letters to add, drop, change or swap to make b of a.
-func edits(a, b string) int {
+// editDistance counts the letters to add, drop, change or swap to make b of a.
+func editDistance(a, b string) int {
 	var older, old, row []int
 	for i := range len(a) + 1 {
 		older, old, row = old, row, make([]int, len(b)+1)

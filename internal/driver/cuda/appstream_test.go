@@ -30,12 +30,12 @@ func find(t *testing.T, o accel.StreamOrderer, handle uintptr) accel.AppStream {
 	return s
 }
 
-// hold lets go after a while in any case, so that a test fails and does not hang.
-func hold(t *testing.T, o accel.StreamOrderer, s cudatest.Stream) (release func()) {
+// blockStream lets go after a while in any case, so that a test fails and does not hang.
+func blockStream(t *testing.T, o accel.StreamOrderer, s cudatest.Stream) (release func()) {
 	end, err := o.BlockStream(find(t, o, s.Handle), func(error) {})
 	require.NoError(t, err)
 	release = func() { assert.NoError(t, end()) }
-	overdue := time.AfterFunc(10*time.Second, func() { t.Error("the hold was not released"); release() })
+	overdue := time.AfterFunc(10*time.Second, func() { t.Error("the stream was not unblocked"); release() })
 	t.Cleanup(func() { overdue.Stop(); release() })
 	return release
 }
@@ -48,7 +48,7 @@ func assertStalled(t *testing.T, s cudatest.Stream) {
 	}
 }
 
-func TestAMarkEndsAfterWhatWasQueued(t *testing.T) {
+func TestAnEventCompletesAfterWhatWasQueued(t *testing.T) {
 	forEachKindOfStream(t, func(t *testing.T, o accel.StreamOrderer, c cudatest.Context, s cudatest.Stream) {
 		device := c.Alloc(2)
 		require.NoError(t, ucm.Copy(ucm.Pointer(device, 2), ucm.Bytes([]byte{0, 0})))
@@ -59,16 +59,16 @@ func TestAMarkEndsAfterWhatWasQueued(t *testing.T) {
 	})
 }
 
-func TestAHoldStallsWhatFollowsUntilItsOwnRelease(t *testing.T) {
+func TestEachBlockLastsUntilItsOwnRelease(t *testing.T) {
 	forEachKindOfStream(t, func(t *testing.T, o accel.StreamOrderer, c cudatest.Context, s cudatest.Stream) {
 		device := c.Alloc(2)
 		s.Fill(device, 1, 2)
 		before, err := o.RecordEvent(find(t, o, s.Handle))
-		first := hold(t, o, s)
+		first := blockStream(t, o, s)
 		require.NoError(t, await(before, err))
-		second := hold(t, o, s)
+		second := blockStream(t, o, s)
 		second()
-		third := hold(t, o, s) // on the word of the second, which the stream has yet to reach
+		third := blockStream(t, o, s) // on the word of the second, which the stream has yet to reach
 		s.Fill(device, 2, 2)
 		assertStalled(t, s)
 		first()
@@ -80,7 +80,7 @@ func TestAHoldStallsWhatFollowsUntilItsOwnRelease(t *testing.T) {
 	})
 }
 
-func TestEveryDefaultStreamCanBeHeld(t *testing.T) {
+func TestEveryDefaultStreamCanBeBlocked(t *testing.T) {
 	o := gputest.Require(t).(accel.StreamOrderer)
 	for stream := range uintptr(3) {
 		release, err := o.BlockStream(find(t, o, stream), func(error) {})
@@ -101,7 +101,7 @@ func TestACapturingStreamIsRefused(t *testing.T) {
 	})
 }
 
-func TestHoldsAreBounded(t *testing.T) {
+func TestBlockedStreamsAreBounded(t *testing.T) {
 	if gputest.Real() {
 		t.Skip("a real stream's queue fills first")
 	}
@@ -116,15 +116,15 @@ func TestHoldsAreBounded(t *testing.T) {
 	for _, release := range releases {
 		require.NoError(t, release())
 	}
-	hold(t, o, s)()
+	blockStream(t, o, s)()
 	s.Synchronize()
 }
 
-func TestOurOwnStreamPassesAHold(t *testing.T) {
+func TestOurOwnStreamRunsWhileAnotherIsBlocked(t *testing.T) {
 	d := gputest.Require(t)
 	theirs, ours := cudatest.Primary(t).NewStream(), newStream(t, d)
 	b := gputest.Alloc(t, memtype.CUDA, []byte{1, 0, 0})
-	release := hold(t, d.(accel.StreamOrderer), theirs)
+	release := blockStream(t, d.(accel.StreamOrderer), theirs)
 	theirs.Copy(b.Pointer()+2, b.Pointer()+1, 1)
 	require.NoError(t, errors.Join(ours.Copy(b.Pointer()+1, b.Pointer(), 1), await(ours.Record())))
 	release()

@@ -30,7 +30,7 @@ func (d *driver) MapBAR(a accel.Allocation) (accel.BARMapping, error) {
 	if err := checkMapped(a); err != nil {
 		return nil, err
 	}
-	return &window{base: a.Base, size: a.Size, hdpFlush: d.gpus[a.Device].hdpFlush}, nil
+	return &barMapping{base: a.Base, size: a.Size, hdpFlush: d.gpus[a.Device].hdpFlush}, nil
 }
 
 // checkMapped tries, since no attribute tells. The CPU has no mapping of virtual
@@ -49,36 +49,36 @@ func checkMapped(a accel.Allocation) error {
 	return nil
 }
 
-type window struct {
+type barMapping struct {
 	base      uintptr
 	size      int
 	hdpFlush  C.uintptr_t
 	unflushed uintptr // the last byte that was written, or 0
 }
 
-func (w *window) Write(addr uintptr, src []byte) error {
-	err := accel.CheckBounds(addr, len(src), w.base, w.size)
+func (m *barMapping) Write(addr uintptr, src []byte) error {
+	err := accel.CheckBounds(addr, len(src), m.base, m.size)
 	if err == nil && len(src) > 0 {
 		C.weft_hip_store(C.uintptr_t(addr), (*C.uint8_t)(&src[0]), C.size_t(len(src)))
-		w.unflushed = addr + uintptr(len(src)) - 1
+		m.unflushed = addr + uintptr(len(src)) - 1
 	}
 	return err
 }
 
-func (w *window) Flush() error {
-	if w.unflushed != 0 {
-		C.weft_hip_flush(w.hdpFlush, C.uintptr_t(w.unflushed))
-		w.unflushed = 0
+func (m *barMapping) Flush() error {
+	if m.unflushed != 0 {
+		C.weft_hip_flush(m.hdpFlush, C.uintptr_t(m.unflushed))
+		m.unflushed = 0
 	}
 	return nil
 }
 
-func (w *window) Read(dst []byte, addr uintptr) error {
-	err := accel.CheckBounds(addr, len(dst), w.base, w.size)
+func (m *barMapping) Read(dst []byte, addr uintptr) error {
+	err := accel.CheckBounds(addr, len(dst), m.base, m.size)
 	if err == nil && len(dst) > 0 {
 		C.weft_hip_fetch((*C.uint8_t)(&dst[0]), C.uintptr_t(addr), C.size_t(len(dst)))
 	}
 	return err
 }
 
-func (*window) Close() error { return nil }
+func (*barMapping) Close() error { return nil }

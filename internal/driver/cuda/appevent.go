@@ -1,0 +1,69 @@
+package cuda
+
+// #include "calls.h"
+import "C"
+
+import (
+	"sync"
+
+	"github.com/weft/weft/internal/accel"
+)
+
+// appEventPool keeps the spent marks of a primary context. A mark ends under its worker's lock,
+// and destroying an event would block there while memory is freed or kernels load.
+type appEventPool struct {
+	mu   sync.Mutex // never held during a call to the driver
+	free []*appEvent
+}
+
+// appEvent is an event on a stream of the application's.
+type appEvent struct {
+	driver  *driver
+	context C.weft_context
+	handle  C.uintptr_t
+	pool    *appEventPool
+}
+
+func (p *appEventPool) take() *appEvent {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	last := len(p.free) - 1
+	if last < 0 {
+		return nil
+	}
+	e := p.free[last]
+	p.free = p.free[:last]
+	return e
+}
+
+func (p *appEventPool) put(e *appEvent) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.free = append(p.free, e)
+}
+
+func (d *driver) recordPooledEvent(pool *appEventPool, context C.weft_context, stream uintptr) (accel.Event, error) {
+	e := pool.take()
+	if e == nil {
+		handle, err := d.value(C.weft_cuda_create_event(context))
+		if err != nil {
+			return nil, err
+		}
+		e = &appEvent{driver: d, context: context, handle: C.uintptr_t(handle), pool: pool}
+	}
+	if err := d.check(C.weft_cuda_record_event(context, e.handle, C.uintptr_t(stream))); err != nil {
+		pool.put(e)
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *appEvent) Done() (bool, error) {
+	result := C.weft_cuda_query_event(e.context, e.handle)
+	if result.code == C.CUDA_ERROR_NOT_READY {
+		return false, nil
+	}
+	err := e.driver.check(result)
+	e.pool.put(e)
+	return true, err
+}
