@@ -32,9 +32,9 @@ type Allocation struct {
 	freed  atomic.Bool
 }
 
-// Alloc returns n bytes of type t that peers on this host can map, which makes
-// them the fastest to transfer; managed memory alone cannot be mapped. Host memory is zeroed, and holds one file
-// descriptor; other memory starts with any content.
+// Alloc returns n bytes of type t. Peers on this host can map the memory, unless it is managed
+// memory, which makes it the fastest to transfer. Host memory is zeroed, and uses one file
+// descriptor. Other memory is not initialized.
 func Alloc(t memtype.Type, n int, opts ...AllocOption) (*Allocation, error) {
 	var config allocConfig
 	for _, opt := range opts {
@@ -59,7 +59,7 @@ func alloc(t memtype.Type, n int, config allocConfig) (*Allocation, error) {
 	case config.pinned:
 		return nil, errors.New("only host memory can be pinned")
 	}
-	size := max(n, 1) // neither the kernel nor a driver allocates nothing
+	size := max(n, 1) // the kernel and the drivers refuse a size of 0
 	addr, release, err := allocate(t, size, config)
 	if err != nil {
 		return nil, err
@@ -67,7 +67,8 @@ func alloc(t memtype.Type, n int, config allocConfig) (*Allocation, error) {
 	return register(t, addr, n, config.pinned, release)
 }
 
-// register announces new memory, which release gives back, as it does on failure.
+// register adds new memory to the table of allocations. release frees the memory; register calls
+// it on failure.
 func register(t memtype.Type, addr uintptr, n int, pinned bool, release func() error) (*Allocation, error) {
 	size := max(n, 1)
 	entry := &alloctable.Allocation{Range: alloctable.Range{Base: addr, Size: size, Type: uint8(t)}, Pinned: pinned, Free: release}
@@ -153,9 +154,8 @@ func (a *Allocation) Bytes() []byte {
 // Pointer returns the address of the memory.
 func (a *Allocation) Pointer() uintptr { return a.Buffer().Pointer() }
 
-// Free announces the memory's release, and gives it back. Every operation on it
-// must have ended, and no slice or Buffer of it may be used again. A second Free
-// does nothing.
+// Free announces the memory's release to subscribers, and frees it. Every operation on the memory
+// must have ended, and no slice or Buffer of it may be used again. A second Free does nothing.
 func (a *Allocation) Free() error {
 	if a.freed.Swap(true) {
 		return nil

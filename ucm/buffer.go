@@ -18,8 +18,8 @@ import (
 // Vector or Strided. It is a small value, and keeps Go memory alive as a slice
 // does. The zero Buffer is empty.
 //
-// A Buffer made from bad arguments is empty and remembers why: every call that
-// is given it returns that error.
+// A Buffer made from invalid arguments is empty and holds an error. Every call that is given the
+// Buffer returns that error.
 type Buffer struct {
 	// With a fifth field or word, the compiler would keep no Buffer in registers.
 	ptr  unsafe.Pointer // the memory, or the *layout of a scattered Buffer
@@ -34,8 +34,9 @@ type Element interface {
 		~float32 | ~float64 | ~complex64 | ~complex128
 }
 
-// form is plain, a fault, or for a scattered Buffer one more than the offset in
-// its layout at which it starts.
+// form says what kind of Buffer this is. It is 0 if the Buffer is contiguous, and negative if it
+// is invalid. For a scattered Buffer, it is 1 plus the offset in the layout at which the Buffer
+// starts.
 type form int
 
 const (
@@ -79,12 +80,12 @@ func Pointer(addr uintptr, n int) Buffer {
 	return Buffer{ptr: *(*unsafe.Pointer)(unsafe.Pointer(&addr)), n: n}
 }
 
-// As states b's memory type, which skips detection. With no GPU plugin linked,
-// a Pointer needs it. Of a scattered buffer, it changes the undetected pieces only.
+// As states b's memory type, which skips detection. A Pointer needs it if no GPU plugin is linked.
+// In a scattered buffer, it changes only the pieces whose type is Unknown.
 func (b Buffer) As(t memtype.Type) Buffer {
 	switch {
 	case b.form < contiguous:
-		return b // its type stays Unknown, so that a known type means a sound buffer
+		return b // its type stays Unknown, so that a known type implies a valid buffer
 	case t != memtype.Unknown && !t.Valid():
 		return Buffer{form: invalidType}
 	case b.form > contiguous:
@@ -166,8 +167,8 @@ func (b Buffer) Bytes() []byte {
 	return unsafe.Slice((*byte)(b.ptr), b.n)
 }
 
-// escape is never on. Storing to it tells the compiler that a pointer outlives
-// the call, so that its memory is not put on a stack, which can move.
+// escape.on is always false. The store to escape.ptr makes the compiler allocate the memory on the
+// heap, not on a stack, which can move.
 var escape struct {
 	on  bool
 	ptr unsafe.Pointer
@@ -185,7 +186,7 @@ func (b Buffer) Pointer() uintptr {
 	return uintptr(b.ptr)
 }
 
-// Class is what decides how a buffer can travel.
+// Class holds the properties of a buffer that decide which protocols can transfer it.
 type Class struct {
 	Type memtype.Type
 	// Shared marks host memory from Alloc, which peers on this host can map.

@@ -48,7 +48,7 @@ func copyBuffer(dst, src Buffer) (err error) {
 
 var errCopyOverlaps = errors.New("the source and the destination overlap in part")
 
-// copyDisjoint copies between buffers of one length, in a way that needs them not to overlap.
+// copyDisjoint copies between buffers of equal length. It fails if they overlap in part.
 func copyDisjoint(dst, src Buffer) error {
 	if err := dst.CheckDisjoint(); err != nil {
 		return err
@@ -101,7 +101,7 @@ func copyScattered(dst, src Buffer) {
 	})
 }
 
-// position is an offset from the start of a run, and what is left of its block.
+// position is an offset from the start of a run, and the number of bytes left in the block there.
 type position struct{ off, left int }
 
 func (r run) advance(p position, n int) position {
@@ -162,7 +162,8 @@ func copyOnDevice(dst, src Buffer) error {
 	return err
 }
 
-// eachPair cuts two buffers of one length wherever either has a seam.
+// eachPair splits two buffers of equal length at the piece boundaries of both, and calls use for
+// each pair of pieces.
 func eachPair(dst, src Buffer, use func(to, from Buffer) error) error {
 	var off int
 	for to := range dst.Pieces() {
@@ -178,7 +179,7 @@ func eachPair(dst, src Buffer, use func(to, from Buffer) error) error {
 	return nil
 }
 
-// enqueue puts a contiguous copy on s, or makes it at once if s has no part in it.
+// enqueue queues a contiguous copy on s. A copy that s cannot do is done at once in another way.
 func enqueue(s accel.Stream, vendor accel.Vendor, locator *accel.Locator, dst, src Buffer) error {
 	switch {
 	case dst.typ == memtype.Host && src.typ == memtype.Host:

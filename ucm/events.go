@@ -28,7 +28,7 @@ func (k EventKind) String() string {
 	return fmt.Sprintf("event(%d)", uint8(k))
 }
 
-// Event tells a subscriber of a range of memory.
+// Event describes a range of memory that was allocated or is being released.
 type Event struct {
 	Kind    EventKind
 	Pointer uintptr
@@ -36,17 +36,17 @@ type Event struct {
 	Type    memtype.Type
 }
 
-// Subscribe has notify called for each event in this process from now on. It runs
-// on the goroutine that allocates or frees, which waits for it, so several calls
-// may run at once. Those goroutines include Weft's own: notify must not call a
-// worker, nor wait for one. A call that has begun may outlast cancel.
+// Subscribe calls notify for each event in this process from now on. notify runs on the goroutine
+// that allocates or frees, so several calls may run at once. Those goroutines include Weft's own,
+// so notify must not call a worker or wait for one. A call that has started may still be running
+// after cancel returns.
 func Subscribe(notify func(Event)) (cancel func()) {
 	if notify == nil {
 		return func() {}
 	}
 	return alloctable.Subscribe(func(e alloctable.Event) {
 		if e.Origin == alloctable.Mapped {
-			return // a peer's memory is a matter for the transports
+			return // only the transports need to know about a peer's memory
 		}
 		kind := Allocated
 		if e.Released {
@@ -56,10 +56,10 @@ func Subscribe(notify func(Event)) (cancel func()) {
 	})
 }
 
-// ReportFree tells Weft that another allocator is about to free the n bytes at
-// addr. It forgets each hint that they touch, and returns when the subscribers
-// have heard and idle registrations of the memory are gone. With n of 0 it means
-// the hinted range or GPU allocation that holds addr, if there is one.
+// ReportFree tells Weft that another allocator is about to free the n bytes at addr. It forgets
+// each hint that overlaps them, and returns when the subscribers have been notified and idle
+// registrations of the memory are released. If n is 0, the range is the hinted range or GPU
+// allocation that contains addr, if there is one.
 //
 // It refuses memory that Weft itself frees, such as that of Alloc.
 func ReportFree(addr uintptr, n int) error {
@@ -91,9 +91,9 @@ func ReportFree(addr uintptr, n int) error {
 	return nil
 }
 
-// foreignRange gives a reported free its type, and its extent if n is 0.
+// foreignRange finds the type of a reported free, and its extent if n is 0.
 func foreignRange(addr uintptr, n int, hints []*alloctable.Allocation) alloctable.Range {
-	t, _ := memtype.Detect(addr, 1) // Unknown is an answer too
+	t, _ := memtype.Detect(addr, 1) // on an error, the type is Unknown
 	r := alloctable.Range{Base: addr, Size: n, Type: uint8(t)}
 	if n > 0 || len(hints) > 0 || t == memtype.Host || t == memtype.Unknown {
 		return r

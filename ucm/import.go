@@ -112,7 +112,8 @@ func Import(t memtype.Type, from Foreign, opts ...AllocOption) (*Allocation, err
 	if err != nil {
 		return nil, fmt.Errorf("import %s memory: %w", t, err)
 	}
-	// It stays out of the table of allocations: a handle opened twice has one address.
+	// The mapping is not added to the table of allocations, because a handle that is opened twice
+	// has the same address.
 	return &Allocation{buffer: Pointer(m.addr, m.size).As(t), free: func() error {
 		alloctable.AnnounceRelease(alloctable.Range{Base: m.addr, Size: m.size, Type: uint8(t)})
 		return m.close()

@@ -11,8 +11,8 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// layout is what a scattered Buffer is a window on: a list of parts, or blocks of
-// one base. Only overlap changes once it is made.
+// layout describes scattered memory: a list of parts, or evenly spaced blocks of one base. A
+// scattered Buffer is a range of a layout. Only overlap changes after the layout is made.
 type layout struct {
 	parts  []Buffer // none is empty
 	starts []int    // the offset of each part, and then the total
@@ -21,7 +21,7 @@ type layout struct {
 	block, stride, count int
 
 	typ   memtype.Type // of the whole
-	mixed bool         // a window may have another type
+	mixed bool         // a range of the layout may have another type
 
 	bounds  span          // of all its memory
 	overlap atomic.Uint32 // found on first use
@@ -31,8 +31,8 @@ type layout struct {
 // have any types and layouts, and the slice is not kept. Parts may overlap only in a
 // buffer that is not written: see ErrOverlap.
 //
-// Neighbours within one allocation of Alloc or of a GPU become one piece. Those
-// in Go's memory do not, since they may be two objects to the garbage collector.
+// Adjacent parts within one allocation of Alloc or of a GPU become one piece. Adjacent parts of
+// Go's memory do not, because they may be two objects to the garbage collector.
 func Vector(parts ...Buffer) Buffer {
 	if len(parts) == 1 {
 		return parts[0]
@@ -110,7 +110,7 @@ func combine(first, next memtype.Type) memtype.Type {
 	return first
 }
 
-// layout returns that of a scattered b, and the offset in it at which b starts.
+// layout returns the layout of a scattered b, and the offset in it at which b starts.
 func (b Buffer) layout() (_ *layout, start int) { return (*layout)(b.ptr), int(b.form) - 1 }
 
 func (b Buffer) mixed() bool { return b.form > contiguous && (*layout)(b.ptr).mixed }
@@ -196,13 +196,13 @@ func (b Buffer) eachPiece(yield func(Buffer) bool) {
 	})
 }
 
-// run is pieces of one size at even distances.
+// run is a sequence of pieces of equal size at equal distances.
 type run struct {
 	ptr                  unsafe.Pointer
 	block, stride, count int
 }
 
-// visitor takes the type apart from the run, which then fits in registers.
+// visitor takes the type as a separate parameter, so that the run fits in registers.
 type visitor func(run, memtype.Type) bool
 
 func (r run) len() int { return r.block * r.count }

@@ -43,8 +43,8 @@ const (
 	overlapFound
 )
 
-// disjoint reports whether no two pieces of all of l overlap. Goroutines that come at
-// the same time each compute the same answer.
+// disjoint reports whether no two pieces of l overlap. It caches the answer without a lock:
+// concurrent callers compute the same value.
 func (l *layout) disjoint() bool {
 	if l.overlap.Load() == overlapUnknown {
 		l.overlap.Store(l.findOverlap())
@@ -90,7 +90,7 @@ func (b Buffer) Overlaps(other Buffer) bool {
 		target := other.bounds()
 		return !b.walk(0, b.n, func(r run, _ memtype.Type) bool { return !r.overlaps(target) })
 	}
-	var few [8]blocks // spares most calls an allocation
+	var few [8]blocks // avoids an allocation in most calls
 	return anyConflict(appendBlocks(appendBlocks(few[:0], b, 0), other, 1), func(side int) int { return 1 - side })
 }
 
@@ -147,7 +147,7 @@ func (r run) overlaps(s span) bool {
 	return within < uintptr(r.block) || nextBlock < s.end
 }
 
-// blocks is what a sweep has yet to pass of a run.
+// blocks is the part of a run that the sweep has not passed yet.
 type blocks struct {
 	span                // from the start of the next block to the end of the last
 	block, step uintptr // the length of a block, and the distance to the next
@@ -171,8 +171,8 @@ func appendBlocks(all []blocks, b Buffer, side int) []blocks {
 	return all
 }
 
-// anyConflict sweeps through the addresses, and reports whether a block overlaps one of the side
-// that rival names. It looks at single blocks only of runs whose bounds overlap.
+// anyConflict sweeps through the addresses, and reports whether a block overlaps a block of
+// conflictingSide(its side). It examines single blocks only for runs whose bounds overlap.
 func anyConflict(all []blocks, conflictingSide func(side int) int) bool {
 	slices.SortFunc(all, func(a, b blocks) int { return cmp.Compare(a.start, b.start) })
 	for len(all) > 0 {
@@ -189,8 +189,8 @@ func anyConflict(all []blocks, conflictingSide func(side int) int) bool {
 	return false
 }
 
-// interleavedConflict is anyConflict block by block. It keeps the runs in a binary heap by
-// their next block, which a sorted slice is already.
+// interleavedConflict is anyConflict block by block. It keeps the runs in a binary heap, ordered
+// by their next block. The sorted input is already such a heap.
 func interleavedConflict(runs []blocks, conflictingSide func(side int) int) bool {
 	if len(runs) == 2 && runs[0].alternatesWith(runs[1]) {
 		return false

@@ -1,5 +1,5 @@
-// Package accel is the one interface that every GPU vendor's driver fills, so
-// that everything above it is written once and builds without cgo.
+// Package accel is the interface that every GPU vendor's driver implements, so that the code above
+// it is written once and builds without cgo.
 //
 // Every method may be called from any goroutine, needs no current context, and
 // leaves the calling thread's context as it was.
@@ -27,8 +27,8 @@ const (
 	ManagedMemory
 )
 
-// Device describes one accelerator. Its index in Driver.Devices is its ordinal,
-// which means something in this process only; the UUID is the same in all.
+// Device describes one accelerator. Its index in Driver.Devices is its ordinal, which is valid in
+// this process only. The UUID is the same in every process.
 type Device struct {
 	Name string
 	UUID [16]byte
@@ -46,7 +46,7 @@ type Allocation struct {
 	Exportable bool   // Driver.Export accepts it
 }
 
-// Handle names a device allocation to other processes on this host.
+// Handle is an IPC handle: it identifies a device allocation to other processes on this host.
 type Handle [64]byte
 
 // Driver is a loaded vendor driver with at least one device.
@@ -71,20 +71,20 @@ type Driver interface {
 	Unimport(device int, base uintptr) error
 }
 
-// Stream runs copies in order. It is for one goroutine at a time.
+// Stream runs copies in order. Only one goroutine may use it at a time.
 type Stream interface {
-	// Copy queues a copy between any kinds of memory. The caller keeps both
-	// ranges alive and in place until the stream has passed it.
+	// Copy queues a copy between any kinds of memory. The caller keeps both ranges alive and in
+	// place until the copy has run.
 	Copy(dst, src uintptr, n int) error
-	// Record returns an event that ends when all that is queued has run.
+	// Record returns an event that completes when all work queued so far has run.
 	Record() (Event, error)
 	Synchronize() error
 	Close() error
 }
 
-// Event marks a point in a Stream, and shares its one goroutine.
+// Event marks a point in a Stream. It must not be used concurrently with that Stream.
 type Event interface {
-	// Done reports whether the stream has passed the event, without blocking.
-	// An error means that it has, too. The event is then spent: do not call again.
+	// Done reports whether the stream has passed the event, without blocking. An error also means
+	// that it has. After that the driver reuses the event, so do not call Done again.
 	Done() (bool, error)
 }

@@ -20,8 +20,8 @@ type AppStream struct {
 	Thread  int     // the owner of a per-thread stream, which no other thread can use; else 0
 }
 
-// PrimaryStream returns the stream that handle names on the calling thread, if it is of
-// the device's primary context.
+// PrimaryStream returns the stream that handle names on the calling thread, assuming that it
+// belongs to the device's primary context.
 func PrimaryStream(handle uintptr, device int) AppStream {
 	switch handle {
 	case LegacyStream:

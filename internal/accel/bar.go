@@ -2,10 +2,10 @@ package accel
 
 import "fmt"
 
-// BARMapping lets the CPU reach one device allocation through the GPU's BAR, with no
-// stream. Addresses are the device's. It is for one goroutine at a time.
+// BARMapping lets the CPU access one device allocation through the GPU's BAR, without a stream.
+// Addresses are device addresses. Only one goroutine may use it at a time.
 type BARMapping interface {
-	// Write may return while the bytes are on their way.
+	// Write may return before the data has reached the device.
 	Write(addr uintptr, src []byte) error
 	// Flush returns when all that was written is in the device's memory.
 	Flush() error
@@ -13,9 +13,9 @@ type BARMapping interface {
 	Close() error
 }
 
-// BARMapper is a Driver whose memory the CPU may be able to address as it is.
+// BARMapper is a Driver whose memory the CPU may be able to access without another library.
 type BARMapper interface {
-	// CheckBAR says why the device has no windows, if it has none.
+	// CheckBAR returns an error if the CPU cannot map the device's memory.
 	CheckBAR(device int) error
 	MapBAR(a Allocation) (BARMapping, error)
 }

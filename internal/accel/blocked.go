@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// ErrStalled means that a transfer was stopped, or its stream let go early, to end a stall of the driver.
+// ErrStalled means that a transfer was stopped, or its stream was unblocked early, to end a stall
+// of the driver.
 var ErrStalled = errors.New("the GPU's driver stalled behind the stream that waited for this transfer, so the transfer was stopped: " +
 	"until a transfer posted on a stream has ended, do not free GPU memory or load a kernel (see CUDA_MODULE_LOADING=EAGER), " +
 	"or else use the blocking call")
@@ -15,22 +16,24 @@ var ErrStalled = errors.New("the GPU's driver stalled behind the stream that wai
 // stallTimeout is far longer than any copy or call takes that is not stalled.
 const stallTimeout = 3 * time.Second
 
-// stopTimeout is how long a transfer has to stop, before its stream is let go all the same.
+// stopTimeout is how long a transfer has to stop. After that its stream is unblocked anyway.
 const stopTimeout = time.Second
 
-// BlockedStreams keeps a driver's held streams from deadlocking it. A hold may be waiting for
-// a copy of ours, and a call that waits for the whole device, such as a free, keeps
-// every copy from starting. So our own such calls wait until nothing is held. If the
-// application makes one, or a copy shares a hardware queue with a held stream, every
-// hold is broken: first its transfer is stopped, so that no peer gets what later kernels
-// write, and then its stream is let go.
+// BlockedStreams tracks the streams that wait for a transfer, and keeps them from deadlocking the
+// driver. A blocked stream may be waiting for one of Weft's copies, and a call that waits for the
+// whole device, such as a free, keeps every copy from starting. So Weft makes such calls through
+// Drain, which waits until no stream is blocked.
+//
+// The driver can still stall if the application makes such a call, or if a copy shares a hardware
+// queue with a blocked stream. Then every stream is unblocked. Its transfer is stopped first, so
+// that no peer receives what later kernels write.
 type BlockedStreams struct {
 	mu         sync.Mutex
 	changed    sync.Cond
 	streams    map[*blockedStream]struct{}
-	count      atomic.Int64 // of open
+	count      atomic.Int64 // len(streams), readable without mu
 	draining   int
-	probeTimer *time.Timer // nil unless one is due or running
+	probeTimer *time.Timer // nil unless a probe is scheduled or running
 }
 
 type blockedStream struct {
@@ -44,9 +47,10 @@ func (b *BlockedStreams) wait() {
 	b.changed.Wait()
 }
 
-// Begin comes before a stream is made to wait for unblock, which must not block. While
-// it is held, probe is called now and then to make a call that a stall would block.
-// After a stall, stop is called on a goroutine of its own, and should bring about release.
+// Begin must be called before a stream is made to wait. unblock ends that wait, and must not
+// block. While any stream is blocked, probe is called periodically; it must make a driver call
+// that a stall would block. After a stall, stop is called on a new goroutine, and should cause
+// release to be called.
 func (b *BlockedStreams) Begin(unblock, probe func(), stop func(cause error)) (release func() error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -97,8 +101,8 @@ func (b *BlockedStreams) probeStall(probe func()) {
 	}
 }
 
-// Drain makes a call that waits for the whole device, at a time when nothing is held.
-// A later hold may go first, since an earlier one could be waiting for it.
+// Drain runs a call that waits for the whole device, at a time when no stream is blocked. While
+// Drain waits, Begin still succeeds, because an earlier blocked stream may depend on the new one.
 func (b *BlockedStreams) Drain(call func() error) error {
 	b.mu.Lock()
 	for len(b.streams) > 0 {
@@ -115,11 +119,12 @@ func (b *BlockedStreams) Drain(call func() error) error {
 	return call()
 }
 
-// StallTimer is on work of ours that a hold could stall.
+// StallTimer times one of Weft's own operations that a blocked stream could stall.
 type StallTimer struct{ timer *time.Timer }
 
-// StartStallTimer breaks every hold unless it is stopped in time. It is free while nothing is
-// held, as work does not get behind a later hold.
+// StartStallTimer returns a timer that unblocks every stream unless it is stopped in time. It
+// starts no timer while no stream is blocked, because queued work cannot stall behind a later
+// block.
 func (b *BlockedStreams) StartStallTimer() StallTimer {
 	if b.count.Load() == 0 {
 		return StallTimer{}
@@ -127,7 +132,7 @@ func (b *BlockedStreams) StartStallTimer() StallTimer {
 	return StallTimer{time.AfterFunc(stallTimeout, b.stopAll)}
 }
 
-// Stop says that the work has ended.
+// Stop is called when the operation has completed.
 func (t StallTimer) Stop() {
 	if t.timer != nil {
 		t.timer.Stop()
@@ -153,5 +158,5 @@ func (b *BlockedStreams) forceUnblock(s *blockedStream) {
 	b.end(s)
 }
 
-// Any reports whether a stream is held.
+// Any reports whether a stream is blocked.
 func (b *BlockedStreams) Any() bool { return b.count.Load() > 0 }

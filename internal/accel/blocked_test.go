@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// block returns whether the stream has been let go.
+// block blocks a stream. free is set when the stream is unblocked.
 func (b *BlockedStreams) block(probe func()) (free *atomic.Bool, release func() error) {
 	free = new(atomic.Bool)
 	return free, b.Begin(func() { free.Store(true) }, probe, func(error) {})

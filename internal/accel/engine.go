@@ -10,84 +10,94 @@ import (
 type KernelDriver interface {
 	Driver
 	StreamOrderer
-	// Prepare loads all kernels, so that no engine, stream or hold has to. It may wait for the device.
+	// Prepare loads all kernels now, so that no later call has to. It may wait for the device.
 	Prepare(device int) error
 	// LoadingWaitsFor reports whether an engine's LoadKernels would wait for what is queued on a stream.
 	LoadingWaitsFor(device int, stream uintptr) (bool, error)
-	// OpenEngine fails while a stream is held, since setting an engine up may wait for the device.
+	// OpenEngine fails while a stream is blocked, because setting up an engine may wait for the device.
 	OpenEngine(device int) (Engine, error)
 }
 
-// Engine queues kernels on one device, and orders streams by words of host memory. Only
+// Engine queues kernels on one device, and orders streams through words of host memory. Only
 // LoadKernels, MapHost and Close wait for the GPU, unless a stream's queue is full.
 //
-// The vendor cannot see what such a wait depends on. Queue one only after the work that
-// ends it: then it cannot deadlock with a free, nor in a hardware queue that streams share.
+// The driver cannot see which work a WaitValue depends on. Queue the wait only after the work that
+// satisfies it. Otherwise it can deadlock with a free, or in a hardware queue that several streams
+// share.
 type Engine interface {
-	// LoadKernels comes before the first Launch.
+	// LoadKernels must be called before the first Launch.
 	LoadKernels() error
-	// Stream returns one of the engine's own, for callers that have none.
+	// Stream returns the engine's own stream, for callers that have none.
 	Stream() uintptr
-	// CheckStream says why the engine cannot use an application's stream, if so.
+	// CheckStream returns an error if the engine cannot use an application's stream.
 	CheckStream(stream uintptr) error
-	// EnableAccess lets kernels use n bytes of this process's device memory, or says why they cannot.
+	// EnableAccess lets kernels use n bytes of this process's device memory, or returns why they cannot.
 	EnableAccess(addr uintptr, n int) error
 	// MapHost pins whole pages until Close, and returns the device's address for them.
 	MapHost(addr uintptr, n int) (uintptr, error)
 
-	// Copy queues one between the GPU and host memory that MapHost has pinned.
+	// Copy queues a copy between the GPU and host memory that MapHost has pinned.
 	Copy(stream, dst, src uintptr, n int) error
 	// WriteValue queues a store to a word of mapped host memory, after all earlier writes.
 	WriteValue(stream, word uintptr, value uint32) error
-	// WaitValue holds the stream until such a word has reached least, counting round.
+	// WaitValue blocks the stream until such a word is at least least. The comparison is cyclic.
 	WaitValue(stream, word uintptr, least uint32) error
-	// Launch queues t, in as many launches as that takes, and at least one.
+	// Launch queues t, in as many launches as it needs, and at least one.
 	Launch(stream uintptr, g *LaunchCounter, t *Task) error
 
-	// Fault returns the error of a device that can run nothing more. It may block.
+	// Fault returns an error if the device can run no more work. It may block.
 	Fault() error
 	// Close waits for all that the device has queued.
 	Close() error
 }
 
-// MaxGates bounds the Slot of a Gate, and MaxOperands a Task's Inputs and Outputs.
+// MaxLaunchCounters bounds a LaunchCounter's Slot. MaxOperands bounds a Task's Inputs and Outputs.
 const (
 	MaxLaunchCounters = 64
 	MaxOperands       = 32
 )
 
-// LaunchCounter numbers a series of launches, none of which may start before the last has ended.
+// LaunchCounter numbers a series of launches. The caller makes sure that each launch starts only
+// after the previous one has finished.
 type LaunchCounter struct {
-	Words    uintptr // the device's address of its GateWords
-	Slot     int     // differs between an engine's gates
+	Words    uintptr // the device's address of its LaunchWords
+	Slot     int     // unique among the counters of one engine
 	Launched uint32  // the number of the latest launch
 }
 
-// LaunchWords lie in mapped host memory, where any process can follow the launches, and
-// stop them. A launch stores Started and then loads Aborted. The host does the reverse,
-// so one of the two sees the other.
+// LaunchWords lie in mapped host memory, where any process can observe the launches and abort
+// them. A launch stores Started and then loads Aborted. The host stores Aborted and then loads
+// Started, so at least one of the two sees the other's store.
+//
+//	offset  word      written by
+//	0       Done      the kernel, or the host after an abort
+//	4       Finished  the kernel
+//	8       Started   the kernel
+//	12      Aborted   the host
+//	16      Stopped   the kernel
 type LaunchWords struct {
-	// A launch that has run stores its number in both at once. Streams wait for Done,
-	// which the host may raise to let them go. Finished tells the truth.
+	// A launch that has finished stores its number in both words with one store. Streams wait for
+	// Done, which the host may advance to unblock them. Only kernels write Finished.
 	Done, Finished atomic.Uint32
 	Started        atomic.Uint32
 	Aborted        atomic.Uint32
-	Stopped        atomic.Uint32 // a launch has seen Aborted, so none will touch a buffer again
+	Stopped        atomic.Uint32 // a launch has seen Aborted, so no launch will touch a buffer again
 }
 
-// Quiesced reports, once Aborted is set, whether the launches have left their buffers for good.
+// Quiesced reports whether no launch will access its buffers again. It is valid once Aborted is set.
 func (w *LaunchWords) Quiesced() bool {
 	return w.Started.Load() == w.Finished.Load() || w.Stopped.Load() != 0
 }
 
-// Task is rows of work, which run in any order. A row is a length in bytes, the addresses
-// of its inputs, and those of its outputs, at any alignment. An output may be one of
-// the row's inputs, or 0 for none, and otherwise overlaps nothing.
+// Task is a list of rows of work, which run in any order. A row is a length in bytes, the
+// addresses of its inputs, and the addresses of its outputs, at any alignment. An output may equal
+// one of the row's inputs, or be 0 to skip it. Otherwise it must overlap nothing.
 type Task struct {
-	// Job is the reduction whose canonical result goes to every output. Without one, a
-	// single input goes to every output, or each of two inputs to its own.
+	// Job is the reduction whose canonical result goes to every output. If Job is nil, the task
+	// copies: a single input goes to every output, or each of two inputs goes to its own output.
 	Job *reduce.Job
-	// Indirect has bit i set if the job's scale i is the address of an element: aligned, and in no output.
+	// Indirect has bit i set if the job's scale i is the address of an element, not its value.
+	// That element must be aligned, and outside every output.
 	Indirect        uint32
 	Inputs, Outputs int
 	Rows            []uint64

@@ -2,14 +2,14 @@ package accel
 
 import "fmt"
 
-// Locator checks the device addresses of one copy. A driver takes an address that
-// it does not know for the host's, and would crash on a freed one.
+// Locator validates the device addresses of one copy. A driver treats an unknown address as host
+// memory, and would crash on device memory that was freed.
 type Locator struct {
 	Driver Driver
-	recent [2]Allocation // the pieces of a source and a destination come in turns
+	recent [2]Allocation // a cache of two, because lookups alternate between source and destination
 }
 
-// Device returns the device that holds addr. An error calls it memory of that name.
+// Device returns the device that owns addr. name is the memory type that an error mentions.
 func (l *Locator) Device(addr uintptr, name string) (int, error) {
 	for _, a := range l.recent {
 		if addr-a.Base < uintptr(a.Size) {

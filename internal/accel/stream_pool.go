@@ -15,7 +15,8 @@ type deviceKey struct {
 // idleStreams maps a deviceKey to its chan Stream.
 var idleStreams sync.Map
 
-// WithStream lends use a stream of the device, which it must leave synchronized.
+// WithStream calls use with a pooled stream of the device. use must synchronize the stream before
+// it returns.
 func WithStream(v Vendor, device int, use func(Stream) error) error {
 	key := deviceKey{v, device}
 	entry, ok := idleStreams.Load(key)

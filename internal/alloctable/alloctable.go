@@ -1,5 +1,5 @@
-// Package alloctable is the process's table of memory whose end is announced, which
-// is the only host memory that anything may cache facts about.
+// Package alloctable is the process's table of allocations whose release is announced to
+// subscribers. Registrations and other facts about host memory may be cached only for these.
 package alloctable
 
 import (
@@ -8,13 +8,13 @@ import (
 	"github.com/weft/weft/internal/interval"
 )
 
-// Origin says who vouches for an allocation.
+// Origin says who allocated the memory, and so who announces its release.
 type Origin uint8
 
 // The origins.
 const (
 	Owned  Origin = iota // package ucm made it, and frees it
-	Hinted               // the application says when it ends
+	Hinted               // the application gave a hint, and reports the free
 	Mapped               // a peer's segment, which a transport has mapped
 )
 
@@ -35,13 +35,12 @@ type Allocation struct {
 	Range
 	Origin Origin
 	Pinned bool // page-locked for the GPUs
-	// Free, if set, gives the memory back. It runs once the allocation has ended
-	// and nothing holds it.
+	// Free, if set, frees the memory. It runs once the allocation has ended and has no references.
 	Free func() error
 
 	id    uint64
 	ended atomic.Bool
-	refs  atomic.Int32 // one is the table's
+	refs  atomic.Int32 // includes one for the table
 }
 
 var (
@@ -49,7 +48,7 @@ var (
 	lastID atomic.Uint64
 )
 
-// Add enters a and announces it. It reports false if a overlaps an entry.
+// Add inserts a and announces it. It reports false if a overlaps an entry.
 func Add(a *Allocation) bool {
 	a.id = lastID.Add(1)
 	a.refs.Store(1)
@@ -70,8 +69,8 @@ func Within(addr uintptr, n int) []*Allocation { return table.Overlapping(addr, 
 // ID is never reused in this process.
 func (a *Allocation) ID() uint64 { return a.id }
 
-// Ref puts off Free until Drop. It reports false if a has ended; otherwise its
-// release is still to be announced.
+// Ref delays Free until Unref. It reports false if a has ended. If it reports true, the release of
+// a has not been announced yet.
 func (a *Allocation) Ref() bool {
 	for {
 		n := a.refs.Load()
@@ -84,7 +83,7 @@ func (a *Allocation) Ref() bool {
 	}
 }
 
-// Unref undoes Hold. The last one after End runs Free.
+// Unref undoes Ref. The last Unref after End runs Free.
 func (a *Allocation) Unref() error {
 	if a.refs.Add(-1) > 0 || a.Free == nil {
 		return nil
@@ -92,8 +91,8 @@ func (a *Allocation) Unref() error {
 	return a.Free()
 }
 
-// End takes a out of the table, waits until every subscriber has heard of its
-// release, and frees it unless it is held. A second call does nothing.
+// End removes a from the table, notifies every subscriber of its release, and frees it unless it
+// has references. A second call does nothing.
 func (a *Allocation) End() error {
 	if !a.remove() {
 		return nil
@@ -101,14 +100,14 @@ func (a *Allocation) End() error {
 	return a.release()
 }
 
-// EndAsync is End for a caller that must not wait for a subscriber, which may
-// itself wait for a GPU: held memory is announced and freed in the background.
+// EndAsync is End for a caller that must not wait for a subscriber, which may itself wait for a
+// GPU. Memory that has references is announced and freed on another goroutine.
 func (a *Allocation) EndAsync() error {
 	if !a.remove() {
 		return nil
 	}
 	if !a.refs.CompareAndSwap(1, 0) {
-		go func() { _ = a.release() }() // nobody is left to tell
+		go func() { _ = a.release() }() // the caller has returned, so the error has no receiver
 		return nil
 	}
 	if a.Free == nil {

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-// Event says that memory has come to be, or is about to go.
+// Event says that memory was allocated, or is about to be freed.
 type Event struct {
 	Range
 	Origin   Origin
@@ -18,14 +18,14 @@ type subscriber struct {
 	cancelled atomic.Bool
 }
 
-// subscribers is replaced whole on each change, so that none is called under the lock.
+// subscribers.list is copied on each change, so that no subscriber is called under the lock.
 var subscribers struct {
 	sync.Mutex
 	list []*subscriber
 }
 
-// Subscribe has notify called for each event, on the goroutine that causes it and
-// with no lock held. A call that has begun may outlast cancel.
+// Subscribe calls notify for each event, on the goroutine that causes it and with no lock held. A
+// call that has started may still be running after cancel returns.
 func Subscribe(notify func(Event)) (cancel func()) {
 	s := &subscriber{notify: notify}
 	subscribers.Lock()
@@ -39,7 +39,7 @@ func Subscribe(notify func(Event)) (cancel func()) {
 	}
 }
 
-// AnnounceRelease says that memory which is not in the table is about to go.
+// AnnounceRelease announces that memory which is not in the table is about to be freed.
 func AnnounceRelease(r Range) { announce(Event{Range: r, Origin: Hinted, Released: true}) }
 
 func announce(e Event) {

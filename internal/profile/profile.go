@@ -26,7 +26,7 @@ type Profile []Measurement
 // Measurement is the time of one message.
 type Measurement struct {
 	Path
-	// Workload names what the two sides were doing. Times compare only within one.
+	// Workload names what the two sides were doing. Times are comparable only within one workload.
 	Workload     string  `json:"workload"`
 	Bytes        int     `json:"bytes"`
 	Protocol     string  `json:"protocol"`
@@ -35,9 +35,9 @@ type Measurement struct {
 	BuiltIn bool `json:"built_in,omitempty"`
 }
 
-// Path is what a measurement holds for.
+// Path is the transport and the memory that a measurement applies to.
 type Path struct {
-	Transport string `json:"transport"` // that carries the endpoint's messages
+	Transport string `json:"transport"` // the transport of the endpoint's messages
 	Memory    string `json:"memory"`    // of both buffers, as ucm.Class prints it
 }
 

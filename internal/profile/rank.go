@@ -7,18 +7,18 @@ import (
 	"slices"
 )
 
-// Range is the message sizes that are nearest to one that was measured.
+// Range is the message sizes that are nearest to one measured size.
 type Range struct {
 	From, To int // inclusive
 	Measured int
 	Ranking  []Rank // best first; empty where the built-in choice stays
 }
 
-// Rank is how one protocol did. A program does not say which workload it is like,
-// so a protocol is judged by the one that suits it least.
+// Rank is the result of one protocol. A program does not say which workload it resembles, so a
+// protocol is ranked by the workload in which it does worst.
 type Rank struct {
 	Protocol string
-	// Slowdown is its time over the fastest protocol's, in that workload.
+	// Slowdown is the protocol's time divided by the fastest protocol's, in that workload.
 	Slowdown float64
 }
 

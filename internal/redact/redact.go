@@ -15,8 +15,9 @@ type Secret interface {
 
 // Marshal returns the encoded secret, or its redacted form if package slog asks for it.
 //
-// slog heeds LogValue only for the value of an attribute. Its JSON handler gives a struct or a
-// slice to encoding/json, so only the call stack tells a log record from a message to a peer.
+// slog calls LogValue only for the value of an attribute. Its JSON handler passes a struct or a
+// slice to encoding/json, so only the call stack distinguishes a log record from a message to a
+// peer.
 func Marshal(s Secret) []byte {
 	if calledBySlog() {
 		return []byte(s.String())

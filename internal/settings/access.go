@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// The names of the settings of who may connect, and where.
+// The names of the settings that control who may connect, and on which addresses.
 const (
 	TokenFile      = "WEFT_TOKEN_FILE"
 	InsecureNoAuth = "WEFT_INSECURE_NO_AUTH"
@@ -25,7 +25,7 @@ const (
 	Advertise      = "WEFT_ADVERTISE"
 )
 
-// AccessValues holds the settings of who may connect, and where.
+// AccessValues holds the settings that control who may connect, and on which addresses.
 type AccessValues struct {
 	TokenFile                 string
 	InsecureNoAuth            bool

@@ -7,11 +7,11 @@ import (
 	"strings"
 )
 
-// A line of a settings file may be read by a shell too, so it must not mean one thing there
-// and another here. Weft expands nothing, and refuses what a shell would expand or run.
+// A shell may read a settings file too, so a line must give the same value in both. Weft expands
+// nothing, and refuses whatever a shell would expand or run.
 //
-// A few lines that are no assignment to a shell have only one possible meaning, and are
-// read: space around the =, and an unquoted list, or number with its unit.
+// Weft accepts a few forms that a shell does not, because each has only one possible meaning:
+// space around the =, an unquoted list, and a number followed by its unit.
 //
 // No error quotes the line, since it may hold a secret.
 
@@ -72,7 +72,7 @@ func parseAssignment(name string, parts []string) (string, error) {
 	return value, err
 }
 
-// parseQuoted reads a value that starts with a quote of the shell's.
+// parseQuoted reads a value that starts with a single or double quote.
 func parseQuoted(text string) (string, error) {
 	inner, rest, closed := cutQuoted(text)
 	rest = shellComment.ReplaceAllString(rest, "")
@@ -94,7 +94,7 @@ func parseQuoted(text string) (string, error) {
 	return "", errJoinedQuote
 }
 
-// checkUnquoted looks at text, which follows the = and has no comment.
+// checkUnquoted validates an unquoted value. text is what follows the =, without its comment.
 func checkUnquoted(name, text string, spaceBeforeEquals, firstWordOnly bool) error {
 	value := strings.TrimSpace(text)
 	if spaceBeforeEquals {
@@ -125,8 +125,8 @@ func checkUnquoted(name, text string, spaceBeforeEquals, firstWordOnly bool) err
 	return nil
 }
 
-// allowsSpaces reports whether all words of value can only be part of it. The setting's
-// parser then checks each, whereas in a token or a name, a stray word would pass.
+// allowsSpaces reports whether an unquoted value may have several words. That is safe if the
+// setting's parser checks each word. In a token or a name, an extra word would go unnoticed.
 func allowsSpaces(name, value string) bool {
 	if slices.Contains(listSettings, name) {
 		return true

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// A settings file is a stored format: every later release must read what this one
-// reads, and alike. testdata/first-format.env holds it to that.
+// A settings file is a stored format: every later release must read the same values from it.
+// testdata/first-format.env checks that.
 
 // entry is a value in a settings file.
 type entry struct {

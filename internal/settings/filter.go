@@ -50,8 +50,8 @@ func (f Filter) Bind(known []string, aliases map[string][]string) (Filter, error
 // Names returns the names that are listed, in lower case.
 func (f Filter) Names() []string { return slices.Clone(f.names) }
 
-// Without returns the filter as if the names that drop picks were not listed. If
-// none is left, it allows all.
+// Without returns the filter without the names for which drop returns true. If no name is left,
+// the filter allows all.
 func (f Filter) Without(drop func(name string) bool) Filter {
 	return Filter{names: slices.DeleteFunc(f.Names(), drop), exclude: f.exclude}
 }

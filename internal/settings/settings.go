@@ -54,7 +54,7 @@ type Values struct {
 	Job               string
 	Root              string
 	File              string
-	// UnknownSettings has a line for each WEFT_ name that is set and is no setting.
+	// UnknownSettings has a warning for each WEFT_ name that is set but is not a setting.
 	UnknownSettings []string
 
 	AccessValues
@@ -128,8 +128,8 @@ func into[T any](parse func(string) (T, error), field func(*Values) *T) func(*Va
 	}
 }
 
-// Text returns the setting as the environment gives it, or else the settings file,
-// or else its default. A bad file is Load's to report.
+// Text returns the setting's value from the environment, or else from the settings file, or else
+// its default. It ignores a bad file, which Load reports.
 func (s Setting) Text() string {
 	file, _ := readFile(fromEnvironment(File))
 	return cmp.Or(fromEnvironment(s.Name), file[s.Name].text, s.Default)
@@ -137,9 +137,8 @@ func (s Setting) Text() string {
 
 func fromEnvironment(name string) string { return Clean(os.Getenv(name)) }
 
-// Load reads the environment, and the settings file for what that leaves empty. An
-// entry in overrides, by setting name, takes the place of both; if it is empty, the
-// default does.
+// Load reads each setting from the environment or, if it is empty there, from the settings file.
+// An entry in overrides, by setting name, replaces both. An empty override selects the default.
 func Load(overrides map[string]string) (Values, error) {
 	path := fromEnvironment(File)
 	file, err := readFile(path)

@@ -10,10 +10,10 @@ import (
 	"unicode/utf8"
 )
 
-// A line of a token file that is taken for a token by mistake, such as a heading, lets in
-// whoever guesses it. Tokens may have any form, so a line is refused if it has the syntax
-// of another kind of file, or is much easier to guess than another line. Quotes mark a
-// line as a token. No error quotes a line.
+// If a line of a token file, such as a heading, is taken for a token by mistake, anybody who
+// guesses that line can connect. Tokens may have any form, so a line is refused if it has the
+// syntax of another kind of file, or is much easier to guess than another line. Quotes mark a line
+// as a token. No error includes the text of a line.
 
 // ReadTokens returns the lines of a token file that are neither empty nor comments.
 func ReadTokens(path string) (tokens []string, err error) {
@@ -123,7 +123,8 @@ func isMarkup(text string) bool {
 	return m != nil && isReadable(m[1]+m[2])
 }
 
-// isPair reports whether text starts with a name. Random text that has such a sign rarely does.
+// isPair reports whether text has the form NAME=value or name:value. A random token may contain
+// such a sign, but rarely starts with a readable name.
 func isPair(text string) bool {
 	m := pair.FindStringSubmatch(text)
 	if m == nil {

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// ownTransports may be named even where they are not linked: one setting serves a
-// whole job, and not every program in it has the same plugins.
+// ownTransports may be named even if they are not linked, because one setting serves a whole job,
+// and its programs may have different plugins.
 var ownTransports = []string{
 	"self", "shm", "cma", "tcp", "rdma", "dmabuf",
 	"cuda_copy", "cuda_ipc", "gdrcopy", "rocm_copy", "rocm_ipc", "rocm_gdr",

@@ -10,8 +10,8 @@ import (
 
 const prefix = "WEFT_"
 
-// findUnknownSettings describes the names that look like ours and are not. They are no
-// error, since one environment or file may serve several releases.
+// findUnknownSettings returns a warning for each WEFT_ name that is not a setting. Such a name is
+// not an error, because one environment or file may serve several releases.
 func findUnknownSettings(path string, file map[string]entry) (warnings []string) {
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); isUnknownSetting(name) {
@@ -39,7 +39,8 @@ func describeUnknownSetting(name string) string {
 	return name + " is not a setting: `weft info` lists them"
 }
 
-// commonMistakes are what people try that no spelling would lead from.
+// commonMistakes maps names that users try to the settings that they mean. Edit distance would not
+// find these.
 var commonMistakes = map[string]string{
 	"TRANSPORT": Transports, "TRANSPORTS": Transports, "DEBUG": LogLevel, "CONFIG": File, "CONFIG_FILE": File, "ALGORITHM": Algorithm,
 	"TLS_CERT": CertFile, "TLS_KEY": KeyFile, "TLS_CA": CAFile, "SSL": Encrypt, "WORLD_SIZE": Size,
@@ -47,8 +48,8 @@ var commonMistakes = map[string]string{
 	"SOCKET_IFNAME": NetDevices, "IB_HCA": NetDevices, "IB_GID_INDEX": RDMAGIDIndex, "COMM_ID": Root,
 }
 
-// suggest returns the setting that is a few slips away from name, or else one whose
-// name holds it, or nothing.
+// suggest returns the setting whose name is a few edits away from name, or else a setting whose
+// name contains name, or else "".
 func suggest(name string) string {
 	typed := strings.TrimPrefix(strings.ToUpper(name), prefix)
 	best, fewest := commonMistakes[typed], 2+len(typed)/5
@@ -68,7 +69,7 @@ func suggest(name string) string {
 	return best
 }
 
-// editDistance counts the letters to add, drop, change or swap to make b of a.
+// editDistance counts the insertions, deletions, substitutions and swaps that turn a into b.
 func editDistance(a, b string) int {
 	var older, old, row []int
 	for i := range len(a) + 1 {

@@ -27,8 +27,8 @@ func Detect(addr uintptr, n int) (Type, error) {
 	if a, room := alloctable.Find(addr); a != nil {
 		return within(Type(a.Type), addr, n, room)
 	}
-	// Any other address may be freed and reused unseen, so it is looked up in the
-	// driver each time, which costs no more than checking a cached answer would.
+	// Other memory may be freed and reused without notice, so the driver is queried each time.
+	// That costs no more than validating a cached answer would.
 	linked := false
 	for _, v := range vendors {
 		if !accel.Linked(v.vendor) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Bounds that no machine nears. They keep sums finite and walks short.
+// These limits are far above any real machine. They keep sums finite and loops short.
 const (
 	maxEntries = 1024
 	maxDepth   = 16
@@ -30,7 +30,7 @@ func checkList[T any](name string, list []*T) error {
 	return nil
 }
 
-// check puts names in their one spelling, then verifies figures and references.
+// check normalizes names, and then validates numbers and references.
 func (t *Topology) check() error {
 	t.normalize()
 	return cmp.Or(checkEach("nodes", t.Nodes, t.checkNode), checkEach("bridges", t.Bridges, t.checkBridge),

@@ -9,8 +9,8 @@ import (
 	"github.com/weft/weft/internal/settings"
 )
 
-// Decision says whether to take a direct path, and why. A driver may still
-// refuse one, for causes that wiring does not show.
+// Decision says whether to take a direct path, and why. A driver may still refuse the direct path,
+// for reasons that the topology does not show.
 type Decision struct {
 	Direct bool
 	// Distance has the class between the two ends, and the latency and bandwidth of
@@ -26,9 +26,9 @@ const (
 	stagingEfficiency = 0.73
 )
 
-// PeerCopy decides whether two GPUs copy straight to each other, as CUDA IPC does,
-// or stage through host memory. Where the topology is silent it says Direct, which
-// leaves the answer to the driver.
+// PeerCopy decides whether two GPUs copy directly to each other, as CUDA IPC does, or stage
+// through host memory. If the topology lacks the information, the result is Direct, which leaves
+// the decision to the driver.
 func (t *Topology) PeerCopy(a, b *GPU) Decision {
 	d := t.Distance(a, b)
 	switch {
@@ -54,9 +54,9 @@ func (t *Topology) PeerCopy(a, b *GPU) Decision {
 	return direct(d, "%s", describePath(a, b, d))
 }
 
-// GPUDirect decides whether a NIC accesses size bytes of a GPU's memory itself,
-// or the data takes a pipeline through host memory. The size is all that would be
-// registered at once. Where the topology is silent it chooses the pipeline.
+// GPUDirect decides whether a NIC accesses size bytes of a GPU's memory directly, or the data is
+// pipelined through host memory. size is the total that would be registered at once. If the
+// topology lacks the information, the result is the pipeline.
 func (t *Topology) GPUDirect(g *GPU, n *NIC, size int) Decision {
 	d := t.Distance(g, n)
 	switch {
@@ -78,9 +78,9 @@ func (t *Topology) GPUDirect(g *GPU, n *NIC, size int) Decision {
 	return direct(d, "%s", describePath(g, n, d))
 }
 
-// CPUAccess decides whether the CPU can load and store size bytes of a GPU's
-// memory through its BAR, as GDRCopy and ROCm's large BAR have it do. The Distance
-// is that from the GPU to its own node, whatever the answer.
+// CPUAccess decides whether the CPU can load and store size bytes of a GPU's memory through its
+// BAR, as with GDRCopy or ROCm's large BAR. The Distance is always that from the GPU to its own
+// node.
 func (t *Topology) CPUAccess(g *GPU, size int) Decision {
 	d := t.Distance(g, t.locate(g).node)
 	if g == nil {
@@ -113,7 +113,7 @@ func (t *Topology) NearestNICs(p Place) []*NIC {
 	return slices.Concat(nics[rotation:tied], nics[:rotation], nics[tied:])
 }
 
-// rankNICs also says how many share the first place.
+// rankNICs sorts the NICs for p, and also returns how many are tied for first place.
 func (t *Topology) rankNICs(p Place) (nics []*NIC, tied int) {
 	distances := make(map[*NIC]Distance, len(t.NICs))
 	for _, n := range t.NICs {
@@ -139,7 +139,7 @@ func direct(d Distance, format string, args ...any) Decision {
 	return Decision{Direct: true, Distance: d, Reason: fmt.Sprintf(format, args...)}
 }
 
-// staged prices a pipeline whose buffers are on the GPU's node.
+// staged estimates the cost of a pipeline whose buffers are on the GPU's node.
 func (t *Topology) staged(g *GPU, far Place, format string, args ...any) Decision {
 	node := t.locate(g).node
 	out, in := t.Distance(g, node), t.Distance(node, far)
@@ -160,8 +160,8 @@ func describePath(a, b Place, d Distance) string {
 
 func (g *GPU) largeBAR() bool { return g.Memory > 0 && g.BAR >= g.Memory }
 
-// barProblem says why size bytes cannot be opened to the bus, if they cannot.
-// NVIDIA's driver maps any pages into the BAR; AMD's needs it to cover them all.
+// barProblem says why size bytes cannot be mapped in the BAR, or returns "". NVIDIA's driver can
+// map any pages into the BAR. AMD's driver needs a BAR that covers all memory.
 func (g *GPU) barProblem(size int) string {
 	switch {
 	case g.Vendor == NVIDIA && strings.Contains(g.Name, "GeForce"):

@@ -10,10 +10,10 @@ import (
 	"github.com/weft/weft/internal/settings"
 )
 
-// A Source adds what it knows to a topology that is being discovered under the
-// directory sysfs. It finds the nodes there, and the GPUs that sysfs shows. Of the
-// Slot of a device that it adds, it need only set PCI. Its error becomes a note,
-// and what it added stays.
+// A Source adds information to a topology that is being discovered under the directory sysfs. When
+// it runs, the topology has the nodes, and the GPUs that sysfs shows. In the Slot of a device that
+// it adds, it need only set PCI. If it returns an error, the error becomes a note, and what it
+// added is kept.
 type Source func(sysfs string, t *Topology) error
 
 var (
@@ -31,9 +31,9 @@ func Register(s Source) {
 	sources = append(sources, s)
 }
 
-// Open returns the topology saved in the named file. With no name it takes that
-// from WEFT_TOPO_FILE, and failing that it discovers this machine, which cannot fail.
-// Each is read once in a process and then shared, so do not change the result.
+// Open returns the topology saved in the named file. If name is empty, it uses WEFT_TOPO_FILE. If
+// that is not set either, it discovers this machine, which cannot fail. Each topology is read once
+// in a process and then shared, so do not change the result.
 func Open(name string) (*Topology, error) {
 	if name != "" {
 		return openFile(name)
@@ -99,7 +99,8 @@ func Discover(sysfs string) *Topology {
 	return t
 }
 
-// dropHiddenPeers forgets GPUs that a container hides, so that a saved file loads.
+// dropHiddenPeers removes references to GPUs that a container hides, so that the saved topology
+// passes validation.
 func (t *Topology) dropHiddenPeers(g *GPU) {
 	hidden := func(address string) bool { return t.GPU(address) == nil || address == g.PCI }
 	g.NoPeers = slices.DeleteFunc(g.NoPeers, hidden)

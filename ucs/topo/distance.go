@@ -27,8 +27,8 @@ const (
 var classes = [...]struct {
 	code, words string
 	latency     time.Duration
-	// Upper bounds on traffic between two devices, and to host memory. CPUs forward
-	// the former in small packets.
+	// Upper bounds on the bandwidth between two devices, and between a device and host memory.
+	// CPUs forward traffic between devices in small packets.
 	peerLimit, hostLimit float64
 }{
 	Same:         {"X", "nothing", 0, localBandwidth, localBandwidth},
@@ -47,7 +47,7 @@ const (
 	pcieEfficiency  = 0.8    // what packet headers and flow control leave for payload
 )
 
-// defaultUplink stands in for a device's link where sysfs does not show it.
+// defaultUplink is assumed for a device whose link sysfs does not show.
 var defaultUplink = Uplink{Speed: 16, Width: 16}
 
 // String returns the class's code, such as PIX.
@@ -82,7 +82,7 @@ func (t *Topology) Distance(a, b Place) Distance {
 	return Distance{Class: class, Latency: classes[class].latency, Bandwidth: min(bandwidth, limit)}
 }
 
-// position is a Place in the terms that all kinds share.
+// position describes any kind of Place in the same terms.
 type position struct {
 	place  Place // nil if the topology lacks it
 	isNode bool
@@ -123,7 +123,8 @@ func (t *Topology) locateSlot(p Place, s Slot) position {
 	return at
 }
 
-// ancestors lists the bridge with this ID and those above it. It ends on a loop too.
+// ancestors lists the bridge with this ID and the bridges above it. It also terminates if the
+// parents form a loop.
 func (t *Topology) ancestors(id string) (chain []*Bridge) {
 	for b := t.bridge(id); b != nil && !slices.Contains(chain, b); b = t.bridge(b.Parent) {
 		chain = append(chain, b)
@@ -153,7 +154,7 @@ func fabricLink(a, b position) Link {
 	case b.gpu == nil:
 		return Link{}
 	}
-	// One end is enough: a container may hide the other from the driver.
+	// A link that either GPU reports counts, because a container may hide the other GPU from the driver.
 	direct := slices.MaxFunc([]Link{a.gpu.linkTo(b.pci), b.gpu.linkTo(a.pci)}, compareLinks)
 	switched := slices.MinFunc([]Link{a.gpu.linkTo(PeerSwitch), b.gpu.linkTo(PeerSwitch)}, compareLinks)
 	return slices.MaxFunc([]Link{direct, switched}, compareLinks)

@@ -34,8 +34,8 @@ func (t *Topology) Save(w io.Writer) error {
 	return encoder.Encode(file{fileVersion, t})
 }
 
-// Load reads what [Topology.Save] wrote, or a person did. It ignores fields that
-// it does not know, and checks every reference.
+// Load reads a file that [Topology.Save] wrote, or that was written by hand. It ignores unknown
+// fields, and checks every reference.
 func Load(r io.Reader) (*Topology, error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
 	switch {
@@ -70,8 +70,9 @@ func Load(r io.Reader) (*Topology, error) {
 	return t, nil
 }
 
-// normalizeWholeNumbers writes 16.0 and 80e9 as digits, which is all that package json
-// takes for an integer. Lines keep their numbers, and what is not JSON stays as it is.
+// normalizeWholeNumbers rewrites numbers such as 16.0 and 80e9 as plain digits, because package
+// json accepts no other form for an integer. It preserves line numbers, and leaves invalid JSON
+// unchanged.
 func normalizeWholeNumbers(data []byte) (plain []byte) {
 	tokens, copied := json.NewDecoder(bytes.NewReader(data)), 0
 	tokens.UseNumber()
@@ -89,7 +90,7 @@ func normalizeWholeNumbers(data []byte) (plain []byte) {
 	}
 }
 
-// checkVersion reads nothing else, since a newer version may have changed it all.
+// checkVersion decodes only the version, because a newer version may have changed every other field.
 func checkVersion(data []byte) error {
 	var head struct {
 		Version *int `json:"version"`
@@ -107,7 +108,8 @@ func checkVersion(data []byte) error {
 	return nil
 }
 
-// markMissingNodes keeps a device with no "numa" from passing for one on node 0.
+// markMissingNodes sets NUMA to -1 for a device without a "numa" field, which would otherwise be
+// on node 0.
 func (t *Topology) markMissingNodes(data []byte) error {
 	var stated struct{ GPUs, NICs []struct{ NUMA *int } }
 	if err := decode(data, &stated); err != nil {
@@ -126,7 +128,7 @@ func (t *Topology) markMissingNodes(data []byte) error {
 	return nil
 }
 
-// decode is json.Unmarshal with errors in the terms of the file.
+// decode is json.Unmarshal with errors that give the line and the JSON field.
 func decode[T any](data []byte, into *T) error {
 	err := json.Unmarshal(data, into)
 	line := func(offset int64) int { return 1 + bytes.Count(data[:max(offset-1, 0)], []byte("\n")) }

@@ -42,8 +42,8 @@ func (t *Topology) readGPUs(sysfs string) {
 	}
 }
 
-// largestBAR is the one that shows a GPU's memory. The file has a line of start,
-// end and flags for each resource, the six BARs first.
+// largestBAR returns the size of the largest BAR, which maps the GPU's memory. The resource file
+// has a line of start, end and flags for each resource, with the six BARs first.
 func largestBAR(dir string) (size int64) {
 	lines := strings.Split(attr.Text(dir, "resource"), "\n")
 	for _, line := range lines[:min(len(lines), 6)] {

@@ -24,8 +24,8 @@ func (t *Topology) readNodes(sysfs string) {
 	}
 	slices.SortFunc(t.Nodes, func(a, b *Node) int { return cmp.Compare(a.ID, b.ID) })
 
-	// Firmware numbers packages as it likes, so sockets are counted afresh. A node
-	// whose package is hidden is taken for a socket of its own.
+	// Firmware may give packages any numbers, so sockets are renumbered from 0. A node whose
+	// package is hidden counts as a socket of its own.
 	var packages []string
 	for _, n := range t.Nodes {
 		firstCPU := n.CPUs[:len(n.CPUs)-len(strings.TrimLeft(n.CPUs, "0123456789"))]

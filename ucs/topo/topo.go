@@ -93,7 +93,7 @@ type Link struct {
 
 // The peers of a Link that are not GPUs.
 const (
-	PeerSwitch = "switch" // the machine's NVSwitches, which join all who link to them
+	PeerSwitch = "switch" // the machine's NVSwitches, which connect all GPUs that link to them
 	PeerHost   = "host"   // the CPU, as in a Grace Hopper module
 )
 

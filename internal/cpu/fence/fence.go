@@ -5,6 +5,6 @@ package fence
 
 import "sync/atomic"
 
-// Fence is a full fence, for when a release must be seen before a later load. It
-// is for one goroutine at a time.
+// Fence is a full memory fence, for when a release store must be visible before a later load. Only
+// one goroutine may use it at a time.
 type Fence struct{ word atomic.Uint32 }

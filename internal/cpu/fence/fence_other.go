@@ -10,5 +10,5 @@ func Release32(word *atomic.Uint32, v uint32) { word.Store(v) }
 // Release64 stores v after all earlier loads and stores.
 func Release64(word *atomic.Uint64, v uint64) { word.Store(v) }
 
-// Wait keeps later atomic loads behind earlier releases, as they are already here.
+// Wait orders later atomic loads after earlier release stores. In this build the stores already do so.
 func (f *Fence) Wait() { _ = &f.word }

@@ -2,7 +2,7 @@ package fence
 
 import "sync/atomic"
 
-// PrefetchForWrite starts taking the word's cache line from other cores, and does not wait.
+// PrefetchForWrite starts to fetch the word's cache line for exclusive use, and does not wait.
 //
 //go:noescape
 func PrefetchForWrite(word *atomic.Uint64)

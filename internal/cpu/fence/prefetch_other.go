@@ -4,11 +4,11 @@ package fence
 
 import "sync/atomic"
 
-// PrefetchForWrite starts taking the word's cache line from other cores, and does not wait.
+// PrefetchForWrite does nothing on this architecture.
 func PrefetchForWrite(*atomic.Uint64) {}
 
-// PrefetchEvery starts reading the line of b's first byte, and of every stride'th after it.
+// PrefetchEvery does nothing on this architecture.
 func PrefetchEvery([]byte, int) {}
 
-// PrefetchEveryForWrite is PrefetchEvery with the effect of PrefetchForWrite.
+// PrefetchEveryForWrite does nothing on this architecture.
 func PrefetchEveryForWrite([]byte, int) {}

@@ -1,5 +1,5 @@
 package fence
 
-// Relax goes between two looks at a word that another core is about to write. Each
-// look takes the cache line back from that core.
+// Relax pauses a loop that polls a word which another core is about to write. Each read takes the
+// cache line away from that core, and so delays the write.
 func Relax()

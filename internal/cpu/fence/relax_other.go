@@ -2,5 +2,5 @@
 
 package fence
 
-// Relax goes between two looks at a word that another core is about to write.
+// Relax pauses a polling loop. It does nothing on this architecture.
 func Relax() {}

@@ -21,8 +21,8 @@ func narrow(magnitude, fraction, bias uint32) uint32 {
 	dropped := fraction32 - fraction
 	rebias := (bias32 - bias) << fraction32
 	if magnitude < rebias+1<<fraction32 {
-		// Subnormal. Adding a number whose last place is worth the format's
-		// smallest step makes the hardware do the rounding.
+		// The result is subnormal. The anchor's last place equals the format's smallest step, so
+		// adding it makes the hardware do the rounding.
 		anchor := rebias + (dropped+1)<<fraction32
 		return math.Float32bits(math.Float32frombits(magnitude)+math.Float32frombits(anchor)) - anchor
 	}

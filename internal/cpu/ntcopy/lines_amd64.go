@@ -7,5 +7,5 @@ package ntcopy
 //go:noescape
 func copyLines(dst, src []byte)
 
-// Fence keeps later stores behind those of Copy.
+// Fence orders later stores after the stores of Copy.
 func Fence()

@@ -6,5 +6,5 @@ package ntcopy
 // cannot see assembly.
 func copyLines(dst, src []byte) { copy(dst, src) }
 
-// Fence keeps later stores behind those of Copy, as they are already here.
+// Fence orders later stores after the stores of Copy. In this build they are already ordered.
 func Fence() {}

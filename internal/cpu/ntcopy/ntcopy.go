@@ -1,6 +1,6 @@
-// Package ntcopy writes memory without reading it into the cache first. That
-// saves a third of a copy's memory traffic, and suits a destination too large to
-// stay in the cache anyway.
+// Package ntcopy copies with non-temporal stores, which do not read the destination into the
+// cache. That saves a third of a copy's memory traffic, and suits a destination that is too large
+// to stay in the cache anyway.
 package ntcopy
 
 import "github.com/weft/weft/internal/shmem"

@@ -12,12 +12,12 @@ import (
 const (
 	line  = 64
 	ahead = 1024
-	// step bounds the assembly, which the garbage collector has to wait for.
+	// step bounds one call of the assembly, which the garbage collector cannot preempt.
 	step = 256 << 10
 )
 
-// copyPrefetched returns how much it has copied. It touches no line beyond the slices, where
-// another core may be at work.
+// copyPrefetched copies the start of src, and returns how many bytes it has copied. It prefetches
+// no cache line beyond the slices, which another core may be using.
 func copyPrefetched(dst, src []byte, exclusive bool) (done int) {
 	if len(dst) < 2*ahead || !cpu.X86.HasAVX2 {
 		return 0
@@ -40,7 +40,7 @@ func copyPrefetched(dst, src []byte, exclusive bool) (done int) {
 	return done
 }
 
-// prefetchStart asks for the lines that copyLines does not.
+// prefetchStart prefetches the first cache lines, which copyLines does not.
 //
 //go:noescape
 func prefetchStart(dst, src *byte)

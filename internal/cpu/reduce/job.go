@@ -120,7 +120,7 @@ type Job struct {
 
 func (j *Job) partial(input int) bool { return len(j.PartialInputs) > 0 && j.PartialInputs[input] }
 
-// count returns the elements in each buffer. It panics unless all agree, since
+// count returns the number of elements in each buffer. It panics unless all buffers agree, because
 // the assembly checks no bounds.
 func (j *Job) count(dst []byte, inputs [][]byte) int {
 	switch {

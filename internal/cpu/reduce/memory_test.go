@@ -24,7 +24,7 @@ func newGuarded(t *testing.T, size int) guarded {
 	return all[page:][:size:size]
 }
 
-// placement puts a buffer this many bytes from one of the fences.
+// placement puts a buffer this many bytes from one of the guard pages.
 type placement struct {
 	AtEnd bool
 	Gap   int

@@ -18,7 +18,7 @@ func view[To, From number](s []From) []To {
 	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(s))), n)
 }
 
-// block is the elements held at a time. It is small because every call, however
+// block is the number of elements processed at a time. It is small because every call, however
 // short, clears two blocks on its stack.
 const block = 64
 
@@ -126,8 +126,8 @@ func add[T number](result, x []T) {
 	}
 }
 
-// divide divides partial results. Integers do so in 64 bits, since the divisor
-// may not fit their type.
+// divide divides partial results. Integers are divided in 64 bits, because the divisor may not fit
+// their type.
 func divide(b []byte, t Type, n int) {
 	switch t {
 	case Int8:

@@ -30,7 +30,7 @@ func choose() (sets []instructionSet) {
 	return sets
 }
 
-// reduce gives each set in turn what the ones before it left.
+// reduce lets each instruction set process the whole tiles that remain, and portable Go the rest.
 func reduce(sets []instructionSet, dst []byte, inputs [][]byte, job *Job) {
 	done, n := 0, job.count(dst, inputs)
 	if sumShort(dst, inputs, job) {

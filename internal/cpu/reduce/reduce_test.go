@@ -154,7 +154,7 @@ func TestAnyJobAnywhere(t *testing.T) {
 	})
 }
 
-// Chance might miss a branch of a kernel; this takes them all.
+// Random jobs might miss a branch of a kernel. This test takes every branch.
 func TestEveryCombinationOfOptions(t *testing.T) {
 	eachImplementation(t, func(t *testing.T, sets []instructionSet) {
 		random := rand.New(rand.NewPCG(1, 2))

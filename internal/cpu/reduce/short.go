@@ -1,9 +1,9 @@
 package reduce
 
-// shortBytes bounds a sum that takes less time than the portable kernel's setting up.
+// shortBytes is the largest sum that takes less time than the setup of the portable kernel.
 const shortBytes = 64
 
-// sumShort does a short job, if that is a plain sum of wide elements.
+// sumShort runs the job if it is a short, plain sum of 32- or 64-bit elements, and reports whether it did.
 func sumShort(dst []byte, inputs [][]byte, job *Job) bool {
 	if len(dst) > shortBytes || job.Op != Sum || job.Divisor > 1 || len(job.Scales)+len(job.Mirrors) > 0 {
 		return false

@@ -11,7 +11,8 @@ type instructionSet struct {
 // preempted, so the garbage collector waits for it.
 const stepBytes = 256 << 10
 
-// aheadBytes is enough to hide the time that a line takes from another core. It is whole tiles.
+// aheadBytes is the prefetch distance. It hides the latency of a cache line from another core, and
+// is a multiple of every tile size.
 const aheadBytes = 1 << 10
 
 // task is a kernel's argument. The assembly reads each field as a word.
@@ -28,7 +29,7 @@ type task struct {
 	divisor     Scalar // of floats only
 	canonical   int
 	partialDst  int
-	ahead       int // bytes; the lines that far on are fetched meanwhile
+	ahead       int // the prefetch distance in bytes
 }
 
 // reduce reduces the whole tiles between start and n, and returns where they end.
@@ -52,7 +53,7 @@ func (s *instructionSet) reduce(dst []byte, inputs [][]byte, job *Job, start, n 
 	size := job.Type.PartialSize()
 	end := start + s.wholeTiles((n-start)*size)/size
 	step, aheadElements := s.step(size, len(inputs)), aheadBytes/size
-	last := end - aheadElements // nothing beyond the buffers is fetched, since another core may be at work there
+	last := end - aheadElements // prefetch nothing beyond the buffers: another core may be using that memory
 	for t.start = start; t.start < end; t.start = t.end {
 		t.end, t.ahead = end, 0
 		if t.start < last {
@@ -70,7 +71,7 @@ func (s *instructionSet) reduce(dst []byte, inputs [][]byte, job *Job, start, n 
 	return end
 }
 
-// step returns the elements in one call of a kernel.
+// step returns the number of elements for one call of a kernel.
 func (s *instructionSet) step(size, inputs int) int {
 	return max(s.wholeTiles(stepBytes/inputs), s.tile) / size
 }

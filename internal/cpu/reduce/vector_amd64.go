@@ -9,7 +9,7 @@ var (
 	instructionSets = []instructionSet{{"AVX-512", tileAVX512, hasAVX512}, {"AVX2", tileAVX2, hasAVX2}}
 )
 
-// fold calls by name, since through a func value every buffer would escape.
+// fold uses direct calls, because a call through a func value would make every buffer escape to the heap.
 func (s *instructionSet) fold(typ Type, t *task) {
 	if s.tile == tileAVX512 {
 		foldAVX512(typ, t)

@@ -3,7 +3,7 @@ package cachestats
 
 import "sync/atomic"
 
-// Counter is one kind of cache, however many of them there are.
+// Counter counts the lookups in all caches of one kind.
 type Counter struct {
 	Name         string
 	Hits, Misses atomic.Uint64
@@ -11,14 +11,14 @@ type Counter struct {
 
 // The kinds of cache.
 var (
-	Registration = Counter{Name: "registration"} // memory that is pinned, or open to a device
+	Registration = Counter{Name: "registration"} // memory that is pinned, or registered with a device
 	Mapping      = Counter{Name: "mapping"}      // a peer's memory in this process
 )
 
-// All lists them.
+// All lists every kind.
 var All = []*Counter{&Registration, &Mapping}
 
-// Count notes one lookup.
+// Count records one lookup.
 func (c *Counter) Count(hit bool) {
 	if hit {
 		c.Hits.Add(1)

@@ -12,10 +12,10 @@ type File struct {
 	Other  Other   `json:"otherData"`
 }
 
-// Other is what viewers ignore.
+// Other is data that viewers ignore.
 type Other struct {
-	// Start is the time 0 of the events. Counted from 1970, a float of microseconds
-	// would be too coarse for a small message.
+	// Start is time 0 of the events. Microseconds since 1970 in a float64 would be too coarse for
+	// a small message.
 	Start time.Time `json:"start"`
 	// Dropped counts the older events for which there was no room.
 	Dropped int `json:"dropped"`
@@ -23,8 +23,8 @@ type Other struct {
 
 // The phases of an event.
 const (
-	Complete   = "X" // those of a thread must not overlap
-	AsyncBegin = "b" // these may, and pair up by ID
+	Complete   = "X" // complete events of one thread must not overlap
+	AsyncBegin = "b" // async events may overlap, and are paired by ID
 	AsyncEnd   = "e"
 	Metadata   = "M"
 )
@@ -65,8 +65,8 @@ type Args struct {
 // Microseconds converts d to the unit of events.
 func Microseconds(d time.Duration) float64 { return float64(d) / 1e3 }
 
-// Merge puts the traces of one process each on one time line. It numbers the processes
-// and threads anew, since those of different hosts may have one id.
+// Merge puts the traces of several processes on one time line. It renumbers processes and threads,
+// because those of different hosts may have the same id.
 func Merge(files []File) (all File) {
 	if len(files) > 0 {
 		all.Other.Start = slices.MinFunc(files, func(a, b File) int { return a.Other.Start.Compare(b.Other.Start) }).Other.Start

@@ -8,7 +8,7 @@ import (
 
 // Comm is the state of one rank's communicator.
 type Comm struct {
-	Name       string // alike on all ranks, and no secret
+	Name       string // the same on all ranks; not secret
 	Rank, Size int
 	Worker     string // the name of this rank's worker
 	Calls      []Call // the latest, oldest first
@@ -24,8 +24,8 @@ type Call struct {
 	Err       error
 }
 
-// Log stands for one open communicator. Its calls begin one at a time, each after
-// the one before has ended or is queued on a GPU.
+// Log is the record of one open communicator. Its calls begin one at a time, each after the
+// previous call has ended or has been queued on a GPU.
 type Log struct {
 	name     string
 	rank     int
@@ -38,8 +38,8 @@ var open struct {
 	logs []*Log
 }
 
-// Open lists a communicator until Close. Any goroutine may call describe, at any time
-// and even after Close; it need not set Name or Rank.
+// Open lists a communicator until Close. Any goroutine may call describe at any time, even after
+// Close. describe need not set Name or Rank.
 func Open(name string, rank int, describe func() Comm) *Log {
 	l := &Log{name: name, rank: rank, describe: describe}
 	open.Lock()
@@ -55,7 +55,7 @@ func (l *Log) Close() {
 	open.logs = slices.DeleteFunc(open.logs, func(other *Log) bool { return other == l })
 }
 
-// Logs returns those that are open, oldest first.
+// Logs returns the logs of the open communicators, oldest first.
 func Logs() []*Log {
 	open.Lock()
 	defer open.Unlock()

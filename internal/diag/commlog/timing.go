@@ -19,15 +19,15 @@ type Event struct {
 	Err           error
 }
 
-// The clock is read only while somebody watches: that would slow the smallest calls.
+// The clock is read only while there is a watcher, because reading it would slow the smallest calls.
 var (
 	watchers   atomic.Pointer[[]*func(Event)] // nil if there is none; copied on write
 	watchersMu sync.Mutex
 	epoch      = time.Now()
 )
 
-// Watch passes each collective that begins from now on to see, as it ends and on the
-// goroutine that noticed that. A last one may come after stop has returned.
+// Watch calls notify for each collective that begins from now on, when the collective ends, on the
+// goroutine that detects the end. One more call may come after stop has returned.
 func Watch(notify func(Event)) (stop func()) {
 	change := func(edit func([]*func(Event)) []*func(Event)) {
 		watchersMu.Lock()
@@ -89,8 +89,8 @@ type Queued struct {
 	event Event
 }
 
-// Queue takes the place of End for a collective that the host has queued on a GPU. It
-// returns nil if nobody watched as that began.
+// Queue is called instead of End for a collective that the host has queued on a GPU. It returns
+// nil if there was no watcher when the collective began.
 func (l *Log) Queue(number int64, op, algorithm string, bytes int) *Queued {
 	started := time.Duration(l.started.Load())
 	if started == 0 {
@@ -120,8 +120,8 @@ func (q *Queued) End(err error) {
 	report(event)
 }
 
-// Running returns the age of the oldest collective that has not ended, or 0 if there is
-// none or nobody watched as it began.
+// Running returns the age of the oldest collective that has not ended. It returns 0 if there is
+// none, or if there was no watcher when that collective began.
 func (l *Log) Running() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()

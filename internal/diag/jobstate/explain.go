@@ -10,17 +10,17 @@ import (
 	"unicode"
 )
 
-// stuckAfter is the seconds from which a wait counts. Processes answer at different
-// moments, so in a running job the shorter ones contradict each other.
+// stuckAfter is the shortest wait that is reported, in seconds. Processes answer at different
+// moments, so in a running job shorter waits contradict each other.
 const stuckAfter = 1
 
-// explanation is a text in the making.
+// explanation builds the text that Explain returns.
 type explanation struct {
 	strings.Builder
-	owners map[string]string // processes, by the names of their workers
-	roles  map[string]string // ranks, likewise
-	// settled has the workers of ranks whose wait the calls' numbers explain. Their own
-	// operations only show whom an algorithm happens to ask next.
+	owners map[string]string // the process of each worker, by worker name
+	roles  map[string]string // the rank of each worker, by worker name
+	// waitExplained has the workers of the ranks whose wait is explained by call numbers. Their
+	// pending operations only show which peer the algorithm happens to need next.
 	waitExplained map[string]bool
 	waits         waitGraph
 }
@@ -54,7 +54,8 @@ func Explain(job []Process) string {
 	return x.String()
 }
 
-// line keeps what a process says from steering the terminal.
+// line adds a line. It replaces control characters, so that text from a process cannot control the
+// terminal.
 func (x *explanation) line(format string, args ...any) {
 	x.WriteString(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
@@ -85,7 +86,7 @@ func (x *explanation) describeProcess(p Process) {
 
 func (x *explanation) describeWorker(p Process, w Worker) {
 	var lines []string
-	if x.roles[w.Name] == "" { // a rank always expects notices
+	if x.roles[w.Name] == "" { // a rank always has a receive posted for control messages
 		lines = describeOperations(w.Pending, "any peer")
 	}
 	for _, e := range w.Endpoints {
@@ -122,7 +123,7 @@ func (x *explanation) nameOf(e Endpoint) string {
 	return "worker " + e.PeerWorker
 }
 
-// describeOperations gives one line to a run of like operations.
+// describeOperations returns one line for each run of similar operations.
 func describeOperations(ops []Operation, peer string) (lines []string) {
 	for len(ops) > 0 {
 		op, n := ops[0], 1

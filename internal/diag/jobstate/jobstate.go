@@ -1,5 +1,5 @@
-// Package jobstate holds what the debug handler says of a process, and explains a job
-// from that. The JSON fields are kept for good.
+// Package jobstate defines the state of a process that the debug handler serves, and explains the
+// state of a job from those of its processes. The JSON fields must never change.
 package jobstate
 
 import "fmt"
@@ -13,7 +13,7 @@ type Process struct {
 	Comms   []Comm   `json:"communicators,omitempty"`
 	Workers []Worker `json:"workers,omitempty"`
 
-	// Address is where weft status asked.
+	// Address is the address that weft status queried.
 	Address string `json:"address,omitempty"`
 }
 
@@ -51,8 +51,8 @@ func (c Comm) last() Call {
 	return c.Calls[len(c.Calls)-1]
 }
 
-// current is the oldest call that has not ended, or else the last. Later calls can pass
-// one that is queued on a GPU.
+// current returns the oldest call that has not ended, or else the last call. A later call can end
+// before one that is queued on a GPU.
 func (c Comm) current() Call {
 	for _, call := range c.Calls {
 		if !call.Ended {
@@ -62,15 +62,15 @@ func (c Comm) current() Call {
 	return c.last()
 }
 
-// Worker has the receives from any peer.
+// Worker is the state of one worker. Pending lists its receives from any peer.
 type Worker struct {
 	Name      string      `json:"name"`
 	Pending   []Operation `json:"pending,omitempty"`
 	Endpoints []Endpoint  `json:"endpoints,omitempty"`
 }
 
-// Endpoint has the operations toward one peer. Tags are in hexadecimal, since many
-// readers of JSON round a number of 64 bits.
+// Endpoint is the state of the connection to one peer. Tags are hexadecimal strings, because many
+// JSON readers round a 64-bit number.
 type Endpoint struct {
 	PeerWorker        string      `json:"peer_worker"`
 	PeerPID           int         `json:"peer_pid,omitempty"`
@@ -83,11 +83,11 @@ type Endpoint struct {
 	Pending           []Operation `json:"pending,omitempty"`
 }
 
-// Operation is one that has not ended.
+// Operation is an operation that has not ended.
 type Operation struct {
 	Op       string  `json:"op"`
 	Tag      string  `json:"tag,omitempty"`
-	Mask     string  `json:"mask,omitempty"` // unless it compares every bit
+	Mask     string  `json:"mask,omitempty"` // empty if every bit is compared
 	Bytes    int     `json:"bytes"`
 	WaitsFor string  `json:"waits_for"`
 	Blocked  float64 `json:"blocked_s"`

@@ -15,7 +15,7 @@ type member struct {
 
 func (m member) stuck() bool { return !m.current().Ended && m.Running >= stuckAfter }
 
-// position is alike for ranks that are at the same point.
+// position describes the rank's current call. Ranks at the same point get the same text.
 func (m member) position() string {
 	switch call := m.current(); {
 	case call.Number < 0:
@@ -29,7 +29,7 @@ func (m member) position() string {
 	}
 }
 
-// maxSize bounds what a size that is nonsense can cost.
+// maxSize bounds the work that an invalid communicator size can cause.
 const maxSize = 1 << 20
 
 func (x *explanation) describeComm(members []member) {
@@ -73,8 +73,9 @@ func (x *explanation) describeComm(members []member) {
 		x.line("  %s: %s%s", formatRanks(ranks[where]), where, age)
 	}
 
-	// A collective needs every rank. So it waits for those that have not begun it, or
-	// failing that for one that has not answered. Otherwise, its transfers tell.
+	// A collective needs every rank. So a stuck rank waits for the ranks that have not begun its
+	// call, or else for the ranks that have not answered. If there are neither, its pending
+	// transfers show whom it waits for.
 	for _, m := range members {
 		if !m.stuck() {
 			continue
@@ -92,7 +93,7 @@ func (x *explanation) describeComm(members []member) {
 	}
 }
 
-// formatRanks takes them in ascending order, and gives "rank 2" or "ranks 0,4-7".
+// formatRanks formats ascending ranks as "rank 2" or "ranks 0,4-7".
 func formatRanks(ranks []int) string {
 	if len(ranks) == 1 {
 		return "rank " + ranklist.Fold(ranks)

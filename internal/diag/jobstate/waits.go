@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// waitGraph has the processes for which each one waits.
+// waitGraph maps each process to the processes that it waits for.
 type waitGraph map[string]map[string]bool
 
 func (g waitGraph) add(waiter, awaited string) {
@@ -18,8 +18,8 @@ func (g waitGraph) add(waiter, awaited string) {
 
 func (g waitGraph) awaitedBy(waiter string) []string { return slices.Sorted(maps.Keys(g[waiter])) }
 
-// cycle returns one, with its first process again at the end, or nil. A process that
-// waits for itself is none: those are two goroutines.
+// cycle returns a cycle, with its first process repeated at the end, or nil. A process that waits
+// for itself is not a cycle, because two different goroutines are involved.
 func (g waitGraph) cycle() []string {
 	visited := map[string]bool{}
 	var follow func(path []string, next string) []string

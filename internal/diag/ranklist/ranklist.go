@@ -1,4 +1,4 @@
-// Package ranklist words lists of ranks.
+// Package ranklist formats lists of ranks.
 package ranklist
 
 import (
@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Fold writes ascending ranks with their runs folded, as in "1,4-7".
+// Fold formats ascending ranks, with consecutive ranks as a range: "1,4-7".
 func Fold(ranks []int) string {
 	var runs []string
 	for len(ranks) > 0 {

@@ -1,5 +1,5 @@
-// Package cuda fills accel.Driver from the CUDA driver API, version 11.4 or
-// later. It opens the library at run time. Without cgo it has no driver.
+// Package cuda implements accel.Driver with the CUDA driver API, version 11.4 or later. It opens
+// the library at run time. Without cgo it has no driver.
 package cuda
 
 import "embed"

@@ -1,5 +1,5 @@
 // The part of the CUDA driver's ABI that Weft uses, so that a build needs no SDK.
-// abi_test.go holds every line of it against the real cuda.h.
+// abi_test.go checks every declaration against the real cuda.h.
 #ifndef WEFT_CUDA_ABI_H
 #define WEFT_CUDA_ABI_H
 
@@ -100,8 +100,8 @@ enum {
 
 #endif
 
-// Each function returns a CUresult. The suffixes matter: the library keeps the
-// bare names for old programs, with other arguments or another meaning.
+// Each function returns a CUresult. The version suffixes matter: the library keeps the names
+// without a suffix for old programs, with other arguments or another meaning.
 #define CUDA_FUNCTIONS(F) \
 	F(cuInit, (unsigned flags)) \
 	F(cuGetErrorName, (CUresult code, const char **name)) \
@@ -171,7 +171,7 @@ enum {
 	F(cuIpcOpenMemHandle_v2, (CUdeviceptr *base, CUipcMemHandle handle, unsigned flags)) \
 	F(cuIpcCloseMemHandle, (CUdeviceptr base))
 
-// These came after version 11.4. Without one, only the calls that need it fail.
+// These were added after version 11.4. If one is missing, only the calls that need it fail.
 #define CUDA_NEWER_FUNCTIONS(F) \
 	F(cuCtxSetFlags, (unsigned flags)) \
 	F(cuMemGetHandleForAddressRange, (void *handle, CUdeviceptr addr, size_t n, CUmemRangeHandleType type, unsigned long long flags)) \

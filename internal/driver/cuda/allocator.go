@@ -35,7 +35,7 @@ func (d *driver) AllocAs(device int, method accel.AllocMethod, n int) (addr uint
 	return 0, nil, fmt.Errorf("there is no method of allocation %d", method)
 }
 
-// allocVirtual maps four chunks or so, and leaves room to grow behind them.
+// allocVirtual maps about four chunks, and reserves one more chunk of addresses after them.
 func (d *driver) allocVirtual(device, n int) (uintptr, func() error, error) {
 	granule, err := d.callValue(device, func(c C.weft_context) C.weft_result { return C.weft_cuda_granularity(c, C.int(device)) })
 	if err != nil {
@@ -66,7 +66,7 @@ func (d *driver) allocVirtual(device, n int) (uintptr, func() error, error) {
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
-// sharedPool goes with its last allocation, since a pool that can be exported never shrinks.
+// sharedPool is destroyed with its last allocation, because an exportable pool never shrinks.
 type sharedPool struct {
 	mu     sync.Mutex
 	handle uintptr

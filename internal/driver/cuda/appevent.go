@@ -9,14 +9,14 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-// appEventPool keeps the spent marks of a primary context. A mark ends under its worker's lock,
-// and destroying an event would block there while memory is freed or kernels load.
+// appEventPool keeps the completed events of a primary context for reuse. An event completes under
+// its worker's lock, and destroying it there would block while memory is freed or kernels load.
 type appEventPool struct {
 	mu   sync.Mutex // never held during a call to the driver
 	free []*appEvent
 }
 
-// appEvent is an event on a stream of the application's.
+// appEvent is an event on an application's stream.
 type appEvent struct {
 	driver  *driver
 	context C.weft_context

@@ -16,7 +16,7 @@ import (
 
 var _ accel.StreamOrderer = (*driver)(nil)
 
-// maxBlocked bounds the holds on one device that are not released yet.
+// maxBlocked bounds the BlockStream calls on one device that are not released yet.
 const maxBlocked = 1 << 14
 
 var (
@@ -45,13 +45,13 @@ func (d *driver) FindStream(handle uintptr, kind accel.Kind, device int) (accel.
 	return s, err
 }
 
-// streamContext is appContext for a stream that, if it is a default one, is of the
-// device's primary context.
+// streamContext is appContext for a bare handle. A default stream is taken from the device's
+// primary context.
 func (d *driver) streamContext(device int, stream uintptr) (C.weft_context, error) {
 	return d.appContext(accel.AppStream{Handle: stream, Device: device})
 }
 
-// appContext returns the context of an application's stream, unless that is capturing.
+// appContext returns the context of an application's stream. It fails if the stream is capturing.
 func (d *driver) appContext(s accel.AppStream) (C.weft_context, error) {
 	context, err := d.context(s.Device)
 	if err != nil {
@@ -75,7 +75,8 @@ func (d *driver) RecordEvent(s accel.AppStream) (accel.Event, error) {
 	if uintptr(context.handle) == d.gpus[s.Device].primary.handle.Load() {
 		return d.recordPooledEvent(&d.gpus[s.Device].appEvents, context, s.Handle)
 	}
-	// A closed stream keeps no spent event, which could outlive the application's context.
+	// The application may destroy its context, so the event must not be pooled. An event of a
+	// closed stream is destroyed when it completes.
 	closed := &stream{driver: d, context: context}
 	e, err := closed.takeEvent()
 	if err != nil {
@@ -133,6 +134,6 @@ func (d *driver) CopyOn(device int, stream, dst, src uintptr, n int) error {
 // probe makes a call that blocks while a free waits for the device.
 func (d *driver) probe(device int) {
 	if s, err := d.NewStream(device); err == nil {
-		_ = s.Close() // only how long it takes matters
+		_ = s.Close() // only the duration of the calls matters
 	}
 }

@@ -30,7 +30,7 @@ func find(t *testing.T, o accel.StreamOrderer, handle uintptr) accel.AppStream {
 	return s
 }
 
-// blockStream lets go after a while in any case, so that a test fails and does not hang.
+// blockStream unblocks the stream after a timeout, so that a test fails instead of hanging.
 func blockStream(t *testing.T, o accel.StreamOrderer, s cudatest.Stream) (release func()) {
 	end, err := o.BlockStream(find(t, o, s.Handle), func(error) {})
 	require.NoError(t, err)

@@ -8,7 +8,7 @@ enum {
 	BLOCK_BYTES = 16 * THREADS,   // what a block copies in one step
 	MAX_BLOCKS = 1024,            // for one copy
 	LONGEST_TINY = 4 * WEFT_WARP, // what a warp copies in a few steps, however it is aligned
-	LONGEST = 8 << 20,            // the driver's own copy is as good for more
+	LONGEST = 8 << 20,            // for longer copies, cuMemcpyAsync is as fast
 };
 
 static weft_result load_kernels(weft_library library, const char *ptx, CUfunction *few, CUfunction *tiny, CUfunction *many) {
@@ -32,8 +32,8 @@ struct range {
 
 static bool contains(struct range r, uint64_t addr, uint64_t n) { return addr - r.base < r.size && n <= r.size - (addr - r.base); }
 
-// kernel_can_access reports whether a kernel may touch n bytes at addr. One that faults ruins
-// the application's context, whereas the driver's own copy returns an error.
+// kernel_can_access reports whether a kernel may access n bytes at addr. A kernel that faults
+// makes the application's context unusable, whereas cuMemcpyAsync only returns an error.
 static bool kernel_can_access(weft_context context, int device, struct range *recent, uint64_t addr, uint64_t n) {
 	if (contains(*recent, addr, n))
 		return true;

@@ -18,12 +18,12 @@ import (
 //go:embed kernel/batch.ptx
 var batchPTX string
 
-// kernels load with a device's first stream or hold. Loading may wait for all that
-// the device has queued, so it must not come in the middle of a transfer.
+// kernels are a device's copy kernels. They are loaded when its first stream is created or
+// blocked. Loading may wait for all work on the device, so it must not happen during a transfer.
 type kernels struct {
 	once    sync.Once
 	loaded  C.weft_kernels
-	signals chan *signal // those that no stream has
+	signals chan *signal // the signals that no stream is using
 }
 
 func (d *driver) loadKernels(device int, primary C.weft_context) *kernels {
@@ -39,7 +39,7 @@ func (d *driver) loadKernels(device int, primary C.weft_context) *kernels {
 
 var _ accel.Batcher = (*stream)(nil)
 
-// CopyBatch leaves to the driver each copy that the kernels cannot do.
+// CopyBatch uses cuMemcpyAsync for each copy that the kernels cannot do.
 func (s *stream) CopyBatch(copies []accel.Copy) error {
 	if s.handle == 0 {
 		return errClosed

@@ -7,8 +7,8 @@ typedef struct {
 	unsigned long long dst, src, n;
 } weft_copy;
 
-// weft_signal has a launch store number in a word of pinned memory when all of it has
-// run. Launches that may overlap need different slots. A null word is no signal.
+// weft_signal makes a launch store number in a word of pinned memory when all its blocks have run.
+// Launches that may overlap need different slots. If word is 0, nothing is stored.
 typedef struct {
 	unsigned long long word;
 	unsigned slot, number;
@@ -19,7 +19,7 @@ enum { WEFT_SIGNAL_SLOTS = 256 };
 // A launch costs more with every byte of its parameters, so there are several kernels.
 enum { WEFT_FEW_COPIES = 8, WEFT_TINY_COPIES = 32, WEFT_MANY_COPIES = 128 };
 
-// Tiny copies take a warp each. They are then one block, which need wait for no other.
+// Each tiny copy takes one warp. The launch is then a single block, which waits for no other block.
 enum { WEFT_WARP = 32 };
 
 #endif

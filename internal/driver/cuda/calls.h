@@ -24,7 +24,7 @@ typedef struct {
 	CUresult code;
 	int absent;       // the driver is too old to have the call
 	const char *call; // static
-	uintptr_t value;  // what the call made, if anything
+	uintptr_t value;  // the handle, address or count that the call returned, if any
 } weft_result;
 
 typedef struct {
@@ -66,7 +66,7 @@ typedef struct {
 	int device;
 } weft_kernels;
 
-// weft_functions are the collectives' kernels in such a context.
+// weft_functions are the collective kernels of one device's primary context.
 typedef struct {
 	weft_result result;
 	uintptr_t handles[WEFT_KERNEL_COUNT];
@@ -103,12 +103,13 @@ weft_result weft_cuda_query_event(weft_context context, uintptr_t event);
 weft_result weft_cuda_destroy_event(weft_context context, uintptr_t event);
 
 weft_kernels weft_cuda_load_kernels(weft_context context, int device, const char *ptx);
-// Its value is 1 if the signal will be given, which is after all of the copies.
+// The result's value is 1 if a kernel will store the signal, which happens after all the copies.
 weft_result weft_cuda_copy_batch(weft_context context, uintptr_t stream, weft_kernels kernels, const weft_copy *copies, size_t count, weft_signal signal);
 
-// weft_cuda_find_stream makes the context of an application's stream, as the calling thread sees it.
+// weft_cuda_find_stream returns the context of an application's stream, as the calling thread sees it.
 weft_found_stream weft_cuda_find_stream(weft_library library, uintptr_t stream);
-// weft_cuda_stream_context makes the context of an application's stream, or 0 if it is capturing.
+// weft_cuda_stream_context returns the context of an application's stream, or 0 if the stream is
+// capturing.
 weft_result weft_cuda_stream_context(weft_context primary, uintptr_t stream);
 weft_result weft_cuda_alloc_words(weft_context context, size_t count, uint32_t **words);
 weft_result weft_cuda_wait_for_word(weft_context context, uintptr_t stream, uintptr_t word, uint32_t least);

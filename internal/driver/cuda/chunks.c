@@ -12,8 +12,8 @@ static CUmemAllocationProp chunk_on(int device) {
 	return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .requestedHandleTypes = BY_FD, .location = on(device)};
 }
 
-// The range among a pointer's attributes is all that is reserved. Only
-// cuMemGetAddressRange gives the one mapping.
+// The range in a pointer's attributes is the whole reservation. Only cuMemGetAddressRange returns
+// the single mapping.
 static weft_result find_chunks(weft_library library, uintptr_t addr, uintptr_t end, weft_chunk *chunks) {
 	static CUpointer_attribute which[] = {
 		CU_POINTER_ATTRIBUTE_BUFFER_ID,
@@ -57,7 +57,7 @@ weft_result weft_cuda_unreserve(weft_context context, uintptr_t base, size_t n) 
 	return CALL_IN(context, cuMemAddressFree, base, n);
 }
 
-// map gives up the caller's reference, so that the chunk goes with its mapping.
+// map releases the caller's reference, so that the chunk is freed when it is unmapped.
 static weft_result map(weft_library library, int device, uintptr_t addr, size_t n, CUmemGenericAllocationHandle chunk) {
 	CUmemAccessDesc access = access_for(device);
 	weft_result result = CALL(library, cuMemMap, addr, n, 0, chunk, 0);
@@ -130,7 +130,8 @@ weft_pooled weft_cuda_export_pooled(weft_context context, uintptr_t addr) {
 	return exported;
 }
 
-// An imported pool starts out open to its own device only, which may refuse a grant.
+// At first only its own device can access an imported pool. Granting access to that device may
+// fail, so access is granted only if it is missing.
 weft_result weft_cuda_import_pooled(weft_context context, int device, uintptr_t pool, CUmemPoolPtrExportData data) {
 	CUdeviceptr addr = 0;
 	CUmemAccessDesc access = access_for(device);

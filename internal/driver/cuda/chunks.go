@@ -13,7 +13,7 @@ import (
 
 var _ accel.FileSharer = (*driver)(nil)
 
-// callValue returns what a call made in the device's context.
+// callValue runs a call in the device's primary context, and returns the call's value.
 func (d *driver) callValue(device int, call func(C.weft_context) C.weft_result) (uintptr, error) {
 	context, err := d.context(device)
 	if err != nil {
@@ -27,7 +27,7 @@ func (d *driver) do(device int, call func(C.weft_context) C.weft_result) error {
 	return err
 }
 
-// callFile is obtain for a descriptor.
+// callFile is callValue for a call that returns a file descriptor.
 func (d *driver) callFile(device int, call func(C.weft_context) C.weft_result) (*os.File, error) {
 	context, err := d.context(device)
 	if err != nil {

@@ -11,7 +11,7 @@ typedef struct {
 enum { WEFT_CHUNKS = 8 };
 
 typedef struct {
-	weft_result result; // its value is their number
+	weft_result result; // its value is the number of chunks
 	weft_chunk chunks[WEFT_CHUNKS];
 } weft_chunks;
 

@@ -8,7 +8,7 @@
 #define WEFT_KERNEL_NUMBER(name) WEFT_##name,
 enum { WEFT_KERNELS(WEFT_KERNEL_NUMBER) WEFT_KERNEL_COUNT };
 
-// These are numbered as kernels.Op is.
+// These have the values of reduce.Op.
 enum { WEFT_SUM, WEFT_PROD, WEFT_MIN, WEFT_MAX };
 
 enum {
@@ -17,18 +17,19 @@ enum {
 	WEFT_LAUNCH_WORDS = 192, // enough for any collective of 8 ranks
 };
 
-// weft_launch_words is laid out as accel.GateWords is.
+// weft_launch_words has the layout of accel.LaunchWords.
 typedef struct {
 	unsigned long long done_and_finished;
 	unsigned started, aborted, stopped;
 } weft_launch_words;
 
-// weft_block_sync is the device memory in which the blocks of a gate's launch meet. It starts as zeros.
+// weft_block_sync is device memory through which the blocks of one launch synchronize. Each
+// accel.LaunchCounter has one. It starts as zeros.
 typedef struct {
 	unsigned admission, arrivals;
 } weft_block_sync;
 
-// weft_launch is some rows of an accel.Task. Row y of the grid does row y.
+// weft_launch holds some rows of an accel.Task. Row y of the grid processes row y.
 typedef struct {
 	unsigned long long counter, block_sync;
 	unsigned number, inputs, outputs;

@@ -27,7 +27,7 @@ type driver struct {
 	blocked accel.BlockedStreams
 }
 
-// gpu is what the binding keeps of one device, for good.
+// gpu is the state of one device. It lasts as long as the process.
 type gpu struct {
 	primary   lazyContext
 	dmaBuf    bool
@@ -38,14 +38,14 @@ type gpu struct {
 	pool      sharedPool
 }
 
-// lazyContext is made when it is needed: one takes hundreds of megabytes of the GPU.
+// lazyContext is created on first use, because a context takes hundreds of megabytes of GPU memory.
 type lazyContext struct {
 	handle atomic.Uintptr
 	mu     sync.Mutex
 }
 
-// LibraryName returns the library that the environment asks for. It reads that
-// one setting, so that a mistake in another does not hide the GPU.
+// LibraryName returns the value of WEFT_CUDA_LIBRARY. It reads only that setting, so that a
+// mistake in another setting does not hide the GPU.
 func LibraryName() string {
 	i := slices.IndexFunc(settings.Table, func(s settings.Setting) bool { return s.Name == settings.CUDALibrary })
 	return settings.Table[i].Text()
@@ -90,7 +90,7 @@ func (d *driver) listDevices() error {
 	return nil
 }
 
-// sysfsAddress respells a PCI address, or returns "" for what is not one.
+// sysfsAddress returns a PCI address in the format of sysfs, or "" if text is not a PCI address.
 func sysfsAddress(text string) string {
 	var domain, bus, slot, function uint
 	if _, err := fmt.Sscanf(text, "%x:%x:%x.%x", &domain, &bus, &slot, &function); err != nil {
@@ -127,7 +127,7 @@ func (d *driver) contextOf(handle uintptr) C.weft_context {
 	return C.weft_context{library: d.library, handle: C.uintptr_t(handle)}
 }
 
-// value returns what a call made, or 0 and why it failed.
+// value returns a call's value, or 0 and the call's error.
 func (d *driver) value(result C.weft_result) (uintptr, error) {
 	if err := d.check(result); err != nil {
 		return 0, err

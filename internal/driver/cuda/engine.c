@@ -1,14 +1,14 @@
-// What an accel.Engine asks of the driver.
+// The driver calls of an accel.Engine.
 #include "invoke.h"
 
-enum { MAX_BLOCKS = 8192 }; // several times what a GPU runs at once, so the last ones end close together
+enum { MAX_BLOCKS = 8192 }; // several times what a GPU runs at once, so that the last blocks finish close together
 
 static weft_result load_functions(weft_library library, const char *ptx, weft_functions *functions) {
 #define NAME(name) "weft_" #name,
 	static const char *const names[] = {WEFT_KERNELS(NAME)};
 	CUmodule module;
 	TRY(CALL(library, cuModuleLoadData, &module, ptx));
-	for (int i = 0; i < WEFT_KERNEL_COUNT; i++) { // this also loads one that would be loaded lazily
+	for (int i = 0; i < WEFT_KERNEL_COUNT; i++) { // this also loads a kernel that would otherwise be loaded lazily
 		CUfunction function;
 		TRY(CALL(library, cuModuleGetFunction, &function, module, names[i]));
 		functions->handles[i] = (uintptr_t)function;

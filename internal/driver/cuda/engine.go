@@ -29,7 +29,7 @@ var _ accel.KernelDriver = (*driver)(nil)
 type functions struct {
 	once   sync.Once
 	loaded C.weft_functions
-	tried  atomic.Bool // once has ended
+	tried  atomic.Bool // once.Do has finished
 }
 
 func (f *functions) load(context C.weft_context) C.weft_result {
@@ -48,14 +48,15 @@ type engine struct {
 	context    C.weft_context
 	functions  *functions
 	own        *stream
-	blockSyncs uintptr       // device memory, with a weft_block_sync for each gate
-	peers      []atomic.Bool // by device: kernels reach its memory
+	blockSyncs uintptr       // device memory, with a weft_block_sync for each launch counter
+	peers      []atomic.Bool // by device: peer access to its memory is enabled
 
 	mu     sync.Mutex
 	pinned []uintptr
 }
 
-// contextForSetup refuses while a stream is held, which a wait for the GPU would never let go.
+// contextForSetup fails while a stream is blocked, because a call that waits for the GPU would
+// deadlock with that stream.
 func (d *driver) contextForSetup(device int) (C.weft_context, error) {
 	context, err := d.context(device)
 	if err == nil && d.blocked.Any() {
@@ -74,7 +75,7 @@ func (d *driver) Prepare(device int) error {
 }
 
 func (d *driver) LoadingWaitsFor(device int, stream uintptr) (bool, error) {
-	context, err := d.streamContext(device, stream) // it refuses one that is capturing, which a query would ruin
+	context, err := d.streamContext(device, stream) // fails for a capturing stream, whose capture a query would invalidate
 	if err != nil || d.gpus[device].functions.tried.Load() {
 		return false, err
 	}
@@ -118,7 +119,7 @@ func (e *engine) CheckStream(stream uintptr) error {
 	return err
 }
 
-// EnableAccess is strict, since a kernel that faults ruins the application's context.
+// EnableAccess is strict, because a kernel that faults makes the application's context unusable.
 func (e *engine) EnableAccess(addr uintptr, n int) error {
 	d := e.driver
 	found := C.weft_cuda_query(d.library, C.uintptr_t(addr))
@@ -200,7 +201,7 @@ func (e *engine) Launch(stream uintptr, counter *accel.LaunchCounter, t *accel.T
 	for rows := t.Rows; ; {
 		taken := copy(words[:len(words)/width*width], rows)
 		l.number = C.unsigned(counter.Launched + 1)
-		count := C.unsigned(max(taken/width, 1)) // a task without rows has an empty one
+		count := C.unsigned(max(taken/width, 1)) // a task without rows launches one empty row
 		if err := e.driver.check(C.weft_cuda_launch(e.context, C.uintptr_t(stream), e.functions.loaded.handles[kernel], count, l)); err != nil {
 			return err
 		}
@@ -212,7 +213,7 @@ func (e *engine) Launch(stream uintptr, counter *accel.LaunchCounter, t *accel.T
 	}
 }
 
-// Fault relies on this: after a kernel has faulted, every call in its context fails.
+// Fault queries the engine's stream. After a kernel has faulted, every call in its context fails.
 func (e *engine) Fault() error {
 	result := C.weft_cuda_query_stream(e.context, e.own.handle)
 	if result.code == C.CUDA_ERROR_NOT_READY {

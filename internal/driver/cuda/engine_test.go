@@ -45,7 +45,8 @@ func TestThePTXIsCurrent(t *testing.T) {
 	}
 }
 
-// engineFixture is an engine with one gate, and device memory of which the host keeps the right image.
+// engineFixture is an engine with one launch counter, device memory, and a host image of what that
+// memory should contain.
 type engineFixture struct {
 	*testing.T
 	accel.Engine
@@ -72,14 +73,14 @@ func newEngineFixture(t *testing.T, size int) *engineFixture {
 	return b
 }
 
-// take returns n bytes of the image, so far past a multiple of 16, and adds their address to a row.
+// take returns n bytes of the image at skew bytes past a multiple of 16, and adds their address to a row.
 func (b *engineFixture) take(task *accel.Task, skew, n int) []byte {
 	at := (b.used+16)&^15 + skew
 	b.used, task.Rows = at+n, append(task.Rows, uint64(b.memory.Pointer())+uint64(at))
 	return b.image[at:][:n]
 }
 
-// check runs task on the image, of which expect then makes the right result.
+// check runs task on the device, and compares the memory with the image after expect has updated it.
 func (b *engineFixture) check(task *accel.Task, expect func(), what string) {
 	b.Helper()
 	used := min(b.used+32, len(b.image))

@@ -29,7 +29,7 @@ struct functions {
 			return tried_; \
 	} while (0)
 
-// IN evaluates a weft_result with a context current, and the thread's own put back after.
+// IN evaluates a weft_result with a context current, and then restores the thread's own context.
 #define IN(context, work) \
 	({ \
 		weft_result outcome_ = CALL(context.library, cuCtxPushCurrent_v2, (CUcontext)context.handle); \
@@ -38,7 +38,7 @@ struct functions {
 
 #define CALL_IN(context, function, ...) IN(context, CALL(context.library, function, __VA_ARGS__))
 
-// first_failure is the outcome of some work and of the cleaning up after it.
+// first_failure returns the result of work, unless only its cleanup failed.
 static inline weft_result first_failure(weft_result work, weft_result cleanup) {
 	return work.code == CUDA_SUCCESS && cleanup.code != CUDA_SUCCESS ? cleanup : work;
 }

@@ -34,13 +34,14 @@ func (d *driver) Query(addr uintptr) (accel.Allocation, error) {
 	return a, nil
 }
 
-// largePage is the GPU's. On a peer's mapping of an allocation of an odd size, kernels
-// that touch gigabytes run at half the speed, as they would with small pages.
+// largePage is the GPU's large page size. If an allocation's size is not a multiple of it, kernels
+// that access gigabytes through a peer's mapping run at half speed, as they would with small
+// pages.
 const largePage = 2 << 20
 
 func (d *driver) Alloc(device int, kind accel.Kind, n int) (uintptr, error) {
 	if kind == accel.DeviceMemory && largePage < n && n <= math.MaxInt-largePage {
-		n = roundUp(n, largePage) // the driver takes as much anyway
+		n = roundUp(n, largePage) // the driver uses this much memory anyway
 	}
 	context, err := d.context(device)
 	switch {
@@ -91,7 +92,7 @@ func (d *driver) Unimport(device int, base uintptr) error {
 	return d.drain(device, func(context C.weft_context) C.weft_result { return C.weft_cuda_unimport(context, C.uintptr_t(base)) })
 }
 
-// drain makes a call that waits for all that the device has queued.
+// drain runs a call that waits for all work on the device, once no stream is blocked.
 func (d *driver) drain(device int, call func(C.weft_context) C.weft_result) error {
 	return d.blocked.Drain(func() error { return d.do(device, call) })
 }

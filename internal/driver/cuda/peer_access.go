@@ -26,7 +26,8 @@ func (d *driver) ExportDMABuf(device int, addr uintptr, n int) (int, error) {
 	return d.descriptor(C.weft_cuda_export_dma_buf(context, C.uintptr_t(addr), C.size_t(n)))
 }
 
-// descriptor returns the one that a call made. The driver does not say that it closes on exec.
+// descriptor returns the file descriptor that a call created. The driver does not promise
+// close-on-exec, so it is set here.
 func (d *driver) descriptor(result C.weft_result) (int, error) {
 	fd, err := d.value(result)
 	if err != nil {

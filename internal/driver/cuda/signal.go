@@ -9,18 +9,19 @@ import (
 	"unsafe"
 )
 
-// signal is a word of pinned memory in which a stream's kernels count their ends. That
-// is seen sooner than an event, and takes no call to record or to look at.
+// signal is a word of pinned memory in which a stream's kernels store their number when they
+// finish. The host sees that sooner than an event, and needs no driver call to record or query it.
 type signal struct {
 	word       *uint32
 	slot       C.unsigned
 	lastNumber uint32 // the number of the last launch
 }
 
-// queryInterval is how seldom a waiter asks the driver, as a kernel that faults gives no signal.
+// queryInterval is how often a waiter also queries the driver, because a kernel that faults stores
+// no signal.
 const queryInterval = 50 * time.Microsecond
 
-// makeSignals returns none if the memory is refused. Events serve then.
+// makeSignals returns an empty channel if the allocation fails. Streams then use events.
 func (d *driver) makeSignals(context C.weft_context) chan *signal {
 	const count, perLine = C.WEFT_SIGNAL_SLOTS, 16
 	signals := make(chan *signal, count)
@@ -48,14 +49,14 @@ func (s *stream) nextSignal() C.weft_signal {
 	return C.weft_signal{word: C.ulonglong(uintptr(unsafe.Pointer(g.word))), slot: g.slot, number: C.unsigned(g.lastNumber + 1)}
 }
 
-// returnSignal keeps one that a kernel may yet give out of use for good.
+// returnSignal frees the stream's signal. If a kernel may still write the signal, it is never reused.
 func (s *stream) returnSignal() {
 	if g := s.signal; g != nil && g.reached(g.lastNumber) {
 		s.kernels.signals <- g
 	}
 }
 
-// awaitSignal is a query of an event that stands for a signal.
+// awaitSignal queries an event that uses the stream's signal instead of a CUDA event.
 func (e *event) awaitSignal() C.weft_result {
 	s := e.stream
 	if s.signal.reached(e.number) {

@@ -10,7 +10,7 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-// A stream owns its events, and reuses those that are spent.
+// A stream owns its events, and reuses those that have completed.
 type stream struct {
 	driver     *driver
 	context    C.weft_context
@@ -19,7 +19,7 @@ type stream struct {
 
 	kernels   *kernels
 	signal    *signal // nil until a batch needs it, or if none is left
-	signalled bool    // what was queued last gives it
+	signalled bool    // the last queued work stores the signal
 }
 
 type event struct {
@@ -27,12 +27,13 @@ type event struct {
 	handle C.uintptr_t
 	stall  accel.StallTimer
 
-	signalled bool // it was not recorded, and ends when the stream's signal reaches number
+	signalled bool // not recorded; it completes when the stream's signal reaches number
 	number    uint32
 	lastQuery time.Time
 }
 
-// errClosed keeps a closed stream's handle from naming the default stream.
+// errClosed is needed because a closed stream has handle 0, which the driver would take for the
+// default stream.
 var errClosed = errors.New("the CUDA stream is closed")
 
 func (d *driver) NewStream(device int) (accel.Stream, error) {
@@ -62,7 +63,7 @@ func (s *stream) Copy(dst, src uintptr, n int) error {
 		return errClosed
 	}
 	s.signalled = false
-	defer s.driver.blocked.StartStallTimer().Stop() // with pageable memory it waits
+	defer s.driver.blocked.StartStallTimer().Stop() // a copy of pageable memory blocks
 	return s.driver.check(C.weft_cuda_copy(s.context, s.handle, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
 }
 
@@ -107,7 +108,7 @@ func (s *stream) takeEvent() (*event, error) {
 	return &event{stream: s, handle: C.uintptr_t(handle)}, nil
 }
 
-// Close does not wait: what is queued still runs, and its events still end.
+// Close does not wait. Queued work still runs, and its events still complete.
 func (s *stream) Close() error {
 	if s.handle == 0 {
 		return errClosed

@@ -10,9 +10,9 @@ import (
 	"unsafe"
 )
 
-// waitWords are words of pinned memory. A held stream waits until its word has reached
-// the next number. A word only rises, so a stream that comes to its wait late
-// still passes, however many holds have used the word since.
+// waitWords are words of pinned memory. A blocked stream waits until its word has reached the next
+// value. A word only increases, so a stream that reaches its wait late still passes, however often
+// the word has been reused since.
 type waitWords struct {
 	initMu sync.Mutex
 	ready  bool
@@ -21,7 +21,7 @@ type waitWords struct {
 	free []*uint32
 }
 
-// initWaitWords does, before a device's first hold, all that may wait for the device.
+// initWaitWords does all setup that may wait for the device, before the device's first stream is blocked.
 func (d *driver) initWaitWords(device int) (*waitWords, error) {
 	w := &d.gpus[device].waitWords
 	w.initMu.Lock()
@@ -57,7 +57,8 @@ func (w *waitWords) take() (word *uint32, ok bool) {
 	return word, true
 }
 
-// raise retires a word before the GPU's comparison, which is cyclic, could wrap.
+// raise unblocks the stream and frees the word. A word that has reached MaxInt32 is not reused,
+// because the GPU's comparison is cyclic.
 func (w *waitWords) raise(word *uint32, to uint32) {
 	if !atomic.CompareAndSwapUint32(word, to-1, to) || to == math.MaxInt32 {
 		return

@@ -23,7 +23,7 @@ static int resolve(void *handle, struct library *l) {
 	return 1;
 }
 
-// The library stays loaded for good.
+// The library is never unloaded.
 weft_gdr_opened weft_gdr_open(const char *name) {
 	struct library *l = malloc(sizeof *l);
 	if (!l)
@@ -71,8 +71,8 @@ weft_gdr_result weft_gdr_unmap(weft_gdr_mapping m) {
 	return unmapped.code ? unmapped : unpinned;
 }
 
-// Accesses to write-combined memory are weakly ordered on every processor. The
-// library fences after a copy; this keeps one from starting before what came earlier.
+// Accesses to write-combined memory are weakly ordered on every processor. The library fences
+// after a copy. This fence orders the copy after earlier accesses.
 static void fence(void) {
 #ifdef __x86_64__
 	__asm__ volatile("mfence" ::: "memory");

@@ -23,7 +23,7 @@ import (
 
 const pageSize = C.GPU_PAGE_SIZE
 
-// libraryMu is held around all calls but copies: libgdrapi has global state and no lock.
+// libraryMu is held during all calls except copies, because libgdrapi has global state and no lock.
 var libraryMu sync.Mutex
 
 // Driver is a connection to GDRCopy's kernel module. It is safe for concurrent use.
@@ -46,15 +46,15 @@ func Open(name string) (*Driver, error) {
 	return &Driver{opened.gdr}, nil
 }
 
-// Close is called once, after every window is closed.
+// Close must be called once, after every mapping is closed.
 func (d *Driver) Close() error {
 	libraryMu.Lock()
 	defer libraryMu.Unlock()
 	return check(C.weft_gdr_close(d.gdr))
 }
 
-// Map pins the GPU pages that hold the n bytes at addr, which lie in one
-// allocation that accel.Sharer has prepared.
+// Map pins and maps the GPU pages that contain the n bytes at addr. The bytes must lie in one
+// allocation that accel.BARPreparer has prepared.
 func (d *Driver) Map(addr uintptr, n int) (accel.BARMapping, error) {
 	start, end := addr&^(pageSize-1), (addr+uintptr(n)+pageSize-1)&^(pageSize-1)
 	m := &barMapping{mapping: C.weft_gdr_mapping{gdr: d.gdr, device: C.uintptr_t(start), size: C.size_t(end - start)}, base: addr, size: n}
@@ -81,7 +81,7 @@ func (m *barMapping) Write(addr uintptr, src []byte) error {
 	return check(C.weft_gdr_write(m.mapping, C.uintptr_t(addr), (*C.uint8_t)(&src[0]), C.size_t(len(src))))
 }
 
-// Flush reads, since PCIe posts writes, and lets no read pass them.
+// Flush reads back the last byte written. PCIe writes are posted, and a read cannot pass them.
 func (m *barMapping) Flush() error {
 	var last [1]byte
 	addr := m.unflushed

@@ -10,7 +10,7 @@ import (
 
 var errNoCgo = errors.New("GDRCopy needs a build with cgo")
 
-// Driver cannot be had without cgo.
+// Driver is not available without cgo.
 type Driver struct{}
 
 // Open fails.

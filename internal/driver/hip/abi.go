@@ -1,5 +1,5 @@
-// Package hip fills accel.Driver from AMD's HIP runtime, version 5.2 or later. It
-// opens the library at run time. Without cgo it has no driver.
+// Package hip implements accel.Driver with AMD's HIP runtime, version 5.2 or later. It opens the
+// library at run time. Without cgo it has no driver.
 package hip
 
 import _ "embed"

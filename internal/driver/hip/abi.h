@@ -63,7 +63,7 @@ enum {
 #define VALUE_OF_hipMemoryTypeDevice(version) (SINCE_HIP_6(version) ? 2 : 1)
 #define VALUE_OF_hipIpcMemLazyEnablePeerAccess(version) (SINCE_HIP_6(version) ? 1 : 0)
 
-// None takes a structure whose layout depends on the version.
+// None of these functions takes a structure whose layout depends on the version.
 #define HIP_FUNCTIONS(F) \
 	F(hipError_t, hipRuntimeGetVersion, (int *version)) \
 	F(const char *, hipGetErrorName, (hipError_t code)) \
@@ -100,8 +100,8 @@ enum {
 	F(hipError_t, hipIpcOpenMemHandle, (void **base, hipIpcMemHandle_t handle, unsigned flags)) \
 	F(hipError_t, hipIpcCloseMemHandle, (void *base))
 
-// These came after version 5.2. The second is of the HSA runtime, which HIP links:
-// unlike HIP's own export, it tells where in the DMA-buf the range lies.
+// These were added after version 5.2. The second belongs to the HSA runtime, which HIP links.
+// Unlike HIP's own export function, it returns the range's offset in the DMA-buf.
 #define HIP_NEWER_FUNCTIONS(F) \
 	F(hipError_t, hipPointerSetAttribute, (const void *value, hipPointer_attribute which, void *addr)) \
 	F(unsigned, hsa_amd_portable_export_dmabuf, (const void *addr, size_t n, int *fd, uint64_t *offset))

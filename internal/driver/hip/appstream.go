@@ -13,7 +13,7 @@ import (
 
 var _ accel.StreamOrderer = (*driver)(nil)
 
-// blocked is the process's, as the runtime is.
+// blocked is global, because a process has one HIP runtime.
 var blocked accel.BlockedStreams
 
 func describeStream(stream accel.AppStream) (C.weft_hip_stream, error) {
@@ -40,8 +40,8 @@ func (d *driver) RecordEvent(stream accel.AppStream) (accel.Event, error) {
 	return d.gpus[stream.Device].record(C.uintptr_t(stream.Handle), false)
 }
 
-// BlockStream has the stream wait until a signal has reached its next value. A signal only
-// rises, so a stream that comes to its wait late still passes.
+// BlockStream makes the stream wait until a signal has reached its next value. A signal only
+// increases, so a stream that reaches its wait late still passes.
 func (d *driver) BlockStream(stream accel.AppStream, stop func(error)) (release func() error, err error) {
 	s, err := describeStream(stream)
 	if err != nil {
@@ -64,7 +64,7 @@ func (d *driver) BlockStream(stream accel.AppStream, stop func(error)) (release 
 		g.signals.put(signal)
 	}, func() {
 		if probe, err := d.NewStream(int(g.ordinal)); err == nil {
-			_ = probe.Close() // only how long it takes matters
+			_ = probe.Close() // only the duration of the calls matters
 		}
 	}, stop)
 	if err := check(C.weft_hip_wait_for_signal(g.ordinal, C.uintptr_t(stream.Handle), (*C.uint64_t)(signal), C.uint64_t(next))); err != nil {

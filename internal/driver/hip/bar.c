@@ -13,7 +13,7 @@ static void fence(void) {
 #endif
 }
 
-// The kernel reads the byte for us, and answers a fault with an error.
+// write makes the kernel read the byte, so a fault becomes an error instead of a signal.
 bool weft_hip_readable(int pipe, uintptr_t addr) { return write(pipe, (void *)addr, 1) == 1; }
 
 void weft_hip_store(uintptr_t addr, const uint8_t *src, size_t n) {
@@ -21,8 +21,8 @@ void weft_hip_store(uintptr_t addr, const uint8_t *src, size_t n) {
 	memcpy((void *)addr, src, n);
 }
 
-// Stores may rest in the CPU's buffers, on the bus, and in the GPU's host data path.
-// The fence empties the first, the register the last, and no read passes them on the bus.
+// Stores may be buffered in the CPU, on the bus, and in the GPU's host data path (HDP). The fence
+// flushes the CPU, the register flushes the HDP, and the read flushes the bus.
 void weft_hip_flush(uintptr_t hdp_flush, uintptr_t last_stored) {
 	fence();
 	if (hdp_flush) {

@@ -33,8 +33,9 @@ func (d *driver) MapBAR(a accel.Allocation) (accel.BARMapping, error) {
 	return &barMapping{base: a.Base, size: a.Size, hdpFlush: d.gpus[a.Device].hdpFlush}, nil
 }
 
-// checkMapped tries, since no attribute tells. The CPU has no mapping of virtual
-// memory that the application manages, and need have none of another process's.
+// checkMapped tries to read the memory, because no attribute says whether the CPU has it mapped.
+// The CPU has no mapping of virtual memory that the application manages, and may have none of
+// imported memory.
 func checkMapped(a accel.Allocation) error {
 	var pipe [2]int
 	if err := syscall.Pipe2(pipe[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK); err != nil {

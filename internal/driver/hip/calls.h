@@ -10,7 +10,7 @@
 typedef struct {
 	hipError_t code;
 	const char *call; // static
-	uintptr_t value;  // what the call made
+	uintptr_t value;  // the handle, address or count that the call returned
 } weft_hip_result;
 
 typedef struct {
@@ -52,8 +52,8 @@ typedef struct {
 	bool capturing, least_priority;
 } weft_hip_stream;
 
-// The rest may be called once this has succeeded. With if_present, it takes only
-// a library that the process has already.
+// weft_hip_load must succeed before any other call. With if_present, it accepts only a library
+// that the process has already loaded.
 weft_hip_loaded weft_hip_load(const char *name, bool if_present);
 const char *weft_hip_error_name(hipError_t code);
 weft_hip_result weft_hip_count_devices(void);
@@ -78,14 +78,15 @@ weft_hip_result weft_hip_create_event(int device);
 weft_hip_result weft_hip_record_event(int device, uintptr_t event, uintptr_t stream);
 weft_hip_result weft_hip_query_event(int device, uintptr_t event);
 
-// weft_hip_stream_device makes the device of a stream. That of a default stream is the calling thread's.
+// weft_hip_stream_device returns the device of a stream. For a default stream, that is the calling
+// thread's device.
 weft_hip_result weft_hip_stream_device(uintptr_t stream);
 weft_hip_stream weft_hip_describe_stream(int device, uintptr_t stream);
 weft_hip_result weft_hip_create_signal(int device, uint64_t **signal);
 weft_hip_result weft_hip_wait_for_signal(int device, uintptr_t stream, uint64_t *signal, uint64_t least);
 
-// These have the CPU reach device memory. Host memory is typed, or cgo would refuse
-// bytes that lie in a struct with pointers.
+// These access device memory from the CPU. Host pointers are typed, because cgo would otherwise
+// refuse bytes that lie in a struct with pointers.
 bool weft_hip_readable(int pipe, uintptr_t addr);
 void weft_hip_store(uintptr_t addr, const uint8_t *src, size_t n);
 void weft_hip_flush(uintptr_t hdp_flush, uintptr_t last_stored);

@@ -15,7 +15,7 @@ static bool resolve(void *handle) {
 	return true;
 }
 
-// The library stays loaded for good.
+// The library is never unloaded.
 weft_hip_loaded weft_hip_load(const char *name, bool if_present) {
 	weft_hip_loaded loaded = {0};
 	void *handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | (if_present ? RTLD_NOLOAD : 0));
@@ -42,7 +42,7 @@ weft_hip_device weft_hip_describe_device(int device) {
 		d.result = CALL(hipDeviceGetUuid, &d.uuid, device);
 	if (!d.result.code)
 		d.result = CALL(hipDeviceGetPCIBusId, d.pci, sizeof d.pci - 1, device);
-	// An attribute that the runtime does not know counts as an ability that is missing.
+	// If the runtime does not know an attribute, the device counts as lacking that feature.
 	(void)CALL(hipDeviceGetAttribute, &d.large_bar, hipDeviceAttributeIsLargeBar, device);
 	(void)CALL(hipDeviceGetAttribute, &d.can_wait, hipDeviceAttributeCanUseStreamWaitValue, device);
 	(void)CALL(hipDeviceGetAttribute, (int *)&d.hdp_flush, hipDeviceAttributeHdpMemFlushCntl, device);

@@ -26,7 +26,7 @@ type driver struct {
 	gpus    []*gpu // by ordinal
 }
 
-// gpu is what the binding keeps of one device, for good.
+// gpu is the state of one device. It lasts as long as the process.
 type gpu struct {
 	ordinal           C.int
 	largeBAR, canWait bool
@@ -53,12 +53,13 @@ func loadLibrary() error {
 	if name := strings.TrimSpace(os.Getenv(settings.HIPLibrary)); name != "" {
 		return loadFirst([]string{name}, false)
 	}
-	// Two runtimes in one process would not know each other's memory.
+	// Prefer a runtime that is already loaded: two runtimes in one process would not know each
+	// other's memory.
 	names := []string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"}
 	if loadFirst(names, true) == nil {
 		return nil
 	}
-	// The runtime links a compiler, which is too slow to load for nothing. WSL has the second device.
+	// The runtime links a compiler and is slow to load, so check for a GPU first. WSL has /dev/dxg.
 	if !exists("/dev/kfd") && !exists("/dev/dxg") {
 		return errors.New("there is no /dev/kfd: it needs an AMD GPU and the amdgpu module, and a container needs the device")
 	}
@@ -81,7 +82,7 @@ func loadFirst(names []string, ifPresent bool) error {
 		}
 		failures = append(failures, C.GoString(&loaded.failure[0]))
 	}
-	// A library that is there and does not load tells more than one that is absent.
+	// Prefer the error of a library that exists but fails to load over "No such file".
 	best := slices.IndexFunc(failures, func(f string) bool {
 		return !strings.Contains(f, "libamdhip64") || !strings.Contains(f, "No such file")
 	})
@@ -103,7 +104,7 @@ func (d *driver) listDevices() error {
 			return err
 		}
 		pci := strings.ToLower(C.GoString(&found.pci[0]))
-		// Cards without a serial number all have one UUID.
+		// All cards without a serial number have the same UUID, so the PCI address is hashed in.
 		identity := fnv.New128a()
 		identity.Write(append(C.GoBytes(unsafe.Pointer(&found.uuid), C.sizeof_hipUUID), pci...))
 		d.devices = append(d.devices, accel.Device{Name: C.GoString(&found.name[0]), UUID: [16]byte(identity.Sum(nil)), PCI: pci})
@@ -114,7 +115,7 @@ func (d *driver) listDevices() error {
 
 func (d *driver) Devices() []accel.Device { return d.devices }
 
-// value returns what a call made, or 0 and why it failed.
+// value returns a call's value, or 0 and the call's error.
 func value(result C.weft_hip_result) (uintptr, error) {
 	if err := check(result); err != nil {
 		return 0, err

@@ -200,7 +200,8 @@ func TestCopiesPassABlockedStreamAndAStalledCopyUnblocksIt(t *testing.T) {
 
 		release, err = orderer.BlockStream(accel.PrimaryStream(0, 0), func(error) {})
 		require.NoError(t, err)
-		// The application makes a stream that shares our queue wait, as if for the held one.
+		// The application blocks a stream that shares Weft's hardware queue, as if it waited for
+		// the blocked stream.
 		const signalMemory = 2
 		signal := hiptest.Make(t, "hipExtMallocWithFlags", 8, signalMemory)
 		require.Zero(t, hiptest.Call(t, "hipStreamWaitValue64", hiptest.NewStream(t, 1), signal, 2, 0, ^uintptr(0)))

@@ -12,7 +12,8 @@ extern struct weft_hip_runtime {
 	HIP_NEWER_FUNCTIONS(FIELD)
 } weft_hip;
 
-// outcome keeps a failure of ours from the application's next hipGetLastError.
+// outcome clears the error of Weft's call, so that the application's next hipGetLastError does not
+// return it.
 static inline weft_hip_result outcome(hipError_t code, const char *call) {
 	if (code != hipSuccess && weft_hip.hipPeekAtLastError() == code)
 		(void)weft_hip.hipGetLastError();
@@ -21,7 +22,7 @@ static inline weft_hip_result outcome(hipError_t code, const char *call) {
 
 #define CALL(function, ...) outcome(weft_hip.function(__VA_ARGS__), #function)
 
-// CALL_ON is CALL with a device current, and the thread's own put back after.
+// CALL_ON is CALL with a device current. It then restores the thread's own device.
 #define CALL_ON(device, function, ...) \
 	({ \
 		int own_ = device; \

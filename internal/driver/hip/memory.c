@@ -20,8 +20,8 @@ weft_hip_allocation weft_hip_query(uintptr_t addr) {
 	a.result = CALL(hipMemGetAddressRange, &base, &a.size, (void *)addr);
 	if (a.result.code == hipErrorNotFound) // freed meanwhile
 		return (weft_hip_allocation){0};
-	// One boundless allocation stands for what the GPU can reach but HIP did not make.
-	// Before version 6 that could be all of the host's memory.
+	// HIP reports one allocation of size SIZE_MAX for memory that the GPU can access but HIP did
+	// not allocate. Before version 6 that could be all host memory.
 	if (a.size == SIZE_MAX)
 		return (weft_hip_allocation){.foreign = SINCE_HIP_6(weft_hip.version)};
 	a.on_device = !managed;

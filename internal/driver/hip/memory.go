@@ -17,7 +17,7 @@ var (
 	_ accel.BackingExporter = (*driver)(nil)
 )
 
-// Query calls all device memory exportable: HIP tells only by failing to export it.
+// Query reports all device memory as exportable, because HIP reveals otherwise only when an export fails.
 func (d *driver) Query(addr uintptr) (accel.Allocation, error) {
 	found := C.weft_hip_query(C.uintptr_t(addr))
 	a := accel.Allocation{Device: max(int(found.device), 0), Base: uintptr(found.base), Size: int(found.size), ID: uint64(found.id)}

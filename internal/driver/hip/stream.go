@@ -21,11 +21,13 @@ type event struct {
 	stall  accel.StallTimer
 }
 
-// errClosed keeps a closed stream's handle from naming the default stream.
+// errClosed is needed because a closed stream has handle 0, which the runtime would take for the
+// default stream.
 var errClosed = errors.New("the HIP stream is closed")
 
-// NewStream returns a stream of the least priority, which Hold refuses. HIP shares a
-// hardware queue only among streams of one priority, so no held stream is in its way.
+// NewStream returns a stream of the lowest priority, which BlockStream refuses to block. HIP
+// shares a hardware queue only among streams of one priority, so no blocked stream can stall this
+// stream.
 func (d *driver) NewStream(device int) (accel.Stream, error) {
 	handle, err := value(C.weft_hip_create_stream(C.int(device)))
 	if err != nil {
@@ -38,7 +40,7 @@ func (s *stream) Copy(dst, src uintptr, n int) error {
 	if s.handle == 0 {
 		return errClosed
 	}
-	defer blocked.StartStallTimer().Stop() // with pageable memory it waits
+	defer blocked.StartStallTimer().Stop() // a copy of pageable memory blocks
 	return check(C.weft_hip_copy(s.gpu.ordinal, s.handle, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(n)))
 }
 
@@ -66,7 +68,8 @@ func (s *stream) Close() error {
 	return check(C.weft_hip_destroy_stream(s.gpu.ordinal, handle))
 }
 
-// record watches for a stall only on a stream of ours: the application's may take any time.
+// record starts a stall timer only for Weft's own streams. Work on an application's stream may
+// take any time.
 func (g *gpu) record(stream C.uintptr_t, ownStream bool) (accel.Event, error) {
 	e := g.events.take()
 	if e == nil {
@@ -97,7 +100,7 @@ func (e *event) Done() (bool, error) {
 	return true, check(result)
 }
 
-// freeStack is a stack for any goroutine. Unlike a sync.Pool it drops nothing.
+// freeStack is a stack that is safe for concurrent use. Unlike a sync.Pool, it never drops an item.
 type freeStack[T any] struct {
 	mu    sync.Mutex
 	items []T

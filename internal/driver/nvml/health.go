@@ -8,8 +8,8 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// Examine starts to watch for Xid errors, of which NVML keeps no history. Calling
-// finish, once, describes each GPU with its Health.
+// Examine starts to monitor Xid errors, of which NVML keeps no history. Call finish once: it
+// returns each GPU with its Health.
 func Examine() (finish func() []GPU, err error) {
 	sessionMu.Lock()
 	defer sessionMu.Unlock()

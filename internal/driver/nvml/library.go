@@ -13,8 +13,8 @@ import (
 	"github.com/weft/weft/internal/settings"
 )
 
-// required lists the functions that are called without asking first. Calling one
-// that the library lacks would end the process.
+// required lists the functions that are called without checking that they exist. Calling a
+// function that the library lacks would end the process.
 var required = []string{
 	"nvmlInit_v2", "nvmlShutdown", "nvmlErrorString", "nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2",
 	"nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetUUID", "nvmlDeviceGetName", "nvmlDeviceGetMemoryInfo",
@@ -29,8 +29,8 @@ type library struct {
 	file *dl.DynamicLibrary
 }
 
-// load opens the file itself, since go-nvml drops the cause of a failure. It stays
-// open for good, because bound symbols point into it.
+// load opens the file itself, because go-nvml discards the cause of a failure. The file is never
+// closed, because bound symbols point into it.
 var load = sync.OnceValues(func() (library, error) {
 	values, err := settings.Load(nil)
 	if err != nil {
@@ -52,7 +52,7 @@ var load = sync.OnceValues(func() (library, error) {
 // other calls read.
 var sessionMu sync.Mutex
 
-// begin starts a session, which end ends. Both need sessionMu.
+// begin starts an NVML session, and end closes it. The caller of either holds sessionMu.
 func begin() (library, error) {
 	l, err := load()
 	if err != nil {

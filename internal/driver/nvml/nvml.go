@@ -1,4 +1,4 @@
-// Package nvml asks NVIDIA's management library about wiring and health.
+// Package nvml reads GPU topology and health from NVIDIA's management library.
 //
 // Only plugin/nvml and the tools import it: go-nvml leaves its symbols to be bound
 // at their first call, so a C library that links it cannot be opened with RTLD_NOW.
@@ -6,14 +6,14 @@ package nvml
 
 import "errors"
 
-// ErrAbsent means that there is no library or no driver to ask.
+// ErrAbsent means that the library or the driver is missing.
 var ErrAbsent = errors.New("NVML is not available")
 
-// GPU is what the driver says of one GPU. What it does not say is zero.
+// GPU is what the driver reports about one GPU. Fields that it does not report are zero.
 type GPU struct {
-	// Err says why the GPU cannot be asked. Only Index is then sure to be set.
+	// Err says why the GPU cannot be queried. Only Index is then guaranteed to be set.
 	Err error
-	// Lost means that it has fallen off the bus.
+	// Lost means that the GPU has fallen off the bus.
 	Lost bool
 
 	Index           int
@@ -54,7 +54,7 @@ type Health struct {
 	LinkRecoveries         uint64 // times that an NVLink had to be retrained
 	Fabric                 FabricState
 	FabricErr              error // why it could not join the fabric
-	// Watched reports whether Xids could be watched for; Xids has those that came.
+	// Watched reports whether Xid events could be monitored. Xids lists those that occurred.
 	Watched bool
 	Xids    []int
 }

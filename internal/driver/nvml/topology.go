@@ -8,7 +8,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// GPUs describes each GPU that the driver shows to this process, but for its Health.
+// GPUs describes each GPU that the driver shows to this process. It does not fill in Health.
 func GPUs() ([]GPU, error) {
 	sessionMu.Lock()
 	defer sessionMu.Unlock()
@@ -112,7 +112,7 @@ func linkBandwidth(d nvml.Device, link int) float64 {
 			return float64(megabytes) * 1e6
 		}
 	}
-	return 25e9 // that of the data-centre GPUs from Volta to Hopper
+	return 25e9 // the link speed of data-centre GPUs from Volta to Hopper
 }
 
 func chipLinks(d nvml.Device) (links []Link) {

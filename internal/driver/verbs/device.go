@@ -56,7 +56,7 @@ func failure(verb string, errno error) error {
 	return os.NewSyscallError(verb, cmp.Or(errno, error(syscall.EIO)))
 }
 
-// withDevices calls use with the library's list, which is valid meanwhile.
+// withDevices calls use with the library's device list, which is valid only during the call.
 func (l Library) withDevices(use func([]*C.struct_ibv_device)) error {
 	var count C.int
 	list, errno := C.weft_list(l.table, &count)
@@ -83,7 +83,7 @@ type Atomicity int
 
 const (
 	NoAtomics     Atomicity = C.IBV_ATOMIC_NONE
-	DeviceAtomics Atomicity = C.IBV_ATOMIC_HCA  // its own
+	DeviceAtomics Atomicity = C.IBV_ATOMIC_HCA  // only the device's own operations
 	GlobalAtomics Atomicity = C.IBV_ATOMIC_GLOB // also the CPU's and other devices'
 )
 
@@ -106,7 +106,7 @@ type Device struct {
 	ports   int
 }
 
-// Open opens a device that speaks InfiniBand or RoCE.
+// Open opens an InfiniBand or RoCE device.
 func (l Library) Open(name string) (*Device, error) {
 	d := &Device{Name: name, table: l.table}
 	err := errors.New("the device no longer exists")
@@ -140,7 +140,7 @@ func (l Library) Open(name string) (*Device, error) {
 	return d, nil
 }
 
-// Close comes after that of everything made from the device.
+// Close must be called after every object created from the device is closed.
 func (d *Device) Close() error { return check("ibv_close_device", C.weft_close(d.table, d.context)) }
 
 // GIDType is the protocol that a GID is for.

@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// Domain is a protection domain: a key works only on the queue pairs of its own.
+// Domain is a protection domain. A key works only on queue pairs of the same domain.
 type Domain struct {
 	table *C.weft_verbs
 	pd    *C.struct_ibv_pd
@@ -24,7 +24,7 @@ func (d *Device) NewDomain() (*Domain, error) {
 
 func (d *Domain) Close() error { return check("ibv_dealloc_pd", C.weft_dealloc_pd(d.table, d.pd)) }
 
-// Access is a set of rights. The device may always read for its own side.
+// Access is a set of access flags. Local read access is always allowed.
 type Access uint32
 
 const (
@@ -50,22 +50,22 @@ func (d *Domain) region(verb string, mr *C.struct_ibv_mr, errno error) (*Region,
 	return &Region{uint32(mr.lkey), uint32(mr.rkey), d.table, mr}, nil
 }
 
-// Register locks n bytes of host memory, or of a GPU's if a peer-memory module
-// claims them.
+// Register registers n bytes of host memory, or of GPU memory if a peer-memory module supports it.
 func (d *Domain) Register(addr uintptr, n int, a Access) (*Region, error) {
 	mr, errno := C.weft_reg_mr(d.table, d.pd, C.uintptr_t(addr), C.size_t(n), C.int(a))
 	return d.region("ibv_reg_mr", mr, errno)
 }
 
-// RegisterDMABuf registers n bytes at an offset of a DMA-buf, to be known as addr.
-// Both have the same offset within a page. The caller may close fd afterwards.
+// RegisterDMABuf registers n bytes at an offset of a DMA-buf, with addr as their I/O virtual
+// address. offset and addr must have the same offset within a page. The caller may close fd
+// afterwards.
 func (d *Domain) RegisterDMABuf(fd, offset int, addr uintptr, n int, a Access) (*Region, error) {
 	mr, errno := C.weft_reg_dmabuf(d.table, d.pd, C.uint64_t(offset), C.size_t(n), C.uint64_t(addr), C.int(fd), C.int(a))
 	return d.region("ibv_reg_dmabuf_mr", mr, errno)
 }
 
-// SupportsDMABuf reports whether the library, the kernel and the driver can all
-// register a DMA-buf: only then does a bad descriptor get as far as being noticed.
+// SupportsDMABuf reports whether the library, the kernel and the driver can all register a
+// DMA-buf. Only then does an invalid descriptor fail with EBADF.
 func (d *Domain) SupportsDMABuf() bool {
 	_, err := d.RegisterDMABuf(-1, 0, 0, syscall.Getpagesize(), LocalWrite)
 	return errors.Is(err, syscall.EBADF)
@@ -86,13 +86,13 @@ func (d *Domain) NewWindow() (Window, error) {
 	return Window{mw}, nil
 }
 
-// Bind posts a signalled request that gives w a new key, to n bytes of r or with
-// n = 0 to nothing. The old key ends when it completes.
+// Bind posts a signalled request that gives w a new key, for n bytes of r, or for no memory if n
+// is 0. The old key becomes invalid when the request completes.
 func (w Window) Bind(q *QP, r *Region, addr uintptr, n int, a Access) error {
 	return check("ibv_bind_mw", C.weft_bind_mw(q.qp, w.mw, r.mr, C.uint64_t(addr), C.uint64_t(n), C.uint(a)))
 }
 
-// RKey returns the key of the last Bind. It repeats after 256 of them.
+// RKey returns the key of the last Bind. Keys repeat after 256 binds.
 func (w Window) RKey() uint32 { return uint32(w.mw.rkey) }
 
 // Close ends all access.

@@ -52,7 +52,7 @@ type QPConfig struct {
 	CQ     *CQ
 	SRQ    *SRQ // nil if it receives no messages
 	Depth  int  // of the send queue
-	Inline int  // the size wished for
+	Inline int  // the requested size of inline data
 	Access Access
 }
 
@@ -69,7 +69,7 @@ type QP struct {
 // NewQP returns a queue pair that is ready for Connect.
 func (d *Domain) NewQP(config QPConfig) (*QP, error) {
 	q := &QP{table: d.table, port: C.uint8_t(config.Port)}
-	// A device tells its limit on inline data only by refusing more.
+	// A device does not report its limit on inline data, so halve the size until it is accepted.
 	for q.Inline = config.Inline; ; q.Inline /= 2 {
 		a := C.struct_ibv_qp_init_attr{send_cq: config.CQ.cq, recv_cq: config.CQ.cq, qp_type: C.IBV_QPT_RC}
 		a.cap = C.struct_ibv_qp_cap{max_send_wr: C.uint32_t(config.Depth), max_send_sge: 1, max_inline_data: C.uint32_t(q.Inline)}
@@ -99,7 +99,7 @@ func (q *QP) modify(a *C.struct_ibv_qp_attr, fields C.int) error {
 	return check("ibv_modify_qp", C.weft_modify_qp(q.table, q.qp, a, C.IBV_QP_STATE|fields))
 }
 
-// Path is the way to the peer's port.
+// Path describes the route to the peer's port.
 type Path struct {
 	LID                        uint16
 	Global                     bool // packets carry GIDs
@@ -108,23 +108,23 @@ type Path struct {
 	ServiceLevel, TrafficClass uint8
 	MTU                        int
 	ReadsIssued, ReadsServed   int
-	// Timeout is about how long a request goes unanswered before it fails.
+	// Timeout is roughly how long a request may go unacknowledged before it fails.
 	Timeout time.Duration
 }
 
 const (
 	retryCount      = 6  // Soft-RoCE takes 7 for no limit
-	rnrRetryForever = 7  // while the peer has no room for a message
+	rnrRetryForever = 7  // while the peer has no receive posted
 	minRNRTimer     = 12 // 0.64 ms
 	hopLimit        = 255
 )
 
-// timeoutCode returns the largest t for which the tries, each of 4.096 µs × 2^t, fit.
+// timeoutCode returns the largest t for which all tries, each of 4.096 µs × 2^t, fit in timeout.
 func timeoutCode(timeout time.Duration) int {
 	return min(max(bits.Len64(uint64(timeout/(retryCount+1)/4096))-1, 1), 31)
 }
 
-// Connect joins q to the peer's queue pair. Both sides name the same first packet.
+// Connect connects q to the peer's queue pair. Both sides pass the same first packet sequence number.
 func (q *QP) Connect(p Path, peer, firstPSN uint32) error {
 	const psnMask = 1<<24 - 1
 	a := C.struct_ibv_qp_attr{
@@ -148,7 +148,7 @@ func (q *QP) Connect(p Path, peer, firstPSN uint32) error {
 	return q.modify(&a, C.IBV_QP_TIMEOUT|C.IBV_QP_RETRY_CNT|C.IBV_QP_RNR_RETRY|C.IBV_QP_SQ_PSN|C.IBV_QP_MAX_QP_RD_ATOMIC)
 }
 
-// Post queues requests, for which the caller has made sure that there is room.
+// Post posts work requests. The caller makes sure that the send queue has room for them.
 func (q *QP) Post(work []WorkRequest) error {
 	for batch := range slices.Chunk(work, Batch) {
 		if errno := C.weft_post(q.qp, (*C.weft_work)(unsafe.Pointer(&batch[0])), C.int(len(batch))); errno != 0 {
@@ -158,8 +158,8 @@ func (q *QP) Post(work []WorkRequest) error {
 	return nil
 }
 
-// Stop puts q in the error state: it sends and takes nothing more, and its
-// requests complete as Flushed.
+// Stop puts q in the error state: it sends and receives nothing more, and its requests complete as
+// Flushed.
 func (q *QP) Stop() error { return q.modify(&C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_ERR}, 0) }
 
 // Stopped reports whether q is in the error state, as after refusing an access.

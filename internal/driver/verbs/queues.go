@@ -26,7 +26,7 @@ type Completion struct {
 	Len    uint32 // of a received message
 }
 
-// Receive is room for one message.
+// Receive is a receive buffer for one message.
 type Receive struct {
 	ID        uint64
 	Addr      uintptr
@@ -50,13 +50,13 @@ type CQ struct {
 // NewCQ returns a queue that is only polled.
 func (d *Device) NewCQ(depth int) (*CQ, error) { return d.newCQ(depth, nil) }
 
-// NewCQWithChannel returns a queue with a descriptor to sleep on.
+// NewCQWithChannel returns a queue with a completion channel, whose descriptor a poller can sleep on.
 func (d *Device) NewCQWithChannel(depth int) (*CQ, error) {
 	channel, errno := C.weft_create_channel(d.table, d.context)
 	if channel == nil {
 		return nil, failure("ibv_create_comp_channel", errno)
 	}
-	_ = syscall.SetNonblock(int(channel.fd), true) // it is open
+	_ = syscall.SetNonblock(int(channel.fd), true) // cannot fail on an open descriptor
 	q, err := d.newCQ(depth, channel)
 	if err != nil {
 		C.weft_destroy_channel(d.table, channel)
@@ -74,7 +74,7 @@ func (d *Device) newCQ(depth int, channel *C.struct_ibv_comp_channel) (*CQ, erro
 
 var errPoll = errors.New("ibv_poll_cq failed")
 
-// Poll returns the start of room, filled with up to Batch completions.
+// Poll fills buf with up to Batch completions, and returns the filled part.
 func (q *CQ) Poll(buf []Completion) ([]Completion, error) {
 	count := C.weft_poll_cq(q.cq, (*C.weft_completion)(unsafe.Pointer(&buf[0])), C.int(min(len(buf), Batch)))
 	if count < 0 {
@@ -83,13 +83,13 @@ func (q *CQ) Poll(buf []Completion) ([]Completion, error) {
 	return buf[:count], nil
 }
 
-// FD is the descriptor of a waking queue.
+// FD returns the descriptor of the queue's completion channel.
 func (q *CQ) FD() int { return int(q.channel.fd) }
 
-// Arm has the next completion make FD readable. Earlier ones do not.
+// Arm makes FD readable at the next completion. Earlier completions do not count.
 func (q *CQ) Arm() error { return check("ibv_req_notify_cq", C.weft_arm_cq(q.cq)) }
 
-// AckEvents makes FD quiet again.
+// AckEvents reads and acknowledges all events of the channel, so that FD is no longer readable.
 func (q *CQ) AckEvents() { C.weft_ack_events(q.table, q.channel) }
 
 func (q *CQ) Close() error {

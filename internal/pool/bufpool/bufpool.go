@@ -1,5 +1,5 @@
-// Package bufpool lends byte buffers whose capacities are powers of two. The
-// garbage collector takes back those that lie unused.
+// Package bufpool pools byte buffers whose capacities are powers of two. The garbage collector
+// frees the unused buffers.
 package bufpool
 
 import (
@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// Buffer is lent memory.
+// Buffer is a pooled buffer.
 type Buffer struct{ B []byte }
 
 var pools [64]sync.Pool
@@ -27,7 +27,7 @@ func Get(n int) *Buffer {
 	return b
 }
 
-// Put takes b back. It accepts nil.
+// Put returns b to the pool. It accepts nil.
 func Put(b *Buffer) {
 	if b != nil {
 		pools[class(cap(b.B))].Put(b)

@@ -26,8 +26,8 @@ func (s Stream) LongKernel() (resume func()) {
 	return resume
 }
 
-// StallDriver has the application free memory behind a kernel that runs until resume is
-// called. It returns once that free blocks other calls into the driver.
+// StallDriver makes the application free memory while a kernel runs, until resume is called. It
+// returns once that free blocks other calls into the driver.
 func (c Context) StallDriver() (resume func()) {
 	endKernel := c.NewStream().LongKernel()
 	var calls sync.WaitGroup

@@ -47,7 +47,7 @@ func (s Stream) Sleep(d time.Duration) {
 	s.context.call("cuLaunchHostFunc", s.Handle, sleeper(), uintptr(d.Microseconds()))
 }
 
-// Block stands for a kernel that runs until resume is called. Weft knows nothing of it.
+// Block simulates a kernel that runs until resume is called. Weft does not know about it.
 func (s Stream) Block() (resume func()) {
 	const portableAndMapped = 3
 	var word *atomic.Uint32 // never freed, which would wait for the GPU

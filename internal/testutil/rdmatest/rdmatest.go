@@ -59,7 +59,7 @@ func (c Cable) Cut(t testing.TB) {
 	setFlags(t, fmt.Sprint("far", c), 0)
 }
 
-// CutLoopback takes the way of wire-up's TCP connections down until the test ends.
+// CutLoopback takes the loopback interface down until the test ends. Wire-up's TCP connections use it.
 func CutLoopback(t testing.TB) {
 	t.Helper()
 	RequireVM(t)
@@ -67,7 +67,7 @@ func CutLoopback(t testing.TB) {
 	setFlags(t, "lo", 0)
 }
 
-// setFlags starts no program, which would let a transfer end first.
+// setFlags uses an ioctl, because a transfer could finish in the time that starting a program takes.
 func setFlags(t testing.TB, link string, flags uint16) {
 	t.Helper()
 	request, err := unix.NewIfreq(link)

@@ -45,8 +45,8 @@ func addNICs(sysfs string, t *topo.Topology) error {
 	return nil
 }
 
-// pciAddress returns "" for a software device, even where the kernel hangs it
-// under the Ethernet card that it uses.
+// pciAddress returns "" for a software device, even if sysfs shows it under the Ethernet card that
+// it uses.
 func pciAddress(dir string) string {
 	if attr.Text(dir, "parent") != "" { // Soft-RoCE names its network interface here
 		return ""

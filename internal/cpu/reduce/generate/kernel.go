@@ -32,9 +32,9 @@ const (
 	scalarSize = 8
 )
 
-// kernel writes the one function that does every job on a type. A tile of results
-// stays in registers while each input passes. A plain sum falls straight through;
-// all else is a detour, whose branch goes the same way at each tile.
+// kernel writes the one function that runs every job on a type. A tile of results stays in
+// registers while each input is combined with it. A plain sum takes no branch. Everything else is
+// out of line, behind a branch that goes the same way for each tile.
 type kernel struct {
 	machine
 	elementType
@@ -56,7 +56,7 @@ func writeKernel(m machine, function string, typ elementType) {
 	}
 
 	k.label("tile")
-	// A mirror may be an input, whose lines are then taken from their core in one trip.
+	// A mirror may also be an input. Prefetching it for writing first fetches its cache lines only once.
 	k.option("mirrorCount", func() { k.eachMirror("take", func() { k.prefetch(k.size, k.lane, true) }) })
 	k.foldInputs()
 	if k.lane.kind == float {
@@ -75,7 +75,7 @@ func writeKernel(m machine, function string, typ elementType) {
 
 func (k *kernel) narrow() bool { return k.size < k.lane.size }
 
-// outOfLine puts code after the return. It goes on at the label next.
+// outOfLine places code after the return. That code ends with a jump to the label next.
 func (k *kernel) outOfLine(label, next string, body func()) {
 	k.outOfLineBlocks = append(k.outOfLineBlocks, func() {
 		k.label(label)

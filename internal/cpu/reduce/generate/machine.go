@@ -39,7 +39,7 @@ type machine interface {
 	pack(g group, size int) // uint32 lanes, whose values fit
 }
 
-// tileVectors is as many as leave AVX2 room for three groups.
+// tileVectors is the most vectors in a tile for which AVX2 has registers for three groups.
 const tileVectors = 4
 
 // group names the vector registers that hold one tile.
@@ -100,7 +100,7 @@ const (
 	unequal
 )
 
-// operation is one on lanes. The first four are numbered as kernels.Op is.
+// operation is an operation on lanes. The first four have the values of reduce.Op.
 type operation int
 
 const (

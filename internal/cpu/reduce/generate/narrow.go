@@ -82,8 +82,8 @@ func (f float8) round(m machine) {
 	m.shiftRight(result, result, 31)
 	m.shiftLeft(result, result, 7)
 
-	// What is not finite saturates below, and gets its distance from there here:
-	// in E4M3 a NaN is 1 further; in E5M2 infinity is 1, and a NaN 3.
+	// Infinity and NaN saturate to the largest finite code below, so their distance from that code
+	// is added here: 1 for a NaN in E4M3; 1 for infinity and 3 for a NaN in E5M2.
 	above := func(limit uint32) {
 		withConstant(m, add, spare, magnitude, magnitude32-limit)
 		m.shiftRight(spare, spare, 31)

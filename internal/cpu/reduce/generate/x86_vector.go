@@ -62,10 +62,10 @@ func (x *x86) single(op operation, l lane) instruction {
 	}[l][op]
 }
 
-// orderFloats asks in both orders, since the instruction answers with its second
-// operand if either is a NaN or both are zero. The bits of both answers together
-// are then a NaN, or -0 if either is. For a maximum, subtracting the bits in which
-// they differ turns that into +0, and changes nothing else.
+// orderFloats runs the instruction with both orders of operands, because it returns its second
+// operand if either is a NaN or both are zero. The OR of the two results is then a NaN, or -0 if
+// either operand is -0. For a maximum, subtracting the bits in which the results differ turns -0
+// into +0, and changes nothing else.
 func (x *x86) orderFloats(op operation, l lane, a, b reg.Register) {
 	other, difference := x.whole(scratch0), x.whole(scratch1)
 	x.single(op, l)(a, b, other)

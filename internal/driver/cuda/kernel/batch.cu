@@ -27,8 +27,8 @@ static __device__ void copy(weft_copy c) {
 
 static __device__ unsigned arrivals[WEFT_SIGNAL_SLOTS];
 
-// signal lets the last block to arrive tell the host. Fences are cumulative, so
-// the last puts every block's copy before the word, for other devices too.
+// signal makes the last block that finishes notify the host. Fences are cumulative, so that
+// block's fence orders the copies of all blocks before the word, for other devices too.
 static __device__ void signal(weft_signal s) {
 	__syncthreads();
 	if (threadIdx.x != 0 || threadIdx.y != 0 || !s.word)

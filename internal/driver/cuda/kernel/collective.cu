@@ -2,9 +2,9 @@
 // writes the result to every output, so an output may be an input. The bits are those
 // of internal/cpu/reduce/portable.go.
 //
-// Up to the entry points this is also C, which the driver's double runs on the host.
-// There are no templates, then: a kernel's number is a constant that inlining folds.
-// Loops over inputs and bytes stay rolled, since the driver compiles all this on loading.
+// Except for the entry points, this file is also valid C, which the driver's test double runs on
+// the host. So it has no templates: the kernel number is a constant that inlining folds. Loops
+// over inputs and bytes are not unrolled, because the driver compiles this code when it loads it.
 #include "../collective.h"
 
 typedef unsigned char u8;
@@ -124,7 +124,7 @@ FUNCTION u32 widen(int kernel, u32 code) {
 		return __float_as_uint(from_half(code));
 	case WEFT_bfloat16:
 		return code << 16;
-	case WEFT_e4m3: // as a half it is 256 times too small
+	case WEFT_e4m3: // read as a half, the value is 256 times too small
 		return (code & 0x7f) == 0x7f ? NAN32 : __float_as_uint(from_half((code & 0x80) << 8 | (code & 0x7f) << 7) * 256.f);
 	case WEFT_e5m2:
 		return __float_as_uint(from_half(code << 8));
@@ -171,8 +171,8 @@ FUNCTION u64 multiply(int kernel, u64 a, u64 b) { return is_integer(kernel) ? a 
 
 FUNCTION u64 sign_bit(int kernel) { return 1ull << (is_integer(kernel) || is_wide(kernel) ? 8 * element_size(kernel) - 1 : 31); }
 
-// extreme returns the lesser, after the bits of twist are flipped: the sign's to order
-// signed numbers, and all to get the greater. A NaN wins, and -0 is less than +0.
+// extreme returns the operand that is smaller after an XOR with flip. flip has the sign bit to
+// order signed numbers, and is inverted to select the greater. A NaN wins, and -0 is less than +0.
 FUNCTION u64 extreme(int kernel, u64 a, u64 b, u64 flip) {
 	u64 p = a ^ flip, q = b ^ flip, sign = sign_bit(kernel);
 	bool less = is_wide(kernel) ? p < q : (u32)p < (u32)q;
@@ -231,7 +231,7 @@ FUNCTION u64 scale(int kernel, const weft_launch *l, u32 i) {
 	return AT(u64, word);
 }
 
-// fold takes in the i'th input.
+// fold combines input i with sums.
 FUNCTION void fold(int kernel, const weft_launch *l, u32 *sums, vector input, u32 i) {
 	partials x;
 	EACH_ELEMENT(kernel, e) put(kernel, x.word, e, element(kernel, &input, e));
@@ -258,7 +258,7 @@ FUNCTION u64 result(int kernel, const weft_launch *l, u64 sum) {
 FUNCTION vector finish(int kernel, const weft_launch *l, u32 *sums) {
 	vector v = {{0, 0, 0, 0}};
 	u32 size = element_size(kernel);
-	if (size == 1) { // one word a turn, with the rest moved down, since registers have no index
+	if (size == 1) { // each step makes one word and shifts the rest down, because registers cannot be indexed
 		ROLLED for (u32 step = 0; step < 4; step++) {
 			v.word[0] = v.word[1], v.word[1] = v.word[2], v.word[2] = v.word[3], v.word[3] = 0;
 			UNROLLED for (u32 e = 0; e < 4; e++)
@@ -281,7 +281,8 @@ FUNCTION vector finish(int kernel, const weft_launch *l, u32 *sums) {
 
 // Rows.
 
-// process_vector does the n bytes at one offset of a row, whose inputs start at that word.
+// process_vector processes the n bytes at offset at of a row. The row's input addresses start at
+// words[inputs].
 FUNCTION void process_vector(int kernel, const weft_launch *l, u32 inputs, u64 at, u32 n) {
 	partials sums;
 	vector v, other;
@@ -307,7 +308,7 @@ FUNCTION void process_vector(int kernel, const weft_launch *l, u32 inputs, u64 a
 	}
 }
 
-// process_row does one thread's part of a row. The first vector is cut short where that aligns the rest.
+// process_row processes one thread's part of a row. The first vector is shortened if that aligns the rest.
 FUNCTION void process_row(int kernel, const weft_launch *l, u32 row, u32 thread, u32 threads) {
 	u32 first = l->scales + row * (1 + l->inputs + l->outputs);
 	u64 length = l->words[first];
@@ -320,12 +321,13 @@ FUNCTION void process_row(int kernel, const weft_launch *l, u32 row, u32 thread,
 	}
 }
 
-// The gate. One thread of each block enters before the block works, and leaves after.
+// The abort check. One thread of each block calls enter before the block works, and leave after.
 
 enum { UNCHECKED, CHECKING, ADMITTED, REFUSED };
 
-// enter reports whether the launch may touch its buffers. Host memory is slow to read,
-// so the first block asks for all. It is running, so the wait for it is short.
+// enter reports whether the launch may access its buffers. Host memory is slow to read, so only
+// the first block reads the abort flag. That block is already running, so the others wait only
+// briefly.
 FUNCTION bool enter(const weft_launch *l, u32 blocks) {
 	u32 *admission = &AT(weft_block_sync, l->block_sync).admission;
 	u32 seen = blocks > 1 ? atomicCAS(admission, UNCHECKED, CHECKING) : UNCHECKED;
@@ -342,8 +344,8 @@ FUNCTION bool enter(const weft_launch *l, u32 blocks) {
 	return seen == ADMITTED;
 }
 
-// leave has the last block tell of the end. Fences are cumulative, so the last puts
-// every block's writes before the word, for other devices too.
+// leave makes the last block store the launch's number. Fences are cumulative, so that block's
+// fence orders the writes of all blocks before the store, for other devices too.
 FUNCTION void leave(const weft_launch *l, u32 blocks) {
 	weft_block_sync *block_sync = &AT(weft_block_sync, l->block_sync);
 	if (blocks > 1) {

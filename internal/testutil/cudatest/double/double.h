@@ -128,7 +128,7 @@ CUresult export_backing(void *fd, struct backing *b, CUmemAllocationHandleType t
 CUresult grant(unsigned *access, CUdevice owner, const CUmemAccessDesc *wanted, size_t count);
 void drop_backing(struct backing *b);
 
-// run_all_copies lets go of the lock for as long as a stream is stalled.
+// run_all_copies releases the lock while a stream is stalled.
 void run_all_copies(void);
 // run_copies_of is run_all_copies for the streams of one context.
 void run_copies_of(CUcontext context);

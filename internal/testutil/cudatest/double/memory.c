@@ -48,8 +48,9 @@ struct allocation *insert(enum kind kind, uintptr_t base, size_t n, char *bytes)
 	return *link = a;
 }
 
-// The lowest address that fits, so that a freed one is soon used again. It need not start
-// a page, but shares none: the descriptor of a page is the file of one allocation.
+// Returns the lowest address that fits, so that a freed address is soon reused. An allocation need
+// not start a page, but never shares one, because a page's descriptor is the file of one
+// allocation.
 static uintptr_t find_room(size_t n) {
 	if (!arena) {
 		void *reserved = mmap(NULL, ARENA_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -27,7 +27,7 @@ struct CUstream_st {
 	bool destroyed, capturing;
 	struct work *first, *last;
 	int waits, queries;
-	uint64_t awaited; // the ticket of its last work whose end others learn of from memory
+	uint64_t awaited; // the ticket of its last work whose completion is observed through memory
 };
 
 struct CUevent_st {
@@ -184,7 +184,7 @@ static CUresult queue(CUstream stream, struct work wanted) {
 	return CUDA_SUCCESS;
 }
 
-// A thread runs what nobody in this process will ask about, for as long as there is some.
+// A background thread runs the work that nobody in this process will query, while there is any.
 static bool running_awaited;
 
 static void *run_awaited(void *unused) {

@@ -64,7 +64,7 @@ struct allocation {
 
 // find returns freed memory too, until its address is used again.
 struct allocation *find(const void *addr);
-// finish_all lets go of the lock for as long as a stream is stalled.
+// finish_all releases the lock while a stream is stalled.
 void finish_all(void);
 
 #endif

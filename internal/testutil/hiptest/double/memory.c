@@ -112,7 +112,7 @@ hipError_t hipHostRegister(void *addr, size_t n, unsigned flags) {
 	return insert(PINNED, addr, n), hipSuccess;
 }
 
-// lookup has one boundless allocation stand for what HIP did not make.
+// lookup returns one allocation of unlimited size for memory that HIP did not allocate.
 static const struct allocation *lookup(void *addr) {
 	static const struct allocation arena = {.kind = DEVICE, .size = SIZE_MAX};
 	const struct allocation *a = find_live(addr);

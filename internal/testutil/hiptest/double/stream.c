@@ -53,7 +53,7 @@ static void enqueue(struct queue *q, struct work work) {
 	q->last = w, q->queued++;
 }
 
-// advance reports whether the queue has got to a place.
+// advance runs the queue, and reports whether it has reached the given position.
 static bool advance(struct queue *q, uint64_t place) {
 	for (struct work *w; q->done < place; q->done++, q->first = w->next, free(w)) {
 		w = q->first;

@@ -1,4 +1,4 @@
-// A double of NVML. Faults strike the second GPU, so that tests see the first unharmed.
+// A double of NVML. Faults affect only the second GPU, so that tests can check that the first is healthy.
 #include <nvml.h>
 #include <stdio.h>
 #include <stdlib.h>
