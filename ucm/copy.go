@@ -53,16 +53,17 @@ func copyDisjoint(dst, src Buffer) error {
 	if err := dst.CheckDisjoint(); err != nil {
 		return err
 	}
-	switch overlap := dst.Overlaps(src); {
-	case overlap && dst.SameMemory(src):
-	case overlap:
+	overlap := dst.Overlaps(src)
+	switch {
+	case overlap && !dst.SameMemory(src):
 		return errCopyOverlaps
+	case overlap && dst.typ == src.typ:
+		return nil // if the types differ, one may be wrong, which the driver's copy reports
 	case dst.typ != memtype.Host || src.typ != memtype.Host:
 		return copyOnDevice(dst, src)
 	default:
 		return memfault.Catch(func() { copyScattered(dst, src) })
 	}
-	return nil
 }
 
 // hostStep bounds one memmove, which the garbage collector cannot interrupt.
