@@ -67,7 +67,7 @@ var rows = []row{
 	{name: "cuda tcp 64 MiB, against UCX", path: cudaTCP.tuned(tcpBulk.ucxTuning...), test: "tag_bw", size: 64 * mib, iterations: 10, metric: bandwidth, target: 1},
 }
 
-// ofAllocator returns a row that compares a kind of CUDA memory with cudaMalloc's.
+// allocatorRow returns a row that compares a kind of CUDA memory with cudaMalloc's.
 func allocatorRow(name, allocator string, target float64) row {
 	return row{
 		name: "cuda_ipc tag_bw 64 MiB, " + name, path: cudaIPC, test: "tag_bw", size: 64 * mib, iterations: 2_000, metric: bandwidth,
