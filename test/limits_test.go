@@ -13,17 +13,17 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-func TestALaterReleaseGetsOurVersionOrIsToldWhyNot(t *testing.T) {
+func TestAnotherWireVersionIsRefusedWithAReason(t *testing.T) {
 	here := site{t: t}
 	server := here.serve("")
 	challenge := make([]byte, 5)
-	_, err := io.ReadFull(here.dialAndSend(server.listener, hello(1, 99)), challenge)
+	_, err := io.ReadFull(here.dialAndSend(server.listener, hello(wireup.Version)), challenge)
 	require.NoError(t, err)
 	require.Equal(t, []byte{0xf1, 0, 34, 0, wireup.Version}, challenge)
-	refusal := readUntilClosed(t, here.dialAndSend(server.listener, hello(98, 99)))
-	require.Contains(t, refusal, "the dialer 98 to 99: upgrade the older one")
+	refusal := readUntilClosed(t, here.dialAndSend(server.listener, hello(99)))
+	require.Contains(t, refusal, "and the dialer 99; run the same release")
 
-	// A later release that has dropped our version sends us the same.
+	// A listener of another build sends the same kind of refusal.
 	later, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer later.Close()
@@ -36,7 +36,7 @@ func TestALaterReleaseGetsOurVersionOrIsToldWhyNot(t *testing.T) {
 	}()
 	_, err = newHost(t).connectAndEcho(later.Addr().String())
 	require.ErrorIs(t, err, ucp.ErrUnsupported)
-	require.ErrorContains(t, err, "upgrade the older one")
+	require.ErrorContains(t, err, "the builds of Weft differ")
 }
 
 func TestEndpointsAreCappedOnBothSides(t *testing.T) {

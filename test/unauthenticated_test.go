@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/internal/wireup"
 	"github.com/weft/weft/ucp"
 )
 
@@ -35,9 +36,9 @@ func readUntilClosed(t *testing.T, conn net.Conn) string {
 	return string(text)
 }
 
-// hello is the first frame of a release that speaks these wire versions. No release may change it.
-func hello(lowest, highest byte) string {
-	return "\xf0\x00\x36\x00WEFT" + string([]byte{lowest, highest}) + string(make([]byte, 48))
+// hello is the first frame of a dialer with this wire version.
+func hello(version byte) string {
+	return "\xf0\x00\x37\x00WEFT" + string([]byte{version, version}) + string(make([]byte, 49))
 }
 
 func TestJunkIsDroppedAtOnce(t *testing.T) {
@@ -46,7 +47,8 @@ func TestJunkIsDroppedAtOnce(t *testing.T) {
 		server := here.serve("")
 		for _, junk := range []string{
 			"GET / HTTP/1.1\r\nHost: a\r\n\r\n", string(gputest.Noise(1, 1<<20)),
-			"\xf0\x00\xff\xff\xff", "\x16\x03\x01\xff\xff", "\xf0\xff\x00\x00\x00", hello(9, 1), hello(1, 99) + hello(1, 99),
+			"\xf0\x00\xff\xff\xff", "\x16\x03\x01\xff\xff", "\xf0\xff\x00\x00\x00", "\xf0\x00\x06\x00WEFT\x09\x01",
+			hello(wireup.Version) + hello(wireup.Version),
 		} {
 			readUntilClosed(t, here.dialAndSend(server.listener, junk))
 		}
@@ -59,7 +61,7 @@ func TestJunkIsDroppedAtOnce(t *testing.T) {
 func TestAHandshakeTimesOut(t *testing.T) {
 	here := site{t: t}
 	server := here.serve("", "WEFT_CONNECT_TIMEOUT=200ms")
-	silent, stalled, slow := here.dialAndSend(server.listener, ""), here.dialAndSend(server.listener, hello(1, 99)), here.dialAndSend(server.listener, "\xf0\x00\x00\x40")
+	silent, stalled, slow := here.dialAndSend(server.listener, ""), here.dialAndSend(server.listener, hello(wireup.Version)), here.dialAndSend(server.listener, "\xf0\x00\x00\x40")
 	for sent, err := 0, error(nil); err == nil; sent++ { // progress does not extend the timeout
 		require.Less(t, sent, 3000)
 		time.Sleep(20 * time.Millisecond)

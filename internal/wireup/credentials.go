@@ -10,26 +10,25 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// MaxKeys bounds Credentials.Keys, and so the guesses that one connection has.
+// MaxKeys bounds Credentials.Keys, and therefore the number of guesses in one connection.
 const MaxKeys = 4
 
-// Credentials are what a side asks of its peer, and proves in return.
+// Credentials are what one side requires of its peer, and what it proves in return.
 type Credentials struct {
-	// Worker is the worker that the client seeks; zero for a Listener.
+	// Worker is the worker that the client wants to reach. It is zero for a Listener.
 	Worker ID
 	// Keys are the address's secret, or the tokens. The two sides must share one.
 	// Without any, a peer must be the same user on this host or have a certificate.
 	Keys [][]byte
-	// Anyone lifts that demand, where there are no keys.
+	// Anyone accepts any peer if there are no keys.
 	Anyone bool
-	// TLS, unless nil, is required over TCP, and keeps Unix sockets to our own user.
+	// TLS, if not nil, is required over TCP, and restricts Unix sockets to this process's user.
 	TLS *tls.Config
 	// Plaintext leaves TCP unencrypted, if TLS is nil and the peer sets it too.
 	Plaintext bool
 
 	socketDir socketDir
-	host      string       // that the client has dialed
-	versions  versionRange // zero but in tests, where it stands for another release's
+	host      string // the host that the client has dialed
 }
 
 func (c Credentials) proofs(transcript []byte) (all []byte) {
@@ -51,8 +50,8 @@ func (c Credentials) sharedKey(proofs []byte, purpose string, transcript []byte)
 	return nil
 }
 
-// judgeClient returns the key with which to answer. known says that the client's
-// user or certificate vouches for it, which takes no key's place.
+// verifyClient checks the client's proofs, and returns the key for the server's proof. known is true
+// if the client's user or certificate is accepted. That is enough only if there are no keys.
 func (c Credentials) judgeClient(known bool, proofs, transcript []byte) ([]byte, error) {
 	key := c.sharedKey(proofs, "client", transcript)
 	switch {

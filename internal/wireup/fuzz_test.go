@@ -41,7 +41,7 @@ func FuzzAddress(f *testing.F) {
 	})
 }
 
-// script is a peer that says what it was given, and hears nothing.
+// scriptedConn is a connection that reads fixed bytes, and discards what is written.
 type script struct {
 	net.Conn
 	text io.Reader
@@ -57,8 +57,8 @@ func framed(kind frameKind, data []byte) []byte {
 }
 
 func FuzzHandshake(f *testing.F) {
-	hello := framed(frameHello, wire.Writer(magic).Byte(1).Byte(9).Fixed(make([]byte, len(ID{})+nonceSize)))
-	challenge := framed(frameChallenge, wire.Writer{Version}.Fixed(make([]byte, nonceSize)))
+	hello := framed(frameHello, helloOf(Version))
+	challenge := framed(frameChallenge, wire.Writer{Version}.Fixed(make([]byte, nonceSize)).Bool(false))
 	rest := slices.Concat(framed(frameProof, make([]byte, 64)), framed(frameOffer, []byte("offer")), framed(frameResult, []byte("no\n")))
 	for _, seed := range [][]byte{append(hello, rest...), append(challenge, rest...), framed(frameRefusal, []byte("\x02go\x1b[2J\naway")), hello[:9]} {
 		f.Add(seed)

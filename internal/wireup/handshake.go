@@ -1,7 +1,6 @@
 package wireup
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,45 +11,40 @@ import (
 
 // The handshake, from the client's side. Over TCP, TLS comes first if it is required.
 //
-//	→ hello      magic, lowest and highest version, the worker sought, nonce, and
-//	             whether it allows plaintext
-//	← challenge  version, nonce, and whether it allows plaintext
-//	→ locality   over TCP only: whether it has reached the Unix socket named after
-//	             the transcript. If so, all later frames go there; see nearby.go.
+//	→ hello      magic, version, the wanted worker, nonce, and whether the client
+//	             allows plaintext
+//	← challenge  version, nonce, and whether the server allows plaintext
+//	→ locality   over TCP only: whether the client has reached the Unix socket named after
+//	             the transcript. If so, all later frames go there; see locality.go.
 //	↔ TLS        on the TCP connection, unless it needs none; see encrypt.go
 //	→ offer      over a Unix socket to another user only: that socket; see binding.go
-//	→ proof      an HMAC of the transcript with each of its keys
-//	← proof      one with the key that fits; or a refusal, which may come at any step
+//	→ proof      an HMAC of the transcript with each of the client's keys
+//	← proof      an HMAC with the key that matched; or a refusal, which may come at any step
 //
-// The transcript is the first two messages, the decision on encryption, a secret of
-// the TLS session and the identity of the Unix socket, so a proof fits no other
-// version, session or socket. The client proves first, so a stranger learns nothing
-// from a listener. Later versions may add fields to the first two messages, and
-// change anything after them.
+// The transcript is the first two messages, the decision on encryption, a secret of the TLS session
+// and the identity of the Unix socket, so a proof is valid for no other session or socket. The client
+// proves first, so an unauthorized client gets no proof from a listener.
 const (
 	magic = "WEFT"
-	// Version is that of the wire format: wire-up, transports and protocols.
+	// Version is the version of the wire format: wire-up, transports and protocols. Two processes
+	// connect only if their versions are equal.
 	Version   = 2
 	nonceSize = 32
 
-	// These are the sizes of the fields that every version has.
-	helloSize     = len(magic) + 2 + len(ID{}) + nonceSize
-	challengeSize = 1 + nonceSize
+	// A hello starts with magic and two copies of the version. Keep these six bytes in
+	// every version, so that a listener of any build can say why it refuses.
+	helloPrefixSize = len(magic) + 2
+	helloSize       = helloPrefixSize + len(ID{}) + nonceSize + 1
+	challengeSize   = 1 + nonceSize + 1
 )
-
-type versionRange struct{ lowest, highest uint8 }
-
-func (c Credentials) speaks() versionRange {
-	return cmp.Or(c.versions, versionRange{Version, Version})
-}
 
 // Dial runs the client's handshake. The link owns conn, and works until ctx ends.
 func Dial(ctx context.Context, conn net.Conn, c Credentials) (*Link, error) {
 	return shake(ctx, conn, true, func(l *Link) error { return l.Explain(l.prove(ctx, c)) })
 }
 
-// Accept runs the server's handshake. The link owns conn, and works until ctx ends.
-// If it ends with a RefusalError as its cause, the client is told.
+// Accept runs the server's handshake. The link owns conn, and works until ctx ends. If the cause of
+// ctx is a RefusalError, the client receives that refusal.
 func Accept(ctx context.Context, conn net.Conn, c Credentials) (*Link, error) {
 	return shake(ctx, conn, false, func(l *Link) error {
 		err := l.challenge(ctx, c)
@@ -74,7 +68,8 @@ func shake(ctx context.Context, conn net.Conn, dialer bool, run func(*Link) erro
 	return l, nil
 }
 
-// extend adds parts to a transcript with their lengths, so that none can pose as two.
+// extend appends parts to a transcript, each with its length, so that the boundaries between parts
+// cannot be moved.
 func extend(transcript wire.Writer, parts ...[]byte) []byte {
 	for _, part := range parts {
 		transcript = transcript.Int(len(part)).Fixed(part)
@@ -86,8 +81,7 @@ func (l *Link) prove(ctx context.Context, c Credentials) error {
 	if err := l.secure(c); err != nil {
 		return err
 	}
-	ours := c.speaks()
-	hello := wire.Writer(magic).Byte(ours.lowest).Byte(ours.highest).Fixed(c.Worker[:]).Fixed(randomBytes(nonceSize)).Bool(c.Plaintext)
+	hello := wire.Writer(magic).Byte(Version).Byte(Version).Fixed(c.Worker[:]).Fixed(randomBytes(nonceSize)).Bool(c.Plaintext)
 	if err := writeFrame(l.conn, frameHello, hello); err != nil {
 		return err
 	}
@@ -95,17 +89,16 @@ func (l *Link) prove(ctx context.Context, c Credentials) error {
 	if err != nil {
 		return err
 	}
-	if len(challenge) < challengeSize || challenge[0] < ours.lowest || challenge[0] > ours.highest {
+	if len(challenge) != challengeSize || challenge[0] != Version {
 		return ErrNotWeft
 	}
-	l.version = challenge[0]
 	transcript := extend(nil, hello, challenge, l.binding)
 	if l.tcp != nil {
 		if err := l.dialNearby(ctx, transcript, c.socketDir); err != nil {
 			return err
 		}
 	}
-	transcript, err = l.protectTCP(c, allowsPlaintext(challenge[challengeSize:]), transcript)
+	transcript, err = l.protectTCP(c, allowsPlaintext(challenge), transcript)
 	if err != nil {
 		return err
 	}
@@ -135,10 +128,10 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 	if err != nil {
 		return err
 	}
-	if l.version, err = c.checkHello(hello); err != nil {
+	if err := c.checkHello(hello); err != nil {
 		return err
 	}
-	challenge := wire.Writer{l.version}.Fixed(randomBytes(nonceSize)).Bool(c.Plaintext)
+	challenge := wire.Writer{Version}.Fixed(randomBytes(nonceSize)).Bool(c.Plaintext)
 	transcript := extend(nil, hello, challenge, l.binding)
 	send := func() error { return writeFrame(l.conn, frameChallenge, challenge) }
 
@@ -151,7 +144,7 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 	if err != nil {
 		return err
 	}
-	transcript, err = l.protectTCP(c, allowsPlaintext(hello[helloSize:]), transcript)
+	transcript, err = l.protectTCP(c, allowsPlaintext(hello), transcript)
 	if err != nil {
 		return err
 	}
@@ -167,21 +160,22 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 	return writeFrame(l.conn, frameProof, proof(key, "server", transcript))
 }
 
-// allowsPlaintext reads the field that follows the nonce of a hello or a challenge.
-func allowsPlaintext(rest []byte) bool { return len(rest) > 0 && rest[0] == 1 }
+// allowsPlaintext reads the last field of a hello or a challenge.
+func allowsPlaintext(message []byte) bool { return message[len(message)-1] == 1 }
 
-func (c Credentials) checkHello(hello []byte) (version uint8, err error) {
-	r, ours := wire.NewReader(hello), c.speaks()
-	theirMagic, lowest, highest, sought := r.Fixed(len(magic)), r.Byte(), r.Byte(), ID(r.Fixed(len(ID{})))
-	r.Fixed(nonceSize)
+func (c Credentials) checkHello(hello []byte) error {
+	r := wire.NewReader(hello)
+	theirMagic, version, versionCopy := r.Fixed(len(magic)), r.Byte(), r.Byte()
 	switch {
-	case r.Err() != nil || string(theirMagic) != magic || lowest > highest:
-		return 0, ErrNotWeft
-	case lowest > ours.highest || highest < ours.lowest:
-		return 0, &RefusalError{ErrIncompatible, fmt.Sprintf("the listener speaks wire versions %d to %d and the dialer %d to %d: upgrade the older one",
-			ours.lowest, ours.highest, lowest, highest)}
-	case sought != c.Worker:
-		return 0, &RefusalError{ErrStale, "another worker or listener has this address now"}
+	case r.Err() != nil || string(theirMagic) != magic || version != versionCopy:
+		return ErrNotWeft
+	case version != Version:
+		return &RefusalError{ErrIncompatible, fmt.Sprintf(
+			"the builds of Weft differ: the listener has wire version %d and the dialer %d; run the same release on both sides", Version, version)}
+	case len(hello) != helloSize:
+		return ErrNotWeft
+	case ID(hello[helloPrefixSize:]) != c.Worker:
+		return &RefusalError{ErrStale, "another worker or listener has this address now"}
 	}
-	return min(highest, ours.highest), nil
+	return nil
 }

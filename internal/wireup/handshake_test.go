@@ -13,7 +13,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/weft/weft/internal/settings"
-	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/uct"
 )
 
@@ -113,19 +112,6 @@ func TestReachFindsTheOneAddressThatWorks(t *testing.T) {
 	err := reach(t, c, "@weft-nobody", chatty)
 	require.ErrorContains(t, err, "@weft-nobody")
 	require.ErrorContains(t, err, chatty+": "+ErrNotWeft.Error())
-}
-
-func TestVersionsAreNegotiated(t *testing.T) {
-	hello := func(lowest, highest uint8) []byte {
-		return wire.Writer(magic).Byte(lowest).Byte(highest).Fixed(make([]byte, len(ID{})+nonceSize)).Fixed([]byte("a later field"))
-	}
-	version, err := Credentials{}.checkHello(hello(1, Version+5))
-	require.NoError(t, err)
-	require.EqualValues(t, Version, version)
-	_, err = Credentials{}.checkHello(hello(Version+1, Version+5))
-	require.ErrorIs(t, err, ErrIncompatible)
-	_, err = Credentials{}.checkHello(hello(1, Version-1))
-	require.ErrorIs(t, err, ErrIncompatible)
 }
 
 func TestCandidatesKeepLoopbackForThisHost(t *testing.T) {

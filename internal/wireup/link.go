@@ -15,27 +15,27 @@ import (
 
 // Link is an authenticated channel to a peer. It is a uct.Link.
 type Link struct {
-	peer    uct.Peer
-	remote  string
-	version uint8
-	conn    net.Conn     // carries the frames: the Unix socket if there is one
-	tcp     *net.TCPConn // nil if wire-up began on a Unix socket
+	peer   uct.Peer
+	remote string
+	conn   net.Conn     // carries the frames: the Unix socket if there is one
+	tcp    *net.TCPConn // nil if wire-up began on a Unix socket
 
 	session   *tlsrecord.Session // TLS on tcp, or nil
 	binding   []byte             // a secret that only the two ends of the session have
 	certified bool               // the peer's certificate was checked
-	loopback  bool               // tcp joins the two processes inside the kernel; see nearby.go
+	loopback  bool               // tcp joins the two processes inside the kernel; see locality.go
 
 	unwatch  []func() bool
 	received []*os.File
 	result   *error // of the peer's Connect, once it has arrived
-	broken   error
+	broken   error  // why the link can no longer be used
 }
 
 func newLink(ctx context.Context, conn net.Conn, dialer bool) (*Link, error) {
 	l := &Link{peer: uct.Peer{Distance: uct.Network, Dialer: dialer}}
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		l.tcp, l.remote = tcp, tcp.RemoteAddr().String()
+		l.tcp = tcp
+		l.remote = tcp.RemoteAddr().String()
 	}
 	return l, l.use(ctx, conn)
 }
@@ -68,7 +68,7 @@ func (l *Link) Addrs() Addrs {
 	return Addrs{l.tcp.LocalAddr().(*net.TCPAddr), l.tcp.RemoteAddr().(*net.TCPAddr)}
 }
 
-// Err returns the failure that has made the link useless, if there is one.
+// Err returns the error that has made the link unusable, or nil.
 func (l *Link) Err() error { return l.broken }
 
 // Send sends an offer.
@@ -109,9 +109,6 @@ func (l *Link) Exchange(ours uct.Offer) (uct.Offer, error) {
 	return l.Receive()
 }
 
-// Version returns the wire version that the two sides have agreed on.
-func (l *Link) Version() int { return int(l.version) }
-
 // Session returns the TLS session of the TCP connection, or nil.
 func (l *Link) Session() *tlsrecord.Session { return l.session }
 
@@ -126,8 +123,8 @@ func (l *Link) Socket() (fd int, err error) {
 	return sys.DupConn(l.tcp)
 }
 
-// Connect runs this side of a transport's Connect, and succeeds if the peer's
-// does too. The link stays usable when a transport fails, unless Err says not.
+// Connect runs this side of a transport's Connect, and succeeds if the peer's does too. After a
+// transport fails, the link stays usable unless Err returns an error.
 func (l *Link) Connect(ctx context.Context, iface uct.Iface) (uct.Conn, error) {
 	conn, err := iface.Connect(ctx, l)
 	var why []byte
@@ -173,7 +170,7 @@ func (l *Link) Close() error {
 	if local, ok := l.conn.(*net.UnixConn); ok {
 		err = local.Close()
 	}
-	if l.tcp != nil { // and never the session, which would tell the peer to stop
+	if l.tcp != nil { // not the TLS session, whose close alert would stop the peer's transport
 		err = errors.Join(err, l.tcp.Close())
 	}
 	return err

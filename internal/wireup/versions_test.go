@@ -9,57 +9,56 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/wire"
 )
 
-func release(lowest, highest uint8) Credentials {
-	return Credentials{Keys: [][]byte{[]byte("token")}, versions: versionRange{lowest, highest}}
+var withToken = Credentials{Keys: [][]byte{[]byte("token")}}
+
+func helloOf(version uint8) []byte {
+	return wire.Writer(magic).Byte(version).Byte(version).Fixed(make([]byte, len(ID{})+nonceSize)).Bool(false)
 }
 
-func TestMixedReleasesSpeakTheLatestVersionOfBoth(t *testing.T) {
-	encrypted, err := LoadTLS(settings.AccessValues{})
-	require.NoError(t, err)
-	for _, c := range []struct {
-		a, b Credentials
-		want int
-	}{
-		{release(1, 1), release(1, 3), 1}, {release(1, 3), release(2, 5), 3}, {release(2, 2), release(1, 9), 2}, {release(1, 2), release(3, 4), 0},
-	} {
-		for _, config := range []*tls.Config{nil, encrypted} {
-			c.a.TLS, c.b.TLS = config, config
-			for _, sides := range [][2]Credentials{{c.a, c.b}, {c.b, c.a}} {
-				link, err := Network{}.Reach(testContext(t), []string{listenWith(t, sides[0])}, sides[1])
-				if c.want == 0 {
-					require.ErrorIs(t, err, ErrIncompatible)
-					continue
-				}
-				require.NoError(t, err)
-				require.Equal(t, c.want, link.Version())
-				require.NoError(t, link.Close())
+func TestAnotherWireVersionIsRefused(t *testing.T) {
+	require.NoError(t, withToken.checkHello(helloOf(Version)))
+	require.ErrorIs(t, withToken.checkHello(helloOf(Version)[:helloSize-1]), ErrNotWeft)
+
+	withTLS := withToken
+	withTLS.TLS, _ = LoadTLS(settings.AccessValues{})
+	for _, c := range []Credentials{withToken, withTLS} {
+		// The hello of another version may have any length.
+		for _, hello := range [][]byte{helloOf(Version - 1)[:helloPrefixSize], append(helloOf(Version+1), "more"...)} {
+			d := dialAsOld(t, "tcp", listenWith(t, c))
+			if c.TLS != nil {
+				d, _ = d.startTLS()
 			}
+			require.NoError(t, writeFrame(d.Conn, frameHello, hello))
+			_, err := readFrame(d.Conn)
+			require.ErrorIs(t, err, ErrIncompatible)
+			require.ErrorContains(t, err, "the builds of Weft differ")
 		}
 	}
 }
 
-// downgrader lowers the highest version in the hello that is written to it.
+// helloChanger flips a bit of the nonce in the hello that is written to it.
 type downgrader struct{ net.Conn }
 
 func (d downgrader) Write(p []byte) (int, error) {
 	if frameKind(p[0]) == frameHello {
-		p[frameHeader+len(magic)+1] = 1
+		p[frameHeader+helloPrefixSize+len(ID{})] ^= 1
 	}
 	return d.Conn.Write(p)
 }
 
-func TestAVersionThatWasChangedOnTheWayFailsTheProof(t *testing.T) {
+func TestAHelloThatWasChangedOnTheWayFailsTheProof(t *testing.T) {
 	near, far := net.Pipe()
-	go func() { _, _ = Accept(testContext(t), far, release(1, 2)); far.Close() }()
+	go func() { _, _ = Accept(testContext(t), far, withToken); far.Close() }()
 	defer near.Close()
-	_, err := Dial(testContext(t), downgrader{near}, release(1, 2))
+	_, err := Dial(testContext(t), downgrader{near}, withToken)
 	require.ErrorIs(t, err, ErrUnauthorized)
 }
 
 func TestAMiddlemanWithItsOwnTLSCannotPassOnAProof(t *testing.T) {
-	c := release(1, 1)
+	c := withToken
 	c.TLS, _ = LoadTLS(settings.AccessValues{}) // which checks no certificate
 	server := listenWith(t, c)
 	middle := serveOnce(t, func(conn net.Conn) {
@@ -77,7 +76,7 @@ func TestAMiddlemanWithItsOwnTLSCannotPassOnAProof(t *testing.T) {
 	require.ErrorContains(t, err, "token is wrong")
 }
 
-// Addresses are stored and passed between releases.
+// Programs store addresses as text, so this format must keep parsing.
 func TestTheFirstAddressFormatStillParses(t *testing.T) {
 	a, err := ParseAddress("weft1-AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8AAAAAAAAAAAEDc2htAgbAAAIBBwASIAENuAAAAAAAAAAAAAAAAQcAAQZnYXRlOjgJSoqq")
 	require.NoError(t, err)
