@@ -23,8 +23,8 @@ const (
 // ErrForged means that encrypted data failed its integrity check.
 var ErrForged = errors.New("encrypted data was changed on the way")
 
-// Cipher encrypts or decrypts the numbered messages of one direction with AES-GCM.
-// It is for carriers that cannot use TLS records. It is not safe for concurrent use.
+// Cipher encrypts or decrypts the numbered messages of one direction with AES-GCM. It is for
+// transports that cannot use TLS records. It is not safe for concurrent use.
 type Cipher struct {
 	secret []byte
 	epoch  uint64 // of the key in aead
@@ -45,8 +45,8 @@ func NewCiphers(secret []byte, isClient bool) Ciphers {
 	return Ciphers{Send: server, Receive: client}
 }
 
-// Ciphers derives ciphers from the session's keys. Each purpose gets its own, and
-// may be used by only one carrier.
+// Ciphers derives ciphers from the session's keys. Each purpose gets its own ciphers, and must have
+// only one user, or nonces would repeat.
 func (s *Session) Ciphers(purpose string) (Ciphers, error) {
 	state := s.Conn.ConnectionState()
 	secret, err := state.ExportKeyingMaterial("EXPORTER-weft-"+purpose, nil, secretSize)

@@ -4,20 +4,20 @@ import (
 	"net"
 )
 
-// Stream encrypts a TCP connection's bytes, and otherwise behaves as the connection
-// does. TLS records cannot do that: a write that is interrupted in the middle of one
-// ends the session.
+// Stream encrypts a TCP connection's bytes, and otherwise behaves like the connection. TLS cannot do
+// that, because a write that is interrupted in the middle of a record ends the session.
 //
 // A record is
 //
-//	length of the text (2 bytes, little-endian)   encrypted text   tag   mark
+//	length of the text (2 bytes, little-endian)   encrypted text   tag   trailer (1 byte)
 //
-// Write counts a record once the kernel has all of it, and keeps nothing back, so the
-// process may exit at any time. If a deadline leaves a record unfinished and the next
-// Write starts with the same text, that finishes it. Otherwise it voids the record: it
-// fills it up with zeros, ends it with markVoid, and adds the tag of an empty text.
-// The reader skips a void record, and ignores an unfinished one before the end of the
-// stream. So a connection that the path has cut looks like one whose writer has exited.
+// Write counts a record as written once the kernel has all of it, and buffers no counted data, so the
+// process may exit at any time. If a deadline leaves a record unfinished and the next Write starts
+// with the same text, that Write finishes the record. Otherwise it voids the record: it fills the rest
+// with zeros, ends it with trailerVoid, and adds the tag of an empty text.
+//
+// The reader skips a void record, and ignores an unfinished record at the end of the stream. A
+// connection that was truncated in the network therefore looks like one whose writer has exited.
 //
 // Deadlines, Close and CloseWrite are those of the TCP connection. A Stream sends
 // nothing except in Write.
@@ -31,8 +31,8 @@ const (
 	maxText    = 16 << 10
 	overhead   = lengthSize + TagSize + 1
 
-	markData = 0x55
-	markVoid = 0xaa
+	trailerData = 0x55
+	trailerVoid = 0xaa
 
 	// streamBuffer is the most that one system call moves. A buffer is held only while it has content.
 	streamBuffer = 128 << 10

@@ -30,8 +30,8 @@ type streamReader struct {
 	err  error
 }
 
-// Read loses nothing when it fails on a deadline. As on a socket, a deadline that has
-// passed fails it even if bytes are waiting.
+// Read loses no data when it fails on a deadline. As on a socket, Read fails after the deadline even
+// if bytes are waiting.
 func (r *streamReader) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, r.raw.Control(func(uintptr) {})
@@ -82,8 +82,8 @@ func (r *streamReader) deliver() {
 	}
 }
 
-// openNext consumes a record, and reports whether there was a whole and valid one. Its
-// text goes straight to the caller if it fits, and otherwise to r.text.
+// openNext decrypts the next record, and reports whether it was complete and valid. The text goes
+// straight to the caller's buffer if it fits, and otherwise to r.text.
 func (r *streamReader) openNext() bool {
 	if r.forged || r.end-r.start < lengthSize {
 		return false
@@ -98,17 +98,17 @@ func (r *streamReader) openNext() bool {
 	if len(arrived) < size {
 		return false
 	}
-	header, sealed, mark := arrived[:lengthSize], arrived[lengthSize:size-1], arrived[size-1]
+	header, sealed, trailer := arrived[:lengthSize], arrived[lengthSize:size-1], arrived[size-1]
 
 	var err error
 	switch {
-	case mark == markVoid && len(arrived) < size+TagSize:
+	case trailer == trailerVoid && len(arrived) < size+TagSize:
 		return false
-	case mark == markVoid:
+	case trailer == trailerVoid:
 		r.number++
 		_, err = r.cipher.Open(nil, r.number, header, arrived[size:size+TagSize])
 		size += TagSize
-	case mark != markData:
+	case trailer != trailerData:
 		err = ErrForged
 	case length <= len(r.into)-r.n:
 		var text []byte
@@ -123,7 +123,7 @@ func (r *streamReader) openNext() bool {
 	return !r.forged
 }
 
-// receive adds to the buffer. r.text must be empty, since the buffer's content moves.
+// receive reads more bytes into the buffer. r.text must be empty, because the content moves.
 func (r *streamReader) receive(fd int) error {
 	if r.buffer == nil {
 		r.buffer = bufpool.Get(streamBuffer)

@@ -60,7 +60,7 @@ func limitedWriter() (*streamWriter, *limitedSocket) {
 	return &streamWriter{socket: socket, cipher: NewCiphers(testSecret, true).Send}, socket
 }
 
-// decrypt returns what a reader makes of these bytes and the end of the connection.
+// decrypt returns what a reader gets from a connection that carries these bytes and then closes.
 func decrypt(t *testing.T, sent []byte) ([]byte, error) {
 	client, server := tcpPair(t)
 	defer server.Close()
@@ -146,7 +146,7 @@ func TestAChangedStreamNeverYieldsOtherBytes(t *testing.T) {
 		if i >= ignoredFrom && i < ignoredTo {
 			continue
 		}
-		for _, flip := range []byte{1, markData ^ markVoid} {
+		for _, flip := range []byte{1, trailerData ^ trailerVoid} {
 			changed := slices.Clone(socket.sent)
 			changed[i] ^= flip
 			got, err := decrypt(t, changed)

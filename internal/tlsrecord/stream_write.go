@@ -16,57 +16,57 @@ type streamWriter struct {
 	cipher *Cipher
 	number uint64 // of the next record
 
-	// owed is the rest of a record whose start the kernel has. It goes before all else.
-	owed []byte
+	// unsent is the rest of a record whose start the kernel has. It is written before anything else.
+	unsent []byte
 	// unfinished is that record's text, or nil if the record has been voided.
 	unfinished []byte
 }
 
-// Write returns the number of bytes that the reader will get, also if it fails on a deadline.
+// Write returns the number of bytes that the reader will get, even if it fails on a deadline.
 func (w *streamWriter) Write(p []byte) (int, error) {
 	if len(p) == 0 {
 		return w.socket.Write(p)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	counted, err := w.finishRecord(p)
-	for err == nil && counted < len(p) {
+	written, err := w.finishRecord(p)
+	for err == nil && written < len(p) {
 		var n int
-		n, err = w.writeRecords(p[counted:])
-		counted += n
+		n, err = w.writeRecords(p[written:])
+		written += n
 	}
-	return counted, err
+	return written, err
 }
 
-// finishRecord sends the rest of an interrupted record, and returns how many bytes of
-// p that delivers. Were the record always voided, a program that retries with short
-// deadlines on a slow link might never get one through.
+// finishRecord sends the rest of an interrupted record, and returns how many bytes of p that delivers.
+// If the record were always voided, a program that retries with short deadlines on a slow link might
+// never complete a record.
 func (w *streamWriter) finishRecord(p []byte) (int, error) {
-	if len(w.owed) == 0 {
+	if len(w.unsent) == 0 {
 		return 0, nil
 	}
 	if !bytes.HasPrefix(p, w.unfinished) {
 		w.void()
 	}
-	n, err := w.socket.Write(w.owed)
-	w.owed = w.owed[n:]
-	if len(w.owed) > 0 {
+	n, err := w.socket.Write(w.unsent)
+	w.unsent = w.unsent[n:]
+	if len(w.unsent) > 0 {
 		return 0, err
 	}
-	counted := len(w.unfinished)
-	w.owed, w.unfinished = nil, nil
-	return counted, err
+	written := len(w.unfinished)
+	w.unsent, w.unfinished = nil, nil
+	return written, err
 }
 
-// void changes what is owed into the end of a void record. The part of the true tag
-// that has not been sent is erased, so the path cannot make the record valid again.
+// void turns unsent into the end of a void record. It erases the unsent part of the real tag, so that
+// an attacker in the network cannot make the record valid again.
 func (w *streamWriter) void() {
 	length := len(w.unfinished)
-	sent := length + overhead - len(w.owed)
-	clear(w.owed[max(lengthSize-sent, 0):])
-	w.owed[len(w.owed)-1] = markVoid
+	sent := length + overhead - len(w.unsent)
+	clear(w.unsent[max(lengthSize-sent, 0):])
+	w.unsent[len(w.unsent)-1] = trailerVoid
 	header := binary.LittleEndian.AppendUint16(nil, uint16(length))
-	w.owed = w.cipher.Seal(w.owed, w.number, header, nil)
+	w.unsent = w.cipher.Seal(w.unsent, w.number, header, nil)
 	w.number++
 	w.unfinished = nil
 }
@@ -94,7 +94,7 @@ func (w *streamWriter) writeRecords(p []byte) (int, error) {
 	if part > 0 {
 		w.number++
 		w.unfinished = bytes.Clone(textOf(p, whole))
-		w.owed = bytes.Clone(out[n:min((whole+1)*fullRecord, len(out))])
+		w.unsent = bytes.Clone(out[n:min((whole+1)*fullRecord, len(out))])
 	}
 	return whole * maxText, err
 }
@@ -106,5 +106,5 @@ func (w *streamWriter) appendRecord(out []byte, number uint64, text []byte) []by
 	out = binary.LittleEndian.AppendUint16(out, uint16(len(text)))
 	header := out[len(out)-lengthSize:]
 	sealed := w.cipher.Seal(out[len(out):], number, header, text) // The buffer has room, so this is in place.
-	return append(out[:len(out)+len(sealed)], markData)
+	return append(out[:len(out)+len(sealed)], trailerData)
 }

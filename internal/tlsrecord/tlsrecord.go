@@ -1,13 +1,12 @@
 // Package tlsrecord encrypts what follows wire-up on a TCP connection.
 //
-// A Session runs TLS in two phases. During wire-up it is an ordinary blocking
-// net.Conn. Then the TCP transport takes it over, and no call waits. crypto/tls does
-// all the cryptography, on top of two queues: a write to one always succeeds, and a
-// read from the other fails with a temporary error when it is empty, after which
-// crypto/tls carries on where it was.
+// A Session runs TLS in two phases. During wire-up it is an ordinary blocking net.Conn. Then the TCP
+// transport takes it over, and no call blocks. In that phase crypto/tls reads and writes two queues
+// instead of the socket. Writing the output queue always succeeds. Reading an empty input queue fails
+// with a temporary error, and crypto/tls resumes later where it stopped.
 //
-// Carriers that cannot use TLS records derive a Cipher from the session instead.
-// Stream is one of them.
+// Users of the connection that cannot use TLS records, such as Stream, derive a Cipher from the
+// session instead.
 package tlsrecord
 
 import (
@@ -27,25 +26,25 @@ import (
 
 // Link is a uct.Link that may have TLS on its TCP connection.
 type Link interface {
-	// Session returns nil if it has none.
+	// Session returns nil if the link has no TLS.
 	Session() *Session
 }
 
-// Carrier marks a uct.Iface that sends through a Link's Session.
+// Carrier is implemented by a uct.Iface that can send its data through a Link's Session.
 type Carrier interface{ CarriesRecords() }
 
 const (
 	queueSize = 256 << 10
-	// framing is more than records add to a queue's worth of data.
+	// framing is an upper bound of the bytes that TLS records add to a full queue.
 	framing = 2 << 10
 )
 
 // Session is one side of a TLS connection. The first Read or Seal ends the use of Conn.
 type Session struct {
-	Conn    *tls.Conn
-	socket  socket
-	fd      int
-	starved bool // crypto/tls has nothing more without another recv
+	Conn       *tls.Conn
+	socket     socket
+	fd         int
+	needsInput bool // crypto/tls can return no more data until the socket is read again
 
 	isClient bool
 }
@@ -70,20 +69,20 @@ func (s *Session) Take() (fd int, err error) {
 
 // Read decrypts at most one record into p. With nothing to read it returns 0 and nil.
 func (s *Session) Read(p []byte) (int, error) {
-	s.socket.taken = true
+	s.socket.nonBlocking = true
 	for {
-		if s.starved {
+		if s.needsInput {
 			if found, err := s.fill(); !found {
 				return 0, err
 			}
 		}
-		s.starved = false // If p faults, the record is still there for the next call.
+		s.needsInput = false // If p faults, the record is still there for the next call.
 		n, err := s.Conn.Read(p)
-		s.starved = errors.Is(err, unix.EAGAIN)
+		s.needsInput = errors.Is(err, unix.EAGAIN)
 		switch {
 		case n > 0:
-			return n, nil // a lasting error comes again
-		case !s.starved:
+			return n, nil // a permanent error is returned again by the next call
+		case !s.needsInput:
 			return 0, err
 		}
 	}
@@ -98,18 +97,18 @@ func (s *Session) fill() (bool, error) {
 	case errno != 0:
 		return false, os.NewSyscallError("recv", errno)
 	case n == 0:
-		return false, io.EOF // the layers above tell a close from a cut
+		return false, io.EOF // the layers above distinguish an orderly close from a truncation
 	}
 	in.end += n
 	return true, nil
 }
 
-// Buffered reports whether Read may get somewhere although the socket is not readable.
-func (s *Session) Buffered() bool { return !s.starved }
+// Buffered reports whether Read may return data although the socket is not readable.
+func (s *Session) Buffered() bool { return !s.needsInput }
 
 // Seal encrypts as much of p as there is room for, and returns how much that was.
 func (s *Session) Seal(p []byte) (int, error) {
-	s.socket.taken = true
+	s.socket.nonBlocking = true
 	n := min(len(p), queueSize-framing-s.socket.out.end)
 	if n <= 0 {
 		return 0, nil
@@ -117,7 +116,7 @@ func (s *Session) Seal(p []byte) (int, error) {
 	return s.Conn.Write(p[:n])
 }
 
-// Flush sends what is sealed, and reports whether all of it is gone.
+// Flush sends the encrypted records, and reports whether all of them were sent.
 func (s *Session) Flush() (bool, error) {
 	out := &s.socket.out
 	if out.empty() {
@@ -133,7 +132,7 @@ func (s *Session) Flush() (bool, error) {
 	return out.empty(), nil
 }
 
-// Trim gives back the queues that are empty.
+// Trim returns the buffers of the empty queues to the pool.
 func (s *Session) Trim() {
 	s.socket.in.trim()
 	s.socket.out.trim()
@@ -142,8 +141,8 @@ func (s *Session) Trim() {
 // socket is what crypto/tls reads and writes.
 type socket struct {
 	*net.TCPConn
-	taken   bool
-	in, out queue
+	nonBlocking bool // wire-up has ended, and the queues are in use
+	in, out     queue
 
 	// These describe the record that is being read during wire-up.
 	header     [tlsHeader]byte
@@ -154,8 +153,8 @@ type socket struct {
 // tlsHeader is the size of a TLS record's header, which ends with the body's length.
 const tlsHeader = 5
 
-// readWithinRecord never reads past the end of a TLS record. crypto/tls would read
-// ahead, and what follows wire-up may belong to a carrier that has its own format.
+// readWithinRecord never reads past the end of a TLS record. crypto/tls would read ahead, but the
+// bytes after wire-up may belong to a transport that has its own format.
 func (s *socket) readWithinRecord(p []byte) (int, error) {
 	if s.bodyLeft > 0 {
 		n, err := s.TCPConn.Read(p[:min(len(p), s.bodyLeft)])
@@ -173,7 +172,7 @@ func (s *socket) readWithinRecord(p []byte) (int, error) {
 
 func (s *socket) Read(p []byte) (int, error) {
 	switch {
-	case !s.taken:
+	case !s.nonBlocking:
 		return s.readWithinRecord(p)
 	case s.in.empty():
 		return 0, unix.EAGAIN
@@ -184,11 +183,11 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) Write(p []byte) (int, error) {
-	if !s.taken {
+	if !s.nonBlocking {
 		return s.TCPConn.Write(p)
 	}
 	room := s.out.room()
-	if len(p) > len(room) { // Seal sees to it that only answers to the peer's own TLS messages can be
+	if len(p) > len(room) { // Seal leaves room, so only replies to the peer's TLS messages can overflow
 		return 0, fmt.Errorf("the peer asks for more TLS messages than it reads: %w", unix.ENOBUFS)
 	}
 	s.out.end += copy(room, p)

@@ -29,20 +29,20 @@ func (s Secret) ID() ID { return ID(proof(s[:], "id", nil)) }
 // Credentials returns what both sides of a connection to that worker use.
 func (s Secret) Credentials() Credentials { return Credentials{Worker: s.ID(), Keys: [][]byte{s[:]}} }
 
-// Signature is how a worker makes itself known to one other.
+// Signature identifies a worker to one other worker.
 type Signature [16]byte
 
-// SignatureTo returns the signature of s's worker to another. That one can
-// recognize it once it has s, and nobody without s can pose as its owner.
+// SignatureTo returns the signature of s's worker for the worker other. That worker can verify the
+// signature once it knows s. Nobody can forge it without s.
 func (s Secret) SignatureTo(other ID) Signature { return Signature(proof(s[:], "signature", other[:])) }
 
 // Address says where a worker can be reached.
 type Address struct {
 	Secret Secret
-	// Local names its transports that carry messages without a TCP connection.
+	// Local names the worker's transports that carry messages without a TCP connection.
 	Local []string
 	TCP   []netip.AddrPort
-	// Advertised are host:ports that forward to it.
+	// Advertised lists host:ports that forward to the worker.
 	Advertised []string
 
 	network [8]byte

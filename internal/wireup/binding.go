@@ -13,27 +13,27 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Anybody on a host can take the name of a Unix socket, and pass a handshake on to the
-// real listener. So a proof that goes over such a socket is bound to it.
+// Any process on a host can take the name of a Unix socket, and relay a handshake to the real
+// listener. A proof that goes over a Unix socket is therefore bound to that socket.
 //
-// Process and user ids cannot name its two ends, since each namespace has its own. The
-// client hands over the socket itself: the server asks the kernel whom that is
-// connected to, and the proof covers which socket it is. A relay can pass on the
-// client's socket, which leads to the relay, or give its own, which no proof fits.
+// Process and user IDs cannot identify the socket's two ends, because each namespace has its own IDs.
+// Instead, the client passes its socket to the server. The server asks the kernel whether that socket
+// is connected to the server, and the proof covers the socket's identity. A relay fails either way:
+// the client's socket is connected to the relay, and the relay's own socket matches no proof.
 
-// toOwnUser binds a proof that a client gives only to its own user, whom it trusts.
-const toOwnUser = "a Unix socket to the same user"
+// sameUserBinding is the binding between processes of one user, which trust each other.
+const sameUserBinding = "a Unix socket to the same user"
 
 var errRelayed = &RefusalError{ErrUnauthorized, "another process has taken the listener's Unix socket, and is passing the handshake on"}
 
-// offerSocket is the client's side. It returns what its proofs must cover.
+// offerSocket is the client's side of the binding. It returns what the client's proofs must cover.
 func (l *Link) offerSocket(ctx context.Context) (binding []byte, _ error) {
 	local, isLocal := l.conn.(*net.UnixConn)
 	switch {
 	case !isLocal:
 		return nil, nil
 	case l.peer.SameUser:
-		return []byte(toOwnUser), nil
+		return []byte(sameUserBinding), nil
 	}
 	fd, err := sys.DupConn(local)
 	if err != nil {
@@ -41,7 +41,7 @@ func (l *Link) offerSocket(ctx context.Context) (binding []byte, _ error) {
 	}
 	socket := os.NewFile(uintptr(fd), "handshake")
 	defer sys.CloseFiles(socket)
-	// Whoever has the socket can make it blocking, and then no deadline ends a call.
+	// The receiver of the socket can make it blocking, and then no deadline would end a call.
 	l.watch(ctx, func() { _, _ = local.CloseRead(), local.CloseWrite() })
 	if binding, err = socketIdentity(fd); err != nil {
 		return nil, err
@@ -49,7 +49,8 @@ func (l *Link) offerSocket(ctx context.Context) (binding []byte, _ error) {
 	return binding, writeFrame(local, frameOffer, nil, socket)
 }
 
-// receiveProofs is the server's side. It also returns what the proofs must cover.
+// receiveProofs is the server's side of the binding. It returns the client's proofs, and what they
+// must cover.
 func (l *Link) receiveProofs() (proofs, binding []byte, _ error) {
 	_, isLocal := l.conn.(*net.UnixConn)
 	f, err := readFrame(l.conn)
@@ -59,7 +60,7 @@ func (l *Link) receiveProofs() (proofs, binding []byte, _ error) {
 	case err != nil:
 		return nil, nil, err
 	case f.kind == frameProof && isLocal:
-		return f.Data, []byte(toOwnUser), nil
+		return f.Data, []byte(sameUserBinding), nil
 	case f.kind == frameProof:
 		return f.Data, nil, nil
 	}
@@ -70,7 +71,7 @@ func (l *Link) receiveProofs() (proofs, binding []byte, _ error) {
 	return proofs, binding, err
 }
 
-// checkSocket closes the offer's socket, and returns its identity if it leads to us.
+// checkSocket closes the offer's socket, and returns its identity if it was connected to this process.
 func checkSocket(o uct.Offer) ([]byte, error) {
 	defer sys.CloseFiles(o.Files...)
 	if len(o.Files) != 1 {
@@ -84,7 +85,7 @@ func checkSocket(o uct.Offer) ([]byte, error) {
 	return socketIdentity(fd)
 }
 
-// socketIdentity is the same in every process that has the socket.
+// socketIdentity returns a value that is the same in every process that has the socket.
 func socketIdentity(fd int) ([]byte, error) {
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {

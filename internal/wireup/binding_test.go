@@ -13,7 +13,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// A challenge may have fields that we do not know, so a relay can add to it.
+// The transcript must change if a relay moves bytes from one of its parts to another.
 func TestALongerChallengeCannotStandInForABinding(t *testing.T) {
 	hello, challenge, secret := []byte("hello"), []byte("challenge"), []byte("secret")
 	require.NotEqual(t, extend(nil, hello, challenge, secret), extend(nil, hello, append(challenge, secret...), nil))

@@ -7,19 +7,19 @@ import (
 	"time"
 )
 
-// Either side may give up a wire-up at any time, but not once the other has handed the
-// connection to its program. So wire-up ends with a commit, which only the dialer decides:
+// Either side may give up a wire-up, but not after the other side has given the connection to its
+// program. Wire-up therefore ends with a commit, which only the dialer decides:
 //
 //	← ready   The acceptor has all that it needs, and from here on has no timeout.
 //	→ commit  The dialer keeps the connection. If it gives up, it hangs up instead.
 
-// AwaitCommit is the acceptor's side. The link stops heeding the handshake's context,
-// and heeds life, which should end only when the listener closes.
-func (l *Link) AwaitCommit(life context.Context) error {
+// AwaitCommit is the acceptor's side of the commit. From here on, the link ignores the handshake's
+// context and is interrupted by listenerCtx, which should end only when the listener closes.
+func (l *Link) AwaitCommit(listenerCtx context.Context) error {
 	if !l.stopWatching() {
 		return os.ErrDeadlineExceeded
 	}
-	l.expireWith(life, l.conn)
+	l.expireWith(listenerCtx, l.conn)
 	if err := writeFrame(l.conn, frameCommit, nil); err != nil {
 		return err
 	}

@@ -52,7 +52,7 @@ func (c Credentials) sharedKey(proofs []byte, purpose string, transcript []byte)
 
 // verifyClient checks the client's proofs, and returns the key for the server's proof. known is true
 // if the client's user or certificate is accepted. That is enough only if there are no keys.
-func (c Credentials) judgeClient(known bool, proofs, transcript []byte) ([]byte, error) {
+func (c Credentials) verifyClient(known bool, proofs, transcript []byte) ([]byte, error) {
 	key := c.sharedKey(proofs, "client", transcript)
 	switch {
 	case len(c.Keys) > 0 && key == nil:
@@ -63,7 +63,7 @@ func (c Credentials) judgeClient(known bool, proofs, transcript []byte) ([]byte,
 	return key, nil
 }
 
-func (c Credentials) judgeServer(l *Link, theirs, transcript []byte) error {
+func (c Credentials) verifyServer(l *Link, theirs, transcript []byte) error {
 	known := l.peer.SameUser || l.certified || c.Anyone && len(c.Keys) == 0
 	if c.sharedKey(theirs, "server", transcript) == nil && (!known || c.Worker != ID{}) {
 		return &RefusalError{ErrUnauthorized, "the listener did not prove itself by the secret, a token or a certificate"}

@@ -21,8 +21,8 @@ var rdmaName = regexp.MustCompile(`^(mlx\d|bnxt_re|efa|erdma|hfi1|hns|ionic|irdm
 // devices is what WEFT_NET_DEVICES, which also names RDMA devices, means for TCP.
 type devices struct {
 	allowed settings.Filter // the interfaces that a connection may use
-	// preferred are the interfaces of RDMA devices, where the list has only those.
-	// They bind nothing, since wire-up must work wherever a listener is.
+	// preferred lists the interfaces of the RDMA devices, if the setting names only RDMA devices. They
+	// are preferred and not required, because wire-up must reach a listener on any interface.
 	preferred []string
 }
 
@@ -60,7 +60,7 @@ func findDevices(filter settings.Filter, warn func(string)) (d devices, _ error)
 	if d.allowed, err = filter.Bind(known, nil); err != nil {
 		return d, fmt.Errorf("%s: %w", settings.NetDevices, err)
 	}
-	if d.allowed.All() { // only then, since a port has up to a thousand GIDs to read
+	if d.allowed.All() { // only in this case, because a port has up to a thousand GIDs to read
 		for _, p := range ports {
 			d.preferred = append(d.preferred, interfacesOf(p[0], p[1])...)
 		}
@@ -68,8 +68,8 @@ func findDevices(filter settings.Filter, warn func(string)) (d devices, _ error)
 	return d, nil
 }
 
-// interfacesOf returns the network interfaces of an RDMA device's port, or of all
-// its ports: those behind its GIDs on RoCE, and else those of its PCI function.
+// interfacesOf returns the network interfaces of an RDMA device's port, or of all its ports if port is
+// empty. On RoCE these are the interfaces of its GIDs, and otherwise those of its PCI function.
 func interfacesOf(device, port string) (names []string) {
 	if port == "" {
 		port = "*"

@@ -6,10 +6,10 @@ import (
 	"net"
 )
 
-// A TCP connection without configured TLS starts TLS in the middle of the handshake,
-// unless it provably stays inside the kernel or both sides allow plaintext. That TLS
-// checks no certificate. The proofs cover a secret of the session instead, so a
-// middleman who runs a session with each side cannot pass them on.
+// A TCP connection without configured TLS starts TLS in the middle of the handshake, unless the
+// connection provably stays inside the kernel or both sides allow plaintext. That TLS checks no
+// certificate. Instead, the proofs cover a secret of the session, so a man in the middle who runs a
+// separate session with each side cannot forward them.
 
 // withoutCertificates is the configuration of that TLS.
 var withoutCertificates = &tls.Config{InsecureSkipVerify: true}
@@ -40,8 +40,8 @@ func (l *Link) protectTCP(c Credentials, peerAllowsPlaintext bool, transcript []
 	return transcript, nil
 }
 
-// compareSessions checks over the Unix socket that both sides have one TLS session.
-// Two processes of one user may have no key, and then no proof would do that.
+// compareSessions checks over the Unix socket that both sides are in the same TLS session. Two
+// processes of one user may have no key, and then no proof would check that.
 func (l *Link) compareSessions(transcript []byte) error {
 	ours := proof(transcript, "session", nil)
 	if l.peer.Dialer {

@@ -79,13 +79,13 @@ func TestThePathCannotTurnEncryptionOff(t *testing.T) {
 	}
 }
 
-func TestASessionWithEachSideIsFoundOut(t *testing.T) {
+func TestASeparateSessionWithEachSideIsDetected(t *testing.T) {
 	// Without keys only the comparison over the Unix socket can tell.
 	for _, c := range []Credentials{NewSecret().Credentials(), {Anyone: true}} {
 		address := intercept(t, listenWith(t, c), func(in, out net.Conn) (net.Conn, net.Conn) {
 			rewrite(in, out, func(*frame) {})
-			toServer := tls.Client(out, adapt(withoutCertificates))
-			toClient := tls.Server(in, adapt(withoutCertificates))
+			toServer := tls.Client(out, adaptConfig(withoutCertificates))
+			toClient := tls.Server(in, adaptConfig(withoutCertificates))
 			_, _ = toServer.Handshake(), toClient.Handshake()
 			return toClient, toServer
 		})

@@ -42,15 +42,15 @@ func FuzzAddress(f *testing.F) {
 }
 
 // scriptedConn is a connection that reads fixed bytes, and discards what is written.
-type script struct {
+type scriptedConn struct {
 	net.Conn
 	text io.Reader
 }
 
-func (s script) Read(p []byte) (int, error)     { return s.text.Read(p) }
-func (script) Write(p []byte) (int, error)      { return len(p), nil }
-func (script) SetDeadline(time.Time) error      { return nil }
-func (script) SetWriteDeadline(time.Time) error { return nil }
+func (s scriptedConn) Read(p []byte) (int, error)     { return s.text.Read(p) }
+func (scriptedConn) Write(p []byte) (int, error)      { return len(p), nil }
+func (scriptedConn) SetDeadline(time.Time) error      { return nil }
+func (scriptedConn) SetWriteDeadline(time.Time) error { return nil }
 
 func framed(kind frameKind, data []byte) []byte {
 	return append([]byte{byte(kind), 0, byte(len(data)), byte(len(data) >> 8)}, data...)
@@ -66,7 +66,7 @@ func FuzzHandshake(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, side := range []func(context.Context, net.Conn, Credentials) (*Link, error){Dial, Accept} {
 			for _, c := range []Credentials{{}, {Keys: [][]byte{[]byte("token")}}, {Anyone: true, TLS: new(tls.Config)}, {Anyone: true}} {
-				link, err := side(t.Context(), script{text: bytes.NewReader(data)}, c)
+				link, err := side(t.Context(), scriptedConn{text: bytes.NewReader(data)}, c)
 				require.False(t, err == nil && (!c.Anyone || c.TLS != nil), "a peer that knows nothing was let in")
 				for err == nil {
 					_, err = link.Receive()

@@ -22,8 +22,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// These tests play a dialer of wire version 2, with none of this package's encoding.
-// Released peers depend on these bytes: to change one, raise Version.
+// These tests act as a dialer of the current wire version, without using this package's encoding. To
+// change any of these bytes, raise Version.
 
 const (
 	goldenKey   = "token"
@@ -46,26 +46,26 @@ func goldenTranscript(parts ...string) string {
 	return string(transcript)
 }
 
-// oldDialer is the bare end of a connection.
-type oldDialer struct {
+// rawDialer is a dialer that writes and reads frames byte by byte.
+type rawDialer struct {
 	t *testing.T
 	net.Conn
 }
 
-func dialAsOld(t *testing.T, network, address string) oldDialer {
+func dialRaw(t *testing.T, network, address string) rawDialer {
 	conn, err := net.Dial(network, address)
 	require.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
 	require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
-	return oldDialer{t, conn}
+	return rawDialer{t, conn}
 }
 
-func (d oldDialer) say(kind byte, data string) {
+func (d rawDialer) sendFrame(kind byte, data string) {
 	_, err := d.Write(append([]byte{kind, 0, byte(len(data)), byte(len(data) >> 8)}, data...))
 	require.NoError(d.t, err)
 }
 
-func (d oldDialer) hear(kind byte) string {
+func (d rawDialer) expectFrame(kind byte) string {
 	d.t.Helper()
 	header := make([]byte, 4)
 	_, err := io.ReadFull(d, header)
@@ -77,80 +77,80 @@ func (d oldDialer) hear(kind byte) string {
 	return string(data)
 }
 
-func (d oldDialer) greet(sessionSecret string) (transcript string) {
-	d.say(0xf0, goldenHello)
-	challenge := d.hear(0xf1)
+func (d rawDialer) exchangeHello(sessionSecret string) (transcript string) {
+	d.sendFrame(0xf0, goldenHello)
+	challenge := d.expectFrame(0xf1)
 	require.Len(d.t, challenge, 1+32+1)
 	require.EqualValues(d.t, 2, challenge[0], "the version")
 	return goldenTranscript(goldenHello, challenge, sessionSecret)
 }
 
-func (d oldDialer) prove(transcript, socket string) {
+func (d rawDialer) prove(transcript, socket string) {
 	transcript += goldenTranscript(socket)
-	d.say(0xf3, goldenMAC("another token", "client", transcript)+goldenMAC(goldenKey, "client", transcript))
-	require.Equal(d.t, goldenMAC(goldenKey, "server", transcript), d.hear(0xf3))
+	d.sendFrame(0xf3, goldenMAC("another token", "client", transcript)+goldenMAC(goldenKey, "client", transcript))
+	require.Equal(d.t, goldenMAC(goldenKey, "server", transcript), d.expectFrame(0xf3))
 }
 
 // startTLS returns the dialer within TLS, and the session's secret.
-func (d oldDialer) startTLS() (oldDialer, string) {
+func (d rawDialer) startTLS() (rawDialer, string) {
 	session := tls.Client(d.Conn, &tls.Config{InsecureSkipVerify: true})
 	require.NoError(d.t, session.Handshake())
 	state := session.ConnectionState()
 	secret, err := state.ExportKeyingMaterial("EXPORTER-weft-wireup", nil, 32)
 	require.NoError(d.t, err)
-	return oldDialer{d.t, session}, string(secret)
+	return rawDialer{d.t, session}, string(secret)
 }
 
-// proveFromAfar runs the whole handshake as from another host, and returns the dialer within TLS.
-func (d oldDialer) proveFromAfar() oldDialer {
-	transcript := d.greet("")
-	d.say(0xf2, "\x00")
+// proveAsRemote runs the whole handshake as if from another host, and returns the dialer within TLS.
+func (d rawDialer) proveAsRemote() rawDialer {
+	transcript := d.exchangeHello("")
+	d.sendFrame(0xf2, "\x00")
 	d, secret := d.startTLS()
 	d.prove(transcript+goldenTranscript("encrypted", secret), "")
 	return d
 }
 
 func TestAGoldenDialerDialsFromAnotherHost(t *testing.T) {
-	dialAsOld(t, "tcp", listenWith(t, goldenCredentials)).proveFromAfar()
+	dialRaw(t, "tcp", listenWith(t, goldenCredentials)).proveAsRemote()
 }
 
 func TestAGoldenDialerDialsInPlaintext(t *testing.T) {
 	c := goldenCredentials
 	c.Plaintext = true
-	d := dialAsOld(t, "tcp", listenWith(t, c))
-	transcript := d.greet("")
-	d.say(0xf2, "\x00")
+	d := dialRaw(t, "tcp", listenWith(t, c))
+	transcript := d.exchangeHello("")
+	d.sendFrame(0xf2, "\x00")
 	d.prove(transcript+goldenTranscript("plaintext"), "")
 }
 
 func TestAGoldenDialerDialsWithTLS(t *testing.T) {
 	c := goldenCredentials
 	c.TLS, _ = LoadTLS(settings.AccessValues{})
-	d, secret := dialAsOld(t, "tcp", listenWith(t, c)).startTLS()
-	transcript := d.greet(secret)
-	d.say(0xf2, "\x00")
+	d, secret := dialRaw(t, "tcp", listenWith(t, c)).startTLS()
+	transcript := d.exchangeHello(secret)
+	d.sendFrame(0xf2, "\x00")
 	d.prove(transcript, "")
 }
 
-// moveNearby goes on over the handshake's Unix socket.
-func moveNearby(t *testing.T) (local oldDialer, transcript string) {
-	d := dialAsOld(t, "tcp", listenWith(t, goldenCredentials))
-	transcript = d.greet("")
-	local = dialAsOld(t, "unix", fmt.Sprintf("@weft-wireup-%x", goldenMAC(transcript, "name", "")[:16]))
+// moveToUnixSocket continues the handshake over its Unix socket.
+func moveToUnixSocket(t *testing.T) (local rawDialer, transcript string) {
+	d := dialRaw(t, "tcp", listenWith(t, goldenCredentials))
+	transcript = d.exchangeHello("")
+	local = dialRaw(t, "unix", fmt.Sprintf("@weft-wireup-%x", goldenMAC(transcript, "name", "")[:16]))
 	route := fmt.Sprintf("%s>%s", d.LocalAddr(), d.RemoteAddr())
-	local.say(0xf2, goldenMAC(transcript, "pass", "")+route)
-	d.say(0xf2, "\x01")
-	require.Equal(t, "\x01", local.hear(0xf2))
+	local.sendFrame(0xf2, goldenMAC(transcript, "pass", "")+route)
+	d.sendFrame(0xf2, "\x01")
+	require.Equal(t, "\x01", local.expectFrame(0xf2))
 	return local, transcript + goldenTranscript("loopback", route)
 }
 
 func TestAGoldenDialerDialsAsTheSameUser(t *testing.T) {
-	local, transcript := moveNearby(t)
+	local, transcript := moveToUnixSocket(t)
 	local.prove(transcript, "a Unix socket to the same user")
 }
 
 func TestAGoldenDialerDialsAsAnotherUser(t *testing.T) {
-	local, transcript := moveNearby(t)
+	local, transcript := moveToUnixSocket(t)
 	conn := local.Conn.(*net.UnixConn)
 	raw, err := conn.SyscallConn()
 	require.NoError(t, err)
@@ -165,7 +165,7 @@ func TestAGoldenDialerDialsAsAnotherUser(t *testing.T) {
 	local.prove(transcript, string(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, stat.Ino), cookie)))
 }
 
-// offerer is a transport that swaps one offer, and fails with the peer's as its reason.
+// offerer is a transport that exchanges one offer, and fails with the peer's offer as its error.
 type offerer struct{ uct.Iface }
 
 func (offerer) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
@@ -175,19 +175,19 @@ func (offerer) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
 
 func TestAGoldenDialerConnectsATransport(t *testing.T) {
 	ctx := testContext(t)
-	d := dialAsOld(t, "tcp", serveOnce(t, func(conn net.Conn) {
+	d := dialRaw(t, "tcp", serveOnce(t, func(conn net.Conn) {
 		if link, err := Accept(ctx, conn, goldenCredentials); assert.NoError(t, err) {
 			_, _ = link.Connect(ctx, offerer{})
 			link.Refuse(&RefusalError{ErrBusy, "why"})
 			link.Close()
 		}
-	})).proveFromAfar()
+	})).proveAsRemote()
 
-	d.say(0xf4, "theirs")
-	require.Equal(t, "ours", d.hear(0xf4))
-	d.say(0xf5, "")
-	require.Equal(t, "theirs", d.hear(0xf5))
-	require.Equal(t, "\x06why", d.hear(0xf6))
+	d.sendFrame(0xf4, "theirs")
+	require.Equal(t, "ours", d.expectFrame(0xf4))
+	d.sendFrame(0xf5, "")
+	require.Equal(t, "theirs", d.expectFrame(0xf5))
+	require.Equal(t, "\x06why", d.expectFrame(0xf6))
 }
 
 func TestOurHelloIsTheGoldenOne(t *testing.T) {
@@ -195,12 +195,12 @@ func TestOurHelloIsTheGoldenOne(t *testing.T) {
 	defer far.Close()
 	ctx := testContext(t)
 	go func() { _, _ = Dial(ctx, near, goldenCredentials) }()
-	hello := oldDialer{t, far}.hear(0xf0)
+	hello := rawDialer{t, far}.expectFrame(0xf0)
 	require.Len(t, hello, len(goldenHello))
 	require.Equal(t, goldenHello[:22], hello[:22])
 }
 
-func TestReasonsAndNamesAreThoseOfTheFirstRelease(t *testing.T) {
+func TestGoldenReasonsAndNames(t *testing.T) {
 	require.Equal(t, []ReasonError{1, 2, 3, 4, 5, 6, 7},
 		[]ReasonError{ErrIncompatible, ErrUnauthorized, ErrStale, ErrCrossed, ErrUnavailable, ErrBusy, ErrNoTLS})
 

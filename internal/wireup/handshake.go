@@ -40,14 +40,14 @@ const (
 
 // Dial runs the client's handshake. The link owns conn, and works until ctx ends.
 func Dial(ctx context.Context, conn net.Conn, c Credentials) (*Link, error) {
-	return shake(ctx, conn, true, func(l *Link) error { return l.Explain(l.prove(ctx, c)) })
+	return runHandshake(ctx, conn, true, func(l *Link) error { return l.Explain(l.clientHandshake(ctx, c)) })
 }
 
 // Accept runs the server's handshake. The link owns conn, and works until ctx ends. If the cause of
 // ctx is a RefusalError, the client receives that refusal.
 func Accept(ctx context.Context, conn net.Conn, c Credentials) (*Link, error) {
-	return shake(ctx, conn, false, func(l *Link) error {
-		err := l.challenge(ctx, c)
+	return runHandshake(ctx, conn, false, func(l *Link) error {
+		err := l.serverHandshake(ctx, c)
 		if refusal, ok := errors.AsType[*RefusalError](context.Cause(ctx)); ok && err != nil {
 			err = refusal
 		}
@@ -56,7 +56,7 @@ func Accept(ctx context.Context, conn net.Conn, c Credentials) (*Link, error) {
 	})
 }
 
-func shake(ctx context.Context, conn net.Conn, dialer bool, run func(*Link) error) (*Link, error) {
+func runHandshake(ctx context.Context, conn net.Conn, dialer bool, run func(*Link) error) (*Link, error) {
 	l, err := newLink(ctx, conn, dialer)
 	if err == nil {
 		err = run(l)
@@ -77,8 +77,8 @@ func extend(transcript wire.Writer, parts ...[]byte) []byte {
 	return transcript
 }
 
-func (l *Link) prove(ctx context.Context, c Credentials) error {
-	if err := l.secure(c); err != nil {
+func (l *Link) clientHandshake(ctx context.Context, c Credentials) error {
+	if err := l.startRequiredTLS(c); err != nil {
 		return err
 	}
 	hello := wire.Writer(magic).Byte(Version).Byte(Version).Fixed(c.Worker[:]).Fixed(randomBytes(nonceSize)).Bool(c.Plaintext)
@@ -94,7 +94,7 @@ func (l *Link) prove(ctx context.Context, c Credentials) error {
 	}
 	transcript := extend(nil, hello, challenge, l.binding)
 	if l.tcp != nil {
-		if err := l.dialNearby(ctx, transcript, c.socketDir); err != nil {
+		if err := l.dialLocal(ctx, transcript, c.socketDir); err != nil {
 			return err
 		}
 	}
@@ -114,11 +114,11 @@ func (l *Link) prove(ctx context.Context, c Credentials) error {
 	if err != nil {
 		return err
 	}
-	return c.judgeServer(l, theirs, transcript)
+	return c.verifyServer(l, theirs, transcript)
 }
 
-func (l *Link) challenge(ctx context.Context, c Credentials) error {
-	if err := l.secure(c); err != nil {
+func (l *Link) serverHandshake(ctx context.Context, c Credentials) error {
+	if err := l.startRequiredTLS(c); err != nil {
 		return err
 	}
 	hello, err := expect(l.conn, frameHello)
@@ -137,7 +137,7 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 
 	direct := true
 	if l.tcp != nil {
-		direct, err = l.acceptNearby(ctx, transcript, c.socketDir, send)
+		direct, err = l.acceptLocal(ctx, transcript, c.socketDir, send)
 	} else {
 		err = send()
 	}
@@ -153,7 +153,7 @@ func (l *Link) challenge(ctx context.Context, c Credentials) error {
 		return err
 	}
 	transcript = extend(transcript, binding)
-	key, err := c.judgeClient(l.certified || l.peer.SameUser && direct, theirs, transcript)
+	key, err := c.verifyClient(l.certified || l.peer.SameUser && direct, theirs, transcript)
 	if err != nil {
 		return err
 	}

@@ -93,7 +93,7 @@ func TestAServerMustProveTheSecretToo(t *testing.T) {
 	require.ErrorIs(t, reach(t, secret.Credentials(), impostor), ErrUnauthorized)
 }
 
-func TestOurUserVouchesOnlyForItsOwnConnection(t *testing.T) {
+func TestTheSameUserIsAdmittedOnlyOnADirectConnection(t *testing.T) {
 	require.NoError(t, reach(t, Credentials{}, listenWith(t, Credentials{})))
 	require.ErrorIs(t, reach(t, Credentials{}, forward(t, listenWith(t, Credentials{}))), ErrUnauthorized)
 	token := Credentials{Keys: [][]byte{[]byte("token")}}

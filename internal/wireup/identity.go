@@ -30,23 +30,25 @@ func identify(conn *net.UnixConn, peer *uct.Peer) error {
 	if err != nil {
 		return os.NewSyscallError("getsockopt(SO_PEERCRED)", err)
 	}
-	peer.Distance, peer.PID = uct.SameHost, int(cred.Pid)
+	peer.Distance = uct.SameHost
+	peer.PID = int(cred.Pid)
 	if isThisProcess(cred) {
 		peer.Distance = uct.SameProcess
 	}
-	peer.SameUser = peer.Distance == uct.SameProcess || int(cred.Uid) == os.Geteuid() && namesOneUser(cred.Uid)
+	peer.SameUser = peer.Distance == uct.SameProcess || int(cred.Uid) == os.Geteuid() && isUnambiguousUID(cred.Uid)
 	return nil
 }
 
-// isThisProcess looks at the user too, since a socket outlives the process that made
-// it, whose id may now be ours. Root is us before we gave up privileges.
+// isThisProcess checks the user as well as the PID, because a socket can outlive the process that made
+// it, and this process may have reused that PID. UID 0 is accepted because this process may have
+// dropped its privileges since it made the socket.
 func isThisProcess(cred *unix.Ucred) bool {
 	return int(cred.Pid) == os.Getpid() && (int(cred.Uid) == os.Geteuid() || cred.Uid == 0)
 }
 
-// namesOneUser reports whether uid is unambiguous. In a user namespace, every
+// isUnambiguousUID reports whether uid is unambiguous. In a user namespace, every
 // user from outside it shows as the overflow uid.
-func namesOneUser(uid uint32) bool {
+func isUnambiguousUID(uid uint32) bool {
 	if strconv.FormatUint(uint64(uid), 10) != overflowUID() {
 		return true
 	}
@@ -59,8 +61,8 @@ var overflowUID = sync.OnceValue(func() string {
 	return cmp.Or(strings.TrimSpace(string(text)), "65534")
 })
 
-// networkHint is equal for processes that share a loopback interface. It only
-// picks the addresses to try: cloned machines may share it too.
+// networkHint is equal for processes that share a loopback interface. It only chooses the addresses to
+// try, and proves nothing: cloned machines may have the same value.
 var networkHint = sync.OnceValue(func() [8]byte {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, _ := os.Readlink("/proc/self/ns/net")

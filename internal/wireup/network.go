@@ -27,7 +27,8 @@ type Network struct {
 
 // NewNetwork checks that the interfaces and the directory exist.
 func NewNetwork(v settings.Values, warn func(string)) (n Network, err error) {
-	n.ports, n.advertise = v.Ports, v.Advertise
+	n.ports = v.Ports
+	n.advertise = v.Advertise
 	if n.dir, err = openSocketDir(v.SocketDir); err != nil {
 		return Network{}, fmt.Errorf("%s: %w", settings.SocketDir, err)
 	}
@@ -35,7 +36,7 @@ func NewNetwork(v settings.Values, warn func(string)) (n Network, err error) {
 	return n, err
 }
 
-// addresses lists those of the chosen interfaces that are up.
+// addresses lists the IP addresses of the chosen interfaces that are up.
 func addresses(chosen func(name string) bool) ([]netip.Addr, error) {
 	interfaces, err := net.Interfaces()
 	if err != nil {
@@ -71,7 +72,7 @@ func (n Network) reachable() ([]netip.Addr, error) {
 	return slices.DeleteFunc(addrs, needsZone), err
 }
 
-// CheckLocal says whether a connection may have this address at our end.
+// CheckLocal returns an error if WEFT_NET_DEVICES forbids a connection with this local address.
 func (n Network) CheckLocal(local net.Addr) error {
 	end, isIP := local.(interface{ AddrPort() netip.AddrPort })
 	if n.allowed.All() || !isIP {
@@ -85,7 +86,7 @@ func (n Network) CheckLocal(local net.Addr) error {
 	return err
 }
 
-// ListenTCP opens a worker's TCP listeners, and notes in a where peers can reach them.
+// ListenTCP opens a worker's TCP listeners, and adds their addresses to a.
 func (n Network) ListenTCP(ctx context.Context, a *Address) (listeners []net.Listener, _ error) {
 	addrs, failure := n.reachable()
 	wildcard := n.allowed.All()
@@ -130,7 +131,7 @@ func (n Network) listenInRange(ctx context.Context, host string) (listener net.L
 
 func listenTCP(ctx context.Context, address string) (net.Listener, error) {
 	var config net.ListenConfig
-	config.SetMultipathTCP(false) // it would cost every packet, for nothing
+	config.SetMultipathTCP(false) // MPTCP would add overhead to every packet, and bring no benefit
 	return config.Listen(ctx, "tcp", address)
 }
 
@@ -149,8 +150,8 @@ func (n Network) Listen(ctx context.Context, address string) ([]net.Listener, er
 	return []net.Listener{listener}, nil
 }
 
-// isOwnNameOnLoopback reports whether host is this host's name, and stands for
-// 127.0.1.1 here, as Debian has it. Others know it by its real addresses.
+// isOwnNameOnLoopback reports whether host is this host's name and resolves to a loopback address
+// here, as it does on Debian. Other hosts resolve the name to its real addresses.
 func isOwnNameOnLoopback(ctx context.Context, host string) bool {
 	own, _ := os.Hostname()
 	short := func(name string) string { return strings.ToLower(strings.SplitN(name, ".", 2)[0]) }
@@ -161,14 +162,14 @@ func isOwnNameOnLoopback(ctx context.Context, host string) bool {
 	return slices.ContainsFunc(addrs, netip.Addr.IsLoopback)
 }
 
-// CloseListeners closes listeners, by which nothing can be lost.
+// CloseListeners closes listeners. It ignores errors, because a listener holds no data.
 func CloseListeners(listeners []net.Listener) {
 	for _, listener := range listeners {
 		_ = listener.Close()
 	}
 }
 
-// Accept is the function Accept, with the socket directory.
+// Accept is like the package's Accept, but uses the network's socket directory.
 func (n Network) Accept(ctx context.Context, conn net.Conn, c Credentials) (*Link, error) {
 	c.socketDir = n.dir
 	return Accept(ctx, conn, c)
@@ -204,11 +205,11 @@ func NetworkOf(address string) string {
 	return "tcp"
 }
 
-// likeASecret matches an address, a key or a token, even a damaged one, which no error
-// may quote: a word too long for a host's name, or a long one with no port.
-var likeASecret = regexp.MustCompile(`[\w-]{64}|^[^.:]{24,}$`)
+// looksLikeSecret matches a worker's address, a key or a token, even a damaged one. No error may quote
+// those. It matches a word too long for a host name, or a long word with no port.
+var looksLikeSecret = regexp.MustCompile(`[\w-]{64}|^[^.:]{24,}$`)
 
-// CheckHostPort says what is wrong with the form of an address for Listen or Dial.
+// CheckHostPort returns an error if address is malformed for Listen or Dial.
 func CheckHostPort(address string) error {
 	if NetworkOf(address) == "unix" {
 		return nil
@@ -216,7 +217,7 @@ func CheckHostPort(address string) error {
 	if address == "" {
 		return errors.New("bad address: it is empty, and this takes a host:port")
 	}
-	if likeASecret.MatchString(address) {
+	if looksLikeSecret.MatchString(address) {
 		return errors.New("bad address: this takes a host:port, and a worker's address is for Connect")
 	}
 	host, port, err := net.SplitHostPort(address)

@@ -11,7 +11,7 @@ import (
 // Pack returns the address in at most room bytes, with no checksum. To fit, it leaves
 // out TCP addresses: loopback first, then IPv6, which is the longest.
 func (a Address) Pack(room int) ([]byte, error) {
-	uselessness := func(addr netip.AddrPort) int {
+	dropPriority := func(addr netip.AddrPort) int {
 		if addr.Addr().IsLoopback() {
 			return 1 << 8
 		}
@@ -26,7 +26,7 @@ func (a Address) Pack(room int) ([]byte, error) {
 		if len(a.TCP) <= 1 {
 			return nil, fmt.Errorf("an address of %d bytes does not fit in %d: advertise fewer or shorter names", len(body), room)
 		}
-		slices.SortStableFunc(a.TCP, func(x, y netip.AddrPort) int { return uselessness(x) - uselessness(y) })
+		slices.SortStableFunc(a.TCP, func(x, y netip.AddrPort) int { return dropPriority(x) - dropPriority(y) })
 		a.TCP = a.TCP[:len(a.TCP)-1]
 	}
 }

@@ -12,11 +12,11 @@ import (
 	"time"
 )
 
-// stagger is how long one address may stay silent before the next is tried too.
-const stagger = 200 * time.Millisecond
+// attemptDelay is how long one address may stay silent before the next is tried too.
+const attemptDelay = 200 * time.Millisecond
 
-// Candidates returns where the worker may be, likeliest first: its Unix socket if
-// that is of any use, and its TCP addresses likewise.
+// Candidates returns the addresses at which the worker may be, most likely first. It includes the Unix
+// socket if local is set, and the TCP addresses if tcp is set.
 func (a Address) Candidates(local, tcp bool) []string {
 	var first, here, routed []string
 	if local {
@@ -27,7 +27,7 @@ func (a Address) Candidates(local, tcp bool) []string {
 	}
 	var ours []netip.Addr
 	if a.network != networkHint() {
-		ours, _ = addresses(func(string) bool { return true }) // without them, a wrong one is only tried
+		ours, _ = addresses(func(string) bool { return true }) // on failure, a useless address may be tried
 	}
 	routed = slices.Clone(a.Advertised)
 	for _, addr := range a.TCP {
@@ -37,8 +37,8 @@ func (a Address) Candidates(local, tcp bool) []string {
 			routed = append(routed, addr.String())
 		}
 	}
-	// An address of this host cannot lead to a worker on another, but it can lead to
-	// a user here who has taken the port.
+	// If the worker is on another host, an address of this host cannot reach it, but could reach a
+	// local user who has taken the port.
 	if a.network != networkHint() && len(routed) > 0 {
 		here = nil
 	}
@@ -56,7 +56,7 @@ func (n Network) Reach(ctx context.Context, candidates []string, c Credentials) 
 	var (
 		outcomes = make(chan outcome)
 		cancels  []context.CancelFunc
-		failures attempts
+		failures dialErrors
 		winner   *Link
 		running  int
 	)
@@ -64,9 +64,11 @@ func (n Network) Reach(ctx context.Context, candidates []string, c Credentials) 
 		var next <-chan time.Time
 		if i := len(cancels); winner == nil && i < len(candidates) {
 			attempt, cancel := context.WithCancel(ctx)
-			cancels, running, next = append(cancels, cancel), running+1, time.After(stagger)
+			cancels = append(cancels, cancel)
+			running++
+			next = time.After(attemptDelay)
 			if local := NetworkOf(candidates[i]) == "unix"; local {
-				next = nil // if it connects, the worker is there, however slow
+				next = nil // if the Unix socket connects, the worker is there, so wait for it
 			}
 			go func() {
 				link, err := n.try(attempt, candidates[i], c)
@@ -100,7 +102,7 @@ func (n Network) Reach(ctx context.Context, candidates []string, c Credentials) 
 	return winner, nil
 }
 
-// try comes back to a listener that has too many handshakes under way.
+// try dials one address. It retries while the listener has too many handshakes in progress.
 func (n Network) try(ctx context.Context, address string, c Credentials) (*Link, error) {
 	c.socketDir = n.dir
 	c.host, _, _ = net.SplitHostPort(address)
@@ -124,12 +126,12 @@ func (n Network) try(ctx context.Context, address string, c Credentials) (*Link,
 	}
 }
 
-// attempts is several errors on one line.
-type attempts []error
+// dialErrors joins several errors on one line.
+type dialErrors []error
 
-func (a attempts) Unwrap() []error { return a }
+func (a dialErrors) Unwrap() []error { return a }
 
-func (a attempts) Error() string {
+func (a dialErrors) Error() string {
 	texts := make([]string, len(a))
 	for i, err := range a {
 		texts[i] = err.Error()

@@ -14,10 +14,10 @@ type ReasonError uint8
 
 // The reasons. Their numbers are on the wire.
 const (
-	ErrIncompatible ReasonError = iota + 1 // no version or transport in common
+	ErrIncompatible ReasonError = iota + 1 // the wire versions differ, or no transport is in common
 	ErrUnauthorized
 	ErrStale   // another worker answers at this address
-	ErrCrossed // the two workers are connecting, or are connected, already
+	ErrCrossed // the two workers are already connecting or connected
 	ErrUnavailable
 	ErrBusy // worth trying again soon
 	ErrNoTLS
@@ -25,7 +25,7 @@ const (
 
 func (r ReasonError) Error() string { return "connection refused" }
 
-// RefusalError ends a wire-up, with words for the user on either side.
+// RefusalError ends a wire-up. Its text is shown to the users on both sides.
 type RefusalError struct {
 	Reason ReasonError
 	Text   string
@@ -52,15 +52,15 @@ func Refuse(conn net.Conn, err error) {
 		err = &RefusalError{ErrUnavailable, "the listener is out of descriptors (ulimit -n)"}
 	}
 	if r, ok := errors.AsType[*RefusalError](err); ok {
-		_ = conn.SetWriteDeadline(time.Now().Add(time.Second))                        // the handshake's may have passed
+		_ = conn.SetWriteDeadline(time.Now().Add(time.Second))                        // the handshake's deadline may have passed
 		_ = writeFrame(conn, frameRefusal, append([]byte{byte(r.Reason)}, r.Text...)) // the peer may be gone
 	}
 }
 
-// Explain returns the refusal behind a client's error, if there is one. A server
-// that refuses also hangs up, and a write may have met that first.
+// Explain returns the refusal that caused a client's error, if there is one. A server that refuses
+// also closes the connection, and a write may fail on that before the refusal is read.
 func (l *Link) Explain(err error) error {
-	if !hungUp(err) {
+	if !peerClosed(err) {
 		return cmp.Or(tlsRefusal(err), err)
 	}
 	channels := []net.Conn{l.conn}
@@ -71,7 +71,7 @@ func (l *Link) Explain(err error) error {
 	}
 	for _, conn := range channels {
 		var last error
-		for last == nil { // it may follow what the server had sent before
+		for last == nil { // the refusal may follow other frames
 			_, last = expect(conn, frameOffer, frameResult, frameCommit)
 		}
 		if refusal, ok := errors.AsType[*RefusalError](cmp.Or(tlsRefusal(last), last)); ok {

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// socketDir is WEFT_SOCKET_DIR, or empty. An abstract socket is seen only in its own
-// network namespace, so each gets a twin there.
+// socketDir is WEFT_SOCKET_DIR, or empty. An abstract socket is visible only in its own network
+// namespace, so each one is also bound as a file in this directory.
 type socketDir string
 
 const socketPrefix = "weft-"
@@ -40,7 +40,7 @@ func openSocketDir(path string) (socketDir, error) {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
 	dir := socketDir(path)
-	if over := len(dir.places("")[1]) + 1 - len(unix.RawSockaddrUnix{}.Path); over > 0 {
+	if over := len(dir.addresses("")[1]) + 1 - len(unix.RawSockaddrUnix{}.Path); over > 0 {
 		return "", fmt.Errorf("%s is too long for a socket's path: %d bytes is the most", path, len(path)-over)
 	}
 	for _, entry := range entries {
@@ -56,8 +56,8 @@ func openSocketDir(path string) (socketDir, error) {
 	return dir, nil
 }
 
-// places returns the addresses of the socket @name.
-func (d socketDir) places(name string) []string {
+// addresses returns the addresses of the socket @name: the abstract one, then the file if any.
+func (d socketDir) addresses(name string) []string {
 	if d == "" {
 		return []string{name}
 	}
@@ -66,8 +66,8 @@ func (d socketDir) places(name string) []string {
 }
 
 func (d socketDir) listen(ctx context.Context, name string) (listeners []net.Listener, _ error) {
-	for _, place := range d.places(name) {
-		listener, err := listenAt(ctx, place)
+	for _, addr := range d.addresses(name) {
+		listener, err := listenAt(ctx, addr)
 		if err != nil {
 			CloseListeners(listeners)
 			return nil, err
@@ -78,9 +78,9 @@ func (d socketDir) listen(ctx context.Context, name string) (listeners []net.Lis
 }
 
 func (d socketDir) dial(ctx context.Context, name string) (net.Conn, error) {
-	var failures attempts
-	for _, place := range d.places(name) {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", place)
+	var failures dialErrors
+	for _, addr := range d.addresses(name) {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", addr)
 		if err == nil {
 			return conn, nil
 		}
@@ -89,19 +89,19 @@ func (d socketDir) dial(ctx context.Context, name string) (net.Conn, error) {
 	return nil, failures
 }
 
-func listenAt(ctx context.Context, place string) (net.Listener, error) {
-	if filepath.IsAbs(place) {
-		if unlock, locked := lockDir(filepath.Dir(place)); locked {
+func listenAt(ctx context.Context, addr string) (net.Listener, error) {
+	if filepath.IsAbs(addr) {
+		if unlock, locked := lockDir(filepath.Dir(addr)); locked {
 			defer unlock()
 		}
-		removeIfDead(place)
+		removeIfDead(addr)
 	}
-	return new(net.ListenConfig).Listen(ctx, "unix", place)
+	return new(net.ListenConfig).Listen(ctx, "unix", addr)
 }
 
-// lockDir keeps others from binding and removing sockets. Without it, one that was
-// found dead may be alive when it is removed: replaced, or then only half bound.
-// It waits only briefly, since the holder may be stopped.
+// lockDir keeps other processes from binding and removing sockets. Without the lock, a socket that was
+// found dead could be alive when it is removed: it may have been replaced, or it may have been bound
+// but not yet listening. lockDir waits only briefly, because the holder may be stopped.
 func lockDir(path string) (unlock func(), locked bool) {
 	dir, err := os.Open(path)
 	if err != nil {
@@ -110,7 +110,7 @@ func lockDir(path string) (unlock func(), locked bool) {
 	fd := int(dir.Fd())
 	for end := time.Now().Add(250 * time.Millisecond); ; time.Sleep(200 * time.Microsecond) {
 		err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil { // closing alone would not unlock it while a child is yet to exec
+		if err == nil { // Unlock explicitly: a forked child may hold the descriptor until its exec.
 			return func() { _, _ = unix.Flock(fd, unix.LOCK_UN), dir.Close() }, true
 		}
 		if !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(end) {
@@ -126,8 +126,8 @@ func removeIfDead(path string) {
 	}
 }
 
-// isDead reports whether path is the socket of a process that was killed. It asks with
-// a datagram socket: a live listener rejects that for its type, and is not disturbed.
+// isDead reports whether path is the socket of a process that was killed. It probes with a datagram
+// socket, which a live listener rejects for its type without being disturbed.
 func isDead(path string) bool {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
 		return false

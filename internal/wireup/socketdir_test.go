@@ -26,7 +26,7 @@ func leaveBehind(t *testing.T, path string) {
 
 func TestOnlyOurOwnDeadSocketsAreRemoved(t *testing.T) {
 	dir := newSocketDir(t)
-	dead, live, file, foreign := dir.places("@dead")[1], dir.places("@live")[1], dir.places("@file")[1], filepath.Join(string(dir), "weft-api.sock")
+	dead, live, file, foreign := dir.addresses("@dead")[1], dir.addresses("@live")[1], dir.addresses("@file")[1], filepath.Join(string(dir), "weft-api.sock")
 	leaveBehind(t, dead)
 	leaveBehind(t, foreign)
 	require.NoError(t, os.WriteFile(file, nil, 0o600))

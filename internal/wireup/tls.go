@@ -67,8 +67,8 @@ func readPEM(path string) (string, error) {
 	return text, err
 }
 
-// anonymous is the certificate of a listener that was given none.
-var anonymous = sync.OnceValues(func() (*tls.Certificate, error) {
+// anonymousCertificate is the certificate of a listener that has no configured certificate.
+var anonymousCertificate = sync.OnceValues(func() (*tls.Certificate, error) {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
@@ -78,24 +78,24 @@ var anonymous = sync.OnceValues(func() (*tls.Certificate, error) {
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}, err
 })
 
-// adapt returns a copy of config for our use. Sessions are never resumed, so each
-// peer's certificate is checked anew.
-func adapt(config *tls.Config) *tls.Config {
+// adaptConfig returns a copy of config with the options that Weft needs. Sessions are never resumed,
+// so each peer's certificate is checked again.
+func adaptConfig(config *tls.Config) *tls.Config {
 	config = config.Clone()
 	config.MinVersion, config.NextProtos = tls.VersionTLS13, nil
 	config.SessionTicketsDisabled, config.DynamicRecordSizingDisabled = true, true
 	if len(config.Certificates) == 0 && config.GetCertificate == nil {
-		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return anonymous() }
+		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return anonymousCertificate() }
 	}
 	return config
 }
 
-func verifiesItself(config *tls.Config) bool {
+func hasCustomVerifier(config *tls.Config) bool {
 	return config.VerifyPeerCertificate != nil || config.VerifyConnection != nil
 }
 
-// secure starts TLS before all else, if the credentials require it.
-func (l *Link) secure(c Credentials) error {
+// startRequiredTLS starts TLS before the first frame, if the credentials require TLS.
+func (l *Link) startRequiredTLS(c Credentials) error {
 	switch {
 	case c.TLS == nil:
 		return nil
@@ -127,25 +127,26 @@ func (l *Link) startTLS(c Credentials) (err error) {
 }
 
 func (l *Link) startClient(c Credentials) error {
-	config := adapt(c.TLS)
+	config := adaptConfig(c.TLS)
 	if c.Worker != (ID{}) && config.ServerName == "" && !config.InsecureSkipVerify {
 		verifyChainOnly(config)
 	}
 	config.ServerName = cmp.Or(config.ServerName, c.host, "localhost")
 	l.session = tlsrecord.New(l.tcp, config, true)
-	// Not a hang-up, nor a refusal in the clear, but a failed check on either side.
+	// An error other than I/O, a closed connection or a plaintext refusal is a failed check on one
+	// side.
 	err := l.session.Conn.Handshake()
-	if _, isIO := errors.AsType[net.Error](err); err != nil && !isIO && !hungUp(err) && notTLS(err) == nil {
+	if _, isIO := errors.AsType[net.Error](err); err != nil && !isIO && !peerClosed(err) && nonTLSHeader(err) == nil {
 		return &RefusalError{ErrUnauthorized, "TLS: " + Printable([]byte(err.Error()))}
 	}
-	l.certified = !config.InsecureSkipVerify || verifiesItself(config)
+	l.certified = !config.InsecureSkipVerify || hasCustomVerifier(config)
 	return err
 }
 
-// verifyChainOnly is for a worker's address, which has no name to check: its secret
-// tells which worker it is.
+// verifyChainOnly checks the certificate chain but no host name. A worker's address has no name to
+// check; its secret identifies the worker.
 func verifyChainOnly(config *tls.Config) {
-	theirs, theirsToo := config.VerifyPeerCertificate, config.VerifyConnection
+	theirs, verifyConnection := config.VerifyPeerCertificate, config.VerifyConnection
 	config.InsecureSkipVerify, config.VerifyPeerCertificate = true, nil
 	config.VerifyConnection = func(state tls.ConnectionState) (err error) {
 		options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
@@ -161,51 +162,51 @@ func verifyChainOnly(config *tls.Config) {
 		if err == nil && theirs != nil {
 			err = theirs(raw, state.VerifiedChains)
 		}
-		if err == nil && theirsToo != nil {
-			err = theirsToo(state)
+		if err == nil && verifyConnection != nil {
+			err = verifyConnection(state)
 		}
 		return err
 	}
 }
 
 func (l *Link) startServer(c Credentials) error {
-	config := adapt(c.TLS)
-	inForce := config
+	config := adaptConfig(c.TLS)
+	effective := config
 	if choose := config.GetConfigForClient; choose != nil {
 		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			chosen, err := choose(hello)
 			if chosen == nil || err != nil {
 				return nil, err
 			}
-			inForce = adapt(chosen)
-			return inForce, nil
+			effective = adaptConfig(chosen)
+			return effective, nil
 		}
 	}
 	l.session = tlsrecord.New(l.tcp, config, false)
 	err := l.session.Conn.Handshake()
-	switch header := notTLS(err); {
+	switch header := nonTLSHeader(err); {
 	case header == nil:
 	case frameKind(header[0]) == frameHello:
 		return &RefusalError{ErrUnauthorized, "the listener requires TLS: set WEFT_ENCRYPT=yes, or the certificates, on both sides"}
 	case frameKind(header[0]) == frameProof:
 		return errIntercepted
 	}
-	l.certified = vouchesForClient(inForce, l.session.Conn.ConnectionState())
+	l.certified = certificateAdmitsClient(effective, l.session.Conn.ConnectionState())
 	return err
 }
 
-// vouchesForClient reports whether the client's certificate admits it. Without ClientCAs,
-// crypto/tls verifies against the public CAs, from which anybody can get a certificate.
-func vouchesForClient(config *tls.Config, state tls.ConnectionState) bool {
+// certificateAdmitsClient reports whether the client's certificate is enough to admit it. Without
+// ClientCAs, crypto/tls verifies against the public CAs, from which anybody can get a certificate.
+func certificateAdmitsClient(config *tls.Config, state tls.ConnectionState) bool {
 	verified := len(state.VerifiedChains) > 0
-	if verifiesItself(config) {
+	if hasCustomVerifier(config) {
 		return verified || config.ClientAuth == tls.RequireAnyClientCert
 	}
 	return verified && config.ClientCAs != nil
 }
 
-// notTLS returns what arrived in place of a record's header, if that is what err says.
-func notTLS(err error) []byte {
+// nonTLSHeader returns the bytes that arrived instead of a TLS record header, if err reports that.
+func nonTLSHeader(err error) []byte {
 	if e, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return e.RecordHeader[:]
 	}
@@ -217,8 +218,8 @@ func tlsRefusal(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
 		return &RefusalError{ErrUnauthorized, "the listener ended the TLS handshake: " + op.Err.Error()}
 	}
-	// A record's header is as long as a frame's and the reason of a refusal.
-	switch header := notTLS(err); {
+	// A TLS record header has five bytes: enough for a frame header and a refusal's reason.
+	switch header := nonTLSHeader(err); {
 	case header == nil:
 		return nil
 	case frameKind(header[0]) != frameRefusal:
@@ -230,6 +231,6 @@ func tlsRefusal(err error) error {
 	}
 }
 
-func hungUp(err error) bool {
+func peerClosed(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET)
 }

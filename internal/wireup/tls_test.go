@@ -27,8 +27,8 @@ func TestKeysInOtherFormsAreNamedAsSuch(t *testing.T) {
 func TestACertificateFromAPublicCAAdmitsNobody(t *testing.T) {
 	verified := tls.ConnectionState{VerifiedChains: [][]*x509.Certificate{{{}}}}
 	config := &tls.Config{ClientAuth: tls.RequireAndVerifyClientCert}
-	require.False(t, vouchesForClient(config, verified))
+	require.False(t, certificateAdmitsClient(config, verified))
 	config.ClientCAs = x509.NewCertPool()
-	require.True(t, vouchesForClient(config, verified))
-	require.False(t, vouchesForClient(config, tls.ConnectionState{}))
+	require.True(t, certificateAdmitsClient(config, verified))
+	require.False(t, certificateAdmitsClient(config, tls.ConnectionState{}))
 }

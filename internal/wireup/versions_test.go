@@ -27,7 +27,7 @@ func TestAnotherWireVersionIsRefused(t *testing.T) {
 	for _, c := range []Credentials{withToken, withTLS} {
 		// The hello of another version may have any length.
 		for _, hello := range [][]byte{helloOf(Version - 1)[:helloPrefixSize], append(helloOf(Version+1), "more"...)} {
-			d := dialAsOld(t, "tcp", listenWith(t, c))
+			d := dialRaw(t, "tcp", listenWith(t, c))
 			if c.TLS != nil {
 				d, _ = d.startTLS()
 			}
@@ -40,9 +40,9 @@ func TestAnotherWireVersionIsRefused(t *testing.T) {
 }
 
 // helloChanger flips a bit of the nonce in the hello that is written to it.
-type downgrader struct{ net.Conn }
+type helloChanger struct{ net.Conn }
 
-func (d downgrader) Write(p []byte) (int, error) {
+func (d helloChanger) Write(p []byte) (int, error) {
 	if frameKind(p[0]) == frameHello {
 		p[frameHeader+helloPrefixSize+len(ID{})] ^= 1
 	}
@@ -53,7 +53,7 @@ func TestAHelloThatWasChangedOnTheWayFailsTheProof(t *testing.T) {
 	near, far := net.Pipe()
 	go func() { _, _ = Accept(testContext(t), far, withToken); far.Close() }()
 	defer near.Close()
-	_, err := Dial(testContext(t), downgrader{near}, withToken)
+	_, err := Dial(testContext(t), helloChanger{near}, withToken)
 	require.ErrorIs(t, err, ErrUnauthorized)
 }
 
@@ -62,12 +62,12 @@ func TestAMiddlemanWithItsOwnTLSCannotPassOnAProof(t *testing.T) {
 	c.TLS, _ = LoadTLS(settings.AccessValues{}) // which checks no certificate
 	server := listenWith(t, c)
 	middle := serveOnce(t, func(conn net.Conn) {
-		out, err := (&tls.Dialer{Config: adapt(c.TLS)}).DialContext(t.Context(), "tcp", server)
+		out, err := (&tls.Dialer{Config: adaptConfig(c.TLS)}).DialContext(t.Context(), "tcp", server)
 		if err != nil {
 			return
 		}
 		defer out.Close()
-		in := tls.Server(conn, adapt(c.TLS))
+		in := tls.Server(conn, adaptConfig(c.TLS))
 		go func() { _, _ = io.Copy(out, in) }()
 		_, _ = io.Copy(in, out)
 	})
@@ -77,7 +77,7 @@ func TestAMiddlemanWithItsOwnTLSCannotPassOnAProof(t *testing.T) {
 }
 
 // Programs store addresses as text, so this format must keep parsing.
-func TestTheFirstAddressFormatStillParses(t *testing.T) {
+func TestGoldenAddress(t *testing.T) {
 	a, err := ParseAddress("weft1-AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8AAAAAAAAAAAEDc2htAgbAAAIBBwASIAENuAAAAAAAAAAAAAAAAQcAAQZnYXRlOjgJSoqq")
 	require.NoError(t, err)
 	require.Equal(t, []string{"@weft-79f6a44105c069a6f66b00304b1774b1", "gate:8", "192.0.2.1:7", "[2001:db8::1]:7"}, a.Candidates(true, true))

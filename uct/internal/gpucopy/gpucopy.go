@@ -28,15 +28,16 @@ type copier struct {
 	spec   Spec
 	driver accel.Driver
 	pins   *pins
-	queues map[queueKey]*queue // made when used, since a stream needs a context
-	all    []*queue            // the same, for TakeLaunch
+	queues map[queueKey]*queue // created on first use, because a stream needs a context
+	all    []*queue            // the same queues, for TakeLaunch
 
 	copies []accel.Copy // scratch
 
-	// While every copy since locator was reset is in the batch that gathering has open,
-	// the allocations that it remembers cannot have been freed.
-	locator   accel.Locator
-	gathering *queue
+	// locator caches the allocations that it has looked up. The cache is valid only while every copy
+	// since its reset is in the open batch of locatorQueue, because the buffers of those copies cannot
+	// have been freed.
+	locator      accel.Locator
+	locatorQueue *queue
 }
 
 // Open is the transport's uct.Transport.Open. It creates no context.
@@ -93,7 +94,7 @@ func (c *copier) Copy(dst, src ucm.Buffer) error {
 	if err != nil || len(work.copies) == 0 {
 		return err
 	}
-	work.engine = awaited
+	work.engine = synchronous
 	return c.run(work)
 }
 

@@ -6,8 +6,8 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-// launchAfter is the number of rounds of asks after which a queue launches on a goroutine.
-// It is 2, since one round may end before the caller has had its chance for TakeLaunch.
+// launchAfter is the number of polling rounds after which a queue launches on its own goroutine. It is
+// 2 because the first round may end before the caller has had a chance to call TakeLaunch.
 const launchAfter = 2
 
 func (c *copier) TakeLaunch() func() {
@@ -29,7 +29,8 @@ func (q *queue) launchIfOverdue() {
 
 func (q *queue) takeLaunch() func() {
 	q.running = append(q.running, q.due...)
-	q.launched, q.due, q.overdue = q.due, q.launched[:0], 0
+	q.launched, q.due = q.due, q.launched[:0] // swap the two slices, to reuse their memory
+	q.overdue = 0
 	q.launching.Store(true)
 	return q.launch
 }
@@ -49,7 +50,7 @@ func (s *step) enqueue(stream accel.Stream) error {
 	}
 	if err != nil {
 		s.event = nil
-		return errors.Join(err, stream.Synchronize()) // the callers take their buffers back
+		return errors.Join(err, stream.Synchronize()) // wait, because the callers will reuse their buffers
 	}
 	return nil
 }

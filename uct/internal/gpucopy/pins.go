@@ -11,17 +11,18 @@ import (
 )
 
 const (
-	// pinAfter uses, page-locking has paid for itself: it costs about two pageable copies.
+	// pinAfter is the number of uses at which memory is page-locked. Locking costs about as much as
+	// two pageable copies.
 	pinAfter = 2
-	// minPinned is the length below which a copy gains nothing from it.
+	// minPinned is the length below which a copy gains nothing from page-locking.
 	minPinned = 16 << 10
 )
 
-// pins page-locks host allocations that a GPU keeps copying. The driver's pins belong
-// to the process, so all workers share these, with the limits of the first.
+// pins page-locks host allocations that a GPU copies repeatedly. Page locks belong to the process, so
+// all workers share one pins, with the limits of the first worker.
 type pins struct {
 	cache  *regcache.Cache[struct{}]
-	device atomic.Int64 // one on which the process has a context already; a pin serves all
+	device atomic.Int64 // a device that already has a context; a lock serves all devices
 }
 
 var (
@@ -52,7 +53,7 @@ func pinsOf(vendor accel.Vendor, driver accel.Driver, limits regcache.Limits, lo
 	return p
 }
 
-// use returns what keeps b pinned, or nil. The copy works either way.
+// use returns the cache entry that keeps b page-locked, or nil. The copy works either way.
 func (p *pins) use(device int, b ucm.Buffer) *regcache.Entry[struct{}] {
 	if b.Len() < minPinned {
 		return nil

@@ -11,14 +11,14 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// engine is a kind of copy. Each has its own stream, so that they overlap.
+// engine is a kind of copy. Each kind has its own stream, so that different kinds overlap.
 type engine uint8
 
 const (
 	toDevice engine = iota
 	toHost
 	withinDevice
-	awaited // of any direction, for a caller that should not wait behind bulk
+	synchronous // any direction, for Copy, which should not wait behind long copies
 )
 
 const (
@@ -27,17 +27,17 @@ const (
 	maxBatched = 8 << 20
 )
 
-// work is a copy between two buffers, cut into contiguous ones.
+// work is a copy between two buffers, split into contiguous copies.
 type work struct {
 	queueKey
-	copies    []accel.Copy // the copier's scratch
-	batchable bool
-	host      ucm.Buffer // the side that is host memory, if either is
-	follows   *queue     // whose open batch the locator remembers, if any
+	copies       []accel.Copy // the copier's scratch
+	batchable    bool
+	host         ucm.Buffer // the side that is host memory, if either is
+	locatorQueue *queue     // the queue whose open batch keeps the locator valid, or nil
 }
 
-// plan checks every piece, and does at once those that are host memory on both sides.
-// With anyDevice, the work is for the device of dst, or of src if dst is host memory.
+// plan checks every piece, and immediately copies the pieces that are host memory on both sides. With
+// anyDevice, the work is for the device of dst, or of src if dst is host memory.
 func (c *copier) plan(device int, dst, src ucm.Buffer) (w work, err error) {
 	w.engine = withinDevice
 	switch {
@@ -52,15 +52,17 @@ func (c *copier) plan(device int, dst, src ucm.Buffer) (w work, err error) {
 	case src.Type() == memtype.Host:
 		w.engine, w.host = toDevice, src
 	}
-	if c.gathering == nil || c.gathering.open == nil {
-		c.locator, c.gathering = accel.Locator{Driver: c.driver}, nil
+	if c.locatorQueue == nil || c.locatorQueue.open == nil {
+		c.locator = accel.Locator{Driver: c.driver}
+		c.locatorQueue = nil
 	}
-	w.follows, c.gathering = c.gathering, nil
-	from, err := c.check(src)
+	w.locatorQueue = c.locatorQueue
+	c.locatorQueue = nil
+	from, err := c.locate(src)
 	if err != nil {
 		return w, err
 	}
-	to, err := c.check(dst)
+	to, err := c.locate(dst)
 	if err != nil {
 		return w, err
 	}
@@ -74,7 +76,7 @@ func (c *copier) plan(device int, dst, src ucm.Buffer) (w work, err error) {
 	if err := accel.CheckDevice(c.driver, w.device); err != nil {
 		return w, err
 	}
-	if w.copies, err = cut(c.copies[:0], dst, src); err != nil {
+	if w.copies, err = split(c.copies[:0], dst, src); err != nil {
 		return w, err
 	}
 	c.copies = w.copies
@@ -82,17 +84,17 @@ func (c *copier) plan(device int, dst, src ucm.Buffer) (w work, err error) {
 	return w, nil
 }
 
-// whereabouts says which devices hold a buffer.
-type whereabouts struct {
-	last  int
+// location says which devices hold a buffer.
+type location struct {
+	last  int  // the device of the last piece
 	mixed bool // some of it is elsewhere, or in host memory
 }
 
-func (w whereabouts) allOn(device int) bool { return !w.mixed && w.last == device }
+func (w location) allOn(device int) bool { return !w.mixed && w.last == device }
 
-func (c *copier) check(b ucm.Buffer) (w whereabouts, err error) {
+func (c *copier) locate(b ucm.Buffer) (w location, err error) {
 	if b.Type() == memtype.Host {
-		return whereabouts{mixed: true}, nil
+		return location{mixed: true}, nil
 	}
 	if t := b.Type(); b.Contiguous() && (t == c.spec.Device || t == c.spec.Managed) {
 		w.last, err = c.locator.Device(b.Pointer(), t.String())
@@ -108,7 +110,9 @@ func (c *copier) check(b ucm.Buffer) (w whereabouts, err error) {
 			if err != nil {
 				return w, err
 			}
-			w.last, w.mixed, seen = device, w.mixed || seen && device != w.last, true
+			w.mixed = w.mixed || seen && device != w.last
+			w.last = device
+			seen = true
 		default:
 			return w, fmt.Errorf("%s memory: %w", piece.Type(), uct.ErrUnsupported)
 		}
@@ -116,7 +120,7 @@ func (c *copier) check(b ucm.Buffer) (w whereabouts, err error) {
 	return w, nil
 }
 
-func cut(copies []accel.Copy, dst, src ucm.Buffer) ([]accel.Copy, error) {
+func split(copies []accel.Copy, dst, src ucm.Buffer) ([]accel.Copy, error) {
 	if dst.Contiguous() && src.Contiguous() {
 		return append(copies, accel.Copy{Dst: dst.Pointer(), Src: src.Pointer(), Len: src.Len()}), nil
 	}
@@ -136,8 +140,8 @@ func cut(copies []accel.Copy, dst, src ucm.Buffer) ([]accel.Copy, error) {
 	return copies, nil
 }
 
-// independent reports whether the copies are short, and may run in any order: a put's
-// later piece may overwrite an earlier one.
+// independent reports whether the copies are short and may run in any order. They may not if their
+// destinations overlap, as the pieces of a put can.
 func independent(copies []accel.Copy) bool {
 	if slices.ContainsFunc(copies, func(c accel.Copy) bool { return c.Len > maxBatched }) {
 		return false

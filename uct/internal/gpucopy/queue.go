@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	// fullBatch is the number of copies that are worth a launch even behind another.
+	// fullBatch is the number of copies at which a batch is launched even if the device is busy.
 	fullBatch = 64
-	// lull ends a burst of copies. It is a little more than a sender takes for one.
-	lull = 700 * time.Nanosecond
+	// burstGap is the pause that ends a burst of copies. It is slightly longer than a sender takes to
+	// start one copy.
+	burstGap = 700 * time.Nanosecond
 )
 
 var epoch = time.Now()
@@ -25,8 +26,8 @@ type queueKey struct {
 	engine engine
 }
 
-// queue runs one engine's copies on one device. Small ones gather in a batch while the
-// device is busy or a burst lasts, or else until somebody asks for their end.
+// queue runs one engine's copies on one device. Small copies collect in a batch while the device is
+// busy or a burst lasts, and otherwise until a caller polls for their end.
 //
 // Queuing a copy can block in the driver, so launch.go does that without the worker's lock.
 type queue struct {
@@ -34,35 +35,35 @@ type queue struct {
 	device int
 	stream accel.Stream // nil until it is used
 
-	due     []*step // complete, and waiting for a launch
-	overdue int     // the rounds of asks for which they have waited
-	// While launching is set, the launch owns stream, and its steps' event and launchErr.
-	// Its store of false publishes them.
+	due     []*step // closed, and waiting for a launch
+	overdue int     // the polling rounds for which they have waited
+	// While launching is set, the launch owns stream, and the event and launchErr of its steps.
+	// Storing false publishes those fields.
 	launching atomic.Bool
-	launched  []*step // those of the latest launch
+	launched  []*step // the steps of the latest launch
 	launch    func()  // launchSteps
 
 	running []*step // given to a launch, oldest first
-	open    *step   // the batch that is gathering
+	open    *step   // the batch that is collecting copies
 
-	bursty    bool // the last batch had several users
-	seenUsers int  // of the open one
-	seenAt    time.Duration
+	bursty    bool          // the last batch had several users
+	seenUsers int           // open.users at the last poll
+	seenAt    time.Duration // when seenUsers last changed
 
-	waiters, asks int
-	spent         []*step
+	waiters, polls int // copies that have not been reported as ended; calls of Done in this round
+	freeSteps      []*step
 }
 
-// step is copies that end together. It is the uct.Pending of each.
+// step is a set of copies that end together. It is the uct.Pending of each of them.
 type step struct {
 	queue     *queue
 	copies    []accel.Copy
 	batchable bool
-	event     accel.Event // nil if launchErr says why
+	event     accel.Event // nil if the launch failed
 	launchErr error
 
 	pin   *regcache.Entry[struct{}]
-	users int // that have yet to hear of its end
+	users int // the copies for which Done has not yet reported the end
 	ended bool
 	err   error
 }
@@ -102,7 +103,8 @@ func (c *copier) start(w work) uct.Pending {
 	q.waiters++
 	if !w.batchable {
 		s := q.newStep()
-		s.users, s.pin = 1, c.pins.use(w.device, w.host)
+		s.users = 1
+		s.pin = c.pins.use(w.device, w.host)
 		s.copies = append(s.copies, w.copies...)
 		q.due = append(q.due, s)
 		return s
@@ -112,10 +114,11 @@ func (c *copier) start(w work) uct.Pending {
 	}
 	s := q.open
 	s.users++
-	if w.follows == nil || w.follows == q {
-		c.gathering = q
+	if w.locatorQueue == nil || w.locatorQueue == q {
+		c.locatorQueue = q
 	}
-	s.copies, s.batchable = append(s.copies, w.copies...), true
+	s.copies = append(s.copies, w.copies...)
+	s.batchable = true
 	if len(s.copies) >= fullBatch {
 		q.closeBatch()
 	}
@@ -123,18 +126,21 @@ func (c *copier) start(w work) uct.Pending {
 }
 
 func (q *queue) newStep() *step {
-	last := len(q.spent) - 1
+	last := len(q.freeSteps) - 1
 	if last < 0 {
 		return &step{queue: q}
 	}
-	s := q.spent[last]
-	*s, q.spent = step{queue: q, copies: s.copies[:0]}, q.spent[:last]
+	s := q.freeSteps[last]
+	*s = step{queue: q, copies: s.copies[:0]}
+	q.freeSteps = q.freeSteps[:last]
 	return s
 }
 
 func (q *queue) closeBatch() {
-	q.bursty, q.seenUsers = q.open.users > 1, 0
-	q.due, q.open = append(q.due, q.open), nil
+	q.bursty = q.open.users > 1
+	q.seenUsers = 0
+	q.due = append(q.due, q.open)
+	q.open = nil
 }
 
 func enqueue(stream accel.Stream, copies []accel.Copy, batchable bool) error {
@@ -156,20 +162,21 @@ func (s *step) end(err error) {
 	}
 }
 
-// Done asks the device once for each round of the queue's waiters.
+// Done queries the device only once in each polling round, in which every waiter calls Done.
 func (s *step) Done() (bool, error) {
 	q := s.queue
-	q.asks++
-	if !s.ended && q.asks >= q.waiters {
-		q.asks = 0
+	q.polls++
+	if !s.ended && q.polls >= q.waiters {
+		q.polls = 0
 		q.advance()
 	}
 	if !s.ended {
 		return false, nil
 	}
-	q.waiters, s.users = q.waiters-1, s.users-1
+	q.waiters--
+	s.users--
 	if s.users == 0 {
-		q.spent = append(q.spent, s)
+		q.freeSteps = append(q.freeSteps, s)
 	}
 	return true, s.err
 }
@@ -207,7 +214,7 @@ func (q *queue) burstIsOver() bool {
 	if q.open.users != q.seenUsers {
 		q.seenUsers, q.seenAt = q.open.users, now
 	}
-	return now-q.seenAt >= lull
+	return now-q.seenAt >= burstGap
 }
 
 func (q *queue) close() error {

@@ -15,49 +15,49 @@ import (
 type conn struct {
 	iface    *iface
 	peerSees []bool // by device
-	// imports is nil for a peer in this process. That one cannot open our handles,
-	// and needs none: the addresses in a key are its own.
+	// imports is nil for a peer in this process. Such a peer cannot open our handles, and needs none,
+	// because the addresses in a key are valid for it.
 	imports *imports
-	notices *notices // nil, as are the next two, if the link passed no socket
+	socket  *controlSocket // nil if the link passed no socket, and then exports and fds are nil too
 	exports *exports
-	grants  *grants // nil unless the driver is an accel.FileSharer
+	fds     *importedFDs // nil unless the driver is an accel.FileSharer
 
 	mapped int         // remotes that hold a mapping, or are importing one
 	closed atomic.Bool // imports in the background read it too
 
-	spareRegistrations freelist.List[registration]
-	spareRemotes       freelist.List[remote]
+	freeRegistrations freelist.List[registration]
+	freeRemotes       freelist.List[remote]
 }
 
-// listen starts the exchange of notices with a peer in another process.
+// listen starts reading the control socket of a peer in another process.
 func (c *conn) listen(socket *os.File) (err error) {
 	i := c.iface
 	if files, ok := i.driver.(accel.FileSharer); ok {
-		c.grants = &grants{
+		c.fds = &importedFDs{
 			files: files, imports: shareImports(exporter{conn: c}, maxFileMappings, i.logger),
-			mirrors: mirrors{files: files, open: map[mirrorKey]*mirror{}},
-			chunks:  map[uintptr]*chunk{}, pools: map[uint64]*pool{},
+			reservations: vaReservations{files: files, open: map[reservationKey]*vaReservation{}},
+			chunks:       map[uintptr]*chunk{}, pools: map[uint64]*pool{},
 		}
 	}
-	c.notices, err = openNotices(socket, c.take)
+	c.socket, err = openControlSocket(socket, c.onControl)
 	if err == nil {
-		c.exports = newExports(i.driver, c.notices)
+		c.exports = newExports(i.driver, c.socket)
 	}
 	return err
 }
 
-func (c *conn) take(n notice) {
+func (c *conn) onControl(n controlMsg) {
 	switch {
 	case n.event == freedHandle:
 		c.imports.forget(n.id)
-	case c.grants != nil:
-		c.grants.take(n)
+	case c.fds != nil:
+		c.fds.onControl(n)
 	case n.file != nil:
 		_ = n.file.Close() // nothing was written
 	}
 }
 
-// A registration holds nothing, as the collector does not free device memory.
+// A registration holds no reference, because the garbage collector does not free device memory.
 type registration struct {
 	key
 	conn *conn
@@ -66,14 +66,14 @@ type registration struct {
 func (r *registration) Close() error {
 	if c := r.conn; c != nil {
 		r.conn = nil
-		c.spareRegistrations.Put(r)
+		c.freeRegistrations.Put(r)
 	}
 	return nil
 }
 
-// Register refills a spare registration. Most often that already has the handle.
+// Register reuses a closed registration, which often already holds the allocation's handle.
 func (c *conn) Register(b ucm.Buffer) (uct.Registration, error) {
-	r := c.spareRegistrations.Get()
+	r := c.freeRegistrations.Get()
 	if err := c.describe(&r.key, b); err != nil {
 		return nil, fmt.Errorf("%w: the buffer cannot be exported: %w", uct.ErrUnsupported, err)
 	}
@@ -109,7 +109,7 @@ func (c *conn) describe(k *key, b ucm.Buffer) error {
 		if err == nil && c.exports != nil {
 			c.exports.watch(k.identity)
 		}
-	case c.grants != nil:
+	case c.fds != nil:
 		err = c.exports.share(k, a, b.Pointer())
 	default:
 		err = errors.New("it is from a pool, a virtual memory mapping or another process")
@@ -118,11 +118,11 @@ func (c *conn) describe(k *key, b ucm.Buffer) error {
 }
 
 func (c *conn) Attach(packed []byte) (uct.Remote, error) {
-	r := c.spareRemotes.Get()
+	r := c.freeRemotes.Get()
 	if err := r.key.unpack(packed); err != nil {
 		return nil, err
 	}
-	if r.key.kind != byHandle && c.grants == nil {
+	if r.key.kind != byHandle && c.fds == nil {
 		return nil, errors.New("the key is malformed: this connection passes no descriptors")
 	}
 	r.device = c.iface.ordinal(r.key.device)
@@ -135,15 +135,15 @@ func (c *conn) Attach(packed []byte) (uct.Remote, error) {
 
 func (c *conn) caches() []*imports {
 	switch {
-	case c.grants != nil:
-		return []*imports{c.imports, c.grants.imports}
+	case c.fds != nil:
+		return []*imports{c.imports, c.fds.imports}
 	case c.imports != nil:
 		return []*imports{c.imports}
 	}
 	return nil
 }
 
-// Trim drops idle mappings. That covers a peer that is stopped before it can tell of a free.
+// Trim drops idle mappings. That also handles a peer that was stopped before it could report a free.
 func (c *conn) Trim() bool {
 	for _, cache := range c.caches() {
 		cache.dropIdle()
@@ -153,26 +153,27 @@ func (c *conn) Trim() bool {
 
 func (c *conn) Close() (err error) {
 	c.closed.Store(true)
-	if c.notices != nil {
+	if c.socket != nil {
 		c.exports.close()
-		err = c.notices.close()
+		err = c.socket.close()
 	}
-	if c.grants != nil {
-		c.grants.close()
+	if c.fds != nil {
+		c.fds.close()
 	}
-	for _, done := range c.letGo() {
+	for _, done := range c.releaseCaches() {
 		c.iface.awaitOnClose(done)
 	}
 	return err
 }
 
-// letGo drops what a closed conn no longer uses. Each channel closes when some of it is gone.
-func (c *conn) letGo() (gone []<-chan struct{}) {
+// releaseCaches drops the idle mappings of a closed conn. It returns a channel for each cache, which
+// closes when that cache's dropped mappings are unimported.
+func (c *conn) releaseCaches() (done []<-chan struct{}) {
 	for _, cache := range c.caches() {
-		gone = append(gone, cache.dropIdle())
+		done = append(done, cache.dropIdle())
 		if c.mapped == 0 {
-			cache.leave()
+			cache.unref()
 		}
 	}
-	return gone
+	return done
 }

@@ -17,8 +17,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// fakeDriver counts calls and holds unimports back, which a real one cannot do.
-// Every address lies in an allocation of one page, whose id is its page number.
+// fakeDriver counts calls and can block unimports, which a real driver cannot. Every address lies in
+// an allocation of one page, whose id is its page number.
 type fakeDriver struct {
 	accel.Driver
 	busy chan struct{} // if set, Unimport waits until it is closed

@@ -11,7 +11,7 @@ import (
 type exporter struct {
 	vendor  accel.Vendor
 	process processID
-	conn    *conn // in their place, for memory whose numbers mean something on one conn only
+	conn    *conn // set instead of vendor and process for memory with per-connection serial numbers
 }
 
 // The driver's mappings belong to the process, so all workers share one cache for
@@ -21,31 +21,31 @@ var (
 	exporters   = map[exporter]*imports{}
 )
 
-// shareImports returns the exporter's cache. The caller must leave it.
+// shareImports returns the exporter's cache, with a reference that the caller must drop by unref.
 func shareImports(from exporter, limit int, logger *slog.Logger) *imports {
 	exportersMu.Lock()
 	defer exportersMu.Unlock()
 	c := exporters[from]
 	if c == nil {
-		c = &imports{from: from, limit: limit, logger: logger, byID: map[slot]*mapping{}}
+		c = &imports{from: from, limit: limit, logger: logger, byID: map[cacheKey]*mapping{}}
 		exporters[from] = c
 	}
-	c.sharers++
+	c.refs++
 	return c
 }
 
-// join keeps a cache that the caller shares already listed until one more leave.
-func (c *imports) join() {
+// ref adds a reference to a cache for which the caller already holds one.
+func (c *imports) ref() {
 	exportersMu.Lock()
 	defer exportersMu.Unlock()
-	c.sharers++
+	c.refs++
 }
 
-func (c *imports) leave() {
+func (c *imports) unref() {
 	exportersMu.Lock()
 	defer exportersMu.Unlock()
-	c.sharers--
-	if c.sharers == 0 {
+	c.refs--
+	if c.refs == 0 {
 		delete(exporters, c.from)
 	}
 }

@@ -11,20 +11,20 @@ import (
 	"github.com/weft/weft/internal/sys"
 )
 
-// exports is what one peer has been given of our memory. Descriptors are passed
-// once, ahead of the first key that needs them.
+// exports records the local memory that has been shared with one peer. Each descriptor is passed once,
+// before the first key that needs it.
 type exports struct {
-	driver  accel.Driver
-	files   accel.FileSharer // nil if the driver is none
-	notices *notices
+	driver accel.Driver
+	files  accel.FileSharer // nil if the driver cannot share by descriptor
+	socket *controlSocket
 
 	mu      sync.Mutex
 	handles map[uint64]identity
 	chunks  map[uintptr]*export // by base
 	pools   map[accel.Pool]*exportedPool
 	serial  uint64
-	unsent  []notice    // of frees
-	sweeper *time.Timer // set while a sweep is due or running
+	unsent  []controlMsg // messages about freed memory that are not yet sent
+	sweeper *time.Timer  // set while a sweep is due or running
 	closed  bool
 	scratch []accel.Chunk
 }
@@ -44,15 +44,15 @@ type exportedPool struct {
 	members int
 }
 
-func newExports(driver accel.Driver, to *notices) *exports {
+func newExports(driver accel.Driver, to *controlSocket) *exports {
 	files, _ := driver.(accel.FileSharer)
 	return &exports{
-		driver: driver, files: files, notices: to,
+		driver: driver, files: files, socket: to,
 		handles: map[uint64]identity{}, chunks: map[uintptr]*export{}, pools: map[accel.Pool]*exportedPool{},
 	}
 }
 
-// watch has the peer told when an allocation with an IPC handle is freed.
+// watch arranges for the peer to be told when an allocation with an IPC handle is freed.
 func (x *exports) watch(a identity) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -60,7 +60,7 @@ func (x *exports) watch(a identity) {
 	x.scheduleSweep()
 }
 
-// share completes k, the key of the bytes at addr in a, which has no IPC handle.
+// share fills in k, the key of the bytes at addr in allocation a, which has no IPC handle.
 func (x *exports) share(k *key, a accel.Allocation, addr uintptr) (err error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -69,10 +69,10 @@ func (x *exports) share(k *key, a accel.Allocation, addr uintptr) (err error) {
 	}
 	chunks := x.scratch
 	first, last := chunks[0], chunks[len(chunks)-1]
-	switch barred := slices.ContainsFunc(chunks, func(c accel.Chunk) bool { return !c.Exportable }); {
-	case barred && first.Pool != 0:
+	switch unexportable := slices.ContainsFunc(chunks, func(c accel.Chunk) bool { return !c.Exportable }); {
+	case unexportable && first.Pool != 0:
 		return errors.New("its pool, like the default one, was not made for POSIX file descriptors")
-	case barred:
+	case unexportable:
 		return errors.New("it is another process's, or virtual memory that was not made for POSIX file descriptors")
 	case first.Pool != 0 && len(chunks) > 1:
 		return errors.New("it runs past the end of its allocation")
@@ -83,7 +83,9 @@ func (x *exports) share(k *key, a accel.Allocation, addr uintptr) (err error) {
 	if first.Pool != 0 {
 		e, err := x.sharePooled(a.Device, first)
 		if err == nil {
-			k.kind, k.id, k.pool, k.handle = pooled, e.serial, e.pool.serial, e.handle
+			k.kind = pooled
+			k.id, k.pool = e.serial, e.pool.serial
+			k.handle = e.handle
 		}
 		return err
 	}
@@ -95,7 +97,7 @@ func (x *exports) share(k *key, a accel.Allocation, addr uintptr) (err error) {
 			fresh = append(fresh, c)
 		}
 	}
-	for batch := range slices.Chunk(fresh, maxNotices) {
+	for batch := range slices.Chunk(fresh, maxControlMsgs) {
 		if err := x.announce(a, batch); err != nil {
 			return err
 		}
@@ -112,9 +114,9 @@ func (x *exports) known(c accel.Chunk) *export {
 	return nil
 }
 
-// announce passes chunks of the reserved range a.
+// announce passes the descriptors of chunks, which lie in the reserved range a, to the peer.
 func (x *exports) announce(a accel.Allocation, chunks []accel.Chunk) error {
-	list := make([]notice, len(chunks))
+	list := make([]controlMsg, len(chunks))
 	for i, c := range chunks {
 		file, err := x.files.ExportChunk(a.Device, c)
 		if err != nil {
@@ -122,9 +124,9 @@ func (x *exports) announce(a accel.Allocation, chunks []accel.Chunk) error {
 		}
 		defer sys.CloseFiles(file)
 		x.serial++
-		list[i] = notice{newChunk, identity{x.serial, c.Base, c.Size}, span{a.Base, a.Size}, file}
+		list[i] = controlMsg{newChunk, identity{x.serial, c.Base, c.Size}, span{a.Base, a.Size}, file}
 	}
-	if err := x.notices.send(list...); err != nil {
+	if err := x.socket.send(list...); err != nil {
 		return fmt.Errorf("pass its descriptors to the peer: %w", err)
 	}
 	for i, c := range chunks {
@@ -151,8 +153,9 @@ func (x *exports) sharePooled(device int, c accel.Chunk) (*export, error) {
 	return e, err
 }
 
-// sharePool passes c's pool unless the peer has it. A pool's value may be that of a
-// destroyed one, so it takes a member that is alive, or in c's block, to prove that.
+// sharePool passes c's pool to the peer, unless the peer already has it. The driver may reuse the
+// handle of a destroyed pool. A recorded pool therefore counts only if one of its exported members is
+// still alive, or is in the same block as c.
 func (x *exports) sharePool(device int, c accel.Chunk) (*exportedPool, error) {
 	if pool := x.pools[c.Pool]; pool != nil {
 		for _, e := range x.chunks {
@@ -167,7 +170,7 @@ func (x *exports) sharePool(device int, c accel.Chunk) (*exportedPool, error) {
 	}
 	defer sys.CloseFiles(file)
 	x.serial++
-	if err := x.notices.send(notice{event: newPool, identity: identity{id: x.serial}, file: file}); err != nil {
+	if err := x.socket.send(controlMsg{event: newPool, identity: identity{id: x.serial}, file: file}); err != nil {
 		return nil, fmt.Errorf("pass its pool's descriptor to the peer: %w", err)
 	}
 	x.pools[c.Pool] = &exportedPool{serial: x.serial}
@@ -183,13 +186,13 @@ func (x *exports) add(e *export) {
 
 func (x *exports) retire(e *export) {
 	delete(x.chunks, e.Base)
-	x.unsent = append(x.unsent, notice{event: freedFile, identity: identity{id: e.serial, base: e.Base}})
+	x.unsent = append(x.unsent, controlMsg{event: freedFile, identity: identity{id: e.serial, base: e.Base}})
 	if e.pool == nil {
 		return
 	}
 	e.pool.members--
 	if e.pool.members == 0 {
-		x.unsent = append(x.unsent, notice{event: freedFile, identity: identity{id: e.pool.serial}})
+		x.unsent = append(x.unsent, controlMsg{event: freedFile, identity: identity{id: e.pool.serial}})
 		if x.pools[e.Pool] == e.pool {
 			delete(x.pools, e.Pool)
 		}

@@ -1,11 +1,13 @@
-// Package gpuipc is the inter-process transport of any GPU vendor. It only maps:
-// the owner exports a whole allocation, the peer imports it, and a uct.Copier
-// moves the bytes. Both steps are slow, so both are cached by the allocation's
-// id, which unlike its address is never used again.
+// Package gpuipc is the inter-process transport of any GPU vendor. It only maps memory: the owner
+// exports a whole allocation, the peer imports it, and a uct.Copier moves the bytes. Export and import
+// are slow, so both are cached by the allocation's ID, which, unlike its address, is never reused.
 //
-// Plain allocations have an IPC handle, which fits in a key. Virtual memory and pools
-// have descriptors, which go ahead of the key on a socket. That socket also tells the
-// peer what has been freed.
+// A plain allocation has an IPC handle, which fits in a key. Virtual memory and pools have descriptors
+// instead, which go on a control socket. The owner sends:
+//
+//	control socket   newChunk or newPool, with a descriptor; not for an IPC handle
+//	a protocol       the key, for each transfer
+//	control socket   freedHandle or freedFile, when a sweep finds the memory freed
 package gpuipc
 
 import (
@@ -56,8 +58,8 @@ type iface struct {
 	logger  *slog.Logger
 	handles map[uint64]accel.Handle // of our allocations, by id
 
-	// leaving has a channel for each closed conn that left unimports running.
-	leaving []<-chan struct{}
+	// pendingUnimports has a channel for each closed conn that left unimports running.
+	pendingUnimports []<-chan struct{}
 }
 
 // Open is the transport's uct.Transport.Open. It creates no context.
@@ -69,8 +71,8 @@ func (s Spec) Open(config uct.Config) (uct.Iface, error) {
 	return &iface{spec: s, driver: driver, logger: cmp.Or(config.Logger, slog.Default()), handles: map[uint64]accel.Handle{}}, nil
 }
 
-// Predict is the transport's uct.Transport.Predict. Whether two GPUs reach each
-// other is a matter of the pair, which protocols take from the topology.
+// Predict is the transport's uct.Transport.Predict. Whether two GPUs can reach each other depends on
+// the pair, and the protocols get that from the topology.
 func (s Spec) Predict(site uct.Site) (uct.Attrs, error) { return s.attrs(), site.CheckMemory(s.Device) }
 
 func (i *iface) Attrs() uct.Attrs { return i.spec.attrs() }
@@ -84,8 +86,8 @@ func (s Spec) attrs() uct.Attrs {
 	}
 }
 
-// Connect trades process ids, each followed by the UUIDs of the devices it sees. The
-// dialer adds the socket for notices.
+// Connect exchanges each side's processID, followed by the UUIDs of the devices that it sees. The
+// dialer also passes one end of the control socket.
 func (i *iface) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
 	if !link.Peer().SameUser {
 		return nil, fmt.Errorf("%w: it runs as another user", uct.ErrUnreachable)
@@ -132,7 +134,7 @@ func (i *iface) Connect(_ context.Context, link uct.Link) (uct.Conn, error) {
 	}
 	if socket != nil {
 		if err := c.listen(socket); err != nil {
-			c.letGo()
+			c.releaseCaches()
 			return nil, err
 		}
 	}
@@ -153,7 +155,7 @@ func (i *iface) export(a accel.Allocation) (accel.Handle, error) {
 		return accel.Handle{}, err
 	}
 	if len(i.handles) == maxHandles {
-		clear(i.handles) // most are of freed memory by now, and a handle owns nothing
+		clear(i.handles) // most belong to freed memory by now, and a handle needs no release
 	}
 	i.handles[a.ID] = handle
 	return handle, nil
@@ -161,7 +163,7 @@ func (i *iface) export(a accel.Allocation) (accel.Handle, error) {
 
 // awaitOnClose makes Close wait for done.
 func (i *iface) awaitOnClose(done <-chan struct{}) {
-	i.leaving = slices.DeleteFunc(append(i.leaving, done), func(done <-chan struct{}) bool {
+	i.pendingUnimports = slices.DeleteFunc(append(i.pendingUnimports, done), func(done <-chan struct{}) bool {
 		select {
 		case <-done:
 			return true
@@ -173,7 +175,7 @@ func (i *iface) awaitOnClose(done <-chan struct{}) {
 
 func (i *iface) Close() error {
 	deadline := time.After(closeLinger)
-	for _, done := range i.leaving {
+	for _, done := range i.pendingUnimports {
 		select {
 		case <-done:
 		case <-deadline:

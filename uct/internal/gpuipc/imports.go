@@ -13,9 +13,9 @@ import (
 // maxMappings bounds the cache of one exporter. Only mappings in use exceed it.
 const maxMappings = 256
 
-// unimportPatience bounds how long an import waits for unimports. They may be waiting
-// for a stream that is held until the import's own transfer has ended.
-const unimportPatience = 400 * time.Millisecond
+// unimportTimeout bounds how long an import waits for unimports. An unimport may be waiting for a
+// stream that is blocked until the import's own transfer has ended.
+const unimportTimeout = 400 * time.Millisecond
 
 var (
 	errBusy      = errors.New("an earlier mapping is in the way until the GPU is less busy")
@@ -29,43 +29,43 @@ type mapping struct {
 	local  uintptr
 	undo   func() error
 
-	users    int
-	freed    bool          // by its owner, so that it goes with its last user
-	lastUsed uint64        // by imports.clock
-	gone     chan struct{} // made when it is dropped, closed when it is unimported
+	users      int
+	freed      bool          // the owner has freed it, so it is dropped when its last user ends
+	lastUsed   uint64        // by imports.clock
+	unimported chan struct{} // made when it is dropped, closed when it is unimported
 }
 
-type slot struct {
+type cacheKey struct {
 	id     uint64
 	device int
 }
 
-// obstructs reports whether m must go before a is imported for the device.
-func (m *mapping) obstructs(a identity, device int) bool {
+// blocks reports whether m must be unimported before a is imported for the device.
+func (m *mapping) blocks(a identity, device int) bool {
 	return m.conflicts(a) && (m.id != a.id || m.device == device)
 }
 
-// An opener makes a mapping. It leaves all that may wait for the GPU to undo, which is
-// called even after an error unless it is nil.
+// An opener makes a mapping. Any cleanup that may wait for the GPU goes in undo. If undo is not nil,
+// it is called even after an error.
 type opener func() (local uintptr, undo func() error, err error)
 
 // imports caches the mappings of one exporter's memory.
 //
-// An unimport can wait for the GPU, so a goroutine does them, in order, and exists
-// only while there are some. A dropped mapping stays listed until it is gone: the
-// driver may refuse an import that conflicts with it, so such an import waits.
+// An unimport can wait for the GPU, so a goroutine runs the unimports, in order. The goroutine exists
+// only while there are any. A dropped mapping stays listed until it is unimported, because the driver
+// may refuse an import that conflicts with it. Such an import waits.
 type imports struct {
-	from    exporter
-	limit   int
-	logger  *slog.Logger
-	sharers int // conns and the unimporting goroutine; guarded by exportersMu
+	from   exporter
+	limit  int
+	logger *slog.Logger
+	refs   int // conns and the unimporting goroutine; guarded by exportersMu
 
 	mu      sync.Mutex
-	byID    map[slot]*mapping
-	latest  *mapping      // of those, or nil; it saves the hashing
-	devices int           // above the ordinal of every mapping
-	opening *mapping      // the one that the driver is importing, without mu
-	opened  chan struct{} // closes when that has ended
+	byID    map[cacheKey]*mapping
+	latest  *mapping      // the last mapping acquired, or nil; it saves a map lookup
+	devices int           // greater than the device ordinal of every mapping
+	opening *mapping      // the mapping that the driver is importing, with mu unlocked
+	opened  chan struct{} // closes when that import has ended
 	dropped []*mapping
 	stalled bool // a wait has timed out since the last unimport
 	clock   uint64
@@ -75,7 +75,7 @@ type imports struct {
 func (c *imports) lookUp(a identity, device int) *mapping {
 	m := c.latest
 	if m == nil || m.id != a.id || m.device != device {
-		m = c.byID[slot{a.id, device}]
+		m = c.byID[cacheKey{a.id, device}]
 	}
 	if m == nil || m.identity != a {
 		return nil
@@ -83,7 +83,8 @@ func (c *imports) lookUp(a identity, device int) *mapping {
 	return m
 }
 
-// acquireCached is acquire that never waits. It fails with errNotCached instead, and counts no hit.
+// acquireCached is like acquire, but fails with errNotCached instead of waiting. It does not count a
+// cache hit.
 func (c *imports) acquireCached(held []*mapping, a identity, device int) ([]*mapping, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -96,8 +97,8 @@ func (c *imports) acquireCached(held []*mapping, a identity, device int) ([]*map
 	return append(held, m), nil
 }
 
-// acquire appends the mapping of a to held. The caller must release it. On a miss it waits
-// for the driver, which can take as long as a kernel of the application's.
+// acquire appends the mapping of a to held. The caller must release it. On a miss it waits for the
+// driver, which can take as long as one of the application's kernels.
 func (c *imports) acquire(held []*mapping, a identity, device int, open opener) ([]*mapping, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -105,11 +106,11 @@ func (c *imports) acquire(held []*mapping, a identity, device int, open opener) 
 	cachestats.Mapping.Count(m != nil)
 	if m == nil {
 		var err error
-		deadline := time.Now().Add(unimportPatience)
+		deadline := time.Now().Add(unimportTimeout)
 		m, err = c.find(a, device, open, deadline)
 		if err != nil && !c.stalled && len(c.byID)+len(c.dropped) > 0 {
-			// The driver maps small allocations by the block, so a stale neighbour that
-			// does not overlap a can still be in the way.
+			// The driver maps small allocations by the block, so a stale neighbor can make the import
+			// fail even if it does not overlap a. Drop the idle mappings, and retry.
 			if c.await(c.dropIdleLocked(), deadline) {
 				m, err = c.find(a, device, open, deadline)
 			}
@@ -123,16 +124,16 @@ func (c *imports) acquire(held []*mapping, a identity, device int, open opener) 
 	return append(held, m), nil
 }
 
-// find looks a up or imports it. It may let go of c.mu for a while.
+// find looks up a, or imports it. The caller holds c.mu, which find may release for a while.
 func (c *imports) find(a identity, device int, open opener, deadline time.Time) (*mapping, error) {
 	for {
-		if m := c.byID[slot{a.id, device}]; m != nil {
+		if m := c.byID[cacheKey{a.id, device}]; m != nil {
 			if m.identity != a {
 				return nil, errors.New("the key disagrees with an earlier one")
 			}
 			return m, nil
 		}
-		if c.opening != nil { // one import at a time, since it could be the same or a conflicting one
+		if c.opening != nil { // one import at a time, because two could be equal or conflict
 			opened := c.opened
 			c.mu.Unlock()
 			<-opened
@@ -140,24 +141,24 @@ func (c *imports) find(a identity, device int, open opener, deadline time.Time) 
 			continue
 		}
 		c.makeRoom(a, device)
-		obstacle := c.obstacle(a, device)
-		if obstacle == nil {
+		conflict := c.conflictingMapping(a, device)
+		if conflict == nil {
 			return c.open(a, device, open)
 		}
-		if !c.await(obstacle.gone, deadline) {
+		if !c.await(conflict.unimported, deadline) {
 			return nil, errBusy
 		}
 	}
 }
 
-// makeRoom drops the idle mappings that a is known to outlive, and at the bound
-// the least recently used.
+// makeRoom drops the idle mappings that conflict with a. If the cache is full, it also drops the least
+// recently used idle mapping.
 func (c *imports) makeRoom(a identity, device int) {
 	var oldest *mapping
 	for _, m := range c.byID {
 		switch {
 		case m.users > 0:
-		case m.obstructs(a, device):
+		case m.blocks(a, device):
 			c.drop(m)
 		case oldest == nil || m.lastUsed < oldest.lastUsed:
 			oldest = m
@@ -168,18 +169,18 @@ func (c *imports) makeRoom(a identity, device int) {
 	}
 }
 
-// obstacle returns a dropped mapping that must be gone before a is imported.
-func (c *imports) obstacle(a identity, device int) *mapping {
-	if i := slices.IndexFunc(c.dropped, func(m *mapping) bool { return m.obstructs(a, device) }); i >= 0 {
+// conflictingMapping returns a dropped mapping that must be unimported before a is imported, or nil.
+func (c *imports) conflictingMapping(a identity, device int) *mapping {
+	if i := slices.IndexFunc(c.dropped, func(m *mapping) bool { return m.blocks(a, device) }); i >= 0 {
 		return c.dropped[i]
 	}
-	if len(c.dropped) > c.limit { // imports must not outrun unimports for ever
+	if len(c.dropped) > c.limit { // bound the backlog of unimports
 		return c.dropped[0]
 	}
 	return nil
 }
 
-// open lets go of c.mu while the driver works, since workers take that under their own locks.
+// open releases c.mu while the driver works, because workers take c.mu under their own locks.
 func (c *imports) open(a identity, device int, open opener) (*mapping, error) {
 	m := &mapping{identity: a, device: device}
 	c.opening, c.opened = m, make(chan struct{})
@@ -195,7 +196,8 @@ func (c *imports) open(a identity, device int, open opener) (*mapping, error) {
 		}
 		return nil, err
 	}
-	c.byID[slot{a.id, device}], c.devices = m, max(c.devices, device+1)
+	c.byID[cacheKey{a.id, device}] = m
+	c.devices = max(c.devices, device+1)
 	return m, nil
 }
 
@@ -220,7 +222,7 @@ func (c *imports) forget(id uint64) {
 		c.opening.freed = true
 	}
 	for device := range c.devices {
-		if m := c.byID[slot{id, device}]; m != nil {
+		if m := c.byID[cacheKey{id, device}]; m != nil {
 			m.freed = true
 			if m.users == 0 {
 				c.drop(m)
@@ -229,7 +231,8 @@ func (c *imports) forget(id uint64) {
 	}
 }
 
-// dropIdle returns a channel that closes when all that was dropped so far is gone.
+// dropIdle drops the idle mappings. It returns a channel that closes when every mapping dropped so far
+// is unimported.
 func (c *imports) dropIdle() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -243,21 +246,22 @@ func (c *imports) dropIdleLocked() <-chan struct{} {
 		}
 	}
 	if len(c.dropped) > 0 {
-		return c.dropped[len(c.dropped)-1].gone
+		return c.dropped[len(c.dropped)-1].unimported
 	}
-	gone := make(chan struct{})
-	close(gone)
-	return gone
+	done := make(chan struct{})
+	close(done)
+	return done
 }
 
-// await lets go of c.mu until gone is closed, and reports whether that was in time.
-func (c *imports) await(gone <-chan struct{}, deadline time.Time) (inTime bool) {
+// await releases c.mu until done is closed or the deadline passes, and reports whether done was
+// closed.
+func (c *imports) await(done <-chan struct{}, deadline time.Time) (inTime bool) {
 	if c.stalled {
 		return false
 	}
 	c.mu.Unlock()
 	select {
-	case <-gone:
+	case <-done:
 		inTime = true
 	case <-time.After(time.Until(deadline)):
 	}
@@ -270,18 +274,18 @@ func (c *imports) await(gone <-chan struct{}, deadline time.Time) (inTime bool) 
 
 // drop queues an idle mapping for unimport. The caller holds c.mu.
 func (c *imports) drop(m *mapping) {
-	delete(c.byID, slot{m.id, m.device})
+	delete(c.byID, cacheKey{m.id, m.device})
 	c.latest = nil
-	m.gone = make(chan struct{})
+	m.unimported = make(chan struct{})
 	c.dropped = append(c.dropped, m)
 	if len(c.dropped) == 1 {
-		c.join() // a conn made meanwhile must find these mappings
+		c.ref() // a conn made meanwhile must find these mappings
 		go c.unimportFrom(m)
 	}
 }
 
 func (c *imports) unimportFrom(m *mapping) {
-	defer c.leave()
+	defer c.unref()
 	for ; m != nil; m = c.finish(m) {
 		if err := m.undo(); err != nil {
 			c.logger.Warn("weft: cannot unmap a peer's GPU memory", "error", err)
@@ -293,7 +297,7 @@ func (c *imports) unimportFrom(m *mapping) {
 func (c *imports) finish(m *mapping) *mapping {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	close(m.gone)
+	close(m.unimported)
 	c.stalled = false
 	c.dropped = c.dropped[1:]
 	if len(c.dropped) == 0 {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// withConn runs test in a bubble, where synctest.Wait lets unimports settle.
+// withConn runs test in a synctest bubble, where synctest.Wait waits for the unimports.
 func withConn(t *testing.T, test func(t *testing.T, d *fakeDriver, c *conn)) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDriver()
@@ -184,7 +184,7 @@ func TestAnImportGivesUpOnAStalledUnimportAndWaitsOnlyOnce(t *testing.T) {
 			_, err := mapKey(c, keyOf(2, 1))
 			assert.ErrorIs(t, err, errBusy)
 		}
-		assert.Equal(t, unimportPatience, time.Since(start))
+		assert.Equal(t, unimportTimeout, time.Since(start))
 		touch(t, c, keyOf(3, 3))
 
 		close(d.busy)
@@ -199,8 +199,8 @@ func TestFreedMemoryIsUnmappedOnceItIsIdle(t *testing.T) {
 		touch(t, c, keyOf(1, 1))
 		touch(t, c, keyOf(2, 2))
 		held := hold(t, c, keyOf(3, 3))
-		c.take(notice{event: freedHandle, identity: identity{id: 1}})
-		c.take(notice{event: freedHandle, identity: identity{id: 3}})
+		c.onControl(controlMsg{event: freedHandle, identity: identity{id: 1}})
+		c.onControl(controlMsg{event: freedHandle, identity: identity{id: 3}})
 		synctest.Wait()
 		d.expect(t, 3, 2)
 		require.NoError(t, held.Close())

@@ -30,8 +30,8 @@ type kind uint8
 
 const (
 	byHandle kind = iota // by its IPC handle, or within a process by its address
-	chunked              // it is a run of chunks, and its id the highest of their serial numbers
-	pooled               // by its handle within a pool, and its id is a serial number
+	chunked              // a run of chunks; id is the highest of their serial numbers
+	pooled               // by its handle within a pool; id is a serial number
 )
 
 // A key names n bytes at offset off of an allocation. Packed, it is

@@ -15,8 +15,8 @@ type remote struct {
 	device int        // the one that holds the memory
 	held   []*mapping // from Map to Close: the key's, in order, for each device
 
-	counted   bool        // in conn.mapped, from the first mapping or import to Close
-	importing *importTask // that StartMap has begun; after a failure it stays until MapFor reports that
+	counted   bool        // counted in conn.mapped, from the first mapping or import until Close
+	importing *importTask // the import that StartMap began; after a failure it stays until MapFor reports the error
 }
 
 var _ uct.GPUMapper = (*remote)(nil)
@@ -39,7 +39,7 @@ func (r *remote) localBase(device int) (uintptr, error) {
 	switch err := accel.CheckDevice(c.iface.driver, device); {
 	case err != nil:
 		return 0, err
-	case c.imports == nil && !r.key.holds(c.iface.driver, r.key.base+uintptr(r.key.off)):
+	case c.imports == nil && !r.key.existsAt(c.iface.driver, r.key.base+uintptr(r.key.off)):
 		return 0, errFreed
 	case c.imports == nil:
 		return r.key.base, nil
@@ -81,21 +81,21 @@ func (r *remote) count() {
 	}
 }
 
-// acquire appends the mappings of k to held, even if it fails after some. It may wait for
-// the driver, and needs no lock of the worker's.
+// acquire appends the mappings of k to held, even if it fails after some. It may wait for the driver,
+// and does not need the worker's lock.
 func (c *conn) acquire(held []*mapping, k *key, device int) ([]*mapping, error) {
 	switch {
 	case k.kind == byHandle:
 		return c.imports.acquire(held, k.identity, device, func() (uintptr, func() error, error) {
 			return openHandle(c.iface.driver, k, device)
 		})
-	case k.kind == chunked && !c.grants.has(k.id) || k.kind == pooled && !c.grants.has(k.pool):
-		c.notices.catchUp()
+	case k.kind == chunked && !c.fds.has(k.id) || k.kind == pooled && !c.fds.has(k.pool):
+		c.socket.catchUp()
 	}
-	return c.grants.acquire(held, k, device)
+	return c.fds.acquire(held, k, device)
 }
 
-// openHandle may return something to undo along with an error.
+// openHandle imports an IPC handle. It may return an undo function along with an error.
 func openHandle(driver accel.Driver, k *key, device int) (uintptr, func() error, error) {
 	local, err := driver.Import(device, k.handle)
 	if err != nil {
@@ -112,7 +112,7 @@ func (c *conn) cacheOf(k *key) *imports {
 	if k.kind == byHandle {
 		return c.imports
 	}
-	return c.grants.imports
+	return c.fds.imports
 }
 
 func (r *remote) Close() error {
@@ -127,11 +127,14 @@ func (r *remote) Close() error {
 		c.cacheOf(&r.key).release(r.held)
 		c.mapped--
 		if c.closed.Load() {
-			c.letGo()
+			c.releaseCaches()
 		}
 	}
-	r.conn, r.held, r.counted, r.importing = nil, r.held[:0], false, nil
-	c.spareRemotes.Put(r)
+	r.conn = nil
+	r.held = r.held[:0]
+	r.counted = false
+	r.importing = nil
+	c.freeRemotes.Put(r)
 	return nil
 }
 

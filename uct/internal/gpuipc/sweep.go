@@ -8,11 +8,12 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-// Nothing announces a cudaFree, and a static CUDA runtime cannot even be hooked. So
-// while a peer may have memory of ours mapped, the driver is asked whether it is still there.
+// sweepEvery is how often the driver is asked whether exported memory still exists, while a peer may
+// have it mapped. Nothing reports a cudaFree, and a static CUDA runtime cannot even be hooked.
 const sweepEvery = 250 * time.Millisecond
 
-// scheduleSweep needs x.mu. All conns sweep on the same beat, which wakes the process once.
+// scheduleSweep is called with x.mu held. All conns sweep at the same instants, so that the process
+// wakes only once.
 func (x *exports) scheduleSweep() {
 	if x.sweeper == nil && !x.closed && len(x.handles)+len(x.chunks)+len(x.unsent) > 0 {
 		x.sweeper = time.AfterFunc(sweepEvery-time.Duration(time.Now().UnixNano())%sweepEvery, x.sweep)
@@ -23,23 +24,23 @@ func (x *exports) sweep() {
 	x.mu.Lock()
 	handles, chunks := slices.Collect(maps.Values(x.handles)), slices.Collect(maps.Values(x.chunks))
 	x.mu.Unlock() // the driver may be busy
-	handles = slices.DeleteFunc(handles, func(a identity) bool { return a.holds(x.driver, a.base) })
+	handles = slices.DeleteFunc(handles, func(a identity) bool { return a.existsAt(x.driver, a.base) })
 	chunks = slices.DeleteFunc(chunks, x.exists)
 
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, a := range handles {
 		delete(x.handles, a.id)
-		x.unsent = append(x.unsent, notice{event: freedHandle, identity: a})
+		x.unsent = append(x.unsent, controlMsg{event: freedHandle, identity: a})
 	}
 	for _, e := range chunks {
 		if x.chunks[e.Base] == e {
 			x.retire(e)
 		}
 	}
-	for batch := range slices.Chunk(x.unsent, maxNotices) {
-		if x.notices.send(batch...) != nil {
-			break // the peer is frozen, or its conn is about to end ours
+	for batch := range slices.Chunk(x.unsent, maxControlMsgs) {
+		if x.socket.send(batch...) != nil {
+			break // the peer is not reading, or has closed its conn
 		}
 		x.unsent = x.unsent[len(batch):]
 	}
@@ -52,8 +53,8 @@ func (x *exports) exists(e *export) bool {
 	return err == nil && now[0] == e.Chunk
 }
 
-// holds reports whether a, which is of this process, is still what lies at addr.
-func (a identity) holds(driver accel.Driver, addr uintptr) bool {
+// existsAt reports whether the allocation at addr in this process is still a.
+func (a identity) existsAt(driver accel.Driver, addr uintptr) bool {
 	now, err := driver.Query(addr)
 	return err == nil && identify(now) == a
 }

@@ -31,7 +31,8 @@ func (r *remote) StartMap(ordinal int) <-chan struct{} {
 		if task.err != nil && task.device == device {
 			return nil
 		}
-		r.held, r.importing = append(r.held, task.held...), nil
+		r.held = append(r.held, task.held...)
+		r.importing = nil
 	}
 	if r.mappingFor(device) != nil || r.acquireCached(device) {
 		return nil
@@ -41,7 +42,8 @@ func (r *remote) StartMap(ordinal int) <-chan struct{} {
 	return r.importing.done
 }
 
-// acquireCached reports whether all of the key was mapped for the device already.
+// acquireCached acquires the key's mappings for the device if all are cached, and reports whether they
+// were.
 func (r *remote) acquireCached(device int) bool {
 	c, before := r.conn, len(r.held)
 	var (
@@ -51,7 +53,7 @@ func (r *remote) acquireCached(device int) bool {
 	if r.key.kind == byHandle {
 		held, err = c.imports.acquireCached(r.held, r.key.identity, device)
 	} else {
-		held, err = c.grants.acquireCached(r.held, &r.key, device)
+		held, err = c.fds.acquireCached(r.held, &r.key, device)
 	}
 	if err != nil {
 		c.cacheOf(&r.key).release(held[before:])
@@ -65,7 +67,7 @@ func (r *remote) acquireCached(device int) bool {
 	return true
 }
 
-// takeImportError returns, once, why the import for the device has failed.
+// takeImportError returns the error of a failed import for the device, and clears it.
 func (r *remote) takeImportError(device int) error {
 	task := r.importing
 	if task == nil || task.device != device || !task.ended() || task.err == nil {
@@ -97,14 +99,14 @@ func (t *importTask) ended() bool {
 	}
 }
 
-// abandon leaves what the task maps in the cache, for the transfer's next try.
+// abandon leaves the task's mappings in the cache, for the next attempt of the transfer.
 func (t *importTask) abandon(c *conn) {
-	t.cache.join()
+	t.cache.ref()
 	go func() {
-		defer t.cache.leave()
+		defer t.cache.unref()
 		<-t.done
 		t.cache.release(t.held)
-		if c.closed.Load() { // Close may have come too early to drop it
+		if c.closed.Load() { // Close may have run before the mapping existed
 			t.cache.dropIdle()
 		}
 	}()

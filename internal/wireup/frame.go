@@ -19,15 +19,15 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// A frame is a kind byte, the number of files that come with it, a 16-bit length,
-// and that much data. Reads take exactly one frame, since a transport may take
-// over the socket and what follows is then its own.
+// A frame is a kind byte, the number of files that come with it, a 16-bit length, and that much data.
+// Each read takes exactly one frame, because a transport may take over the socket, and the bytes that
+// follow then belong to the transport.
 const frameHeader = 4
 
 type frameKind uint8
 
 const (
-	frameHello     frameKind = 0xf0 + iota // not text, so a stray client fails at once
+	frameHello     frameKind = 0xf0 + iota // not ASCII, so a client of another protocol fails at once
 	frameChallenge                         // see handshake.go for these four
 	frameLocality
 	frameProof
@@ -45,7 +45,7 @@ type frame struct {
 // ErrNotWeft means that the other end does not speak Weft's wire-up.
 var ErrNotWeft = errors.New("the other end does not speak Weft")
 
-// errTLSRecord is ErrNotWeft for what starts as a TLS handshake does.
+// errTLSRecord is the ErrNotWeft for bytes that start like a TLS handshake.
 var errTLSRecord = fmt.Errorf("%w", ErrNotWeft)
 
 func writeFrame(conn net.Conn, kind frameKind, data []byte, files ...*os.File) error {

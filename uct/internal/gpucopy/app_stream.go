@@ -25,7 +25,7 @@ func (c *copier) FindStream(handle uintptr, b ucm.Buffer) (uct.GPUStream, error)
 	return uct.GPUStream(s), err
 }
 
-// memoryOf takes a buffer that it cannot locate for host memory. Its copy will say what is wrong.
+// memoryOf treats a buffer that it cannot locate as host memory. Copying it will report the error.
 func (c *copier) memoryOf(b ucm.Buffer) (kind accel.Kind, device int) {
 	if b.Type() != c.spec.Device && b.Type() != c.spec.Managed {
 		return accel.HostMemory, 0

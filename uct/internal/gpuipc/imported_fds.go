@@ -10,29 +10,29 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// maxFileMappings is the chunks of 160 GiB of PyTorch's expandable segments.
+// maxFileMappings is the number of chunks in 160 GiB of PyTorch's expandable segments.
 const maxFileMappings = 8192
 
 var (
 	errFreed  = errors.New("it was freed")
-	errNoFile = errors.New("its descriptor did not arrive: is this process out of them?")
+	errNoFile = errors.New("its descriptor did not arrive: is this process out of file descriptors?")
 )
 
-// grants is the descriptors that the peer has passed. Each is kept until its memory is
-// freed, so that an idle mapping can be dropped and made again.
-type grants struct {
-	files   accel.FileSharer
-	imports *imports // by the peer's serial numbers
-	mirrors mirrors
+// importedFDs holds the descriptors that the peer has passed. Each is kept until its memory is freed,
+// so that an idle mapping can be dropped and made again.
+type importedFDs struct {
+	files        accel.FileSharer
+	imports      *imports // by the peer's serial numbers
+	reservations vaReservations
 
 	mu     sync.Mutex // taken before imports.mu
 	chunks map[uintptr]*chunk
 	pools  map[uint64]*pool
-	latest uint64 // serial number
+	latest uint64 // the highest serial number received
 }
 
-// take acts on a notice of any event but freedHandle.
-func (g *grants) take(n notice) {
+// onControl handles a control message of any event but freedHandle.
+func (g *importedFDs) onControl(n controlMsg) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	c, p := g.chunks[n.base], g.pools[n.id]
@@ -48,29 +48,31 @@ func (g *grants) take(n notice) {
 		if c != nil {
 			g.revoke(c)
 		}
-		g.chunks[n.base], g.latest = &chunk{n.identity, n.reserved, n.file, &g.mirrors}, n.id
+		g.chunks[n.base] = &chunk{n.identity, n.reserved, n.file, &g.reservations}
+		g.latest = n.id
 	case n.event == newPool && n.id > g.latest:
-		g.pools[n.id], g.latest = &pool{files: g.files, file: n.file}, n.id
+		g.pools[n.id] = &pool{files: g.files, file: n.file}
+		g.latest = n.id
 	default:
 		sys.CloseFiles(n.file)
 	}
 }
 
 // revoke closes the file first, so that no mapping can be made after the last is dropped.
-func (g *grants) revoke(c *chunk) {
+func (g *importedFDs) revoke(c *chunk) {
 	delete(g.chunks, c.base)
 	sys.CloseFiles(c.file)
 	g.imports.forget(c.id)
 }
 
-func (g *grants) has(serial uint64) bool {
+func (g *importedFDs) has(serial uint64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return serial <= g.latest
 }
 
 // acquire appends the mappings of k to held, in order, even if it fails after some.
-func (g *grants) acquire(held []*mapping, k *key, device int) ([]*mapping, error) {
+func (g *importedFDs) acquire(held []*mapping, k *key, device int) ([]*mapping, error) {
 	if k.kind == pooled {
 		g.mu.Lock()
 		p := g.pools[k.pool]
@@ -88,8 +90,8 @@ func (g *grants) acquire(held []*mapping, k *key, device int) ([]*mapping, error
 	return held, err
 }
 
-// acquireCached is acquire that never waits.
-func (g *grants) acquireCached(held []*mapping, k *key, device int) ([]*mapping, error) {
+// acquireCached is like acquire, but fails instead of waiting.
+func (g *importedFDs) acquireCached(held []*mapping, k *key, device int) ([]*mapping, error) {
 	if k.kind == pooled {
 		return g.imports.acquireCached(held, k.identity, device)
 	}
@@ -100,7 +102,7 @@ func (g *grants) acquireCached(held []*mapping, k *key, device int) ([]*mapping,
 	return held, err
 }
 
-func (g *grants) chunksOf(chunks []*chunk, k *key) ([]*chunk, error) {
+func (g *importedFDs) chunksOf(chunks []*chunk, k *key) ([]*chunk, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var latest uint64
@@ -109,16 +111,18 @@ func (g *grants) chunksOf(chunks []*chunk, k *key) ([]*chunk, error) {
 		if c == nil || len(chunks) > 0 && c.reserved != chunks[0].reserved {
 			return nil, errFreed
 		}
-		chunks, latest, off = append(chunks, c), max(latest, c.id), off+c.size
+		chunks = append(chunks, c)
+		latest = max(latest, c.id)
+		off += c.size
 	}
-	if latest != k.id { // one that has replaced another has a higher number
+	if latest != k.id { // a chunk that has replaced another has a higher serial number
 		return nil, errFreed
 	}
 	return chunks, nil
 }
 
-// close comes after the last take. Mappings that are in use stay.
-func (g *grants) close() {
+// close is called after the last onControl. Mappings that are in use stay valid.
+func (g *importedFDs) close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, c := range g.chunks {
@@ -145,19 +149,19 @@ type pool struct {
 }
 
 func (p *pool) open(device int, h accel.Handle) (uintptr, func() error, error) {
-	handle, err := p.enter(device)
+	handle, err := p.ref(device)
 	if err != nil {
 		return 0, nil, err
 	}
 	local, err := p.files.ImportPooled(device, handle, h)
 	if err != nil {
-		return 0, p.leave, err
+		return 0, p.unref, err
 	}
-	return local, func() error { return errors.Join(p.files.Free(device, local), p.leave()) }, nil
+	return local, func() error { return errors.Join(p.files.Free(device, local), p.unref()) }, nil
 }
 
-// enter runs within an opener, so one at a time.
-func (p *pool) enter(device int) (accel.Pool, error) {
+// ref imports the pool if needed, and adds a user. It runs within an opener, so never concurrently.
+func (p *pool) ref(device int) (accel.Pool, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -174,14 +178,14 @@ func (p *pool) enter(device int) (accel.Pool, error) {
 		}
 		p.handle, p.device = handle, device
 		if !p.revoked {
-			p.users = 1 // until it is
+			p.users = 1 // this reference is dropped by revoke
 		}
 	}
 	p.users++
 	return p.handle, nil
 }
 
-func (p *pool) leave() error {
+func (p *pool) unref() error {
 	p.mu.Lock()
 	p.users--
 	last := p.users == 0
@@ -198,6 +202,6 @@ func (p *pool) revoke() {
 	sys.CloseFiles(p.file)
 	p.revoked = true
 	if p.handle != 0 {
-		go func() { _ = p.leave() }() // it may wait for the GPU, and only a lost one refuses
+		go func() { _ = p.unref() }() // closing may wait for the GPU, and fails only if the GPU is lost
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// A notice tells the peer what a key cannot: a descriptor, or that memory is gone.
-type notice struct {
+// A controlMsg carries what a key cannot: a descriptor, or the news that memory was freed.
+type controlMsg struct {
 	event event
 	identity
 	reserved span     // of a chunk: the range that it lies in
@@ -30,19 +30,19 @@ const (
 )
 
 const (
-	noticeLen  = 1 + 5*8
-	maxNotices = 128 // in a packet; Linux passes up to 253 files
+	controlMsgLen  = 1 + 5*8
+	maxControlMsgs = 128 // in a packet; Linux passes up to 253 files
 )
 
-// notices is the socket between two conns. A goroutine reads it, so that memory goes
-// back to the GPU whatever the worker is doing. It sleeps until a packet comes.
-type notices struct {
-	file *os.File
-	raw  syscall.RawConn
-	take func(notice) // owns the file
+// controlSocket is the socket between two conns. A goroutine reads it, so that freed memory returns to
+// the GPU whatever the worker is doing. The goroutine sleeps until a packet arrives.
+type controlSocket struct {
+	file      *os.File
+	raw       syscall.RawConn
+	onControl func(controlMsg) // takes ownership of the message's file
 
 	reading sync.Mutex
-	packet  [maxNotices * noticeLen]byte
+	packet  [maxControlMsgs * controlMsgLen]byte
 	control []byte
 }
 
@@ -51,11 +51,11 @@ func socketPair() (ours, theirs *os.File, err error) {
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	return os.NewFile(uintptr(pair[0]), "weft-notices"), os.NewFile(uintptr(pair[1]), "weft-notices"), nil
+	return os.NewFile(uintptr(pair[0]), "weft-gpuipc"), os.NewFile(uintptr(pair[1]), "weft-gpuipc"), nil
 }
 
-// openNotices reads a duplicate of socket until close.
-func openNotices(socket *os.File, take func(notice)) (*notices, error) {
+// openControlSocket reads a duplicate of socket until close is called.
+func openControlSocket(socket *os.File, onControl func(controlMsg)) (*controlSocket, error) {
 	if kind, err := unix.GetsockoptInt(int(socket.Fd()), unix.SOL_SOCKET, unix.SO_TYPE); err != nil || kind != unix.SOCK_SEQPACKET {
 		return nil, errors.New("the peer's offer is malformed: its file is not a socket")
 	}
@@ -66,7 +66,7 @@ func openNotices(socket *os.File, take func(notice)) (*notices, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, errors.Join(os.NewSyscallError("fcntl", err), unix.Close(fd))
 	}
-	n := &notices{file: os.NewFile(uintptr(fd), "weft-notices"), take: take, control: make([]byte, sys.RightsSpace(maxNotices))}
+	n := &controlSocket{file: os.NewFile(uintptr(fd), "weft-gpuipc"), onControl: onControl, control: make([]byte, sys.RightsSpace(maxControlMsgs))}
 	if n.raw, err = n.file.SyscallConn(); err != nil {
 		return nil, errors.Join(err, n.file.Close())
 	}
@@ -74,10 +74,10 @@ func openNotices(socket *os.File, take func(notice)) (*notices, error) {
 	return n, nil
 }
 
-// catchUp returns when every notice that was sent so far has been taken.
-func (n *notices) catchUp() { _ = n.raw.Control(func(fd uintptr) { n.drain(fd) }) }
+// catchUp returns when every message that was sent so far has been handled.
+func (n *controlSocket) catchUp() { _ = n.raw.Control(func(fd uintptr) { n.drain(fd) }) }
 
-func (n *notices) drain(fd uintptr) (ended bool) {
+func (n *controlSocket) drain(fd uintptr) (ended bool) {
 	n.reading.Lock()
 	defer n.reading.Unlock()
 	for {
@@ -86,21 +86,21 @@ func (n *notices) drain(fd uintptr) (ended bool) {
 			return !errors.Is(err, unix.EAGAIN)
 		}
 		files := sys.ReceivedFiles(n.control[:controlSize])
-		for in := wire.NewReader(n.packet[:size-size%noticeLen]); in.More(); {
-			got := notice{event: event(in.Byte())}
+		for in := wire.NewReader(n.packet[:size-size%controlMsgLen]); in.More(); {
+			got := controlMsg{event: event(in.Byte())}
 			got.identity = identity{in.Uint64(), uintptr(in.Uint64()), int(in.Uint64())}
 			got.reserved = span{uintptr(in.Uint64()), int(in.Uint64())}
 			if got.event <= newPool && len(files) > 0 {
 				got.file, files = files[0], files[1:]
 			}
-			n.take(got)
+			n.onControl(got)
 		}
 		sys.CloseFiles(files...)
 	}
 }
 
-// send sends up to maxNotices, or none, without waiting. The caller keeps the files.
-func (n *notices) send(list ...notice) (err error) {
+// send sends up to maxControlMsgs messages, all or none, without waiting. The caller keeps the files.
+func (n *controlSocket) send(list ...controlMsg) (err error) {
 	var packet wire.Writer
 	var files []*os.File
 	for _, one := range list {
@@ -116,5 +116,5 @@ func (n *notices) send(list ...notice) (err error) {
 	return errors.Join(closed, os.NewSyscallError("sendmsg", err))
 }
 
-// close returns when take has been called for the last time.
-func (n *notices) close() error { return n.file.Close() }
+// close returns after the last call of onControl.
+func (n *controlSocket) close() error { return n.file.Close() }

@@ -1,0 +1,144 @@
+package wireup
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/uct"
+)
+
+// Reaching the Unix socket shows that the peer is on this host, but not that the TCP connection stays
+// on it. The connection may pass through a forwarded port, or through a switch between two network
+// namespaces. It counts as loopback only if the Unix socket is the abstract one, which proves a common
+// namespace, and both sides see the same two local addresses and ports. A namespace has only one such
+// connection, so nobody is between the two sides.
+
+// abstractIndex is the number of the abstract socket among a name's addresses, counted from 1.
+const abstractIndex = 1
+
+// dialLocal moves the link to a Unix socket if the server is on this host. It tells the server which
+// of the socket's addresses it has reached, counted from 1, or 0 for none.
+func (l *Link) dialLocal(ctx context.Context, transcript []byte, dir socketDir) error {
+	stream, reached := l.conn, 0
+	for i, addr := range dir.addresses(localSocketName(transcript)) {
+		local, err := new(net.Dialer).DialContext(ctx, "unix", addr)
+		if OutOfDescriptors(err) || isCanceled(err) { // These errors do not show that the server is elsewhere.
+			return err
+		}
+		if err != nil {
+			continue
+		}
+		var peer uct.Peer
+		if l.session != nil && (identify(local.(*net.UnixConn), &peer) != nil || !peer.SameUser) {
+			_ = local.Close() // with TLS, traffic with another user must not leave the session
+			continue
+		}
+		if err := l.use(ctx, local); err != nil {
+			return err
+		}
+		token := wire.Writer(proof(transcript, "pass", nil)).Fixed([]byte(l.route()))
+		if err := writeFrame(local, frameLocality, token); err != nil {
+			return err
+		}
+		reached = i + 1
+		break
+	}
+	if err := writeFrame(stream, frameLocality, []byte{byte(reached)}); err != nil || reached == 0 {
+		return err
+	}
+	direct, err := expect(l.conn, frameLocality)
+	l.loopback = bytes.Equal(direct, []byte{1}) && reached == abstractIndex && l.hasLocalRoute()
+	return err
+}
+
+// isCanceled reports whether a dial failed because its context had ended.
+func isCanceled(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+// acceptLocal is the server's side of dialLocal. direct is true if the process on the Unix socket
+// holds the other end of this TCP connection. Only then does its user authenticate the connection:
+// otherwise a remote attacker could be relaying the challenge to a local client.
+func (l *Link) acceptLocal(ctx context.Context, transcript []byte, dir socketDir, sendChallenge func() error) (direct bool, err error) {
+	addrs := dir.addresses(localSocketName(transcript))
+	listeners, failures := make([]net.Listener, len(addrs)), make([]error, len(addrs))
+	for i, addr := range addrs {
+		listeners[i], failures[i] = listenAt(ctx, addr)
+		if failures[i] == nil {
+			defer context.AfterFunc(ctx, func() { _ = listeners[i].Close() })()
+			defer func() { _ = listeners[i].Close() }()
+		} else if OutOfDescriptors(failures[i]) { // otherwise a local peer would be treated as remote
+			return false, failures[i]
+		}
+	}
+	if err := sendChallenge(); err != nil {
+		return false, err
+	}
+	reached, err := expect(l.conn, frameLocality)
+	switch {
+	case err != nil:
+		return false, err
+	case len(reached) == 0 || int(reached[0]) > len(addrs):
+		return false, ErrNotWeft
+	case reached[0] == 0:
+		return false, nil
+	case failures[reached[0]-1] != nil:
+		return false, failures[reached[0]-1]
+	}
+	local, err := listeners[reached[0]-1].Accept()
+	if err != nil {
+		return false, err
+	}
+	if err := l.use(ctx, local); err != nil {
+		return false, err
+	}
+	token, err := expect(local, frameLocality)
+	if err != nil {
+		return false, err
+	}
+	if len(token) < sha256.Size || !hmac.Equal(token[:sha256.Size], proof(transcript, "pass", nil)) || l.session != nil && !l.peer.SameUser {
+		return false, errors.New("another process took the handshake's Unix socket")
+	}
+	direct = string(token[sha256.Size:]) == l.route()
+	l.loopback = direct && reached[0] == abstractIndex && l.hasLocalRoute()
+	return direct, writeFrame(local, frameLocality, wire.Writer{}.Bool(direct))
+}
+
+// localSocketName returns the name of the handshake's Unix socket. Anyone on the host can list the
+// name, so it must not reveal the token that the client sends there.
+func localSocketName(transcript []byte) string {
+	return "@weft-wireup-" + hex.EncodeToString(proof(transcript, "name", nil)[:16])
+}
+
+// route names the TCP connection as this side sees it, with the client's end first.
+func (l *Link) route() string {
+	client, server := l.ends()
+	return client.String() + ">" + server.String()
+}
+
+// hasLocalRoute reports whether the addresses are those that the kernel gives to a
+// connection over the loopback interface.
+func (l *Link) hasLocalRoute() bool {
+	client, server := l.ends()
+	return client.Addr() == server.Addr() || client.Addr().IsLoopback() && server.Addr().IsLoopback()
+}
+
+func (l *Link) ends() (client, server netip.AddrPort) {
+	plain := func(addr *net.TCPAddr) netip.AddrPort {
+		ap := addr.AddrPort()
+		return netip.AddrPortFrom(ap.Addr().Unmap().WithZone(""), ap.Port())
+	}
+	addrs := l.Addrs()
+	if l.peer.Dialer {
+		return plain(addrs.Local), plain(addrs.Remote)
+	}
+	return plain(addrs.Remote), plain(addrs.Local)
+}
