@@ -79,7 +79,7 @@ func (r *runner) setUpBoard() {
 		if p.gpuDriver == autoDriver {
 			shmem.Word32(own.Bytes()[autoAt:]).Store(1)
 		}
-		shmem.FindSegment(own.Pointer(), buffer.Len()).Bequeath()
+		shmem.FindSegment(own.Pointer(), buffer.Len()).KeepOnFree()
 	}
 	r.shared, err = r.share(buffer, err)
 	if r.shared == nil {

@@ -53,10 +53,10 @@ func FindSegment(addr uintptr, n int) *Segment {
 	return nil
 }
 
-// Bequeath makes Free leave the content intact for the peers that still map the segment.
-func (s *Segment) Bequeath() { s.keepOnFree.Store(true) }
+// KeepOnFree makes Free leave the content intact for the peers that still map the segment.
+func (s *Segment) KeepOnFree() { s.keepOnFree.Store(true) }
 
-// Free releases the pages at once, even while peers still map them, unless Bequeath was called.
+// Free releases the pages at once, even while peers still map them, unless KeepOnFree was called.
 func (s *Segment) Free() error {
 	s.freed.Store(true)
 	segments.Delete(Addr(s.Mem))
