@@ -210,8 +210,8 @@ func TestAVectorKeepsEveryPartAlive(t *testing.T) {
 
 func TestCopyChecksEveryDevicePiece(t *testing.T) {
 	device := gputest.Alloc(t, memtype.CUDA, make([]byte, 8))
-	impostor := ucm.Bytes(make([]byte, 8)).As(memtype.CUDA)
-	assert.ErrorContains(t, ucm.Copy(ucm.Bytes(make([]byte, 16)), ucm.Vector(device, impostor)), "is not cuda memory")
+	mistyped := ucm.Bytes(make([]byte, 8)).As(memtype.CUDA)
+	assert.ErrorContains(t, ucm.Copy(ucm.Bytes(make([]byte, 16)), ucm.Vector(device, mistyped)), "is not cuda memory")
 }
 
 func TestUsingLayoutsDoesNotAllocate(t *testing.T) {

@@ -26,8 +26,8 @@ func (p Process) and(other Process) Process {
 }
 
 func TestExplain(t *testing.T) {
-	bereaved := rank("a", 0, 5, 7, 9)
-	bereaved.Comms[0].Gone = []int{2}
+	survivor := rank("a", 0, 5, 7, 9)
+	survivor.Comms[0].Gone = []int{2}
 	for name, c := range map[string]struct {
 		job      []Process
 		has, not string
@@ -44,7 +44,7 @@ func TestExplain(t *testing.T) {
 			[]Process{rank("a", 0, 2, 7, 9).and(rank("b", 0, 2, 3, 0)), rank("a", 1, 2, 6, 0).and(rank("b", 1, 2, 4, 9))},
 			"breaks it: p0 -> p1 -> p0\n", "Look first",
 		},
-		"missing ranks":                {[]Process{bereaved}, "  ranks 1,3-4: not asked, or no answer\n  rank 2: gone\n", "deadlock"},
+		"missing ranks":                {[]Process{survivor}, "  ranks 1,3-4: not asked, or no answer\n  rank 2: gone\n", "deadlock"},
 		"two goroutines":               {[]Process{rank("a", 0, 2, 7, 9).and(rank("a", 1, 2, 6, 0))}, "p0 -> p0", "deadlock"},
 		"nonsense, and terminal codes": {[]Process{{Error: "\x1b[2J", Comms: []Comm{{Rank: -5, Size: 1 << 60}}}}, "rank -5: no call yet", "\x1b"},
 	} {

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { QUERIES_UNTIL_READY = 3, PER_THREAD_STREAM = 2, LAST_DEFAULT_STREAM = 2, PATIENCE_MICROSECONDS = 200 };
+enum { QUERIES_UNTIL_READY = 3, PER_THREAD_STREAM = 2, LAST_DEFAULT_STREAM = 2, POLL_MICROSECONDS = 200 };
 
 struct work {
 	struct work *next;
@@ -88,9 +88,9 @@ static bool is_stalled(CUstream stream, uint64_t ticket) {
 	return false;
 }
 
-static void let_others_in(void) {
+static void yield_lock(void) {
 	pthread_mutex_unlock(&lock);
-	usleep(PATIENCE_MICROSECONDS);
+	usleep(POLL_MICROSECONDS);
 	pthread_mutex_lock(&lock);
 }
 
@@ -99,7 +99,7 @@ static int drains;
 
 void await_drains(void) {
 	while (drains > 0)
-		let_others_in();
+		yield_lock();
 }
 
 static void *call(void *work) {
@@ -156,7 +156,7 @@ static bool run_until(CUstream stream, uint64_t ticket) {
 
 static void finish(CUstream stream, uint64_t ticket) {
 	while (!run_until(stream, ticket) && !stream->context->faulted)
-		let_others_in();
+		yield_lock();
 }
 
 void run_copies_of(CUcontext context) {
@@ -190,7 +190,7 @@ static bool running_awaited;
 static void *run_awaited(void *unused) {
 	pthread_mutex_lock(&lock);
 	while (running_awaited) {
-		let_others_in();
+		yield_lock();
 		running_awaited = false;
 		for (CUstream stream = streams; stream; stream = stream->next)
 			running_awaited |= !run_until(stream, stream->awaited) && !stream->context->faulted;
