@@ -1,0 +1,118 @@
+package op
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/weft/weft/internal/cpu/reduce"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
+)
+
+// Call holds the arguments of a collective on this rank. Variables of this type are named k.
+type Call struct {
+	Signature
+	Send, Recv   Blocks
+	Factor       Factor
+	FactorBuffer ucm.Buffer // the element of a stored Factor; Check sets it
+	Stream       Stream
+	// KernelsDeclined is set once the call is known not to run as GPU kernels.
+	KernelsDeclined bool
+	// Body is set for a call that manages the Comm, such as Split. It runs in place of a backend.
+	Body func()
+
+	// Longest is the length in bytes of the longest block of any rank. In a Varying call, it
+	// covers only this rank's block until the ranks have exchanged their lengths.
+	Longest int
+	Lengths []int           // of a Varying call: the bytes in each rank's block
+	Scales  []reduce.Scalar // of a Premultiplied call: each rank's factor
+	divisor int             // the number of ranks if the reduction is Avg, and else 0
+}
+
+// NewCall and the three With methods are inlined, so a blocking call stays on its caller's stack.
+func NewCall(kind Kind, send, recv ucm.Buffer) *Call {
+	return &Call{Signature: Signature{Kind: kind}, Send: Blocks{Whole: send}, Recv: Blocks{Whole: recv}}
+}
+
+func (k *Call) WithReduction(t DType, r Reduction) *Call {
+	k.DType = t
+	k.Reduction = r
+	return k
+}
+
+func (k *Call) WithRoot(root int) *Call {
+	k.Root = root
+	return k
+}
+
+// WithLists makes the call Varying. It copies the lists, either of which may be nil.
+func (k *Call) WithLists(send, recv []ucm.Buffer) *Call {
+	k.Flags |= Varying
+	k.Send.List = slices.Clone(send)
+	k.Recv.List = slices.Clone(recv)
+	return k
+}
+
+func (k *Call) HasInput(rank int) bool  { return !k.Traits().FromRoot || rank == k.Root }
+func (k *Call) HasOutput(rank int) bool { return !k.Traits().ToRoot || rank == k.Root }
+
+// BlockLength returns the bytes in the block that belongs to a rank.
+func (k *Call) BlockLength(rank int) int {
+	if k.Lengths != nil {
+		return k.Lengths[rank]
+	}
+	return k.Longest
+}
+
+// Job describes the call's reduction to package reduce.
+func (k *Call) Job() reduce.Job {
+	operator := reduce.Op(k.Reduction)
+	if k.Reduction == Avg {
+		operator = reduce.Sum
+	}
+	// NaNs must be canonical, since several ranks may compute one element on different processors.
+	return reduce.Job{Type: reduce.Type(k.DType), Op: operator, Scales: k.Scales, Divisor: k.divisor, Canonical: true}
+}
+
+// Buffers yields the buffers of Send and Recv, and that of a factor in GPU memory.
+func (k *Call) Buffers(yield func(ucm.Buffer) bool) {
+	for _, side := range [...]*Blocks{&k.Send, &k.Recv} {
+		for b := range side.All {
+			if !yield(b) {
+				return
+			}
+		}
+	}
+	if f := k.DeviceFactor(); f.Len() > 0 {
+		yield(f)
+	}
+}
+
+// FirstBuffer returns the first buffer that is not empty, or else an empty one.
+func (k *Call) FirstBuffer() ucm.Buffer {
+	for b := range k.Buffers {
+		if b.Len() > 0 {
+			return b
+		}
+	}
+	return ucm.Buffer{}
+}
+
+func (k *Call) HasCUDABuffer() bool {
+	for b := range k.Buffers {
+		if b.Type() == memtype.CUDA {
+			return true
+		}
+	}
+	return false
+}
+
+// CheckMemory returns an error unless every buffer is empty, or is contiguous and has one of the types.
+func (k *Call) CheckMemory(types ...memtype.Type) error {
+	for b := range k.Buffers {
+		if b.Len() > 0 && (!b.Contiguous() || !slices.Contains(types, b.Type())) {
+			return fmt.Errorf("a buffer is %s memory", b.Class())
+		}
+	}
+	return nil
+}
