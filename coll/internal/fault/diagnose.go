@@ -1,0 +1,159 @@
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weft/weft/ucp"
+)
+
+// Diagnose turns the error that stopped a call into the error for its caller. It also reports to
+// the other ranks that the collective with the given number fails. partner is the other end of
+// a send or receive, and nil for a collective. The caller must not hold Mu.
+func (m *Monitor) Diagnose(ctx context.Context, err error, number int64, partner *Peer) error {
+	if SeenByAllRanks(err) {
+		return err
+	}
+	symptom, wasWaiting := errors.AsType[*waitError](err)
+	ctxErr := ContextError(ctx)
+	self := []int{m.Rank}
+	report := Report{Call: number, Reporter: m.Rank}
+	switch {
+	case m.IsClosing():
+		err = ErrClosed
+		report.Blame.Dead = self
+		report.Reason = "closed its Comm during the call"
+	case wasWaiting && errors.Is(ctxErr, context.Canceled):
+		err = ctxErr
+		report.Blame.Absent = self
+		report.Reason = reasonFor(err)
+	case wasWaiting:
+		d := diagnosis{monitor: m, call: number, partner: partner, symptom: symptom, deadline: ctxErr != nil}
+		report = d.run()
+		numbers := m.numberingFor(number)
+		err = WithContextError(ctx, numbers.report(report).Err(numbers.Of(m.Rank)))
+	default: // a local error, such as a bad argument
+		report.Blame.Absent = self
+		report.Reason = reasonFor(err)
+	}
+	report.Failed = true
+	m.Mu.Lock()
+	m.GossipLocked(&report)
+	m.Mu.Unlock()
+	m.flushControl()
+	return err
+}
+
+// FailOutsideCollective fails the Comm on all ranks, for an error that does not come from the
+// running collective. It returns the diagnosed error, which begins with name.
+func (m *Monitor) FailOutsideCollective(ctx context.Context, err error, partner *Peer, name string) error {
+	err = fmt.Errorf("%s: %w", name, m.Diagnose(ctx, err, m.NextCallNumber(), partner))
+	m.Fail(err)
+	return err
+}
+
+// NextCallNumber returns the number of the first collective that has not begun.
+func (m *Monitor) NextCallNumber() int64 {
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
+	return m.CallNumber + 1
+}
+
+// diagnosis is the search for the ranks that kept a call waiting.
+type diagnosis struct {
+	monitor  *Monitor
+	call     int64
+	partner  *Peer // nil for a collective
+	symptom  *waitError
+	deadline bool // the call's deadline has passed
+}
+
+func (d *diagnosis) suspects() []*Peer {
+	if d.partner != nil {
+		return []*Peer{d.partner}
+	}
+	return d.monitor.Peers
+}
+
+// gossipDelay is how long a report may take to arrive by way of other ranks. That matters if the
+// reporter has left, and was not connected to this rank.
+const gossipDelay = 50 * time.Millisecond
+
+// run asks every suspect for its status, unless a peer's report or a death explains the failure.
+func (d *diagnosis) run() (report Report) {
+	m := d.monitor
+	concluded := func() (final bool) {
+		report, final = d.concludeLocked()
+		return final
+	}
+	gossipCtx, cancel := context.WithTimeout(context.Background(), gossipDelay)
+	defer cancel()
+	if d.deadline {
+		cancel() // no report is expected, so check only once
+	}
+	if m.WaitUntil(gossipCtx, concluded) {
+		return report
+	}
+	queryCtx, cancel := context.WithTimeout(context.Background(), ReplyTimeout)
+	defer cancel()
+	m.QueryStatus(queryCtx, d.suspects()...)
+	m.WaitUntil(queryCtx, concluded)
+	return report
+}
+
+// concludeLocked returns the report that follows from what is known so far. final is false if
+// waiting longer could change it.
+func (d *diagnosis) concludeLocked() (_ Report, final bool) {
+	m := d.monitor
+	collective := d.partner == nil
+	if collective && m.reportAppliesLocked(d.call) || !collective && m.callFailed {
+		return *m.report, true
+	}
+	if collective && !d.deadline && m.callFailed && m.err != nil {
+		// A failed send or receive, or Shrink, has interrupted this call. No peer will report on it.
+		report := *m.report
+		report.Call = d.call
+		return report, true
+	}
+
+	report := Report{Call: d.call, Reporter: m.Rank, Deadline: d.deadline}
+	blame := &report.Blame
+	numbers := m.numberingFor(d.call)
+	var inEarlierCall []int // these may be waiting for the same rank as this one
+	for _, p := range d.suspects() {
+		switch {
+		case p.Rank == m.Rank:
+		case p.Lost():
+			if errors.Is(p.lossErr, ucp.ErrPeerLost) || d.symptom.peer == p {
+				blame.Dead = append(blame.Dead, p.Rank)
+			}
+		case p.status == nil:
+			blame.Silent = append(blame.Silent, p.Rank)
+		case !collective:
+			blame.Absent = append(blame.Absent, p.Rank)
+		case p.status.Call < d.call && p.status.Running:
+			inEarlierCall = append(inEarlierCall, p.Rank)
+		case p.status.Call < d.call:
+			blame.Absent = append(blame.Absent, p.Rank)
+			if report.Reason == "" {
+				report.Reason = fmt.Sprintf("the last call of rank %d was %d, %s", numbers.Of(p.Rank), p.status.Call, p.status.Text)
+			}
+		}
+	}
+	if len(blame.Dead) > 0 { // blame no other rank, since they have had no time to answer
+		report.Blame = Blame{Dead: blame.Dead}
+		report.Reason = ""
+		return report, true
+	}
+	allReplied := len(blame.Silent) == 0
+	if blame.IsEmpty() {
+		blame.Absent = inEarlierCall
+	}
+	if !d.deadline {
+		report.Reason = reasonFor(numbers.waitError(d.symptom))
+	}
+	// Without a deadline, the cause lies with a peer, whose report has yet to arrive.
+	return report, d.deadline && allReplied
+}

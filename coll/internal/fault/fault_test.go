@@ -1,0 +1,49 @@
+package fault
+
+import (
+	"encoding/json"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/coll/internal/vote"
+	"github.com/weft/weft/ucp"
+)
+
+// A change to these encodings needs a new bootstrap.joinVersion.
+func TestGoldenMessages(t *testing.T) {
+	check := func(want string, message any) {
+		encoded, err := json.Marshal(message)
+		require.NoError(t, err)
+		assert.JSONEq(t, strings.ReplaceAll(want, "BLAME", `{"Dead":[1],"Silent":[2],"Absent":[3]}`), string(encoded))
+	}
+	blame := Blame{Dead: []int{1}, Silent: []int{2}, Absent: []int{3}}
+	report := &Report{Call: 4, Blame: blame, Reporter: 5, Failed: true, Deadline: true, Reason: "r"}
+	check(`{"From":1,"StatusQuery":true,"StatusReply":{"Call":2,"Running":true,"Text":"l"},
+		"Report":{"Call":4,"Blame":BLAME,"Reporter":5,"Failed":true,"Deadline":true,"Reason":"r"}}`,
+		controlMsg{1, true, &statusReply{2, true, "l"}, report, nil})
+
+	missing, opaque := vote.Missing(blame), json.RawMessage(`"c"`)
+	check(`{"Comm":"f","Kind":3,"Generation":1,"Application":{"Card":"c","Excluded":[2],"Minority":true,"TimeLeft":4},"Missing":BLAME,
+		"Promised":5,"Ballot":6,"Forced":true,"Value":{"Ranks":[0],"Cards":["c"],"Missing":BLAME,"Forced":true},"AcceptedIn":7}`,
+		voteMsg{"f", vote.Message{
+			Kind: vote.Promise, Generation: 1, Missing: &missing, Promised: 5, Ballot: 6, Forced: true, AcceptedIn: 7,
+			Application: &vote.Application{Card: opaque, Excluded: []int{2}, Minority: true, TimeLeft: 4},
+			Value:       &vote.Decision{Ranks: []int{0}, Cards: []json.RawMessage{opaque}, Missing: missing, Forced: true},
+		}})
+}
+
+func TestMergedBusyErrorWaitsForAll(t *testing.T) {
+	first, second := make(chan struct{}), make(chan struct{})
+	merged, _ := errors.AsType[*ucp.BusyError](BusyBuffers{{Released: first}, {Released: second}}.Wrap(ErrClosed))
+	first <- struct{}{}
+	select {
+	case <-merged.Released:
+		t.Fatal("released while one buffer is busy")
+	case second <- struct{}{}:
+	}
+	<-merged.Released
+}

@@ -1,0 +1,32 @@
+package fault
+
+import (
+	"context"
+	"time"
+)
+
+// CancelScope is a context together with the function that cancels it.
+type CancelScope struct {
+	Ctx    context.Context
+	Cancel context.CancelCauseFunc
+}
+
+func NewCancelScope() (s CancelScope) {
+	s.Ctx, s.Cancel = context.WithCancelCause(context.Background())
+	return s
+}
+
+// Merge returns a context that ends when either ctx or the scope ends, and a function that frees it.
+func (s CancelScope) Merge(ctx context.Context) (context.Context, func()) {
+	merged, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(s.Ctx, cancel)
+	return merged, func() {
+		stop()
+		cancel()
+	}
+}
+
+var processStart = time.Now()
+
+// Now returns the monotonic time since the process started.
+func Now() time.Duration { return time.Since(processStart) }
