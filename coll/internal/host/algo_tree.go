@@ -1,0 +1,142 @@
+package host
+
+import (
+	"math/bits"
+
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/coll/internal/step"
+	"github.com/weft/weft/ucm"
+)
+
+// Tree sends segments up or down a binomial tree. For any root, the edges of the tree are
+// connections that steps have already made. It serves the reductions, Broadcast, Gather and Scatter.
+//
+// Steps: ⌈log N⌉ in each direction.
+// Bytes at the root: n·⌈log N⌉ in each direction, or n(N-1) in Gather and Scatter.
+var Tree = Algorithm{
+	Name: "tree",
+	run: func(h *Backend, k *op.Call) {
+		switch k.Kind {
+		case op.Broadcast:
+			h.treeBroadcast(h.World, k.Root, k.Recv.Whole)
+		case op.Gather, op.Scatter:
+			h.treeGatherOrScatter(k)
+		default:
+			h.reduceInRounds(k, (*round).tree)
+		}
+	},
+	cost: func(p *step.Plan, w workload) cost {
+		l := messageLink(p)
+		depth := w.ceilLog()
+		switch {
+		case w.kind == op.Broadcast:
+			return l.cost(depth, depth*w.block)
+		case w.kind == op.Gather || w.kind == op.Scatter:
+			return l.cost(depth+w.ranks/4, (w.ranks-1)*w.block)
+		case w.kind == op.Reduce:
+			return l.cost(w.rounds(p)*depth, depth*w.partial)
+		case w.Reduces:
+			return l.cost(w.rounds(p)*2*depth, depth*(w.partial+w.input))
+		}
+		return unsupported
+	},
+}
+
+// treeNode is a member's position in a binomial tree. Its subtree is itself and the members that
+// follow it. Its children are those whose distance from it is a power of two.
+type treeNode struct {
+	parent      int // -1 for the root
+	subtreeSize int
+}
+
+func ownNode(t step.Team, root int) treeNode {
+	position := t.Wrap(t.Me - root)
+	if position == 0 {
+		return treeNode{-1, t.Size()}
+	}
+	toParent := position & -position
+	return treeNode{t.Wrap(t.Me - toParent), min(toParent, t.Size()-position)}
+}
+
+// childToward takes the distance to a member of the subtree, and returns the distance to the
+// child whose subtree has that member. It returns 0 for 0.
+func childToward(distance int) int { return 1 << bits.Len(uint(distance)) >> 1 }
+
+// treeBroadcast sends b from the member root down the tree.
+func (h *Backend) treeBroadcast(t step.Team, root int, b ucm.Buffer) {
+	node := ownNode(t, root)
+	for off := 0; off < b.Len() && h.OK(); off += h.Plan.Segment {
+		segment := op.Piece(b, off, h.Plan.Segment)
+		if node.parent >= 0 {
+			h.Recv(t.At(node.parent), segment)
+		}
+		for child := childToward(node.subtreeSize - 1); child > 0; child /= 2 {
+			h.PostSend(t.At(t.Me+child), segment)
+		}
+		h.WaitSends(maxInFlight)
+	}
+}
+
+func (r *round) tree() {
+	root := max(r.root, 0)
+	node := ownNode(r.team, root)
+	for from := 0; from < r.count && r.OK(); from += r.segment() {
+		to := min(from+r.segment(), r.count)
+		for child := 1; child < node.subtreeSize; child *= 2 {
+			r.recvAndCombine(r.team.Me+child, from, to)
+		}
+		if node.parent >= 0 {
+			r.sendPartials(node.parent, from, to)
+		} else {
+			r.finish(from, to)
+		}
+	}
+	r.Flush()
+	if r.root < 0 {
+		r.treeBroadcast(r.team, root, r.resultOf(0, r.count))
+	}
+}
+
+// treeGatherOrScatter moves each rank's block between that rank and the root, one segment at a time.
+func (h *Backend) treeGatherOrScatter(k *op.Call) {
+	t := h.World
+	size := h.Plan.Segment
+	node := ownNode(t, k.Root)
+	own, atRoot := k.Send.Whole, &k.Recv
+	if k.Kind == op.Scatter {
+		own, atRoot = k.Recv.Whole, &k.Send
+	}
+	if node.parent < 0 {
+		h.copyBlock(k.Recv.At(t.Me), k.Send.At(t.Me))
+	}
+	for distance := range node.subtreeSize {
+		owner := t.At(t.Me + distance)
+		// This is the direction of a Gather. This rank stands for an end of the path.
+		from, to := t.At(t.Me+childToward(distance)), node.parent
+		if node.parent < 0 {
+			to = t.Me
+		}
+		if k.Kind == op.Scatter {
+			from, to = to, from
+		}
+		for off := 0; off < k.BlockLength(owner) && h.OK(); off += size {
+			var segment ucm.Buffer
+			switch {
+			case node.parent < 0:
+				segment = op.Piece(atRoot.At(owner), off, size)
+			case distance == 0:
+				segment = op.Piece(own, off, size)
+			default:
+				h.Flush() // the previous segment must have left the scratch buffer
+				segment = ucm.Bytes(h.scratch.incoming.Get(min(size, k.BlockLength(owner)-off)))
+			}
+			if from != t.Me {
+				h.Recv(from, segment)
+			}
+			if to != t.Me {
+				h.PostSend(to, segment)
+				h.WaitSends(maxInFlight)
+			}
+		}
+	}
+}

@@ -1,0 +1,64 @@
+// Package host runs collectives on the CPU, through shared memory and messages. It takes buffers
+// of any memory type and layout.
+//
+// Each algorithm has a file that gives its steps and bytes, its cost and its code. There, N is
+// the number of ranks and n the bytes in a block. To add an algorithm, declare an [Algorithm], and
+// list it in [Algorithms] and in settings.Algorithms.
+package host
+
+import (
+	"errors"
+
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/coll/internal/step"
+)
+
+// Backend is the op.Backend of last resort: it supports every call.
+type Backend struct {
+	*step.Runner
+	// Forced is used for every call that it can serve. It is nil unless WEFT_ALGO is set.
+	Forced *Algorithm
+
+	windows []*window
+	scratch scratch
+	// These are the arguments of reduce.Reduce, kept so that a call does not allocate them.
+	inputs, mirrors [][]byte
+}
+
+// New takes the value of WEFT_ALGO.
+func New(r *step.Runner, forced string) *Backend {
+	return &Backend{Runner: r, Forced: algorithmNamed(forced), inputs: make([][]byte, r.Size())}
+}
+
+func (h *Backend) Supports(*op.Call) bool { return true }
+
+func (h *Backend) Run(k *op.Call) (ended bool) {
+	if ended := h.Negotiate(k); !ended {
+		h.Algorithm = h.MoveData(k)
+	}
+	return true
+}
+
+// MoveData runs the best algorithm for a call that needs no more negotiation, and returns its name.
+func (h *Backend) MoveData(k *op.Call) (algorithm string) {
+	a := Choose(&h.Plan, h.Forced, k)
+	if a.usesSteps {
+		a.run(h, k)
+		return a.Name
+	}
+	h.CheckSignatures()
+	if h.OK() {
+		a.run(h, k)
+		h.Flush()
+	}
+	return a.Name
+}
+
+// Close unmaps the windows that are still registered.
+func (h *Backend) Close() error {
+	var errs []error
+	for _, w := range h.windows {
+		errs = append(errs, w.mapping.Close())
+	}
+	return errors.Join(errs...)
+}

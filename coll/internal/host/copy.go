@@ -1,0 +1,103 @@
+package host
+
+import (
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/internal/cpu/prefetchcopy"
+	"github.com/weft/weft/internal/cpu/reduce"
+	"github.com/weft/weft/ucm"
+)
+
+// Reductions and shared memory need contiguous host memory. Any other buffer passes through
+// scratch memory, one piece at a time. Messages take any buffer as it is.
+
+// scratch is a rank's extra memory. Each part grows on demand, up to one of the step.Sizes.
+type scratch struct {
+	input, output ScratchBuffer // stand in for a piece of the caller's buffers
+	partial       ScratchBuffer // this rank's partial results in a round
+	incoming      ScratchBuffer // a peer's partial results, or a segment that this rank forwards
+}
+
+// ScratchBuffer is memory that calls reuse.
+type ScratchBuffer []byte
+
+// Get returns n bytes with any content. They are valid until the next Get.
+func (s *ScratchBuffer) Get(n int) []byte {
+	if cap(*s) < n {
+		*s = make([]byte, n)
+	}
+	return (*s)[:n]
+}
+
+// LargestScratch returns the size of the largest scratch buffer so far.
+func (h *Backend) LargestScratch() int {
+	s := &h.scratch
+	return max(cap(s.input), cap(s.output), cap(s.partial), cap(s.incoming))
+}
+
+// Copy copies src to the start of dst. It does nothing if dst is src, or the call has failed.
+func (h *Backend) Copy(dst, src ucm.Buffer) {
+	to, from := dst.Bytes(), src.Bytes()
+	switch {
+	case !h.OK() || src.Len() == 0 || dst == src:
+	case to != nil && from != nil:
+		prefetchcopy.Copy(to, from)
+	default:
+		h.Fail(ucm.Copy(dst, src))
+	}
+}
+
+// copyBlock copies a block of any length. It works in segments, so that it delays neither the
+// garbage collector nor the failure of the call.
+func (h *Backend) copyBlock(dst, src ucm.Buffer) {
+	size := h.Plan.Segment
+	for off := 0; off < src.Len() && h.OK(); off += size {
+		h.Copy(op.Piece(dst, off, size), op.Piece(src, off, size))
+		h.CheckAborted()
+	}
+}
+
+// load copies src to the start of dst, and returns its length.
+func (h *Backend) load(dst []byte, src ucm.Buffer) int {
+	h.Copy(ucm.Bytes(dst), src)
+	return src.Len()
+}
+
+// store fills dst from the start of src.
+func (h *Backend) store(dst ucm.Buffer, src []byte) { h.Copy(dst, ucm.Bytes(src[:dst.Len()])) }
+
+// storeAndOwn is store from shared memory that this rank writes next. It fetches the cache lines
+// of src for writing.
+func (h *Backend) storeAndOwn(dst ucm.Buffer, src []byte) {
+	if to := dst.Bytes(); to != nil && h.OK() {
+		prefetchcopy.CopyExclusive(to, src)
+	} else {
+		h.store(dst, src)
+	}
+}
+
+// readable returns the content of b in host memory. It is valid until the next readable.
+func (h *Backend) readable(b ucm.Buffer) []byte {
+	if bytes := b.Bytes(); bytes != nil {
+		return bytes
+	}
+	bounce := h.scratch.input.Get(b.Len())
+	h.load(bounce, b)
+	return bounce
+}
+
+// writable returns host memory for the future content of b. The caller must then store it to b.
+func (h *Backend) writable(b ucm.Buffer) []byte {
+	if bytes := b.Bytes(); bytes != nil {
+		return bytes
+	}
+	return h.scratch.output.Get(b.Len())
+}
+
+// reduce calls reduce.Reduce unless the call has failed. It clears inputs, so that they do not
+// keep the caller's memory alive.
+func (h *Backend) reduce(dst []byte, inputs [][]byte, job reduce.Job) {
+	if h.OK() && len(dst) > 0 {
+		reduce.Reduce(dst, inputs, job)
+	}
+	clear(inputs)
+}
