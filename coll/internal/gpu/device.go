@@ -1,0 +1,161 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp"
+)
+
+// Device is a CUDA GPU whose streams use host memory of a Comm.
+type Device struct {
+	accel.Engine // nil until Open
+	Driver       accel.KernelDriver
+	Ordinal      int
+
+	fault    atomic.Pointer[error] // the result of a probe that found one
+	probedAt atomic.Int64          // a result of fault.Now
+	probing  sync.Mutex            // held while a probe runs, and for good once Close has begun
+
+	drained chan struct{}  // closes when no stream can use the host memory any more
+	waiters sync.WaitGroup // goroutines that use the host memory until drained closes, or a little longer
+}
+
+// FindDevice returns the device of the call's first buffer. If all buffers are empty, it returns
+// the device of the call's stream.
+func FindDevice(k *op.Call) (*Device, error) {
+	driver, err := accel.Open(accel.CUDA)
+	if err != nil {
+		return nil, err
+	}
+	kernelDriver, ok := driver.(accel.KernelDriver)
+	if !ok {
+		return nil, errors.New("the driver has no kernels")
+	}
+	d := &Device{Driver: kernelDriver, drained: make(chan struct{})}
+	if b := k.FirstBuffer(); b.Len() > 0 {
+		d.Ordinal, err = d.Locate(b)
+		return d, err
+	}
+	stream, err := FindStream(k, 0)
+	d.Ordinal = stream.ID.Device
+	return d, err
+}
+
+// Locate returns the ordinal of the device that has b.
+func (d *Device) Locate(b ucm.Buffer) (int, error) {
+	return (&accel.Locator{Driver: d.Driver}).Device(b.Pointer(), b.Type().String())
+}
+
+func (d *Device) UUID() [16]byte { return d.Driver.Devices()[d.Ordinal].UUID }
+
+func (d *Device) Open() (err error) {
+	d.Engine, err = d.Driver.OpenEngine(d.Ordinal)
+	return err
+}
+
+// OpenWithKernels is Open that also loads the kernels. It does so on another goroutine, because
+// CUDA first waits for all streams. If ctx ends first, that goroutine closes the engine later.
+// After any error, d must not be used.
+func (d *Device) OpenWithKernels(ctx context.Context) error {
+	loaded := make(chan error)
+	go func() {
+		err := d.Open()
+		if err == nil {
+			err = d.LoadKernels()
+		}
+		select {
+		case loaded <- err:
+			if err == nil {
+				return
+			}
+		case <-ctx.Done():
+		}
+		if d.Engine != nil {
+			_ = d.Engine.Close() // the caller has its error already
+		}
+	}()
+	select {
+	case err := <-loaded:
+		return err
+	case <-ctx.Done():
+		return ErrSetUpInterrupted
+	}
+}
+
+// faultProbeDelay is how long a wait may take before CheckFault starts to ask the driver.
+const faultProbeDelay = time.Second
+
+// CheckFault returns an error if the GPU has faulted, which nothing else would report to a caller
+// that polls host memory. It asks the driver on another goroutine, because the driver may be
+// blocked behind the very stream that a failure would release.
+func (d *Device) CheckFault(waitingSince time.Time) error {
+	if time.Since(waitingSince) < faultProbeDelay {
+		return nil
+	}
+	if now := fault.Now(); now-time.Duration(d.probedAt.Load()) > faultProbeDelay/4 && d.probing.TryLock() {
+		d.probedAt.Store(int64(now))
+		go func() {
+			defer d.probing.Unlock()
+			if err := d.Fault(); err != nil {
+				d.fault.Store(&err)
+			}
+		}()
+	}
+	if err := d.fault.Load(); err != nil {
+		return fmt.Errorf("the GPU has failed: %w", *err)
+	}
+	return nil
+}
+
+// ReleaseTimeout is how long a failed call waits for the GPU to stop using its buffers.
+const ReleaseTimeout = time.Second
+
+// AwaitRelease runs wait on another goroutine. If wait takes longer than timeout, it returns a
+// BusyError that is released when wait returns.
+func (d *Device) AwaitRelease(timeout time.Duration, wait func()) error {
+	released := make(chan struct{})
+	d.waiters.Go(func() {
+		wait()
+		close(released)
+	})
+	select {
+	case <-released:
+		return nil
+	case <-time.After(timeout):
+		return &ucp.BusyError{Released: released}
+	}
+}
+
+// Drained reports whether Release has found that no stream can use the host memory any more.
+func (d *Device) Drained() bool { return op.IsClosed(d.drained) }
+
+// closeTimeout bounds Release. Closing the engine waits for all that the application has enqueued.
+const closeTimeout = time.Second
+
+// Release closes the engine, and calls free once nothing uses the host memory. That may happen
+// after Release has returned.
+func (d *Device) Release(free func() error) error {
+	closed := make(chan error, 1)
+	go func() {
+		d.probing.Lock()
+		err := d.Close()
+		close(d.drained)
+		d.waiters.Wait()
+		closed <- errors.Join(err, free())
+	}()
+	select {
+	case err := <-closed:
+		return err
+	case <-time.After(closeTimeout):
+		return nil
+	}
+}

@@ -1,0 +1,47 @@
+package gpu
+
+import (
+	"fmt"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/internal/ucphook"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
+)
+
+// Export appends the key that a peer needs to map b, after one byte with its length. The key is
+// empty for an empty buffer, and for a peer in this process.
+func (o *Op) Export(out []byte, b ucm.Buffer, to *fault.Peer) ([]byte, error) {
+	lengthAt := len(out)
+	out = append(out, 0)
+	if b.Len() == 0 || to.SameProcess {
+		return out, nil
+	}
+	out, ref, err := ucphook.Export(to.Endpoint(), out, b)
+	out[lengthAt] = uint8(len(out) - lengthAt - 1)
+	o.Refs = append(o.Refs, ref)
+	return out, err
+}
+
+// Import returns a peer's n bytes at addr, as a buffer that this rank's kernels can access.
+func (s *Scheduler) Import(o *Op, from *fault.Peer, addr uintptr, n int, key []byte) (ucm.Buffer, error) {
+	switch {
+	case n == 0:
+		return ucm.Buffer{}, nil
+	case from.SameProcess:
+		return ucm.Pointer(addr, n), s.EnableAccess(addr, n)
+	}
+	b, ref, err := ucphook.Import(from.Endpoint(), key, memtype.CUDA, s.Ordinal)
+	o.Refs = append(o.Refs, ref)
+	if err == nil && b.Len() != n {
+		err = fmt.Errorf("rank %d: %w", from.Rank, fault.ErrMalformed)
+	}
+	return b, err
+}
+
+// CloseRefs takes the worker's lock.
+func CloseRefs(refs []ucphook.BufferRef) {
+	for _, ref := range refs {
+		_ = ref.Close() // it only returns a mapping to its cache
+	}
+}

@@ -1,0 +1,34 @@
+package gpu
+
+import (
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/sys"
+)
+
+// Poll waits until done returns true. It is for work of a GPU, which cannot wake a goroutine.
+// It yields between checks for the time spin, and sleeps between them after that.
+func Poll(spin time.Duration, done func() bool) {
+	for start := time.Now(); !done(); {
+		if waited := time.Since(start); waited < spin {
+			runtime.Gosched()
+			sys.Yield()
+		} else {
+			Sleep(waited)
+		}
+	}
+}
+
+// Sleep sleeps for a small part of the time waited so far, plus the kernel's timer slack of
+// 50 µs. Go's timers would round that up to a millisecond.
+func Sleep(waited time.Duration) {
+	duration := unix.NsecToTimespec(int64(sleepTime(waited)))
+	_ = unix.Nanosleep(&duration, nil) // a signal only makes the sleep shorter
+}
+
+func sleepTime(waited time.Duration) time.Duration {
+	return min(waited/16+time.Microsecond, 10*time.Millisecond)
+}

@@ -1,0 +1,161 @@
+package gpu
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/internal/accel"
+)
+
+// Scheduler orders one rank's kernels with the streams of the other ranks of its host, and
+// watches them until they end. An operation passes through these methods:
+//
+//	NewOp, Begin, WaitOnStream and Launch, End, DoneEnqueuing, and then
+//	Watch, if the caller does not wait for the operation; or else
+//	CheckOp until it has ended, and Recycle or Abort.
+type Scheduler struct {
+	*Device
+	monitor    *fault.Monitor
+	localRanks []int      // the ranks that share memory with this one, or else only this one
+	pages      []syncPage // indexed like localRanks
+
+	Collectives  LaunchQueue
+	sends, recvs []LaunchQueue // indexed like localRanks
+	watchdog
+}
+
+// NewScheduler takes over an open device. areas has the shared memory of each of localRanks. It
+// is nil if this rank shares memory with no other.
+func NewScheduler(d *Device, m *fault.Monitor, localRanks []int, areas [][]byte) (*Scheduler, error) {
+	s := &Scheduler{Device: d, monitor: m, localRanks: localRanks}
+	s.wake = make(chan struct{}, 1)
+	if areas == nil {
+		areas = [][]byte{nil}
+	}
+	for _, area := range areas {
+		if err := s.addSyncPage(area); err != nil {
+			return nil, errors.Join(err, s.Shutdown())
+		}
+	}
+	own := s.pageOf(m.Rank)
+	s.Collectives = newLaunchQueue(own, 0)
+	for i := range localRanks {
+		s.sends = append(s.sends, newLaunchQueue(own, 1+i))
+		s.recvs = append(s.recvs, newLaunchQueue(own, 1+i))
+	}
+	return s, nil
+}
+
+func (s *Scheduler) addSyncPage(area []byte) error {
+	page, err := mapSyncPage(area)
+	if err != nil {
+		return err
+	}
+	page.deviceAddr, err = s.MapHost(uintptr(page.memory), os.Getpagesize())
+	s.pages = append(s.pages, page)
+	return err
+}
+
+// Shutdown releases the device. No call may be running. It accepts a nil receiver.
+func (s *Scheduler) Shutdown() error {
+	if s == nil {
+		return nil
+	}
+	s.ReleaseMappings()
+	return s.Release(func() (err error) {
+		for _, page := range s.pages {
+			err = errors.Join(err, page.unmap())
+		}
+		return err
+	})
+}
+
+func (s *Scheduler) localIndex(rank int) int  { return slices.Index(s.localRanks, rank) }
+func (s *Scheduler) pageOf(rank int) syncPage { return s.pages[s.localIndex(rank)] }
+
+// CollectiveSlot returns the slot that a local rank uses for collectives.
+func (s *Scheduler) CollectiveSlot(owner int) SyncSlot { return s.pageOf(owner).slot(0) }
+
+// P2PSlot returns the slot that a local rank uses for sends to peer, and for receives from it.
+// Sends use only its ready counter, and receives only its launch counters.
+func (s *Scheduler) P2PSlot(owner, peer int) SyncSlot {
+	return s.pageOf(owner).slot(1 + s.localIndex(peer))
+}
+
+func (s *Scheduler) SendQueue(to int) *LaunchQueue   { return &s.sends[s.localIndex(to)] }
+func (s *Scheduler) RecvQueue(from int) *LaunchQueue { return &s.recvs[s.localIndex(from)] }
+
+// LaunchQueue is this rank's state for the operations that use one of its sync slots. They are
+// enqueued one at a time, and finish in order.
+type LaunchQueue struct {
+	slot    SyncSlot
+	Counter accel.LaunchCounter // numbers the kernels that this rank launches
+
+	// These describe the latest operation.
+	stream uintptr
+	ready  Semaphore
+	done   []Semaphore
+
+	// The operations that the watchdog watches, linked by Op.next. Scheduler.mu guards these.
+	first, last *Op
+}
+
+func newLaunchQueue(own syncPage, i int) LaunchQueue {
+	slot := own.slot(i)
+	return LaunchQueue{slot: slot, Counter: accel.LaunchCounter{Words: slot.deviceAddr, Slot: i}}
+}
+
+// ReadySeq returns the sequence number that the latest Begin has signaled.
+func (q *LaunchQueue) ReadySeq() uint32 { return q.ready.Value }
+
+// Begin starts to enqueue an operation on a stream. The queue's counters must rise in order, so if
+// the previous operation used another stream, this stream first waits for it. With signalReady,
+// the stream then tells the other ranks that it has reached the operation.
+func (s *Scheduler) Begin(q *LaunchQueue, o *Op, stream uintptr, signalReady bool) error {
+	if stream != q.stream || stream == accel.PerThreadStream {
+		if err := s.WaitOnStream(o, stream, append(q.done, q.ready)...); err != nil {
+			return err
+		}
+		q.stream = stream
+	}
+	if !signalReady {
+		return nil
+	}
+	next := q.slot.Ready(q.ready.Value + 1)
+	err := s.WriteValue(stream, next.DeviceAddr, next.Value)
+	if err == nil {
+		q.ready = next
+	}
+	return err
+}
+
+// WaitOnStream makes a stream wait for semaphores. The work that signals them must be enqueued
+// already, or else streams that share a hardware queue could deadlock.
+func (s *Scheduler) WaitOnStream(o *Op, stream uintptr, semaphores ...Semaphore) error {
+	for _, semaphore := range semaphores {
+		if semaphore.Signaled() {
+			continue
+		}
+		s.recordWait(o, semaphore)
+		if err := s.WaitValue(stream, semaphore.DeviceAddr, semaphore.Value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// End completes the enqueuing, once the LastLaunch of every leader is known. With async, the
+// caller will not wait for the operation, so its stream waits for the other leaders' kernels.
+func (s *Scheduler) End(q *LaunchQueue, o *Op, async bool) (err error) {
+	q.done = q.done[:0]
+	for _, leader := range o.Leaders {
+		done := leader.Slot.launchDone(leader.LastLaunch)
+		q.done = append(q.done, done)
+		if async && leader.Peer.Rank != s.monitor.Rank && err == nil {
+			err = s.WaitOnStream(o, q.stream, done)
+		}
+	}
+	return err
+}

@@ -1,0 +1,88 @@
+package gpu
+
+import (
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/coll/internal/shm"
+	"github.com/weft/weft/internal/accel"
+)
+
+// Semaphore is a counter in pinned host memory, together with a value that the counter will
+// reach. The counter may wrap around. The zero Semaphore is signaled.
+type Semaphore struct {
+	Word       *atomic.Uint32
+	DeviceAddr uintptr // the GPU's address of Word
+	Value      uint32
+}
+
+func hasReached(count, value uint32) bool { return int32(count-value) >= 0 }
+
+func (s Semaphore) Signaled() bool { return s.Word == nil || hasReached(s.Word.Load(), s.Value) }
+
+// Signal sets the counter from the host, which releases the streams that wait for s.
+func (s Semaphore) Signal() {
+	if count := s.Word.Load(); !hasReached(count, s.Value) {
+		s.Word.CompareAndSwap(count, s.Value)
+	}
+}
+
+// syncPage has the counters that order one rank's streams and kernels with those of the other
+// ranks of its host. It is the first page of that rank's area in package shm. From
+// shm.SyncSlotsAt on, each cache line is one SyncSlot:
+//
+//	slot 0        slot 1                      slot 2
+//	| collectives | p2p with local rank 0     | p2p with local rank 1     | ...
+//
+// A rank without shared memory has a private page.
+type syncPage struct {
+	memory     unsafe.Pointer // a separate mapping, since unpinning it may end after the area is unmapped
+	deviceAddr uintptr
+}
+
+const _ = uint(shm.SlotsAt - shm.SyncSlotsAt - (1+accel.MaxOperands)*shm.CacheLine) // all slots must fit
+
+// SyncSlot is one cache line of a sync page.
+type SyncSlot struct {
+	*syncWords
+	deviceAddr uintptr
+}
+
+type syncWords struct {
+	accel.LaunchWords // count the kernels that the page's owner launches
+	// ready counts the operations that the owner's streams have reached, of those for which
+	// another rank launches kernels.
+	ready atomic.Uint32
+}
+
+func (p syncPage) slot(i int) SyncSlot {
+	at := shm.SyncSlotsAt + i*shm.CacheLine
+	return SyncSlot{(*syncWords)(unsafe.Add(p.memory, at)), p.deviceAddr + uintptr(at)}
+}
+
+// Ready is signaled once the owner's stream has reached the operation with that sequence number.
+func (s SyncSlot) Ready(seq uint32) Semaphore {
+	return Semaphore{&s.ready, s.deviceAddr + unsafe.Offsetof(syncWords{}.ready), seq}
+}
+
+// launchDone is signaled once the owner's kernel with that launch number has ended.
+func (s SyncSlot) launchDone(launch uint32) Semaphore {
+	return Semaphore{&s.Done, s.deviceAddr + unsafe.Offsetof(syncWords{}.Done), launch}
+}
+
+// mapSyncPage maps the first page of a shared area again. If area is nil, it maps a private page.
+func mapSyncPage(area []byte) (_ syncPage, err error) {
+	size := uintptr(os.Getpagesize())
+	var memory unsafe.Pointer
+	if area == nil {
+		memory, err = unix.MmapPtr(-1, 0, nil, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+	} else { // with an old size of 0, mremap makes a second mapping of shared memory
+		memory, err = unix.MremapPtr(unsafe.Pointer(&area[0]), 0, nil, size, unix.MREMAP_MAYMOVE)
+	}
+	return syncPage{memory: memory}, os.NewSyscallError("map a sync page", err)
+}
+
+func (p syncPage) unmap() error { return unix.MunmapPtr(p.memory, uintptr(os.Getpagesize())) }
