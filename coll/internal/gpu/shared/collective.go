@@ -1,0 +1,193 @@
+package shared
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu"
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/coll/internal/step"
+)
+
+// A collective is a kernel on the stream of each leader. The hosts enqueue it in these steps:
+//
+//	every rank:   enqueues a signal of its ready semaphore on its stream
+//	   step 1:    all ranks exchange their sequence numbers, and the keys of their buffers
+//	each leader:  maps the buffers
+//	   step 2:    only with several leaders: all confirm that they could map them
+//	each leader:  makes its stream wait for all ready semaphores, and launches its share
+//	   step 3:    the leaders announce the numbers of their launches
+//	every rank:   makes its stream wait for those launches
+//
+// So every wait is enqueued after the work that ends it, and no host waits for a GPU. Any rank
+// may decline in any step. All ranks then make the call again with the next backend.
+//
+// Bytes: the GPUs read each input once, and write each output once.
+
+var errBehindStagedCall = errors.New("an earlier call that is staged has yet to end")
+
+func declinedBy(rank int) error {
+	return fmt.Errorf("rank %d cannot use its GPU's kernels, and may log why", rank)
+}
+
+// enqueue puts the call on the GPUs. With async, the caller will not wait for the kernels.
+// It returns nil if the call has failed, or if a rank has declined, which sets KernelsDeclined.
+func (b *Backend) enqueue(original *op.Call, async bool) *gpu.Op {
+	r := b.runner
+	b.call = *original
+	k := &b.call
+	k.Flags |= op.OnKernels
+	r.SetSignature(&k.Signature)
+	r.Algorithm = Algorithm
+
+	d, declined := b.gpu.Load(), errBehindStagedCall
+	if k.Stream.Dependency == nil {
+		d, declined = b.deviceFor(r.Ctx, k)
+	}
+	if errors.Is(declined, gpu.ErrSetUpInterrupted) {
+		r.CheckAborted()
+	}
+	o := d.scheduler().NewOp(r.Ctx, r.Monitor.Peers)
+	o.Collective = k.Name()
+	o.Number = r.Monitor.CallNumber
+	declined = b.electLeaders(d, declined)
+	if b.leaders != nil {
+		declined = b.enqueueKernels(d, k, o, async, declined)
+	}
+	b.call = op.Call{} // do not keep the caller's memory alive
+	if r.OK() && declined == nil {
+		return o
+	}
+
+	if r.IsMixed() { // some rank has not tried kernels at all
+		declined = r.Err
+		r.Err = nil
+	}
+	switch {
+	case r.OK():
+		original.KernelsDeclined = true
+		if original.HasCUDABuffer() {
+			r.Monitor.WarnOnce(StagedWarning, declined)
+		}
+		r.SetSignature(&original.Signature)
+	case !fault.SeenByAllRanks(r.Err) && len(o.Leaders) > 0: // a leader may have launched its kernel
+		r.Busy.Collect(d.Abort(o))
+		return nil
+	}
+	gpu.CloseRefs(o.Refs)
+	return nil
+}
+
+// allAccept is a step in which each rank contributes two numbers, or declines by passing a reason.
+// It returns the numbers as words 1 and 2 of each rank. The error is nil only if all ranks accept.
+func (b *Backend) allAccept(declined error, first, second int) ([]step.Words, error) {
+	r := b.runner
+	declines := 0
+	if declined != nil {
+		declines = 1
+	}
+	all := r.AllGatherWords(declines, first, second)
+	if !r.OK() {
+		return nil, r.Err
+	}
+	for rank, words := range all {
+		if declined == nil && words[0] != 0 {
+			declined = declinedBy(rank)
+		}
+	}
+	return all, declined
+}
+
+// electLeaders is a step in which the ranks compare the UUIDs of their GPUs. It is skipped once it
+// has succeeded. It takes this rank's reason to decline the call, and returns that or another.
+func (b *Backend) electLeaders(d *device, declined error) error {
+	if b.leaders != nil {
+		return cmp.Or(declined, b.noPeerAccess)
+	}
+	le := binary.LittleEndian
+	var uuid [16]byte
+	if d != nil {
+		uuid = d.UUID()
+	}
+	all, declined := b.allAccept(declined, int(le.Uint64(uuid[:])), int(le.Uint64(uuid[8:])))
+	if declined != nil {
+		return declined
+	}
+	for rank, words := range all {
+		leader := slices.Index(all, words) // the first rank on the same GPU
+		if b.Policy.Mode == ModeEveryRank {
+			leader = rank
+		}
+		if leader == rank {
+			b.leaders = append(b.leaders, rank)
+		}
+		b.LeaderOf = append(b.LeaderOf, leader)
+		le.PutUint64(uuid[:], uint64(words[1]))
+		le.PutUint64(uuid[8:], uint64(words[2]))
+		b.noPeerAccess = cmp.Or(b.noPeerAccess, d.noPeerAccess[uuid])
+	}
+	return b.noPeerAccess
+}
+
+func (b *Backend) isLeader() bool { return b.LeaderOf[b.runner.Rank()] == b.runner.Rank() }
+
+func (b *Backend) addLeaders(d *device, o *gpu.Op) {
+	for _, rank := range b.leaders {
+		o.Leaders = append(o.Leaders, gpu.Leader{Peer: b.runner.Monitor.Peers[rank], Slot: d.CollectiveSlot(rank)})
+	}
+}
+
+// enqueueKernels takes the steps at the top of this file. It takes this rank's reason to decline
+// the call, and returns the reason of any rank.
+func (b *Backend) enqueueKernels(d *device, k *op.Call, o *gpu.Op, async bool, declined error) error {
+	r := b.runner
+	queue := &d.Collectives
+	stream := k.Stream.Handle
+	if !k.Stream.Ordered {
+		stream = d.Stream()
+	}
+	severalLeaders := len(b.leaders) > 1
+	defer d.DoneEnqueuing(o)
+	b.addLeaders(d, o)
+	if declined == nil {
+		declined = d.Begin(queue, o, stream, !b.isLeader() || severalLeaders)
+	}
+
+	declined = b.exchangeBuffers(d, k, o, declined)
+	if declined != nil {
+		return declined
+	}
+	if b.isLeader() {
+		declined = b.mapBuffers(d, k, o)
+	}
+	b.host.Negotiate(k)
+	if severalLeaders { // once one leader has reduced in place, the call could not be made again
+		_, declined = b.allAccept(declined, 0, 0)
+		if declined != nil {
+			return declined
+		}
+	}
+
+	if b.isLeader() && declined == nil && r.OK() {
+		r.Fail(d.WaitOnStream(o, stream, o.Ready[:r.Rank()]...))
+		r.Fail(d.WaitOnStream(o, stream, o.Ready[r.Rank()+1:]...))
+		tasks := b.buildTasks(k)
+		for i := 0; i < len(tasks) && r.OK(); i++ {
+			r.Fail(d.Launch(stream, &queue.Counter, &tasks[i]))
+		}
+	}
+	launches, declined := b.allAccept(declined, int(queue.Counter.Launched), 0)
+	if declined != nil {
+		return declined
+	}
+	for i := range o.Leaders {
+		leader := &o.Leaders[i]
+		leader.LastLaunch = uint32(launches[leader.Peer.Rank][1])
+	}
+	r.Fail(d.End(queue, o, async))
+	return nil
+}
