@@ -1,0 +1,192 @@
+// Package p2p carries out the sends and receives of a Comm. They are not ordered with collectives,
+// and any number may run at the same time. Each send is two messages:
+//
+//	sender  -- header: length and label -->  receiver, which compares them with its own
+//	sender  -- data -->                      receiver
+//
+// If both ends are on GPU streams, the header may carry an offer, and a copy kernel may replace
+// the data message. Package shared describes that.
+package p2p
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/gpu/staged"
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/ucm"
+)
+
+type Direction int
+
+const (
+	Send Direction = iota
+	Recv
+)
+
+// Queues keeps the sends to each rank in order, and the receives from each rank.
+type Queues struct {
+	monitor *fault.Monitor
+	kernels *shared.Backend
+	last    [][2]*order // of the latest op, by rank and Direction; Monitor.Mu guards it
+}
+
+func NewQueues(m *fault.Monitor, kernels *shared.Backend) *Queues {
+	return &Queues{monitor: m, kernels: kernels, last: make([][2]*order, m.Size())}
+}
+
+// order is what the next op with the same peer and direction needs to know of an op.
+type order struct {
+	// posted closes once the op is handed to ucp or to a GPU. The next op waits for that, so ops
+	// stay in order however long each takes to connect.
+	posted chan struct{}
+	// decided closes once the op is enqueued as a kernel, or is known not to be one.
+	decided chan struct{}
+	// waitsForStream is set if the op is posted only after its stream has reached it. It is
+	// valid once decided has closed.
+	waitsForStream bool
+}
+
+// noPrevious stands for the op before the first.
+var noPrevious = &order{posted: op.ClosedChannel, decided: op.ClosedChannel}
+
+// decide does nothing the second time.
+func (o *order) decide(waitsForStream bool) {
+	if !op.IsClosed(o.decided) {
+		o.waitsForStream = waitsForStream
+		close(o.decided)
+	}
+}
+
+// Op is one send or receive. Its caller sets the options in Call, calls Begin, and then Run or Start.
+type Op struct {
+	Call op.Call // Call.Send.Whole is the buffer, in either direction
+
+	queues    *Queues
+	direction Direction
+	rank      int
+	peer      *fault.Peer // nil if there is no such rank
+	refusal   error       // why the Comm took no more calls at Begin
+	order     *order
+	previous  *order
+	event     *staged.Event // nil unless the op is on a stream
+	kernel    shared.P2P
+}
+
+func (q *Queues) NewOp(d Direction, b ucm.Buffer, rank int) *Op {
+	o := &Op{queues: q, direction: d, rank: rank, order: &order{posted: make(chan struct{}), decided: op.ClosedChannel}}
+	o.Call.Count = b.Len()
+	o.Call.Send.Whole = b
+	if 0 <= rank && rank < q.monitor.Size() {
+		o.peer = q.monitor.Peers[rank]
+	}
+	o.kernel = shared.P2P{Backend: q.kernels, Call: &o.Call, Peer: o.peer, IsRecv: d == Recv, Name: o}
+	return o
+}
+
+func (o *Op) String() string {
+	return fmt.Sprintf("%s rank %d, on rank %d", [...]string{Send: "Send to", Recv: "Recv from"}[o.direction], o.rank, o.queues.monitor.Rank)
+}
+
+// Begin gives the op its position in its queue and in its stream. It does not wait.
+func (o *Op) Begin() {
+	q := o.queues
+	m := q.monitor
+	if o.Call.Stream.Ordered {
+		q.kernels.BindStream(&o.Call)
+		o.event = staged.RecordEvent(m, &o.Call)
+		o.kernel.Eligible = o.event.Recorded() && q.kernels.P2PEligible(&o.Call, o.rank)
+		if o.kernel.Eligible {
+			o.order.decided = make(chan struct{})
+		} else {
+			o.order.waitsForStream = true
+		}
+	}
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
+	o.refusal = m.RefusalLocked()
+	if o.refusal != nil {
+		return
+	}
+	m.Users.Add(1)
+	if o.peer != nil {
+		last := &q.last[o.rank][o.direction]
+		o.previous = cmp.Or(*last, noPrevious)
+		*last = o.order
+	}
+}
+
+// Run carries the op out on the caller's goroutine.
+func (o *Op) Run(ctx context.Context) error {
+	defer o.order.decide(false)
+	return o.run(ctx, true)
+}
+
+// Start carries the op out on a new goroutine, which finishes r. It returns once the op is
+// enqueued as a kernel, or is known not to be one. For that it may wait for the peer.
+func (o *Op) Start(ctx context.Context, r *op.Request) {
+	go func() {
+		defer r.Cancel(nil) // frees the context
+		defer o.order.decide(false)
+		r.Finish(o.Call.Stream.Unblock(o.run(ctx, false)))
+	}()
+	<-o.order.decided
+}
+
+func (o *Op) run(ctx context.Context, blocking bool) error {
+	if o.refusal != nil {
+		return o.refusal
+	}
+	m := o.queues.monitor
+	defer m.Users.Done()
+	if err := o.check(); err != nil {
+		return m.FailOutsideCollective(ctx, err, nil, o.String())
+	}
+	var busy fault.BusyBuffers
+	err := o.transfer(ctx, &busy)
+	switch {
+	case err == nil && o.kernel.Op != nil:
+		return o.awaitKernel(blocking)
+	case err == nil:
+		return nil
+	case o.kernel.Op != nil:
+		busy.Collect(o.queues.kernels.Scheduler().Abort(o.kernel.Op))
+	}
+	return busy.Wrap(m.FailOutsideCollective(ctx, err, o.peer, o.String()))
+}
+
+// check detects the buffer's memory type, and checks the arguments.
+func (o *Op) check() error {
+	switch {
+	case o.peer == nil:
+		return fmt.Errorf("a Comm of size %d has no such rank", o.queues.monitor.Size())
+	case o.Call.Has(op.Premultiplied):
+		return errors.New("the option Premultiply goes only with a reduction")
+	case o.Call.Stream.NeedsGroup:
+		return op.ErrBlockingInGroup
+	}
+	b, err := o.Call.Send.Whole.Resolve()
+	o.Call.Send.Whole = b
+	if err == nil && o.direction == Recv {
+		return b.CheckDisjoint()
+	}
+	return err
+}
+
+// awaitKernel lets the next op and the caller of Start continue, and waits for the copy kernel.
+func (o *Op) awaitKernel(blocking bool) error {
+	copied := o.kernel.Watch()
+	_ = o.event.UnblockStream(nil) // the kernel is on the stream, so the stream must not be blocked
+	close(o.order.posted)
+	o.order.decide(false)
+	if blocking {
+		o.queues.kernels.Scheduler().SpinWait(copied)
+	}
+	<-copied.Done
+	_ = o.event.Await(func() bool { return false }) // this frees the event, which the stream has passed
+	return copied.Err
+}

@@ -1,0 +1,144 @@
+package p2p
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/coll/internal/tags"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp"
+)
+
+// transfer moves the data as a message, or else leaves o.kernel.Op set. The buffers of a failed
+// transfer that the peer can still write are added to busy.
+func (o *Op) transfer(callCtx context.Context, busy *fault.BusyBuffers) error {
+	m := o.queues.monitor
+	ctx, cancel := m.P2PScope.Merge(callCtx)
+	defer cancel()
+	e, err := m.Connect(ctx, o.peer)
+	if err == nil {
+		err = o.awaitPrevious(ctx)
+	}
+	if err != nil {
+		return o.peer.WaitError(err)
+	}
+
+	own := op.Signature{Count: o.Call.Count, Label: o.Call.Label, Flags: o.Call.Flags & op.Labelled}
+	var data ucp.Request
+	if o.direction == Send {
+		data, err = o.send(callCtx, ctx, e, &own)
+	} else {
+		data, err = o.recv(callCtx, ctx, e, &own)
+	}
+	if data == (ucp.Request{}) {
+		return err
+	}
+	if err != nil {
+		data.Cancel()
+	}
+	_, dataErr := data.Wait(ctx)
+	busy.Collect(dataErr)
+	if err == nil && dataErr != nil {
+		return o.peer.WaitError(dataErr)
+	}
+	return err
+}
+
+// awaitPrevious waits until the previous op of the queue is posted.
+func (o *Op) awaitPrevious(ctx context.Context) error {
+	await := func(c chan struct{}) error {
+		select {
+		case <-c:
+		case <-ctx.Done():
+		}
+		return cmp.Or(ctx.Err(), o.queues.monitor.P2PScope.Ctx.Err())
+	}
+	if o.kernel.Eligible {
+		if err := await(o.previous.decided); err != nil {
+			return err
+		}
+		// The caller of Start must not wait for the GPU, so behind an op that does, use a message too.
+		if o.previous.waitsForStream && !op.IsClosed(o.previous.posted) {
+			o.kernel.Eligible = false
+			o.order.decide(true)
+		}
+	}
+	return await(o.previous.posted)
+}
+
+// send returns the request for the data, if it has posted one. callCtx is the caller's context,
+// and ctx also ends when the Comm fails.
+func (o *Op) send(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signature) (data ucp.Request, err error) {
+	var encoded op.Header
+	encoded.Encode(own)
+	header := e.PostSend(tags.P2PHeader, ucm.Bytes(o.kernel.AppendOffer(callCtx, encoded[:])))
+	if o.kernel.Op != nil {
+		err = o.kernel.AwaitReply(ctx, e)
+	}
+	if err == nil && o.kernel.Op == nil {
+		data, err = o.postData(ctx, e)
+	}
+	if err != nil {
+		header.Cancel()
+	}
+	_, headerErr := header.Wait(ctx)
+	if err == nil && headerErr != nil {
+		err = o.peer.WaitError(headerErr)
+	}
+	return data, err
+}
+
+// recv has the same arguments and results as send.
+func (o *Op) recv(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signature) (data ucp.Request, err error) {
+	message := make([]byte, op.HeaderSize+shared.MaxOffer)
+	header := e.PostRecv(tags.P2PHeader, ucp.Exact, ucm.Bytes(message))
+	if o.event == nil {
+		data, _ = o.postData(ctx, e) // it cannot fail without a stream
+	}
+	status, err := header.Wait(ctx)
+	theirs := (*op.Header)(message).Decode()
+	switch {
+	case err != nil:
+		return data, o.peer.WaitError(err)
+	case theirs != *own:
+		return data, fmt.Errorf("%w: rank %d sent %s, but rank %d expected %s",
+			fault.ErrMismatch, o.rank, describe(theirs), o.queues.monitor.Rank, describe(*own))
+	case status.Len > op.HeaderSize:
+		err = o.kernel.Reply(callCtx, ctx, e, message[op.HeaderSize:status.Len])
+	case o.kernel.Eligible:
+		o.kernel.WarnNoKernel(fmt.Errorf("rank %d sends on no stream, or cannot use its GPU's kernels", o.rank))
+	}
+	if err == nil && o.event != nil && o.kernel.Op == nil {
+		return o.postData(ctx, e)
+	}
+	return data, err
+}
+
+// postData posts the data message. If the op is on a stream, it first waits for the stream to reach it.
+func (o *Op) postData(ctx context.Context, e *ucp.Endpoint) (ucp.Request, error) {
+	if o.event != nil {
+		o.order.decide(true)
+		if err := o.event.Await(func() bool { return ctx.Err() == nil }); err != nil {
+			return ucp.Request{}, err
+		}
+		if ctx.Err() != nil {
+			return ucp.Request{}, o.peer.WaitError(ctx.Err())
+		}
+	}
+	defer close(o.order.posted)
+	if o.direction == Send {
+		return e.PostSend(tags.P2PData, o.Call.Send.Whole), nil
+	}
+	return e.PostRecv(tags.P2PData, ucp.Exact, o.Call.Send.Whole), nil
+}
+
+func describe(s op.Signature) string {
+	if s.Has(op.Labelled) {
+		return fmt.Sprintf("%d bytes with label %d", s.Count, s.Label)
+	}
+	return fmt.Sprintf("%d bytes", s.Count)
+}
