@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/internal/testutil/gputest"
 )
 
@@ -36,8 +37,8 @@ func TestOneGoroutinePostsOnTheStreamsOfAllRanks(t *testing.T) {
 		apps[0].requireSeen(t, round+5)
 		apps[1].requireSeen(t, round+5)
 	}
-	assert.True(t, hasWarned(g[0], stagedWarning))
-	assert.Equal(t, 3, g[0].runner.impatience)
+	assert.True(t, g[0].monitor.HasWarned(shared.StagedWarning))
+	assert.Equal(t, 3, g[0].executor.kernels.TimeoutShift)
 }
 
 func TestOnlyTheCallThatARankIsLateForIsStaged(t *testing.T) {
@@ -50,8 +51,8 @@ func TestOnlyTheCallThatARankIsLateForIsStaged(t *testing.T) {
 				on        = OnStream(a.Handle)
 			)
 			if c.Rank() == 0 {
-				c.origin.config.postPatience = time.Millisecond
-			} else if require.NoError(t, c.Recv(ctx, none, 0)); inGroup {
+				c.executor.kernels.Policy.PostTimeout = time.Millisecond
+			} else if require.NoError(t, c.Recv(ctx, noBuffer, 0)); inGroup {
 				on = calls.OnStream(a.Handle)
 			}
 			a.produce(2 + round)
@@ -59,16 +60,16 @@ func TestOnlyTheCallThatARankIsLateForIsStaged(t *testing.T) {
 			require.NoError(t, calls.Start(ctx))
 			a.consume()
 			if c.Rank() == 0 {
-				require.NoError(t, c.Send(ctx, none, 1))
+				require.NoError(t, c.Send(ctx, noBuffer, 1))
 			}
 			a.requireSeen(t, 4+2*round)
 			require.NoError(t, request.Wait(ctx))
-			assert.NotEqual(t, gpuAlgorithm, algorithm)
+			assert.NotEqual(t, shared.Algorithm, algorithm)
 
-			c.origin.config.postPatience = time.Hour
+			c.executor.kernels.Policy.PostTimeout = time.Hour
 			require.NoError(t, c.Barrier(ctx))
 			require.NoError(t, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), ReportAlgorithm(&algorithm)).Wait(ctx))
-			assert.Equal(t, gpuAlgorithm, algorithm)
+			assert.Equal(t, shared.Algorithm, algorithm)
 		}
 	}, "")
 }

@@ -26,7 +26,7 @@ func TestAnOutputThatOverlapsIsRefused(t *testing.T) {
 		"AllGather":          func(c *Comm) error { return c.AllGather(ctx, in.Sub(0, 8), twice) },
 		"AllToAll":           func(c *Comm) error { return c.AllToAll(ctx, in, ucm.Strided(b, 8, 4, 2)) },
 		"Broadcast":          func(c *Comm) error { return c.Broadcast(ctx, twice, 1) },
-		"Scatter":            func(c *Comm) error { return c.Scatter(ctx, none, twice, 1) },
+		"Scatter":            func(c *Comm) error { return c.Scatter(ctx, noBuffer, twice, 1) },
 		"GatherV":            func(c *Comm) error { return c.GatherV(ctx, in, list(everyOther(b, 0, 16), b.Sub(30, 4)), 0) },
 		"Recv":               func(c *Comm) error { return c.Recv(ctx, twice, 1) },
 		"shifted input":      func(c *Comm) error { return c.AllReduce(ctx, everyOther(b, 2, 8), everyOther(b, 0, 8), Int8, Sum) },

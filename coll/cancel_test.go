@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/ucp"
 )
 
@@ -20,10 +21,10 @@ func TestLateCancelSparesLaterCalls(t *testing.T) {
 	first, queued := g[0].PostBarrier(), g[0].PostBarrier()
 	require.NoError(t, g[1].Barrier(ctx))
 	<-first.Done()
-	first.r.cancel(context.Canceled)
+	first.r.Cancel(context.Canceled)
 	require.NoError(t, WaitAll(ctx, g[1].PostBarrier(), first, queued))
 
-	queued.r.cancel(context.DeadlineExceeded)
+	queued.r.Cancel(context.DeadlineExceeded)
 	require.NoError(t, WaitAll(ctx, g[0].PostBarrier(), g[1].PostBarrier()))
 }
 
@@ -54,7 +55,7 @@ func stallWorker(t *testing.T) (c *Comm, barrier Request, resume func()) {
 	h.armed.Store(true)
 	ctx := testContext(t)
 	connected := inBackground(func() error {
-		_, err := c.reach(ctx, c.members[0])
+		_, err := c.monitor.Connect(ctx, c.monitor.Peers[0])
 		return err
 	})
 	<-h.entered
@@ -66,10 +67,10 @@ func stallWorker(t *testing.T) (c *Comm, barrier Request, resume func()) {
 	return c, barrier, resume
 }
 
-func requireEnds(t *testing.T, s scope) {
+func requireEnds(t *testing.T, s fault.CancelScope) {
 	t.Helper()
 	select {
-	case <-s.ctx.Done():
+	case <-s.Ctx.Done():
 	case <-testContext(t).Done():
 		require.FailNow(t, "the Comm waits for the worker's lock")
 	}
@@ -79,8 +80,8 @@ func requireEnds(t *testing.T, s scope) {
 func TestAbortEndsLifeWhileTheWorkerIsStalled(t *testing.T) {
 	c, barrier, resume := stallWorker(t)
 	aborted := inBackground(c.Abort)
-	requireEnds(t, c.life)
-	requireEnds(t, c.hope)
+	requireEnds(t, c.monitor.CloseScope)
+	requireEnds(t, c.monitor.CollScope)
 	assert.ErrorIs(t, c.Err(), ucp.ErrClosed)
 	resume()
 	require.NoError(t, aborted())
@@ -90,8 +91,8 @@ func TestAbortEndsLifeWhileTheWorkerIsStalled(t *testing.T) {
 func TestAFailureIsRecordedWhileTheWorkerIsStalled(t *testing.T) {
 	c, barrier, resume := stallWorker(t)
 	ctx := testContext(t)
-	refused := inBackground(func() error { return c.Send(ctx, none, 7) })
-	requireEnds(t, c.health)
+	refused := inBackground(func() error { return c.Send(ctx, noBuffer, 7) })
+	requireEnds(t, c.monitor.P2PScope)
 	assert.Len(t, c.Recent(), 2, "Comm.mu is free")
 	resume()
 	assert.ErrorContains(t, refused(), "no such rank")
@@ -102,7 +103,7 @@ func TestACollectiveNamesTheFailedSendThatInterruptedIt(t *testing.T) {
 	ctx, g := testContext(t), joinGroup(t, 2)
 	barrier := g[0].PostBarrier()
 	g[:1].awaitCall(t, 1)
-	require.Error(t, g[0].Send(ctx, none, 7))
+	require.Error(t, g[0].Send(ctx, noBuffer, 7))
 	err := barrier.Wait(ctx)
 	requireBlame(t, RankError{Absent: []int{0}}, err)
 	assert.ErrorContains(t, err, "no such rank")

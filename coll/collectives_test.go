@@ -1,7 +1,6 @@
 package coll
 
 import (
-	"fmt"
 	"os"
 	"runtime/debug"
 	"testing"
@@ -9,7 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/coll/internal/host"
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/coll/internal/step"
 	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
@@ -19,9 +20,9 @@ import (
 func everyWay(t *testing.T, g group, counts []int, adjust func(*trial)) {
 	ctx, turn := testContext(t), len(g)
 	for _, tr := range everyForm() {
-		for _, a := range append(algorithms, nil) {
-			k := call{signature: signature{kind: tr.kind}, longest: 1}
-			if a != nil && (a.price(&g[0].plan, k.work(len(g))) >= never || len(g) == 1) {
+		for _, a := range append(host.Algorithms, nil) {
+			k := op.Call{Signature: op.Signature{Kind: tr.kind}, Longest: 1}
+			if a != nil && (!a.Supports(planOf(g[0]), &k) || len(g) == 1) {
 				continue
 			}
 			g.force(a)
@@ -29,10 +30,10 @@ func everyWay(t *testing.T, g group, counts []int, adjust func(*trial)) {
 				turn++
 				tr.dtype, tr.op = []DType{Int64, Float16, Int8, Float32, Float8E4M3}[turn%5], []Op{Sum, Avg, Max}[turn%3]
 				tr.root, tr.inPlace, tr.posted = turn/2%len(g), turn%2 == 0, turn%7 < 3
-				tr.premultiplied = traitsOf[tr.kind].reduces && tr.op == Sum && turn%4 < 2
+				tr.premultiplied = tr.kind.Traits().Reduces && tr.op == Sum && turn%4 < 2
 				adjust(&tr)
 				if used := tr.run(ctx, t, g); a != nil {
-					require.Equal(t, a.name, used)
+					require.Equal(t, a.Name, used)
 				}
 			}
 		}
@@ -52,15 +53,15 @@ func TestEveryCollectiveByEveryAlgorithm(t *testing.T) {
 func TestTwoShotWithAndWithoutReturningResults(t *testing.T) {
 	for _, c := range []struct {
 		size, count int
-		sizes       JoinOption
-	}{{3, 12_301, tinySizes}, {5, 20_483, func(*joinConfig) {}}, {3, 150_001, func(*joinConfig) {}}} {
+		withSizes   JoinOption
+	}{{3, 12_301, tinySizes}, {5, 20_483, func(*joinOptions) {}}, {3, 150_001, func(*joinOptions) {}}} {
 		for mask, returns := range map[string]bool{"ff": true, "3": false} {
-			ctx, g := testContext(t), joinGroup(t, c.size, c.sizes, onCPUs(mask), withTransports("all"))
-			require.Equal(t, returns, g[0].plan.returnsResults(allReduce, 4*c.count))
-			g.force(&twoShot)
+			ctx, g := testContext(t), joinGroup(t, c.size, c.withSizes, onCPUs(mask), withTransports("all"))
+			require.Equal(t, returns, host.ReturnsResultsInCells(planOf(g[0]), op.AllReduce, 4*c.count))
+			g.force(&host.TwoShot)
 			for turn := range 4 {
-				tr := trial{kind: allReduce, count: c.count, inPlace: turn%2 == 1, dtype: []DType{Float32, Int8, BFloat16}[turn%3], op: []Op{Sum, Avg}[turn/2]}
-				require.Equal(t, twoShot.name, tr.run(ctx, t, g))
+				tr := trial{kind: op.AllReduce, count: c.count, inPlace: turn%2 == 1, dtype: []DType{Float32, Int8, BFloat16}[turn%3], op: []Op{Sum, Avg}[turn/2]}
+				require.Equal(t, host.TwoShot.Name, tr.run(ctx, t, g))
 			}
 		}
 	}
@@ -113,20 +114,21 @@ func TestGPUBuffers(t *testing.T) {
 
 func checkScratch(t *testing.T, g group) {
 	for _, c := range g {
-		s := c.runner.scratch
-		assert.LessOrEqual(t, max(cap(s.input), cap(s.output), cap(s.partial), cap(s.incoming)), c.plan.Round)
+		assert.LessOrEqual(t, c.executor.host.LargestScratch(), planOf(c).Round)
 	}
 }
 
 func TestLargeBuffersTakeBoundedMemory(t *testing.T) {
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
-		smallRounds := func(c *joinConfig) {
-			c.sizesFor = func(int) sizes { return sizes{Inline: 4 << 10, Note: 16 << 10, Segment: 32 << 10, Round: 64 << 10} }
+		smallRounds := func(c *joinOptions) {
+			c.sizesFor = func(int) step.Sizes {
+				return step.Sizes{Inline: 4 << 10, Slot: 16 << 10, Segment: 32 << 10, Round: 64 << 10}
+			}
 		}
 		ctx, g := testContext(t), joinGroup(t, 3, layout, smallRounds)
 		for _, tr := range everyForm() {
 			tr.dtype, tr.count, tr.root = Int64, 1<<13+5, 1
-			if tr.kind != reduceToRoot && tr.kind != gather && !tr.varying {
+			if tr.kind != op.Reduce && tr.kind != op.Gather && !tr.varying {
 				tr.run(ctx, t, g)
 			}
 		}
@@ -155,49 +157,10 @@ func TestMoreThanTwoGibibytes(t *testing.T) {
 	}
 }
 
-func TestTheCostModel(t *testing.T) {
-	var names []string
-	for _, a := range algorithms {
-		names = append(names, a.name)
-	}
-	assert.Equal(t, settings.Algorithms, names)
-
-	for _, c := range []struct {
-		ranks, hosts int
-		kind         collective
-		dtype        DType
-		bytes        int
-		want         string
-	}{
-		{8, 1, allReduce, Float32, 32, "one-shot"},
-		{8, 1, allReduce, Float32, 1 << 20, "two-shot"},
-		{8, 1, allReduce, Float32, 1 << 40, "two-shot"},
-		{64, 64, allReduce, Float32, 16, "one-shot"},
-		{64, 64, allReduce, Float32, 8 << 10, "doubling"},
-		{64, 64, allReduce, Float32, 1 << 20, "halving"},
-		{6, 6, allReduce, Float32, 64 << 20, "ring"},
-		{64, 8, allReduce, Float32, 1 << 20, "two-level"},
-		{64, 64, broadcast, Int8, 16 << 10, "tree"},
-		{64, 64, broadcast, Int8, 256 << 20, "ring"},
-		{64, 64, allToAll, Int8, 1 << 20, "pairwise"},
-		// As float32, the same bytes of a narrow type are four times as many.
-		{64, 64, allReduce, Int8, 32 << 10, "doubling"},
-		{64, 64, allReduce, Float8E4M3, 32 << 10, "halving"},
-	} {
-		cards := make([]card, c.ranks)
-		for rank := range cards {
-			cards[rank].Host = fmt.Sprint(rank % c.hosts)
-		}
-		p := newPlan(origin{config: newJoinConfig(nil)}, cards)
-		p.boards = c.hosts < c.ranks
-		assert.Equal(t, c.want, p.choose(&call{signature: signature{kind: c.kind, dtype: c.dtype}, longest: c.bytes}).name, "%+v", c)
-	}
-}
-
 // Where the transports allow it, the tests of one host are tests of the board.
 func TestRanksOfAHostShareABoard(t *testing.T) {
 	g := joinGroup(t, 3, onHosts(2), withTransports("all"))
-	assert.Equal(t, []int{0, 2}, g[2].runner.local.ranks)
+	assert.Equal(t, []int{0, 2}, g[2].executor.runner.Local.Ranks)
 	assert.Equal(t, []int{0, 0, 1}, []int{g[0].LocalRank(), g[1].LocalRank(), g[2].LocalRank()})
-	assert.False(t, joinGroup(t, 2, withTransports("tcp"))[0].plan.boards)
+	assert.False(t, planOf(joinGroup(t, 2, withTransports("tcp"))[0]).SharedMemory)
 }

@@ -126,18 +126,6 @@ func TestBuffersAreFreeAfterAFailureInMidCall(t *testing.T) {
 	})
 }
 
-func TestMergedBusyErrorWaitsForAll(t *testing.T) {
-	first, second := make(chan struct{}), make(chan struct{})
-	merged, _ := errors.AsType[*ucp.BusyError](busyBuffers{{Released: first}, {Released: second}}.addTo(errClosed))
-	first <- struct{}{}
-	select {
-	case <-merged.Released:
-		t.Fatal("released while one buffer is busy")
-	case second <- struct{}{}:
-	}
-	<-merged.Released
-}
-
 func TestRollCallsCrossWhenSendsWaitToBeMatched(t *testing.T) {
 	t.Setenv(settings.UnmatchedBytes, "0")
 	t.Setenv(settings.LogLevel, "error")
@@ -154,7 +142,7 @@ func TestNewsOfADeathTravelsThroughIdleRanks(t *testing.T) {
 		t.Skip("needs many ranks")
 	}
 	ctx, g := testContext(t), joinGroup(t, 12, layouts["a host each"])
-	require.Nil(t, g[0].members[5].endpoint.Load())
+	require.Nil(t, g[0].monitor.Peers[5].Endpoint())
 	call := g[0].PostBarrier()
 	g[:1].awaitCall(t, 1)
 	require.NoError(t, g[5].Abort())

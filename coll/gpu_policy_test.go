@@ -12,35 +12,31 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucs/memtype"
 )
 
-func hasWarned(c *Comm, what string) bool {
-	_, warned := c.warned.Load(what)
-	return warned
-}
-
-// A rank with noDriver shows on the wire and on the board what one of an older build does.
 func TestOneRankWithoutADriverMakesAllStage(t *testing.T) {
 	gputest.Require(t)
 	stream, onGPU := newStreams(t, 3), inMemory(func(int, bool) memtype.Type { return memtype.CUDA })
 	for _, tr := range []trial{{}, {posted: true, stream: stream}} {
 		ctx, job, g := testContext(t), rand.Text(), make(group, 3)
 		inParallel(len(g), func(rank int) error {
-			driver := withSetting(settings.GPUDriver, []string{autoDriver, noDriver, autoDriver}[rank])
+			driver := withSetting(settings.GPUDriver, []string{shared.ModeAuto, shared.ModeNone, shared.ModeAuto}[rank])
 			g[rank] = joinRanks(t, job, len(g), []int{rank}, withTransports("all"), driver)[0]
 			return nil
 		})
-		tr.kind, tr.count, tr.memory = allReduce, 9, onGPU
-		assert.NotEqual(t, gpuAlgorithm, tr.run(ctx, t, g))
+		tr.kind, tr.count, tr.memory = op.AllReduce, 9, onGPU
+		assert.NotEqual(t, shared.Algorithm, tr.run(ctx, t, g))
 		for rank, c := range g {
-			assert.Equal(t, rank != 1, hasWarned(c, stagedWarning))
-			assert.Equal(t, noDriver, c.origin.GPUDriver)
-			assert.Nil(t, c.gpu.Load())
+			assert.Equal(t, rank != 1, c.monitor.HasWarned(shared.StagedWarning))
+			assert.False(t, c.executor.kernels.CollectivesEnabled())
+			assert.Nil(t, schedulerOf(c))
 		}
-		assert.ErrorContains(t, g[2].plan.kernelVeto, "rank 1 has WEFT_GPU_DRIVER=none")
+		assert.ErrorContains(t, g[2].executor.kernels.Policy.KernelsOff, "rank 1 has WEFT_GPU_DRIVER=none")
 	}
 }
 
@@ -51,18 +47,18 @@ func TestGPUsThatCannotReachEachOtherStage(t *testing.T) {
 	gputest.InNewProcess(t, func() {
 		t.Setenv("CUDA_DOUBLE_NO_PEERS", "1")
 		gputest.Require(t)
-		tr := trial{kind: allReduce, count: 9, inPlace: true, memory: onGPUs(t, 2, func(rank int) int { return rank })}
-		assert.NotEqual(t, gpuAlgorithm, tr.run(testContext(t), t, joinGroup(t, 2)))
+		tr := trial{kind: op.AllReduce, count: 9, inPlace: true, memory: onGPUs(t, 2, func(rank int) int { return rank })}
+		assert.NotEqual(t, shared.Algorithm, tr.run(testContext(t), t, joinGroup(t, 2)))
 	})
 }
 
 func TestStagingOnOneHostIsExplained(t *testing.T) {
 	gputest.Require(t)
-	tr := trial{kind: allReduce, count: 999, memory: inMemory(func(int, bool) memtype.Type { return memtype.CUDA })}
-	for i, opt := range []JoinOption{WithAlgorithm("ring"), withTransports("^sm"), withSetting(settings.GPUDriver, noDriver), onHosts(2)} {
+	tr := trial{kind: op.AllReduce, count: 999, memory: inMemory(func(int, bool) memtype.Type { return memtype.CUDA })}
+	for i, opt := range []JoinOption{WithAlgorithm("ring"), withTransports("^sm"), withSetting(settings.GPUDriver, shared.ModeNone), onHosts(2)} {
 		g := joinGroup(t, 2, opt)
-		assert.NotEqual(t, gpuAlgorithm, tr.run(testContext(t), t, g))
-		assert.Equal(t, i < 2, hasWarned(g[0], stagedWarning), i)
+		assert.NotEqual(t, shared.Algorithm, tr.run(testContext(t), t, g))
+		assert.Equal(t, i < 2, g[0].monitor.HasWarned(shared.StagedWarning), i)
 	}
 }
 
@@ -84,17 +80,17 @@ func TestKernelsLeaveAloneAGPUThatTransfersWould(t *testing.T) {
 		direct               bool
 	}{{"", "all", true}, {apart, "all", false}, {"", "^cuda_ipc", false}} {
 		t.Setenv(settings.TopologyFile, c.topology)
-		tr := trial{kind: allReduce, count: 9, memory: onGPUs(t, 2, func(rank int) int { return rank })}
+		tr := trial{kind: op.AllReduce, count: 9, memory: onGPUs(t, 2, func(rank int) int { return rank })}
 		ctx, g := testContext(t), joinGroup(t, 2, withTransports(c.transports))
-		assert.Equal(t, c.direct, tr.run(ctx, t, g) == gpuAlgorithm, c)
+		assert.Equal(t, c.direct, tr.run(ctx, t, g) == shared.Algorithm, c)
 
 		var calls Group
 		from, to := tr.memory(t, 0, false, 8), tr.memory(t, 1, true, 8)
-		streams := []uintptr{g[0].gpu.Load().Stream(), g[1].gpu.Load().Stream()}
+		streams := []uintptr{schedulerOf(g[0]).Stream(), schedulerOf(g[1]).Stream()}
 		sent, received := g[0].PostSend(from, 1, calls.OnStream(streams[0])), g[1].PostRecv(to, 0, calls.OnStream(streams[1]))
 		require.NoError(t, calls.Start(ctx))
 		require.NoError(t, WaitAll(ctx, sent, received))
-		assert.Equal(t, c.direct, g[1].gpu.Load().letters[inward][0].gate.Launched == 1, c)
+		assert.Equal(t, c.direct, schedulerOf(g[1]).RecvQueue(0).Counter.Launched == 1, c)
 	}
 }
 
@@ -103,14 +99,14 @@ func TestAFirstCallDoesNotWaitForItsStream(t *testing.T) {
 		a := newApplication(t)
 		resume := a.Block()
 		first := a.sum(c, 2)
-		require.NoError(t, WaitAll(ctx, c.PostSend(none, 1-c.Rank()), c.PostRecv(none, 1-c.Rank())))
+		require.NoError(t, WaitAll(ctx, c.PostSend(noBuffer, 1-c.Rank()), c.PostRecv(noBuffer, 1-c.Rank())))
 		resume()
 		a.requireSeen(t, 4)
 		require.NoError(t, first.Wait(ctx))
-		assert.Nil(t, c.gpu.Load())
+		assert.Nil(t, schedulerOf(c))
 
 		var algorithm string
 		require.NoError(t, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), ReportAlgorithm(&algorithm)).Wait(ctx))
-		assert.Equal(t, gpuAlgorithm, algorithm)
+		assert.Equal(t, shared.Algorithm, algorithm)
 	}, "")
 }

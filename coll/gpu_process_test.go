@@ -20,6 +20,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu"
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/diag/cachestats"
 	"github.com/weft/weft/internal/settings"
@@ -32,8 +36,8 @@ import (
 
 const (
 	oneQueue      = "CUDA_DEVICE_MAX_CONNECTIONS=1"
-	allDrive      = settings.GPUDriver + "=" + everyRankDrives
-	noneDrives    = settings.GPUDriver + "=" + noDriver
+	allDrive      = settings.GPUDriver + "=" + shared.ModeEveryRank
+	noneDrives    = settings.GPUDriver + "=" + shared.ModeNone
 	hostsVariable = "COLL_TEST_HOSTS"
 	twoHosts      = hostsVariable + "=2"
 	lastWords     = "this rank dies as planned"
@@ -95,8 +99,8 @@ func (a application) shift(ctx context.Context, t *testing.T, c *Comm, value int
 	a.produce(value)
 	defer a.consume()
 	requests := []Request{
-		c.PostSend(a.in, c.runner.everyone.at(c.Rank()+1), g.OnStream(a.Handle)),
-		c.PostRecv(a.out, c.runner.everyone.at(c.Rank()-1), g.OnStream(a.Handle)),
+		c.PostSend(a.in, c.executor.runner.World.At(c.Rank()+1), g.OnStream(a.Handle)),
+		c.PostRecv(a.out, c.executor.runner.World.At(c.Rank()-1), g.OnStream(a.Handle)),
 	}
 	assert.NoError(t, g.Start(ctx))
 	return requests
@@ -126,18 +130,18 @@ func TestEveryCollectiveAmongProcessesOnAGPU(t *testing.T) {
 
 func TestMemoryThatChangesOrCannotBeShared(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
-		tr := trial{kind: allReduce, count: 99, inPlace: true, posted: true, stream: newStreams(t, 1)}
+		tr := trial{kind: op.AllReduce, count: 99, inPlace: true, posted: true, stream: newStreams(t, 1)}
 		for tr.dtype = range Int64 { // each has the address of the last
 			memory, err := ucm.Alloc(memtype.CUDA, 2<<20)
 			require.NoError(t, err)
 			tr.memory = inArenas(func(int) ucm.Buffer { return memory.Buffer() })
-			assert.Equal(t, gpuAlgorithm, tr.run(ctx, t, group{c}))
+			assert.Equal(t, shared.Algorithm, tr.run(ctx, t, group{c}))
 			require.NoError(t, memory.Free())
 		}
 		pooled := ucm.Pointer(cudatest.Primary(t).AllocPooled(windowSize), windowSize)
 		cudatest.Primary(t).DefaultStream().Synchronize()
 		tr.memory = inArenas(func(int) ucm.Buffer { return pooled })
-		assert.NotEqual(t, gpuAlgorithm, tr.run(ctx, t, group{c}))
+		assert.NotEqual(t, shared.Algorithm, tr.run(ctx, t, group{c}))
 	}, "")
 }
 
@@ -148,8 +152,8 @@ func TestAGPUWindowIsMappedWhenItIsRegistered(t *testing.T) {
 		require.NoError(t, err)
 		misses := cachestats.Mapping.Misses.Load()
 		assert.Equal(t, uint64(1-c.Rank()), misses)
-		tr := trial{kind: allReduce, dtype: BFloat16, count: 99, memory: inHalves([]ucm.Buffer{arena, arena})}
-		assert.Equal(t, gpuAlgorithm, tr.run(ctx, t, group{c}))
+		tr := trial{kind: op.AllReduce, dtype: BFloat16, count: 99, memory: inHalves([]ucm.Buffer{arena, arena})}
+		assert.Equal(t, shared.Algorithm, tr.run(ctx, t, group{c}))
 		assert.Equal(t, misses, cachestats.Mapping.Misses.Load())
 		require.NoError(t, window.Deregister(ctx))
 
@@ -205,7 +209,7 @@ func TestAFactorInHostMemoryDoesNotHoldTheStream(t *testing.T) {
 		resume := a.stall(t)
 		request := post()
 		a.consume()
-		assert.Equal(t, uint32(2), c.conveyor.Load().issued)
+		assert.Equal(t, uint32(2), c.executor.staged.ChunksIssued())
 		factor.Bytes()[0] = byte(3 + c.Rank())
 		resume()
 		cudatest.Primary(t).AllocAndFree()
@@ -225,9 +229,9 @@ func TestCallsOnSeveralStreamsKeepTheirOrder(t *testing.T) {
 			first, second := slow.sum(c, 2+round), fast.sum(c, 5)
 			for range 10 { // time for the second to overtake
 				assert.False(t, fast.Idle())
-				napAfter(time.Millisecond)
+				gpu.Sleep(time.Millisecond)
 			}
-			require.NoError(t, WaitAll(ctx, c.PostSend(none, 1-c.Rank()), c.PostRecv(none, 1-c.Rank())))
+			require.NoError(t, WaitAll(ctx, c.PostSend(noBuffer, 1-c.Rank()), c.PostRecv(noBuffer, 1-c.Rank())))
 			resume()
 			fast.requireSeen(t, 10)
 			slow.requireSeen(t, 4+2*round)
@@ -267,13 +271,13 @@ func TestEveryStagedCollectiveOnStreams(t *testing.T) {
 		arena, stream := allocate(t, []memtype.Type{memtype.CUDA, memtype.CUDAManaged, memtype.CUDA}[c.Rank()], windowSize), newStreams(t, 1)
 		for turn, tr := range append(everyForm(), everyForm()...) {
 			tr.dtype, tr.count, tr.root, tr.inPlace, tr.posted = []DType{Int64, Float16, Float32}[turn%3], 27, turn/2%3, turn%2 == 0, true
-			tr.reproducible, tr.premultiplied = true, traitsOf[tr.kind].reduces
+			tr.reproducible, tr.premultiplied = true, tr.kind.Traits().Reduces
 			if c.Rank() != turn%5 { // that one is on the host, and has to be told of the rounds
 				tr.memory, tr.stream = inArenas(func(int) ucm.Buffer { return arena }), stream
 			}
 			tr.run(ctx, t, group{c})
 		}
-		assert.Greater(t, c.conveyor.Load().issued, uint32(2*len(everyForm())))
+		assert.Greater(t, c.executor.staged.ChunksIssued(), uint32(2*len(everyForm())))
 		assert.NoError(t, c.PostBarrier(OnStream(stream(0))).Wait(ctx))
 	}, twoHosts+" "+oneQueue, hostsVariable+"=1 "+noneDrives)
 }
@@ -285,11 +289,11 @@ func TestStagedCallsWithOneHardwareQueueAndAFree(t *testing.T) {
 		requests := a.shift(ctx, t, c, 3+c.Rank())
 		a.requireSeen(t, 4-c.Rank())
 		if c.Rank() == 1 { // rank 0's Post has to return without this rank's
-			require.NoError(t, c.Recv(ctx, none, 0))
+			require.NoError(t, c.Recv(ctx, noBuffer, 0))
 		}
 		requests = append(requests, a.sum(c, 5))
 		if c.Rank() == 0 {
-			require.NoError(t, c.Send(ctx, none, 1))
+			require.NoError(t, c.Send(ctx, noBuffer, 1))
 		}
 		cudatest.Primary(t).AllocAndFree()
 		a.requireSeen(t, 10)
@@ -345,9 +349,9 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 			resume = a.stall(t)
 		}
 		if c.Rank() == culprit && how == "fault" {
-			g := c.gpu.Load()
+			g := schedulerOf(c)
 			stray := &accel.Task{Inputs: 1, Outputs: 1, Rows: []uint64{8, 8, 8}}
-			require.NoError(t, g.Launch(a.Handle, &accel.LaunchCounter{Words: g.collectives.gate.Words}, stray))
+			require.NoError(t, g.Launch(a.Handle, &accel.LaunchCounter{Words: g.Collectives.Counter.Words}, stray))
 		}
 		var requests []Request
 		for range 2 {
@@ -371,9 +375,9 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 		case c.Rank() == culprit && how == "abort":
 			aborted := inBackground(c.Abort)
 			err := WaitAll(ctx, requests...)
-			assert.ErrorIs(t, err, errClosed)
+			assert.ErrorIs(t, err, fault.ErrClosed)
 			busy, staged := errors.AsType[*ucp.BusyError](err) // its copies are still queued
-			assert.Equal(t, c.plan.gpuDriver == noDriver, staged)
+			assert.Equal(t, c.executor.kernels.Policy.Mode == shared.ModeNone, staged)
 			resume()
 			if staged {
 				<-busy.Released

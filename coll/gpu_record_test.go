@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/diag/commlog"
 	"github.com/weft/weft/internal/settings"
@@ -50,7 +51,7 @@ func TestAPostedKernelIsRecordedWhenItEnds(t *testing.T) {
 			require.Len(t, recent, 5)
 			assert.Equal(t, []bool{false, false, true}, []bool{recent[2].Ended, recent[3].Ended, recent[4].Ended})
 			require.Len(t, ended(), 1)
-			assert.Greater(t, c.flight.Running(), ended()[0].Duration)
+			assert.Greater(t, c.queue.log.Running(), ended()[0].Duration)
 
 			if want == nil {
 				resume()
@@ -61,16 +62,16 @@ func TestAPostedKernelIsRecordedWhenItEnds(t *testing.T) {
 				require.ErrorIs(t, r.Wait(ctx), want)
 				record := c.Recent()[2+i]
 				assert.True(t, record.Ended)
-				assert.Equal(t, gpuAlgorithm, record.Algorithm)
+				assert.Equal(t, shared.Algorithm, record.Algorithm)
 				assert.ErrorIs(t, record.Err, want)
 			}
 			resume()
 			require.Len(t, ended(), 3)
 			for i, e := range ended()[1:] {
-				assert.Equal(t, []any{int64(2 + i), "AllReduce", gpuAlgorithm, streamBytes}, []any{e.Number, e.Op, e.Algorithm, e.Bytes})
+				assert.Equal(t, []any{int64(2 + i), "AllReduce", shared.Algorithm, streamBytes}, []any{e.Number, e.Op, e.Algorithm, e.Bytes})
 				assert.ErrorIs(t, e.Err, want)
 			}
-			assert.Zero(t, c.flight.Running())
+			assert.Zero(t, c.queue.log.Running())
 			a.Synchronize()
 		})
 	}
@@ -78,7 +79,7 @@ func TestAPostedKernelIsRecordedWhenItEnds(t *testing.T) {
 
 func TestACallWhoseHoldStallsTheDriverIsRecordedAsFailed(t *testing.T) {
 	gputest.Require(t)
-	ctx, comms, a := testContext(t), joinGroup(t, 2, withSetting(settings.GPUDriver, noDriver)), newApplication(t)
+	ctx, comms, a := testContext(t), joinGroup(t, 2, withSetting(settings.GPUDriver, shared.ModeNone)), newApplication(t)
 	onHost := ucm.Bytes([]byte{1})
 	posted := comms[0].PostAllReduce(onHost, onHost, Uint8, Sum, OnStream(a.Handle))
 	cudatest.Primary(t).AllocAndFree()

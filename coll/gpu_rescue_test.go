@@ -40,7 +40,7 @@ func whileRankOneStalls(t *testing.T, body func(ctx context.Context, t *testing.
 			c.PostAllReduce(unmapped, unmapped, Uint8, Sum, OnStream(a.Handle))
 			<-ctx.Done()
 		}
-		pid := c.members[1].endpoint.Load().Peer().PID
+		pid := c.monitor.Peers[1].Endpoint().Peer().PID
 		kill := func() { assert.NoError(t, syscall.Kill(pid, syscall.SIGKILL)) }
 		requireBlame(t, RankError{Dead: []int{1}}, body(ctx, t, c, a, kill))
 	}, "CUDA_DOUBLE_IMPORTS_WAIT=1")
@@ -48,7 +48,7 @@ func whileRankOneStalls(t *testing.T, body func(ctx context.Context, t *testing.
 
 func TestADeathIsNoticedWhileAFreeHoldsUpALaunch(t *testing.T) {
 	whileRankOneStalls(t, func(ctx context.Context, t *testing.T, c *Comm, a application, kill func()) error {
-		g := c.gpu.Load()
+		g := schedulerOf(c)
 		g.Engine = hookedEngine{g.Engine, func() {
 			kill()
 			cudatest.Primary(t).AllocAndFree()

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/internal/testutil/cudatest"
 	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucp"
@@ -24,7 +25,7 @@ func interruptFirstCall(t *testing.T, busy func(application) cudatest.Stream) {
 	resume := busy(a).LongKernel()
 
 	// The longest wait for the stream counts as a miss only if it runs to its end.
-	late.missedLulls, aborted.missedLulls = maxLullShift, maxLullShift
+	late.executor.kernels.IdleMisses, aborted.executor.kernels.IdleMisses = shared.MaxIdleShift, shared.MaxIdleShift
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	assert.ErrorIs(t, late.AllReduce(ctx, a.in, a.out, Uint8, Sum, OnStream(a.Handle)), context.DeadlineExceeded)
@@ -33,8 +34,8 @@ func interruptFirstCall(t *testing.T, busy func(application) cudatest.Stream) {
 	require.Eventually(t, func() bool { return len(aborted.Recent()) == 2 }, time.Minute, time.Millisecond)
 	assert.NoError(t, aborted.Abort())
 	assert.ErrorIs(t, result(), ucp.ErrClosed)
-	assert.EqualValues(t, maxLullShift, late.missedLulls)
-	assert.EqualValues(t, maxLullShift, aborted.missedLulls)
+	assert.EqualValues(t, shared.MaxIdleShift, late.executor.kernels.IdleMisses)
+	assert.EqualValues(t, shared.MaxIdleShift, aborted.executor.kernels.IdleMisses)
 	resume()
 }
 

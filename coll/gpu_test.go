@@ -3,7 +3,6 @@
 package coll
 
 import (
-	"crypto/rand"
 	"fmt"
 	"os"
 	"testing"
@@ -11,6 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/testutil/cudatest"
 	"github.com/weft/weft/internal/testutil/gputest"
@@ -19,10 +20,10 @@ import (
 )
 
 func withSetting(name, value string) JoinOption {
-	return func(c *joinConfig) { c.overrides[name] = value }
+	return func(c *joinOptions) { c.Overrides[name] = value }
 }
 
-var driverSettings = []string{"gpu", everyRankDrives}
+var driverSettings = []string{"gpu", shared.ModeEveryRank}
 
 // inArenas gives each rank the halves of its buffer, with inputs and outputs not aligned alike.
 func inArenas(arena func(rank int) ucm.Buffer) func(*testing.T, int, bool, int) ucm.Buffer {
@@ -54,12 +55,12 @@ func everyFormOnGPUs(t *testing.T, g group, base trial, counts ...int) {
 				tr := base
 				tr.kind, tr.varying, tr.count, tr.inPlace, tr.reproducible = form.kind, form.varying, count, inPlace, true
 				tr.dtype, tr.op = []DType{Int64, Float16, Int8, Float32, Float8E4M3}[turn%5], []Op{Sum, Avg, Max}[turn%3]
-				tr.root, tr.posted, tr.premultiplied = turn/2%g[0].Size(), turn%7 < 4, traitsOf[tr.kind].reduces && tr.op == Sum
+				tr.root, tr.posted, tr.premultiplied = turn/2%g[0].Size(), turn%7 < 4, tr.kind.Traits().Reduces && tr.op == Sum
 				tr.stream = stream
 				if turn%3 == 0 && count > 0 {
 					tr.stream = nil
 				}
-				require.Equal(t, gpuAlgorithm, tr.run(ctx, t, g), "%s, %+v", tr.name(), tr)
+				require.Equal(t, shared.Algorithm, tr.run(ctx, t, g), "%s, %+v", tr.name(), tr)
 			}
 		}
 	}
@@ -78,7 +79,7 @@ func TestEveryCollectiveOnAGPU(t *testing.T) {
 	for _, c := range []struct {
 		size    int
 		drivers string
-	}{{1, "gpu"}, {3, "gpu"}, {4, everyRankDrives}} {
+	}{{1, "gpu"}, {3, "gpu"}, {4, shared.ModeEveryRank}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			tr := trial{memory: onGPUs(t, c.size, firstGPU), stream: newStreams(t, c.size)}
 			everyFormOnGPUs(t, joinGroup(t, c.size, withTransports("all"), withSetting(settings.GPUDriver, c.drivers)), tr, 0, 150)
@@ -88,12 +89,12 @@ func TestEveryCollectiveOnAGPU(t *testing.T) {
 
 func TestEveryTypeAndReductionOnAGPU(t *testing.T) {
 	gputest.Require(t)
-	tr := trial{kind: allReduce, count: 67, reproducible: true, memory: onGPUs(t, 3, firstGPU)}
+	tr := trial{kind: op.AllReduce, count: 67, reproducible: true, memory: onGPUs(t, 3, firstGPU)}
 	ctx, g := testContext(t), joinGroup(t, 3, withTransports("all"))
 	for _, tr.dtype = range allDTypes {
 		for _, tr.op = range allOps {
 			tr.premultiplied = tr.op == Sum
-			assert.Equal(t, gpuAlgorithm, tr.run(ctx, t, g))
+			assert.Equal(t, shared.Algorithm, tr.run(ctx, t, g))
 		}
 	}
 }
@@ -101,10 +102,10 @@ func TestEveryTypeAndReductionOnAGPU(t *testing.T) {
 func TestACallOfManyRanksTakesSeveralLaunches(t *testing.T) {
 	gputest.Require(t)
 	const size = 10
-	tr := trial{kind: allToAll, count: 5, memory: onGPUs(t, size, firstGPU)}
+	tr := trial{kind: op.AllToAll, count: 5, memory: onGPUs(t, size, firstGPU)}
 	g := joinGroup(t, size, withTransports("all"))
-	assert.Equal(t, gpuAlgorithm, tr.run(testContext(t), t, g))
-	assert.Equal(t, uint32(2), g[0].gpu.Load().collectives.gate.Launched)
+	assert.Equal(t, shared.Algorithm, tr.run(testContext(t), t, g))
+	assert.Equal(t, uint32(2), schedulerOf(g[0]).Collectives.Counter.Launched)
 }
 
 func TestEachGPUHasOneDriver(t *testing.T) {
@@ -114,7 +115,7 @@ func TestEachGPUHasOneDriver(t *testing.T) {
 	tr := trial{memory: onGPUs(t, 4, func(rank int) int { return rank / 2 })}
 	g := joinGroup(t, 4, withTransports("all"))
 	everyFormOnGPUs(t, g, tr, 150)
-	assert.Equal(t, []int{0, 0, 2, 2}, g[3].runner.driverOf)
+	assert.Equal(t, []int{0, 0, 2, 2}, g[3].executor.kernels.LeaderOf)
 }
 
 func TestWhatKernelsCannotTakeIsStaged(t *testing.T) {
@@ -127,33 +128,19 @@ func TestWhatKernelsCannotTakeIsStaged(t *testing.T) {
 	stream, onGPU := newStreams(t, 3), oddOneIn(memtype.CUDA)
 	ctx, g := testContext(t), joinGroup(t, 3, withTransports("all"))
 	for i, odd := range []memtype.Type{memtype.Host, memtype.CUDAManaged, memtype.Host, memtype.CUDAManaged} {
-		tr := trial{kind: allReduce, dtype: Float32, count: 9, inPlace: true, premultiplied: i > 0, posted: true, memory: oddOneIn(odd)}
+		tr := trial{kind: op.AllReduce, dtype: Float32, count: 9, inPlace: true, premultiplied: i > 0, posted: true, memory: oddOneIn(odd)}
 		if i >= 2 {
 			tr.stream = stream
 		}
-		assert.NotEqual(t, gpuAlgorithm, tr.run(ctx, t, g))
+		assert.NotEqual(t, shared.Algorithm, tr.run(ctx, t, g))
 		tr.memory = onGPU
-		assert.Equal(t, gpuAlgorithm, tr.run(ctx, t, g))
+		assert.Equal(t, shared.Algorithm, tr.run(ctx, t, g))
 	}
-	for _, off := range []JoinOption{WithAlgorithm("ring"), withSetting(settings.GPUDriver, noDriver)} {
+	for _, off := range []JoinOption{WithAlgorithm("ring"), withSetting(settings.GPUDriver, shared.ModeNone)} {
 		g := joinGroup(t, 3, off)
-		assert.NotEqual(t, gpuAlgorithm, trial{kind: allReduce, count: 9, memory: onGPU, stream: stream}.run(ctx, t, g))
-		assert.Nil(t, g[0].gpu.Load())
+		assert.NotEqual(t, shared.Algorithm, trial{kind: op.AllReduce, count: 9, memory: onGPU, stream: stream}.run(ctx, t, g))
+		assert.Nil(t, schedulerOf(g[0]))
 	}
-}
-
-func TestAStoredFactorIsStagedBesideAnOlderRank(t *testing.T) {
-	gputest.Require(t)
-	ctx, job, g := testContext(t), rand.Text(), make(group, 2)
-	inParallel(len(g), func(rank int) error {
-		build := func(c *joinConfig) { c.revision = []revision{returningRevision, latestRevision}[rank] }
-		g[rank] = joinRanks(t, job, len(g), []int{rank}, withTransports("all"), build)[0]
-		return nil
-	})
-	tr := trial{kind: allReduce, dtype: Uint8, count: 9, memory: onGPUs(t, 2, firstGPU), stream: newStreams(t, 2)}
-	assert.Equal(t, gpuAlgorithm, tr.run(ctx, t, g))
-	tr.premultiplied = true
-	assert.NotEqual(t, gpuAlgorithm, tr.run(ctx, t, g))
 }
 
 func TestAFactorThatIsNotAlignedIsStaged(t *testing.T) {
@@ -161,7 +148,7 @@ func TestAFactorThatIsNotAlignedIsStaged(t *testing.T) {
 	b, algorithm := gputest.Alloc(t, memtype.CUDA, []byte{3, 0, 0, 0, 0, 5, 0, 0, 0}), ""
 	c, value := joinGroup(t, 1, withTransports("all"))[0], b.Sub(0, 4)
 	require.NoError(t, c.AllReduce(testContext(t), value, value, Int32, Sum, PremultiplyAt(b.Pointer()+5), ReportAlgorithm(&algorithm)))
-	assert.NotEqual(t, gpuAlgorithm, algorithm)
+	assert.NotEqual(t, shared.Algorithm, algorithm)
 	assert.Equal(t, []byte{15, 0, 0, 0}, gputest.Read(t, value))
 }
 

@@ -1,13 +1,10 @@
 package coll
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
-	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/coll/internal/bootstrap"
 	"github.com/weft/weft/ucp"
 )
 
@@ -17,19 +14,14 @@ import (
 // as text.
 type ID struct{ address ucp.Address }
 
-// unusedIDs has the meeting's worker for each ID that this process has made.
-var unusedIDs sync.Map
-
-// NewID returns an ID for which this process must be rank 0. Of the options, it heeds
+// NewID returns an ID for which this process must be rank 0. Of the options, it uses only
 // WithWorkerOptions. An ID that is never joined keeps a socket open until Discard.
 func NewID(opts ...JoinOption) (ID, error) {
-	o := origin{config: newJoinConfig(opts)}
-	worker, own, err := o.newWorker()
+	address, err := bootstrap.NewID(newJoinOptions(opts).Options)
 	if err != nil {
 		return ID{}, fmt.Errorf("new id: %w", err)
 	}
-	unusedIDs.Store(own.Address, worker)
-	return ParseID(own.Address)
+	return ParseID(address)
 }
 
 // ParseID reads what Encode wrote.
@@ -51,57 +43,4 @@ func (id ID) String() string { return "weft id (redacted)" }
 func (id ID) GoString() string { return id.String() }
 
 // Discard frees an ID that this process has made and not joined.
-func (id ID) Discard() error {
-	if worker := id.take(); worker != nil {
-		return worker.Close()
-	}
-	return nil
-}
-
-func (id ID) take() *ucp.Worker {
-	stored, _ := unusedIDs.LoadAndDelete(id.Encode())
-	worker, _ := stored.(*ucp.Worker)
-	return worker
-}
-
-// WithID has the ranks meet by an ID. They still need their rank and size.
-func WithID(id ID) JoinOption { return func(c *joinConfig) { c.id = &id } }
-
-var errForeignID = errors.New("rank 0 must be the process that made the ID, and an ID is good for one Join")
-
-// byID is the meeting of ranks that have an ID.
-func (m *meeting) byID(ctx context.Context, id ID, opts []ucp.Option) (_ outcome, err error) {
-	m.own.Job = "" // knowing the ID is what makes a member
-	if m.rank == 0 {
-		m.worker = id.take()
-		if m.worker == nil {
-			return outcome{}, errForeignID
-		}
-		defer m.worker.Close()
-		return m.host(ctx, knocker{m.worker})
-	}
-	if m.worker, err = ucp.NewWorker(opts...); err != nil {
-		return outcome{}, err
-	}
-	defer m.worker.Close()
-	root, err := m.worker.Connect(ctx, id.address)
-	if err == nil {
-		err = root.Send(ctx, tagKnock, ucm.Bytes(nil))
-	}
-	if errors.Is(err, ucp.ErrPeerLost) {
-		return outcome{}, fmt.Errorf("%w, or the ID has been used: %w", &RankError{Dead: []int{0}}, err)
-	} else if err != nil {
-		return outcome{}, err
-	}
-	return m.apply(ctx, root)
-}
-
-// knocker is a door at which callers connect and then knock.
-type knocker struct{ worker *ucp.Worker }
-
-func (k knocker) Accept(ctx context.Context) (*ucp.Endpoint, error) {
-	status, err := k.worker.Recv(ctx, tagKnock, ucp.Exact, ucm.Bytes(nil))
-	return status.From, err
-}
-
-func (knocker) Close() error { return nil }
+func (id ID) Discard() error { return bootstrap.DiscardID(id.address) }

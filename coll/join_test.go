@@ -12,6 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/bootstrap"
+	"github.com/weft/weft/coll/internal/host"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
@@ -186,13 +189,13 @@ func TestJoinByID(t *testing.T) {
 		return errors.Join(err, joinAndClose(ctx, WithID(parsed), WithRank(rank, 3), WithJob(rand.Text())))
 	}
 	require.NoError(t, errors.Join(inParallel(3, join)...))
-	assert.ErrorIs(t, join(0), errForeignID)
+	assert.ErrorIs(t, join(0), bootstrap.ErrForeignID)
 	assert.ErrorContains(t, join(1), "the ID has been used")
 
 	id, err = NewID()
 	require.NoError(t, err)
 	require.NoError(t, id.Discard())
-	assert.ErrorIs(t, join(0), errForeignID)
+	assert.ErrorIs(t, join(0), bootstrap.ErrForeignID)
 	_, err = ParseID("weft")
 	assert.Error(t, err)
 }
@@ -203,40 +206,21 @@ func TestConnectionsToOtherHostsGrowWithTheLogarithm(t *testing.T) {
 	}
 	const size, depth = 14, 4
 	ctx, g := testContext(t), joinGroup(t, size, layouts["a host each"])
-	for kind := range scatter + 1 {
-		for _, a := range []*algorithm{nil, &ring, &tree, &halving} {
+	for kind := range op.Scatter + 1 {
+		for _, a := range []*host.Algorithm{nil, &host.Ring, &host.Tree, &host.Halving} {
 			g.force(a)
-			if kind != barrier && kind != allToAll {
+			if kind != op.Barrier && kind != op.AllToAll {
 				trial{kind: kind, dtype: Int64, count: 3, root: 5}.run(ctx, t, g)
 			}
 		}
 	}
 	for _, c := range g {
 		connected := 0
-		for _, m := range c.members {
-			if m.endpoint.Load() != nil {
+		for _, m := range c.monitor.Peers {
+			if m.Endpoint() != nil {
 				connected++
 			}
 		}
 		assert.LessOrEqual(t, connected, 2*depth)
-	}
-}
-
-func TestRanksFollowTheOldestRevisionOfTheBoard(t *testing.T) {
-	for oldest, want := range map[revision]struct {
-		algorithm string
-		margin    int
-	}{firstRevision: {oneShot.name, 0}, alignedRevision: {twoShot.name, 32}, returningRevision: {twoShot.name, 32}} {
-		ctx, job, g := testContext(t), rand.Text(), make(group, 2)
-		inParallel(len(g), func(rank int) error {
-			build := func(c *joinConfig) { c.revision = []revision{latestRevision, oldest}[rank] }
-			g[rank] = joinRanks(t, job, len(g), []int{rank}, withTransports("all"), build)[0]
-			return nil
-		})
-		for _, c := range g {
-			assert.Equal(t, want.margin, c.runner.all.margin(&call{longest: 1 << 20}))
-			assert.Equal(t, oldest >= returningRevision, c.plan.returnsResults(allReduce, 1<<20))
-		}
-		assert.Equal(t, want.algorithm, trial{kind: allReduce, dtype: Float32, count: 1 << 14}.run(ctx, t, g))
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/weft/weft/coll/internal/gpu"
+	"github.com/weft/weft/coll/internal/host"
+	"github.com/weft/weft/coll/internal/step"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
@@ -25,14 +30,11 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		playRole(role)
 	}
-	// The tests must not mistake a launcher that started them for their own.
-	foreign := []string{settings.Rank, settings.Size, settings.Job, settings.Root, settings.Token, settings.Algorithm, "MASTER_ADDR", kubernetesIndex}
-	for _, l := range launchers {
-		foreign = append(foreign, l.rank, l.size, l.localSize, l.hosts)
-	}
-	foreign = append(foreign, jobVariables...)
-	for _, name := range foreign {
-		_ = os.Unsetenv(name)
+	// The tests must not see the variables of a launcher that started them.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); launcherVariable.MatchString(name) {
+			_ = os.Unsetenv(name)
+		}
 	}
 	// Ranks outnumber the cores here, and a short spin also makes them sleep and wake more.
 	if err := errors.Join(os.Setenv(settings.NetDevices, "lo"), os.Setenv(settings.Spin, "10us")); err != nil {
@@ -44,6 +46,9 @@ func TestMain(m *testing.M) {
 		os.Exit(code)
 	}))
 }
+
+var launcherVariable = regexp.MustCompile(
+	`^WEFT_(RANK|SIZE|JOB|ROOT|TOKEN|ALGO)$|^(OMPI_COMM_WORLD|OMPI_MCA_ess|PMIX?|SLURM|TORCHELASTIC|MASTER)_|^(RANK|(LOCAL_)?WORLD_SIZE|MPI_LOCALNRANKS|JOB_COMPLETION_INDEX)$`)
 
 // testContext ends only if the test hangs.
 func testContext(t testing.TB) context.Context {
@@ -74,18 +79,18 @@ func (e expiring) Err() error {
 func (expiring) Value(any) any { return nil }
 
 // withPatience sets how late a rank may be, as on a busy machine, before a posted call is staged.
-func withPatience(d time.Duration) JoinOption { return func(c *joinConfig) { c.postPatience = d } }
+func withPatience(d time.Duration) JoinOption { return func(c *joinOptions) { c.postTimeout = d } }
 
 // tinySizes make a few hundred bytes take many steps, segments and rounds.
-func tinySizes(c *joinConfig) {
-	c.sizesFor = func(ranks int) sizes {
-		return sizes{Inline: 16 * max(ranks, 2), Note: 16 * max(ranks, 2), Segment: 24, Round: 32 * ranks}
+func tinySizes(c *joinOptions) {
+	c.sizesFor = func(ranks int) step.Sizes {
+		return step.Sizes{Inline: 16 * max(ranks, 2), Slot: 16 * max(ranks, 2), Segment: 24, Round: 32 * ranks}
 	}
 }
 
 // onHosts makes the ranks believe that they are dealt out to n hosts in turn.
 func onHosts(n int) JoinOption {
-	return func(c *joinConfig) { c.host = func(rank int) string { return strconv.Itoa(rank % n) } }
+	return func(c *joinOptions) { c.HostName = func(rank int) string { return strconv.Itoa(rank % n) } }
 }
 
 // layouts has the ways in which ranks can be placed.
@@ -173,9 +178,7 @@ func (g group) succeed(t testing.TB, call func(*Comm) error) {
 func (g group) awaitCall(t *testing.T, call int64) {
 	for _, c := range g {
 		require.Eventually(t, func() bool {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			return c.number >= call
+			return c.monitor.NextCallNumber() > call
 		}, time.Minute, time.Millisecond)
 	}
 }
@@ -196,11 +199,16 @@ func requireBlame(t *testing.T, want RankError, errs ...error) {
 }
 
 // force is WEFT_ALGO for ranks that have joined, and are between calls.
-func (g group) force(a *algorithm) {
+func (g group) force(a *host.Algorithm) {
 	for _, c := range g {
-		c.plan.forced = a
+		c.executor.host.Forced = a
 	}
 }
+
+func planOf(c *Comm) *step.Plan { return &c.executor.runner.Plan }
+
+// schedulerOf returns nil until the Comm has opened its GPU for kernels.
+func schedulerOf(c *Comm) *gpu.Scheduler { return c.executor.kernels.Scheduler() }
 
 // adopt has the test close a Comm that was made from another.
 func adopt(t testing.TB, c *Comm) *Comm {

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/weft/weft/coll/internal/host"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/ucm"
 )
@@ -15,11 +17,11 @@ func TestEveryTypeAndReduction(t *testing.T) {
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
 		ctx, g := testContext(t), joinGroup(t, 3, layout)
 		for i, dtype := range allDTypes {
-			for j, op := range allOps {
-				g.force(algorithms[(i+j)%len(algorithms)])
-				tr := trial{kind: allReduce + collective((i+2*j)%3), dtype: dtype, op: op, count: 131, root: j % 3, inPlace: j%2 == 0}
+			for j, reduction := range allOps {
+				g.force(host.Algorithms[(i+j)%len(host.Algorithms)])
+				tr := trial{kind: op.AllReduce + op.Kind((i+2*j)%3), dtype: dtype, op: reduction, count: 131, root: j % 3, inPlace: j%2 == 0}
 				tr.run(ctx, t, g)
-				tr.reproducible, tr.premultiplied = true, op == Sum
+				tr.reproducible, tr.premultiplied = true, reduction == Sum
 				tr.run(ctx, t, g)
 			}
 		}
@@ -30,11 +32,11 @@ func TestEveryTypeAndReduction(t *testing.T) {
 func TestReproducibleBitsWhateverThePath(t *testing.T) {
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
 		ctx, g := testContext(t), joinGroup(t, 5, layout, tinySizes)
-		for i, a := range append(algorithms, nil) {
+		for i, a := range append(host.Algorithms, nil) {
 			g.force(a)
 			dtype := []DType{Float32, BFloat16, Float64}[i%3]
 			for _, count := range []int{1, 90} {
-				trial{kind: allReduce, dtype: dtype, op: Avg, count: count, reproducible: true}.run(ctx, t, g)
+				trial{kind: op.AllReduce, dtype: dtype, op: Avg, count: count, reproducible: true}.run(ctx, t, g)
 			}
 		}
 	})
@@ -81,12 +83,12 @@ func TestNumbers(t *testing.T) {
 		repeated := func(x float64) []byte {
 			return bytes.Repeat(appendElement(nil, c.dtype, encodeFloat(c.dtype, x)), 50)
 		}
-		for _, a := range algorithms {
+		for _, a := range host.Algorithms {
 			g.force(a)
 			g.succeed(t, func(comm *Comm) error {
 				data := repeated(c.inputs[comm.Rank()])
 				err := comm.AllReduce(ctx, ucm.Bytes(data), ucm.Bytes(data), c.dtype, c.op)
-				assert.NoError(t, compare(c.dtype, repeated(c.want), data), "%s, %s", c.name, a.name)
+				assert.NoError(t, compare(c.dtype, repeated(c.want), data), "%s, %s", c.name, a.Name)
 				return err
 			})
 		}
@@ -95,12 +97,12 @@ func TestNumbers(t *testing.T) {
 
 func TestNaNsAreCanonical(t *testing.T) {
 	ctx, g := testContext(t), joinGroup(t, 2, onHosts(2))
-	for _, a := range algorithms {
+	for _, a := range host.Algorithms {
 		g.force(a)
 		g.succeed(t, func(c *Comm) error {
 			data := []uint32{0xffc01234 + uint32(c.Rank()), 0x7f800000 | uint32(c.Rank())<<31}
 			err := c.AllReduce(ctx, ucm.Slice(data), ucm.Slice(data), Float32, Sum)
-			assert.Equal(t, []uint32{0x7fc00000, 0x7fc00000}, data, a.name)
+			assert.Equal(t, []uint32{0x7fc00000, 0x7fc00000}, data, a.Name)
 			return err
 		})
 	}

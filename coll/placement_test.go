@@ -21,32 +21,16 @@ import (
 
 // onCPUs makes every rank report that affinity mask.
 func onCPUs(mask string) JoinOption {
-	return func(c *joinConfig) { c.affinity = func() string { return mask } }
+	return func(c *joinOptions) { c.Affinity = func() string { return mask } }
 }
 
 // reportCrowding is a script.
 func reportCrowding(_ context.Context, c *Comm) (string, error) {
-	return fmt.Sprint("crowded ", c.plan.crowded), nil
+	return fmt.Sprint("crowded ", planOf(c).Oversubscribed), nil
 }
 
-func TestAMachineIsCrowdedIfItsRanksOutnumberTheUnionOfTheirCPUs(t *testing.T) {
-	for masks, want := range map[string]bool{
-		"3 c 30 c0 300 c00 3000 c000": false, // two cores each
-		"1 1 1 1 1 1 1 1":             true,
-		"1 2 4":                       false,
-		"3 3":                         false,
-		"3 3 3":                       true,
-		"3 6 5 7":                     true,
-		"1 10000000000000000":         false,
-		"1 unknown":                   false,
-	} {
-		var cards []card
-		for mask := range strings.FieldsSeq(masks) {
-			cards = append(cards, card{location: location{CPUs: mask}})
-		}
-		assert.Equal(t, want, newPlan(origin{config: newJoinConfig(nil)}, cards).crowded, masks)
-	}
-	assert.False(t, joinGroup(t, 2, onHosts(2), onCPUs("1"))[0].plan.crowded, "each machine has a CPU 0")
+func TestEachMachineHasItsOwnCPUs(t *testing.T) {
+	assert.False(t, planOf(joinGroup(t, 2, onHosts(2), onCPUs("1"))[0]).Oversubscribed, "each machine has a CPU 0")
 }
 
 func TestPinnedProcessesFindOutWhetherTheyShareACPU(t *testing.T) {
@@ -73,25 +57,6 @@ func TestPinnedProcessesFindOutWhetherTheyShareACPU(t *testing.T) {
 	}
 }
 
-func TestHostsOfOneBootAreOneMachineUnlessTheyAreClones(t *testing.T) {
-	for name, c := range map[string]struct {
-		locations   string // the boot id and the rest of the host's key, by rank
-		hosts, want [][]int
-	}{
-		"containers":            {"a/1 b/1 a/2 a/1", [][]int{{0, 3}, {1}, {2}}, [][]int{{0, 2, 3}, {1}}},
-		"clones":                {"a/1 a/1 a/1 a/1", [][]int{{0, 2}, {1, 3}}, [][]int{{0, 2}, {1, 3}}},
-		"no boot id":            {"/1 /2", [][]int{{0}, {1}}, [][]int{{0}, {1}}},
-		"a container's boot id": {"a/1 b/2", [][]int{{0, 1}}, [][]int{{0, 1}}},
-	} {
-		var cards []card
-		for host := range strings.FieldsSeq(c.locations) {
-			boot, _, _ := strings.Cut(host, "/")
-			cards = append(cards, card{location: location{Boot: boot, Host: host}})
-		}
-		assert.Equal(t, c.want, machinesOf(cards, c.hosts), name)
-	}
-}
-
 func TestACommUsesItsWorkersLoggerAndSpinTime(t *testing.T) {
 	var log bytes.Buffer
 	logger := slog.New(slog.NewTextHandler(&log, nil))
@@ -99,8 +64,8 @@ func TestACommUsesItsWorkersLoggerAndSpinTime(t *testing.T) {
 	part, err := c.Split(testContext(t), 0, 0)
 	require.NoError(t, err)
 	for i, c := range []*Comm{c, adopt(t, part)} {
-		c.warnOnce("a slow path", nil)
+		c.monitor.WarnOnce("a slow path", nil)
 		assert.Equal(t, i+1, strings.Count(log.String(), "a slow path"))
-		assert.Equal(t, 7*time.Microsecond, newPace(c, c.runner.host).patience)
+		assert.Equal(t, 7*time.Microsecond, c.monitor.Spin)
 	}
 }

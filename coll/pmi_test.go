@@ -18,7 +18,7 @@ import (
 
 // jobNameAfterSum is a script that reports the name of its job.
 func jobNameAfterSum(ctx context.Context, c *Comm) (string, error) {
-	return c.origin.job, checkSum(ctx, c)
+	return c.config.Job, checkSum(ctx, c)
 }
 
 // servePMI returns a rank's end of a PMI socket, and a function that returns the
@@ -79,16 +79,6 @@ func TestHydraNamesAJobWithoutAPMIRequest(t *testing.T) {
 		assert.Equal(t, want+"\n"+want, proxy.report())
 		assert.Empty(t, requests(), "Hydra would kill the job when a rank exits")
 	}
-}
-
-func TestAPMIServerThatHangsUpGivesNoName(t *testing.T) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-	require.NoError(t, unix.Shutdown(fds[0], unix.SHUT_WR))
-	assert.Empty(t, askKVSName(fds[1]))
-	require.NoError(t, unix.Close(fds[0]))
-	assert.Empty(t, askKVSName(fds[1]))
-	require.NoError(t, unix.Close(fds[1]))
 }
 
 func TestUnderHydra(t *testing.T) {

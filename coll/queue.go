@@ -2,231 +2,248 @@ package coll
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu/staged"
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/internal/diag/commlog"
 )
 
-// calls keeps collectives in order. A blocking one runs on its caller's goroutine,
-// unless posted ones are ahead of it. Comm.mu guards it.
-type calls struct {
-	number   int64  // of the latest call to have begun; Join makes call 0
-	entry    *entry // its record
-	running  bool
-	blocking bool // a blocking call has not returned
-	taken    bool // a goroutine has the runner, and runs the queue when it is done
-	queue    []*queued
-	dequeued *queued // the call of the queue that is running, if any
-	staged   int     // calls of the queue, with the running one, that wait for a stream
-	placing  int     // callers that wait for the runner, to place a call on a stream
+// callQueue runs the collectives of a Comm in the order in which they were made. A blocking call
+// runs on its caller's goroutine, unless posted calls are ahead of it. Posted calls run on a
+// goroutine that exists while there are any.
+//
+// monitor.Mu guards the fields. The callers of methods whose names end in Locked hold it.
+type callQueue struct {
+	monitor  *fault.Monitor
+	executor *executor
+	log      *commlog.Log // for metrics and weft status
+	recorder recorder
+
+	blockingCall bool // a blocking call has not returned yet
+	// executorBusy is set while a goroutine owns the executor. When that goroutine is done, it
+	// sees to it that the waiting calls run.
+	executorBusy bool
+	waiting      []*queuedCall
+	running      *queuedCall // the call that drain is running, if any
+	// stagedCalls counts the calls in waiting and running that depend on a GPU stream.
+	stagedCalls int
+	// executorWaiters counts the callers that wait for the executor to enqueue a call on a stream.
+	executorWaiters int
 }
 
-type queued struct {
-	*request
-	scope // the context of this call alone
-	call  call
-	opts  []CallOption
-	begun bool // its caller has begun it
+type queuedCall struct {
+	request *request
+	scope   fault.CancelScope // the context of this call alone
+	call    op.Call
+	opts    []CallOption
+	begun   bool // its caller has already called begin for it
 }
+
+var errOverlap = errors.New("another call is running on this Comm: " +
+	"collectives match in call order, so make them one at a time, post them, or Split a Comm for each goroutine")
+
+func (q *callQueue) idleLocked() bool { return !q.executorBusy }
 
 // do makes a blocking call.
-func (c *Comm) do(ctx context.Context, k *call, opts []CallOption) error {
-	c.mu.Lock()
-	err := c.refusal()
-	if err == nil && c.blocking {
-		err = fmt.Errorf("%s: %w", k.name(), errOverlap)
+func (q *callQueue) do(ctx context.Context, k *op.Call, opts []CallOption) error {
+	m := q.monitor
+	m.Mu.Lock()
+	err := m.RefusalLocked()
+	if err == nil && q.blockingCall {
+		err = fmt.Errorf("%s: %w", k.Name(), errOverlap)
 	}
 	if err != nil {
-		c.mu.Unlock()
+		m.Mu.Unlock()
 		return err
 	}
-	c.blocking = true
-	if c.taken {
-		return c.doInTurn(ctx, k, opts)
+	q.blockingCall = true
+	if q.executorBusy {
+		err = q.doInOrderLocked(ctx, k, opts)
+	} else {
+		q.executorBusy = true
+		err = q.runLocked(ctx, k, opts)
+		q.handOverExecutorLocked()
 	}
-	c.taken = true
-	err = c.run(ctx, k, opts)
-	c.blocking = false
-	c.passRunner()
-	c.mu.Unlock()
+	q.blockingCall = false
+	m.Mu.Unlock()
 	return err
 }
 
-// doInTurn makes a blocking call behind the posted ones. It unlocks mu.
-func (c *Comm) doInTurn(ctx context.Context, k *call, opts []CallOption) error {
-	var algorithm string // in the place of the caller's, which must not escape
-	q := c.newQueued(k, []CallOption{ReportAlgorithm(&algorithm)})
-	q.call.apply(opts)
-	if q.call.streamed {
-		c.mu.Unlock()
-		q.call.takeTurn()
-		c.mu.Lock()
+// doInOrderLocked makes a blocking call behind posted ones. It releases Mu while it waits.
+func (q *callQueue) doInOrderLocked(ctx context.Context, k *op.Call, opts []CallOption) error {
+	m := q.monitor
+	var algorithm string // stands in for the caller's variable, which must not escape to the heap
+	queued := q.newQueuedCall(k, []CallOption{ReportAlgorithm(&algorithm)})
+	applyOptions(&queued.call, opts)
+	if queued.call.Stream.Ordered {
+		m.Mu.Unlock()
+		staged.RecordEvent(m, &queued.call)
+		m.Mu.Lock()
 	}
-	r := c.enqueue(q)
-	c.mu.Unlock()
-	err := r.Wait(ctx)
+	q.appendLocked(queued)
+	m.Mu.Unlock()
+	defer m.Mu.Lock()
+	err := Request{queued.request}.Wait(ctx)
 	reportAlgorithm(opts, algorithm)
-	c.mu.Lock()
-	c.blocking = false
-	c.mu.Unlock()
 	return err
 }
 
-func (c *Comm) post(k *call, opts []CallOption) Request {
-	k.apply(opts)
-	if k.streamed {
-		return c.postOnStream(newStreamed(c, k, opts), opts)
+// post starts a call, and does not wait for it to end.
+func (q *callQueue) post(k *op.Call, opts []CallOption) Request {
+	applyOptions(k, opts)
+	if k.Stream.Ordered {
+		return postOnStream(q.newStreamCollective(k, opts), opts)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.enqueue(c.newQueued(k, slices.Clone(opts)))
+	queued := q.newQueuedCall(k, slices.Clone(opts))
+	q.monitor.Mu.Lock()
+	defer q.monitor.Mu.Unlock()
+	q.appendLocked(queued)
+	return Request{queued.request}
 }
 
-func (c *Comm) newQueued(k *call, opts []CallOption) *queued {
-	q := &queued{scope: newScope(context.Background()), call: *k, opts: opts}
-	q.request = newRequest(func(cause error) {
-		q.end(cause)
-		c.cancelAhead(q)
+func (q *callQueue) newQueuedCall(k *op.Call, opts []CallOption) *queuedCall {
+	queued := &queuedCall{scope: fault.NewCancelScope(), call: *k, opts: opts}
+	queued.request = newRequest(func(cause error) {
+		queued.scope.Cancel(cause)
+		q.cancelAhead(queued)
 	})
-	return q
+	return queued
 }
 
-// cancelAhead passes the end of q's context on to the posted calls that q waits behind.
-// It does nothing once q has left the queue, so it never affects a later call.
-func (c *Comm) cancelAhead(q *queued) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	position := slices.Index(c.queue, q)
+// cancelAhead passes the cancellation of a waiting call on to the calls ahead of it, so that it
+// ends soon. It does nothing once the call has left the queue, so it never affects a later call.
+func (q *callQueue) cancelAhead(queued *queuedCall) {
+	q.monitor.Mu.Lock()
+	defer q.monitor.Mu.Unlock()
+	position := slices.Index(q.waiting, queued)
 	if position < 0 {
 		return
 	}
-	cause := context.Cause(q.ctx)
-	if c.dequeued != nil {
-		c.dequeued.end(cause)
+	cause := context.Cause(queued.scope.Ctx)
+	if q.running != nil {
+		q.running.scope.Cancel(cause)
 	}
-	for _, ahead := range c.queue[:position] {
-		ahead.end(cause)
-	}
-}
-
-func (c *Comm) enqueue(q *queued) Request {
-	if err := c.refusal(); err != nil {
-		q.call.turn = nil
-		q.finish(err)
-		return Request{q.request}
-	}
-	if q.call.turn != nil {
-		c.admitStaged(&q.call)
-	}
-	c.queue = append(c.queue, q)
-	if !c.taken {
-		c.taken = true
-		go c.drain()
-	}
-	return Request{q.request}
-}
-
-func (c *Comm) admitStaged(k *call) {
-	if d := k.ride(); d != nil {
-		d.board()
-	}
-	c.staged++
-	if c.placing > 0 {
-		c.publish()
+	for _, ahead := range q.waiting[:position] {
+		ahead.scope.Cancel(cause)
 	}
 }
 
-// drain runs the queue, and then gives the runner back.
-func (c *Comm) drain() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for len(c.queue) > 0 {
-		q := c.queue[0]
-		c.queue[0], c.queue = nil, c.queue[1:]
-		c.dequeued = q
-		err := c.refusal()
-		if q.begun {
-			c.mu.Unlock()
-			err = c.end(q.ctx, &q.call, q.opts, c.runner.run(&q.call))
+// appendLocked adds a call to the queue, or ends its request if the Comm takes no more calls.
+func (q *callQueue) appendLocked(queued *queuedCall) {
+	if err := q.monitor.RefusalLocked(); err != nil {
+		queued.call.Stream.Dependency = nil // so that its stream is not blocked
+		queued.request.Finish(err)
+		return
+	}
+	if queued.call.Stream.Dependency != nil {
+		q.countStagedLocked(&queued.call)
+	}
+	q.waiting = append(q.waiting, queued)
+	if !q.executorBusy {
+		q.executorBusy = true
+		go q.drain()
+	}
+}
+
+// countStagedLocked is for a call that joins the queue, and depends on a stream.
+func (q *callQueue) countStagedLocked(k *op.Call) {
+	staged.AssignChunksLocked(k)
+	q.stagedCalls++
+	if q.executorWaiters > 0 {
+		q.monitor.NotifyChangedLocked()
+	}
+}
+
+// drain owns the executor. It runs the waiting calls, and then releases it.
+func (q *callQueue) drain() {
+	m := q.monitor
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
+	for len(q.waiting) > 0 {
+		next := q.waiting[0]
+		q.waiting[0] = nil
+		q.waiting = q.waiting[1:]
+		q.running = next
+		k := &next.call
+		err := m.RefusalLocked()
+		if next.begun {
+			m.Mu.Unlock()
+			err = q.endAndLock(k, next.opts, q.executor.run(k))
 		} else if err == nil {
-			err = c.run(q.ctx, &q.call, q.opts)
+			err = q.runLocked(next.scope.Ctx, k, next.opts)
 		}
-		if t := q.call.turn; t != nil {
-			c.staged--
-			c.mu.Unlock()
-			err = t.pass(c, err)
-			c.mu.Lock()
+		if k.Stream.Dependency != nil {
+			q.stagedCalls--
+			m.Mu.Unlock()
+			err = k.Stream.Unblock(err)
+			m.Mu.Lock()
 		}
-		q.finish(err)
+		next.request.Finish(err)
 	}
-	c.dequeued = nil
-	c.releaseRunner()
+	q.running = nil
+	q.releaseExecutorLocked()
 }
 
-// passRunner is for a caller that has made a call on its own goroutine.
-func (c *Comm) passRunner() {
-	if len(c.queue) > 0 {
-		go c.drain()
+// handOverExecutorLocked is for a caller that has run a call on its own goroutine.
+func (q *callQueue) handOverExecutorLocked() {
+	if len(q.waiting) > 0 {
+		go q.drain()
 	} else {
-		c.releaseRunner()
+		q.releaseExecutorLocked()
 	}
 }
 
-func (c *Comm) releaseRunner() {
-	c.taken = false
-	if c.closed || c.placing > 0 {
-		c.publish()
+func (q *callQueue) releaseExecutorLocked() {
+	q.executorBusy = false
+	if q.monitor.ClosedLocked() || q.executorWaiters > 0 {
+		q.monitor.NotifyChangedLocked()
 	}
 }
 
-// run makes the next call. The caller holds mu, which is let go meanwhile.
-func (c *Comm) run(ctx context.Context, k *call, opts []CallOption) error {
-	err := c.begin(ctx, k, opts)
+// runLocked runs the next call. The caller owns the executor. Mu is released meanwhile.
+func (q *callQueue) runLocked(ctx context.Context, k *op.Call, opts []CallOption) error {
+	err := q.beginAndUnlock(ctx, k, opts)
 	if err == nil {
-		err = c.runner.run(k)
+		err = q.executor.run(k)
 	}
-	return c.end(ctx, k, opts, err)
+	return q.endAndLock(k, opts, err)
 }
 
-// begin numbers and checks a call, and unlocks mu.
-func (c *Comm) begin(ctx context.Context, k *call, opts []CallOption) error {
-	c.number++
-	c.running = true
-	if c.verdictApplies(c.number) {
-		c.interrupt()
-	}
-	k.apply(opts)
-	err := c.runner.prepare(ctx, k)
-	c.entry = c.record(c.number, &k.signature)
-	c.mu.Unlock()
-	c.flight.Begin()
+// beginAndUnlock numbers, checks and records a call. The caller holds Mu, and owns the executor.
+func (q *callQueue) beginAndUnlock(ctx context.Context, k *op.Call, opts []CallOption) error {
+	m := q.monitor
+	m.BeginCallLocked()
+	applyOptions(k, opts)
+	err := q.executor.prepare(ctx, k)
+	q.recorder.begin(m.CallNumber, &k.Signature)
+	m.Mu.Unlock()
+	q.log.Begin()
 	return err
 }
 
-// end returns the call's result, and locks mu.
-func (c *Comm) end(ctx context.Context, k *call, opts []CallOption, err error) error {
-	r, entry := &c.runner, c.entry
-	reportAlgorithm(opts, r.algorithm)
+// endAndLock records the end of the running call, and returns the error for its caller. After an
+// error, it fails the Comm on all ranks. It returns with Mu held.
+func (q *callQueue) endAndLock(k *op.Call, opts []CallOption, err error) error {
+	m, r := q.monitor, q.executor.runner
+	reportAlgorithm(opts, r.Algorithm)
 	if err != nil {
-		r.abandon()
-		err = withDetail(c.diagnose(ctx, err, c.number, nil), r.detail)
-		r.awaitAbandoned()
-		if c.number > 0 { // Join words its own errors
-			err = fmt.Errorf("%s: %w", c.nameCall(k.name(), c.number), err)
+		err = r.Abort(err)
+		if m.CallNumber > 0 { // Join, Split and Shrink add their own text to an error of the set-up
+			err = fmt.Errorf("%s: %w", m.CallName(k.Name(), m.CallNumber), err)
 		}
 	}
-	c.flight.End(c.number, k.name(), r.algorithm, k.longest, err)
+	q.log.End(m.CallNumber, k.Name(), r.Algorithm, k.Longest, err)
 
-	c.mu.Lock()
-	c.running = false
-	entry.algorithm, entry.ended = r.algorithm, true
-	entry.err = err
+	m.Mu.Lock()
+	m.CallRunning = false
+	q.recorder.end(r.Algorithm, err)
 	if err != nil {
-		c.fail(err)
-		return r.busy.addTo(err)
+		m.FailLocked(err)
+		return r.Busy.Wrap(err)
 	}
 	return nil
-}
-
-func (c *Comm) nameCall(operation string, number int64) string {
-	return fmt.Sprintf("%s, call %d on rank %d", operation, number, c.rank)
 }

@@ -4,131 +4,133 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu"
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/op"
 )
 
-// streamed is a collective that is posted on a stream. Its caller queues it there if the
-// GPUs take it. Otherwise it joins the Comm's queue, and is staged.
-type streamed struct {
-	queued
-	c *Comm
+// streamCollective is a collective that is posted on a stream. If it can run as kernels, its
+// caller enqueues them. Otherwise it joins the callQueue, and is staged.
+type streamCollective struct {
+	queuedCall
+	queue *callQueue
 }
 
-func newStreamed(c *Comm, k *call, opts []CallOption) *streamed {
-	s := &streamed{c: c}
-	s.scope = newScope(context.Background())
-	s.request, s.call = newRequest(s.end), *k
-	s.gpu = &c.gpu
+func (q *callQueue) newStreamCollective(k *op.Call, opts []CallOption) *streamCollective {
+	s := &streamCollective{queue: q}
+	s.call = *k
+	s.scope = fault.NewCancelScope()
+	s.request = newRequest(s.scope.Cancel)
+	s.request.kernels = q.executor.kernels
 	for i := range opts {
-		if opts[i].algorithm != nil { // k has the others already
+		if opts[i].algorithm != nil { // the other options are in k already
 			s.opts = append(s.opts, opts[i])
 		}
 	}
 	return s
 }
 
-func (s *streamed) sequence() *Comm  { return s.c }
-func (s *streamed) handle() *request { return s.request }
-func (s *streamed) arguments() *call { return &s.call }
-func (s *streamed) begin()           {}
-func (s *streamed) hold()            { s.call.turn.hold(s.c, s.request) }
+func (s *streamCollective) parts() streamCallParts {
+	return streamCallParts{monitor: s.queue.monitor, call: &s.call, request: s.request, queue: s.queue}
+}
 
-func (s *streamed) place() {
-	c := s.c
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s.call.turn == nil && c.plan.collectivesHaveKernels() && s.takeRunner() {
-		if s.launch() {
-			return
+func (s *streamCollective) begin() {}
+
+func (s *streamCollective) enqueue() {
+	q := s.queue
+	m := q.monitor
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
+	if s.call.Stream.Dependency == nil && q.executor.kernels.CollectivesEnabled() {
+		if acquired := s.acquireExecutorLocked(); acquired {
+			if declined := s.enqueueKernelsLocked(); !declined {
+				q.handOverExecutorLocked()
+				return
+			}
+			s.begun = true
 		}
-		s.begun = true
-	} else {
-		c.mu.Unlock()
 	}
-	if s.call.turn == nil {
-		if d := c.newRide(&s.call); d != nil {
-			s.call.turn = &turn{ride: d}
-		}
-		s.call.takeTurn()
-	}
-	c.mu.Lock()
-	context.AfterFunc(s.ctx, func() { c.cancelAhead(&s.queued) })
+
+	m.Mu.Unlock()
+	q.executor.staged.AddDependency(&s.call)
+	m.Mu.Lock()
+	context.AfterFunc(s.scope.Ctx, func() { q.cancelAhead(&s.queuedCall) })
 	if !s.begun {
-		c.enqueue(&s.queued)
+		q.appendLocked(&s.queuedCall)
 		return
 	}
-	c.queue = slices.Insert(c.queue, 0, &s.queued)
-	c.admitStaged(&s.call)
-	c.passRunner()
+	// The call has its number, and this goroutine still owns the executor. So the call goes first.
+	q.waiting = slices.Insert(q.waiting, 0, &s.queuedCall)
+	q.countStagedLocked(&s.call)
+	q.handOverExecutorLocked()
 }
 
-// takeRunner waits for the calls ahead, unless one of them waits for a stream. The caller holds mu.
-func (s *streamed) takeRunner() bool {
-	c := s.c
-	var expiry <-chan time.Time
-	if c.taken && s.call.unwatched {
-		expiry = time.After(c.origin.config.postPatience)
+// acquireExecutorLocked waits for the calls ahead, and releases Mu meanwhile. It gives up if one of
+// them waits for a stream, since a Post must not wait for the GPU.
+func (s *streamCollective) acquireExecutorLocked() bool {
+	q := s.queue
+	m := q.monitor
+	var timeout <-chan time.Time
+	if q.executorBusy && s.call.Stream.Ungrouped {
+		timeout = time.After(q.executor.kernels.Policy.PostTimeout)
 	}
-	for patient := true; patient && c.taken && c.staged == 0 && c.refusal() == nil && s.ctx.Err() == nil; {
-		news := c.news
-		c.placing++
-		c.mu.Unlock()
+	timedOut := false
+	for !timedOut && q.executorBusy && q.stagedCalls == 0 && m.RefusalLocked() == nil && s.scope.Ctx.Err() == nil {
+		changed := m.ChangedLocked()
+		q.executorWaiters++
+		m.Mu.Unlock()
 		select {
-		case <-news:
-		case <-s.ctx.Done():
-		case <-expiry:
-			patient = false
+		case <-changed:
+		case <-s.scope.Ctx.Done():
+		case <-timeout:
+			timedOut = true
 		}
-		c.mu.Lock()
-		c.placing--
+		m.Mu.Lock()
+		q.executorWaiters--
 	}
-	if c.taken || c.refusal() != nil {
+	if q.executorBusy || m.RefusalLocked() != nil {
 		return false
 	}
-	c.taken = true
+	q.executorBusy = true
 	return true
 }
 
-// launch begins the call. If the GPUs decline it, it reports false, and has unlocked mu.
-func (s *streamed) launch() bool {
-	c, r, k := s.c, &s.c.runner, &s.call
-	var x *errand
-	err := c.begin(s.ctx, k, s.opts)
+// enqueueKernelsLocked begins the call, and tries to run it as kernels. Unless it returns true, the
+// call is then on the GPU or has failed. It releases Mu meanwhile.
+func (s *streamCollective) enqueueKernelsLocked() (declined bool) {
+	q, k := s.queue, &s.call
+	kernels, r := q.executor.kernels, q.executor.runner
+	var o *gpu.Op
+	err := q.beginAndUnlock(s.scope.Ctx, k, s.opts)
 	if err == nil {
-		if k.unwatched {
-			if why := r.awaitArrivals(); why != nil {
-				c.warnOnce(stagedWarning, why)
-				k.declined = true
-				return false
-			}
-		}
-		r.checkLife()
-		if r.ok() {
-			x = r.launch(k, true)
-		}
-		err = r.err
-		if k.declined {
-			return false
-		}
+		o = kernels.Post(k)
+		err = r.Err
 	}
-	if x == nil {
-		s.finish(c.end(s.ctx, k, s.opts, err))
-	} else {
-		s.leaveToGPU(x)
+	switch {
+	case k.KernelsDeclined:
+		q.monitor.Mu.Lock()
+		return true
+	case o == nil:
+		s.request.Finish(q.endAndLock(k, s.opts, err))
+	default:
+		s.watchAndLock(o)
 	}
-	c.passRunner()
-	return true
+	return false
 }
 
-// leaveToGPU takes the place of Comm.end for a call whose kernels are queued. The call is
-// recorded as ended only when x ends. It locks mu.
-func (s *streamed) leaveToGPU(x *errand) {
-	c, g := s.c, s.c.gpu.Load()
-	reportAlgorithm(s.opts, gpuAlgorithm) // before the request can end
-	x.request = s.request
-	x.timing = c.flight.Queue(x.number, x.operation, gpuAlgorithm, s.call.longest)
-	g.track(&g.collectives, x)
+// watchAndLock replaces endAndLock for a call whose kernels are enqueued. The call is recorded as
+// ended only when they end.
+func (s *streamCollective) watchAndLock(o *gpu.Op) {
+	q := s.queue
+	reportAlgorithm(s.opts, shared.Algorithm) // this must come before the request can end
+	o.Request = &s.request.Request
+	o.Timing = q.log.Queue(o.Number, o.Collective, shared.Algorithm, s.call.Longest)
+	scheduler := q.executor.kernels.Scheduler()
+	scheduler.Watch(&scheduler.Collectives, o)
 
-	c.mu.Lock()
-	c.running = false
-	c.entry.kernel = s.request
+	q.monitor.Mu.Lock()
+	q.monitor.CallRunning = false
+	q.recorder.endWith(&s.request.Request)
 }

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/diag/commlog"
 )
 
 // Record is an entry of the flight recorder.
 type Record struct {
-	// Number counts the Comm's collectives, alike on all ranks. Join is 0.
+	// Number counts the Comm's collectives, and is the same on all ranks. Join is 0.
 	Number int64
 	// Call is the collective and its arguments.
 	Call string
@@ -33,31 +35,50 @@ func (r Record) String() string {
 
 const recordedCalls = 64
 
-// recorder is a ring of the latest calls. Comm.mu guards it.
-type recorder struct{ entries [recordedCalls]entry }
+// recorder is a ring buffer of the latest calls. Monitor.Mu guards it.
+type recorder struct {
+	entries [recordedCalls]recorderEntry
+	latest  *recorderEntry
+}
 
-type entry struct {
-	signature signature
+type recorderEntry struct {
+	signature op.Signature
 	ended     bool
 	algorithm string
 	err       error
-	kernel    *request // of a call that was queued on a GPU; it takes the place of ended and err
+	kernels   *op.Request // replaces the three above for a call that was posted as kernels
 }
 
-func (r *recorder) record(number int64, s *signature) *entry {
+func (r *recorder) begin(number int64, s *op.Signature) {
 	e := &r.entries[number%recordedCalls]
-	e.signature, e.ended, e.kernel = *s, false, nil
-	return e
+	e.signature = *s
+	e.ended = false
+	e.kernels = nil
+	r.latest = e
 }
 
-func (r *recorder) recall(number int64) Record {
+func (r *recorder) end(algorithm string, err error) {
+	e := r.latest
+	e.ended = true
+	e.algorithm = algorithm
+	e.err = err
+}
+
+// endWith records that the latest call ends when the request for its kernels does.
+func (r *recorder) endWith(kernels *op.Request) { r.latest.kernels = kernels }
+
+func (r *recorder) describe(number int64) string {
+	return r.entries[number%recordedCalls].signature.String()
+}
+
+func (r *recorder) get(number int64) Record {
 	e := &r.entries[number%recordedCalls]
-	record := Record{Number: number, Call: e.signature.String()}
+	record := Record{Number: number, Call: r.describe(number)}
 	switch {
 	case e.ended:
 		record.Ended, record.Algorithm, record.Err = true, e.algorithm, e.err
-	case e.kernel != nil && isClosed(e.kernel.done):
-		record.Ended, record.Algorithm, record.Err = true, gpuAlgorithm, e.kernel.err
+	case e.kernels != nil && e.kernels.Ended():
+		record.Ended, record.Algorithm, record.Err = true, shared.Algorithm, e.kernels.Err
 	}
 	return record
 }
@@ -65,24 +86,26 @@ func (r *recorder) recall(number int64) Record {
 // Recent returns this rank's latest 64 collectives, oldest first. It works while a
 // call hangs, and after Close.
 func (c *Comm) Recent() []Record {
-	c.gpu.Load().reap()
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	m := c.monitor
+	c.executor.kernels.Scheduler().PollCompleted()
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
 	var records []Record
-	for number := max(0, c.number-recordedCalls+1); number <= c.number; number++ {
-		records = append(records, c.recall(number))
+	for number := max(0, m.CallNumber-recordedCalls+1); number <= m.CallNumber; number++ {
+		records = append(records, c.queue.recorder.get(number))
 	}
 	return records
 }
 
+// describe returns the Comm's state for weft status and package debug.
 func (c *Comm) describe() commlog.Comm {
-	state := commlog.Comm{Size: c.Size(), Worker: strings.TrimPrefix(c.worker.String(), "weft worker ")}
+	state := commlog.Comm{Size: c.Size(), Worker: strings.TrimPrefix(c.monitor.Worker.String(), "weft worker ")}
 	for _, r := range c.Recent() {
 		state.Calls = append(state.Calls, commlog.Call{Number: r.Number, Text: r.Call, Ended: r.Ended, Algorithm: r.Algorithm, Err: r.Err})
 	}
-	for _, m := range c.members {
-		if m.gone.Load() {
-			state.Gone = append(state.Gone, m.rank)
+	for _, p := range c.monitor.Peers {
+		if p.Lost() {
+			state.Gone = append(state.Gone, p.Rank)
 		}
 	}
 	return state

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/ucp"
 )
 
@@ -16,30 +19,15 @@ import (
 type Request struct{ r *request }
 
 type request struct {
-	done     chan struct{}
-	err      error // set before done closes
-	cancel   context.CancelCauseFunc
+	op.Request
 	consumed atomic.Bool
-	gpu      *lazy[gpu] // of a call on a stream
+	kernels  *shared.Backend // nil unless the call is on a stream
 }
 
 var errRequestClosed = fmt.Errorf("request %w: it has been waited for", ucp.ErrClosed)
 
 func newRequest(cancel context.CancelCauseFunc) *request {
-	return &request{done: make(chan struct{}), cancel: cancel}
-}
-
-// runsOn returns nil unless a GPU may end the call.
-func (r *request) runsOn() *gpu {
-	if r.gpu == nil {
-		return nil
-	}
-	return r.gpu.Load()
-}
-
-func (r *request) finish(err error) {
-	r.err = err
-	close(r.done)
+	return &request{Request: op.NewRequest(cancel)}
 }
 
 // Wait returns the call's result. If ctx ends first, the call fails as a blocking
@@ -48,73 +36,58 @@ func (r Request) Wait(ctx context.Context) error {
 	if r.r == nil {
 		return errRequestClosed
 	}
-	r.r.runsOn().hurry(r.r)
+	r.r.kernels.Scheduler().SpinWait(&r.r.Request)
 	select {
-	case <-r.r.done:
+	case <-r.r.Done:
 	case <-ctx.Done():
-		r.stop(ctx.Err())
-		<-r.r.done
+		r.cancel(ctx.Err())
+		<-r.r.Done
 	}
-	if r.r.consumed.Swap(true) {
+	if wasConsumed := r.r.consumed.Swap(true); wasConsumed {
 		return errRequestClosed
 	}
-	return r.r.err
+	return r.r.Err
 }
 
 // Test reports whether the call has ended, so that Wait returns at once.
 func (r Request) Test() bool {
-	if r.r == nil || isClosed(r.r.done) {
+	if r.r == nil || r.r.Ended() {
 		return true
 	}
-	r.r.runsOn().reap()
-	return isClosed(r.r.done)
+	r.r.kernels.Scheduler().PollCompleted()
+	return r.r.Ended()
 }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-var closedChannel = func() chan struct{} {
-	c := make(chan struct{})
-	close(c)
-	return c
-}()
 
 // Done returns a channel that closes when the call has ended.
 func (r Request) Done() <-chan struct{} {
 	if r.r == nil {
-		return closedChannel
+		return op.ClosedChannel
 	}
-	r.r.runsOn().urge(r.r)
-	return r.r.done
+	r.r.kernels.Scheduler().WakeWatchdog(&r.r.Request)
+	return r.r.Done
 }
 
-// Cancel fails the call, and so the Comm, unless it has ended. Its buffers are free
+// Cancel fails the call, and so the Comm, unless the call has ended. Its buffers are free
 // once Wait has returned.
-func (r Request) Cancel() { r.stop(context.Canceled) }
+func (r Request) Cancel() { r.cancel(context.Canceled) }
 
-func (r Request) stop(cause error) {
+func (r Request) cancel(cause error) {
 	if !r.Test() {
-		r.r.cancel(cause)
+		r.r.Cancel(cause)
 	}
 }
 
-// WaitAll waits for a group of posted calls, and returns the first of their errors.
+// WaitAll waits for several posted calls, and returns the first of their errors.
 // Sends and receives may be posted in any order. Those on GPU streams belong in a [Group].
 func WaitAll(ctx context.Context, requests ...Request) error {
 	var (
 		first error
-		busy  busyBuffers
+		busy  fault.BusyBuffers
 	)
 	for _, r := range requests {
 		err := r.Wait(ctx)
 		first = cmp.Or(first, err)
-		busy.note(err)
+		busy.Collect(err)
 	}
-	return busy.addTo(first)
+	return busy.Wrap(first)
 }

@@ -70,7 +70,7 @@ func tour(ctx context.Context, c *Comm) (string, error) {
 			return "", fmt.Errorf("block %d is rank %d's", rank, b)
 		}
 	}
-	return fmt.Sprintf("%d ranks on %d hosts by %s", c.Size(), len(c.plan.hosts), used), nil
+	return fmt.Sprintf("%d ranks on %d hosts by %s", c.Size(), len(planOf(c).Hosts), used), nil
 }
 
 // survive meets a failure, and goes on without whoever caused it.
@@ -274,7 +274,7 @@ func TestAcrossNetworkNamespaces(t *testing.T) {
 	hosts := newHosts(t)
 	startAll := func(roles ...string) (all []*process) {
 		for rank, role := range roles { // as a Kubernetes indexed Job would
-			env := []string{fmt.Sprint(kubernetesIndex, "=", rank), "WEFT_SIZE=4", "WEFT_ROOT=10.0.0.1:29501", "WEFT_TOKEN=secret", "WEFT_NET_DEVICES=wire"}
+			env := []string{fmt.Sprint("JOB_COMPLETION_INDEX=", rank), "WEFT_SIZE=4", "WEFT_ROOT=10.0.0.1:29501", "WEFT_TOKEN=secret", "WEFT_NET_DEVICES=wire"}
 			all = append(all, newProcess(t, role, env, append(hosts[rank%2], os.Args[0])...))
 			require.NoError(t, all[rank].Start())
 		}

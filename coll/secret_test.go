@@ -23,7 +23,7 @@ func directBytes() (n int) {
 
 func TestCardsAreNeverReadOrWrittenDirectly(t *testing.T) {
 	const ranks, cardSize = 3, 30_000
-	longCards := func(c *joinConfig) { c.affinity = func() string { return strings.Repeat("f", cardSize) } }
+	longCards := func(c *joinOptions) { c.Affinity = func() string { return strings.Repeat("f", cardSize) } }
 	for _, protocol := range []string{"rndv_get", "rndv_put"} {
 		t.Run(protocol, func(t *testing.T) {
 			ctx, start := testContext(t), directBytes()

@@ -2,13 +2,29 @@ package coll
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/weft/weft/coll/internal/bootstrap"
+	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/vote"
+	"github.com/weft/weft/internal/diag/ranklist"
+	"github.com/weft/weft/ucp"
 )
+
+// Shrink takes these steps on each rank that calls it:
+//
+//  1. It fails the Comm on all ranks, so that none stays in a call.
+//  2. It makes the worker of the next Comm, and votes on the survivors. Package vote has the
+//     protocol, and fault.Election carries its messages. The decision includes the survivors' PeerInfo.
+//  3. It sets up the chosen Comm, the successor.
+//
+// Step 3 may fail on this rank and succeed on another, so a vote is never reopened. The survivors
+// instead vote again on the failed successor. There they meet the ranks for which it was set up,
+// and has failed since.
 
 // ShrinkOption changes which ranks Shrink keeps.
 type ShrinkOption func(*shrinkConfig)
@@ -19,7 +35,7 @@ type shrinkConfig struct {
 }
 
 // Exclude leaves ranks out without waiting for them, such as those that a [RankError] calls
-// absent or silent. All survivors should exclude the same.
+// absent or silent. All survivors should exclude the same ranks.
 func Exclude(ranks ...int) ShrinkOption {
 	return func(c *shrinkConfig) { c.excluded = append(c.excluded, ranks...) }
 }
@@ -34,16 +50,33 @@ var (
 	errShrunkTwice = errors.New("an earlier Shrink has made this Comm's successor: use or shrink that one")
 )
 
-// maxSetUps bounds how many new Comms one Shrink tries to set up.
+// maxSetUps bounds how many successors one Shrink tries to set up.
 const maxSetUps = 8
 
-// successors are the Comms that a vote has chosen, but whose set-up failed on this rank. It may
-// have succeeded on another, so the old vote is never reopened. The survivors vote on the failed
-// successor, where they meet the ranks that got it and have seen it fail since.
-// The running Shrink owns this state, and then Close.
-type successors struct {
-	failed  []*Comm // kept open, so that slow ranks can still learn the result of their votes
-	current *Comm   // on which the next vote is held; nil for the Comm itself
+// shrinkState is what Shrink keeps for a later attempt. The running Shrink owns it, and then Close.
+type shrinkState struct {
+	running bool // Monitor.Mu guards this field
+
+	// The worker of the next Comm, and its encoded PeerInfo. They are kept after a failed attempt,
+	// since a decision may still name them.
+	nextWorker *ucp.Worker
+	nextInfo   json.RawMessage
+
+	// failedSuccessors stay open, so that slow ranks can still learn the result of votes on them.
+	failedSuccessors []*Comm
+	voteOn           *Comm // the failed successor on which the next vote is held; nil for the Comm itself
+}
+
+// close must not run beside a Shrink.
+func (s *shrinkState) close() error {
+	if s.nextWorker != nil {
+		_ = s.nextWorker.Close() // nothing was sent on it
+	}
+	var errs []error
+	for _, failed := range s.failedSuccessors {
+		errs = append(errs, failed.Close())
+	}
+	return errors.Join(errs...)
 }
 
 // Shrink makes a Comm of the ranks that survive, in their old order. All of them call
@@ -53,7 +86,7 @@ type successors struct {
 // waits for a silent rank for three quarters of the time until ctx's deadline, or for
 // 30 seconds if there is none.
 //
-// More than half of the ranks must survive. Exactly half will do if rank 0 is among them, or
+// More than half of the ranks must survive. Exactly half is enough if rank 0 is among them, or
 // if all share a host and the rest have exited without going on. So at most one Comm comes
 // out of c, unless [AllowMinority] is passed. A rank that the others have left out gets
 // [ErrExcluded], and too few ranks get [ErrMinority]. After any error but ErrExcluded, Shrink
@@ -64,85 +97,83 @@ func (c *Comm) Shrink(ctx context.Context, opts ...ShrinkOption) (*Comm, error) 
 		opt(&config)
 	}
 	if err := c.beginShrink(config.excluded); err != nil {
-		return nil, fmt.Errorf("shrink on rank %d: %w", c.rank, err)
+		return nil, fmt.Errorf("shrink on rank %d: %w", c.Rank(), err)
 	}
 	defer c.endShrink()
-	ctx, cancel := c.life.within(ctx)
+	ctx, cancel := c.monitor.CloseScope.Merge(ctx)
 	defer cancel()
-	next, err := c.shrink(ctx, config)
+	next, err := c.makeSuccessor(ctx, config)
 	switch {
 	case err == nil:
 		return next, nil
-	case c.isClosed():
-		err = errClosed
+	case c.monitor.IsClosing():
+		err = fault.ErrClosed
 	default:
-		err = withContextError(ctx, err)
+		err = fault.WithContextError(ctx, err)
 	}
-	return nil, fmt.Errorf("shrink on rank %d: %w", c.rank, err)
+	return nil, fmt.Errorf("shrink on rank %d: %w", c.Rank(), err)
 }
 
-// beginShrink fails the Comm on all ranks, so that none stays in a call.
 func (c *Comm) beginShrink(excluded []int) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	m := c.monitor
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
 	switch {
-	case c.closed:
-		return errClosed
-	case c.shrinking:
+	case m.ClosedLocked():
+		return fault.ErrClosed
+	case c.shrink.running:
 		return errShrinking
-	case slices.Contains(excluded, c.rank):
+	case slices.Contains(excluded, m.Rank):
 		return fmt.Errorf("%w, and should only Close", ErrExcluded)
 	case slices.ContainsFunc(excluded, func(rank int) bool { return rank < 0 || rank >= c.Size() }):
 		return fmt.Errorf("cannot exclude ranks %v from a Comm of size %d", excluded, c.Size())
 	}
-	c.spread(&verdict{Call: c.number + 1, Finder: c.rank, Failed: true, Blame: RankError{Absent: []int{c.rank}}, Reason: errShrunk.Error()})
-	c.fail(errShrunk)
-	c.shrinking = true
-	c.users.Add(1)
+	m.GossipLocked(&fault.Report{Call: m.CallNumber + 1, Reporter: m.Rank, Failed: true, Blame: fault.Blame{Absent: []int{m.Rank}}, Reason: errShrunk.Error()})
+	m.FailLocked(errShrunk)
+	c.shrink.running = true
+	m.Users.Add(1)
 	return nil
 }
 
 func (c *Comm) endShrink() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.shrinking = false
-	c.users.Done()
+	c.monitor.Mu.Lock()
+	defer c.monitor.Mu.Unlock()
+	c.shrink.running = false
+	c.monitor.Users.Done()
 }
 
-// shrink votes and sets up the chosen Comm, and does so again if a rank is lost in between.
-func (c *Comm) shrink(ctx context.Context, config shrinkConfig) (*Comm, error) {
+// makeSuccessor votes and sets up the chosen Comm. It does so again if a rank is lost in between.
+func (c *Comm) makeSuccessor(ctx context.Context, config shrinkConfig) (*Comm, error) {
+	s := &c.shrink
 	for setUps := 1; ; setUps++ {
-		voting, numbers := c, numbering(nil)
-		if c.successors.current != nil {
-			voting = c.successors.current
-			numbers = voting.parentRanks
+		voting := c
+		var numbers fault.Numbering
+		if s.voteOn != nil {
+			voting = s.voteOn
+			numbers = voting.monitor.ParentRanks
 		}
 		next, err := voting.elect(ctx, config, numbers)
 		if err != nil {
 			return nil, err
 		}
-		err = next.startWithin(ctx, patience(ctx))
+		// The limit leaves time to go on without a rank that stops during the set-up.
+		setUpCtx, cancel := context.WithTimeout(ctx, silenceTimeout(ctx))
+		err = next.setUp(setUpCtx)
+		cancel()
 		if err == nil {
-			c.successors.current = nil
+			s.voteOn = nil
 			return next, nil
 		}
-		c.successors.failed = append(c.successors.failed, next)
-		c.successors.current = next
+		s.failedSuccessors = append(s.failedSuccessors, next)
+		s.voteOn = next
 		if !errors.Is(err, &RankError{}) || ctx.Err() != nil || setUps == maxSetUps {
 			return nil, fmt.Errorf("setting up the new Comm: %w", err)
 		}
 	}
 }
 
-// startWithin limits the set-up, so that time is left to go on without a rank that stops in it.
-func (c *Comm) startWithin(ctx context.Context, limit time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	return c.start(ctx)
-}
-
-// patience returns how long to wait for a rank that goes silent now.
-func patience(ctx context.Context) time.Duration {
+// silenceTimeout returns how long to wait for a rank that goes silent now.
+func silenceTimeout(ctx context.Context) time.Duration {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		return vote.DefaultPatience
@@ -150,14 +181,60 @@ func patience(ctx context.Context) time.Duration {
 	return vote.Patience(time.Until(deadline))
 }
 
-// closeShrink releases what Shrink has kept for a retry. No Shrink is running.
-func (c *Comm) closeShrink() error {
-	var errs []error
-	if c.nextWorker != nil {
-		_ = c.nextWorker.Close() // nothing was sent on it
+// elect holds the vote on c, and returns the chosen Comm, which is not set up yet. numbers maps
+// the ranks of c to those that the caller of Shrink knows, which config and the errors use.
+func (c *Comm) elect(ctx context.Context, config shrinkConfig, numbers fault.Numbering) (*Comm, error) {
+	s := &c.shrink
+	if s.nextWorker == nil {
+		worker, own, err := c.config.NewWorker()
+		if err != nil {
+			return nil, err
+		}
+		s.nextWorker = worker
+		s.nextInfo, _ = json.Marshal(own) // no field can fail to encode
 	}
-	for _, failed := range c.successors.failed {
-		errs = append(errs, failed.Close())
+	request := vote.Application{Card: s.nextInfo, Minority: config.minority}
+	for rank := range c.Size() {
+		if slices.Contains(config.excluded, numbers.Of(rank)) {
+			request.Excluded = append(request.Excluded, rank)
+		}
 	}
-	return errors.Join(errs...)
+	if deadline, ok := ctx.Deadline(); ok {
+		request.TimeLeft = max(time.Until(deadline), 1)
+	}
+	result := c.monitor.Election.Run(ctx, request, numbers)
+	if result.Outcome != vote.Included {
+		return nil, voteError(result, c.Size(), numbers)
+	}
+
+	d := result.Decision
+	infos := make([]bootstrap.PeerInfo, len(d.Cards))
+	for i, encoded := range d.Cards {
+		if err := json.Unmarshal(encoded, &infos[i]); err != nil {
+			return nil, fmt.Errorf("rank %d sent a malformed description of itself: %w", numbers.Of(d.Ranks[i]), err)
+		}
+	}
+	next := newComm(s.nextWorker, c.config, slices.Index(d.Ranks, c.Rank()), infos)
+	next.monitor.ParentRanks = numbers.All(d.Ranks)
+	s.nextWorker, s.nextInfo = nil, nil
+	return next, nil
+}
+
+// voteError returns the error for a vote among size ranks that did not include this one.
+func voteError(result vote.Result, size int, numbers fault.Numbering) error {
+	missing := numbers.Blame(fault.Blame(result.Missing)).Err()
+	d := result.Decision
+	switch {
+	case result.Outcome == vote.Repeated:
+		return errShrunkTwice
+	case result.Outcome == vote.LeftOut && d != nil:
+		return fmt.Errorf("%w: the others go on as %s, having found that %w",
+			ErrExcluded, ranklist.Fold(numbers.All(d.Ranks)), numbers.Blame(fault.Blame(d.Missing)).Err())
+	case result.Outcome == vote.LeftOut:
+		return fmt.Errorf("%w by other ranks, and too few remain without them: %w", ErrExcluded, missing)
+	case result.Outcome == vote.NoQuorum:
+		return fmt.Errorf("%w: only %d of %d ranks survive, and the others may go on elsewhere (AllowMinority overrides this): %w",
+			ErrMinority, size-result.Missing.Count(), size, missing)
+	}
+	return missing
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/tags"
 	"github.com/weft/weft/internal/settings"
 )
 
@@ -77,7 +79,7 @@ func TestShrinkWaitsForAPausedRank(t *testing.T) {
 	t.Parallel()
 	all := newJob(t, 4).startAll("shrinker", "paused shrinker", "quitter", "shrinker")
 	awaitStop(t, all[1])
-	time.Sleep(2 * answerTime)
+	time.Sleep(2 * fault.ReplyTimeout)
 	require.NoError(t, all[1].Process.Signal(syscall.SIGCONT))
 	assertReports(t, "^rank [012] of 3 <nil>$", all[0], all[1], all[3])
 }
@@ -89,9 +91,9 @@ func TestHalfWithoutRankZero(t *testing.T) {
 		joinGroup(t, 4, withTransports(transports)).without(t, 0, 2).shrink(ctx, t)
 
 		g := joinGroup(t, 2, withTransports(transports))
-		g[1].mu.Lock()
-		g[1].fingerprint = "it hears nothing of the vote"
-		g[1].mu.Unlock()
+		g[1].monitor.Mu.Lock()
+		g[1].monitor.Election.Fingerprint = "it hears nothing of the vote"
+		g[1].monitor.Mu.Unlock()
 		g[:1].shrink(ctx, t, Exclude(1))
 		require.NoError(t, g[0].Close())
 		_, err := g[1].Shrink(ctx)
@@ -109,9 +111,9 @@ func TestOnlyAllowMinorityShrinksACommTwice(t *testing.T) {
 
 func TestShrinkReconnectsOnARetry(t *testing.T) {
 	ctx, g := testContext(t), joinGroup(t, 3, onHosts(3)).without(t, 0)
-	require.NoError(t, g[0].members[2].endpoint.Load().Abort()) // as if the network had broken it
-	require.True(t, g[0].until(ctx, g[0].members[2].gone.Load))
-	require.True(t, g[1].until(ctx, g[1].members[1].gone.Load))
+	require.NoError(t, g[0].monitor.Peers[2].Endpoint().Abort()) // as if the network had broken it
+	require.True(t, g[0].monitor.WaitUntil(ctx, g[0].monitor.Peers[2].Lost))
+	require.True(t, g[1].monitor.WaitUntil(ctx, g[1].monitor.Peers[1].Lost))
 	for _, c := range g {
 		_, err := c.Shrink(ctx)
 		require.ErrorIs(t, err, ErrMinority)
@@ -153,9 +155,9 @@ func TestShrinkResumesAfterADeadlineInTheSetUp(t *testing.T) {
 		})
 	})
 	stalled := chosen()
-	for _, m := range stalled.members[:3] { // a rank answers once it has the new Comm
-		stalled.callRoll(ctx, m)
-		require.True(t, stalled.until(ctx, func() bool { return m.answer != nil }))
+	for _, m := range stalled.monitor.Peers[:3] { // a rank answers once it has the new Comm
+		stalled.monitor.QueryStatus(ctx, m)
+		require.True(t, stalled.monitor.WaitUntil(ctx, m.HasRepliedLocked))
 	}
 	deadline.expire()
 	for _, err := range first() {
@@ -170,19 +172,21 @@ func TestShrinkResumesAfterADeadlineInTheSetUp(t *testing.T) {
 }
 
 func TestShrinkWithCardsThatOutgrowTheNoticeBuffer(t *testing.T) {
-	longName := func(c *joinConfig) { c.host = func(int) string { return strings.Repeat("h", maxClaim/4) } }
+	longName := func(c *joinOptions) {
+		c.HostName = func(int) string { return strings.Repeat("h", tags.MaxJoinRequest/4) }
+	}
 	joinGroup(t, 6, longName).without(t, 2).shrink(testContext(t), t)
 }
 
 func TestSplitBlamesInTheOldNumbers(t *testing.T) {
 	ctx, g := testContext(t), joinGroup(t, 4)
 	// Rank 3 would be rank 0 of the new Comm. It offers a worker that is closed.
-	worker, own, err := g[3].origin.newWorker()
+	worker, own, err := g[3].config.NewWorker()
 	require.NoError(t, err)
 	require.NoError(t, worker.Close())
 	errs := g.each(func(c *Comm) error {
 		if c.Rank() == 3 {
-			_, err := c.gatherApplicants(ctx, applicant{Color: 1, Key: -3, Card: own}, nil, nil)
+			_, err := c.exchangeSplitEntries(ctx, splitEntry{Color: 1, Key: -3, Info: own}, nil, nil)
 			return err
 		}
 		part, err := c.Split(ctx, min(c.Rank(), 1), -c.Rank())

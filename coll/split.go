@@ -6,17 +6,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
+	"github.com/weft/weft/coll/internal/bootstrap"
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/settings"
 )
 
-// applicant is what a rank tells the others in Split.
-type applicant struct {
+// splitEntry is what a rank tells the others in Split.
+type splitEntry struct {
 	Color, Key int
-	Card       card
-	rank       int // in the old Comm
+	Info       bootstrap.PeerInfo
+	oldRank    int
 }
 
 // Split is a collective that makes a Comm of the ranks that pass the same color, in
@@ -24,71 +26,65 @@ type applicant struct {
 // a negative color gets nil. The new Comm shares nothing with c, so either can run,
 // fail and close without the other. A [RankError] has the rank numbers of c.
 func (c *Comm) Split(ctx context.Context, color, key int, opts ...CallOption) (*Comm, error) {
-	worker, own, problem := c.origin.newWorker()
-	comrades, err := c.gatherApplicants(ctx, applicant{Color: color, Key: key, Card: own}, problem, opts)
+	worker, own, workerErr := c.config.NewWorker()
+	sameColor, err := c.exchangeSplitEntries(ctx, splitEntry{Color: color, Key: key, Info: own}, workerErr, opts)
 	if err != nil || color < 0 {
 		if worker != nil {
-			_ = worker.Close() // it has no peers to report
+			_ = worker.Close() // it has no peers, and so no error to report
 		}
 		return nil, err
 	}
 
-	slices.SortStableFunc(comrades, func(a, b applicant) int { return cmp.Compare(a.Key, b.Key) })
-	cards, oldRanks := make([]card, len(comrades)), make(numbering, len(comrades))
-	for rank, a := range comrades {
-		cards[rank], oldRanks[rank] = a.Card, a.rank
+	slices.SortStableFunc(sameColor, func(a, b splitEntry) int { return cmp.Compare(a.Key, b.Key) })
+	var (
+		infos    []bootstrap.PeerInfo
+		oldRanks fault.Numbering
+	)
+	for _, entry := range sameColor {
+		infos = append(infos, entry.Info)
+		oldRanks = append(oldRanks, entry.oldRank)
 	}
-	part := newComm(worker, c.origin, slices.Index(oldRanks, c.rank), cards)
-	part.parentRanks = oldRanks
-	if err := part.start(ctx); err != nil {
-		return nil, fmt.Errorf("split on rank %d, among the ranks of color %d: %w", c.rank, color, errors.Join(err, part.Close()))
+	part := newComm(worker, c.config, slices.Index(oldRanks, c.Rank()), infos)
+	part.monitor.ParentRanks = oldRanks
+	if err := part.setUp(ctx); err != nil {
+		return nil, fmt.Errorf("split on rank %d, among the ranks of color %d: %w", c.Rank(), color, errors.Join(err, part.Close()))
 	}
 	return part, nil
 }
 
-// gatherApplicants is the collective in Split. It returns the ranks that have this one's color.
-// A problem on this rank fails the call on all.
-func (c *Comm) gatherApplicants(ctx context.Context, own applicant, problem error, opts []CallOption) ([]applicant, error) {
-	var sameColor []applicant
-	err := c.do(ctx, &call{signature: signature{kind: splitting}, body: func(r *runner) {
-		r.fail(problem)
-		encoded, _ := json.Marshal(own) // it has no field that can fail
-		for rank, theirs := range r.gatherBytes(encoded) {
-			a := applicant{rank: rank}
-			r.fail(json.Unmarshal(theirs, &a))
-			if a.Color == own.Color {
-				sameColor = append(sameColor, a)
+// exchangeSplitEntries is the collective in Split. It returns the entries that have this rank's
+// color. If localErr is not nil, the call fails on all ranks.
+func (c *Comm) exchangeSplitEntries(ctx context.Context, own splitEntry, localErr error, opts []CallOption) ([]splitEntry, error) {
+	var sameColor []splitEntry
+	err := c.manage(ctx, op.Split, 0, opts, func() {
+		r := c.executor.runner
+		r.Fail(localErr)
+		encoded, _ := json.Marshal(own) // no field can fail to encode
+		for rank, theirs := range r.AllGatherBytes(encoded) {
+			entry := splitEntry{oldRank: rank}
+			r.Fail(json.Unmarshal(theirs, &entry))
+			if entry.Color == own.Color {
+				sameColor = append(sameColor, entry)
 			}
 		}
-	}}, opts)
+	})
 	return sameColor, err
 }
 
-// Grow is a collective that makes a Comm with n more ranks, as after a Shrink it does
-// with replacements. The old ranks keep their numbers. Each newcomer calls Join with
-// the new size, and a rank from c.Size() on.
+// Grow is a collective that makes a Comm with n more ranks, for example to replace those that a
+// Shrink has dropped. The old ranks keep their numbers. Each new rank calls Join with the new
+// size, and a rank from c.Size() on.
 //
-// They meet as c's ranks first did, unless the options say otherwise: they must if
-// rank 0 is now on another host than WEFT_ROOT names, or c was made from an ID.
-// c stays open, and usable if the newcomers do not come.
+// The ranks meet where those of c first did, unless the options name another place. They must
+// name one if rank 0 is no longer on the host that WEFT_ROOT names, or if c was made from an ID.
+// c stays open, and remains usable if the new ranks do not come.
 func (c *Comm) Grow(ctx context.Context, n int, opts ...JoinOption) (*Comm, error) {
-	err := c.do(ctx, &call{signature: signature{kind: growing, count: n}, body: func(*runner) {}}, nil)
-	if err != nil {
+	if err := c.manage(ctx, op.Grow, n, nil, func() {}); err != nil { // this checks that all ranks pass the same n
 		return nil, err
 	}
 	if n < 0 || n > settings.MaxRanks-c.Size() {
 		return nil, fmt.Errorf("grow: a Comm of size %d cannot grow by %d", c.Size(), n)
 	}
-	inherit := func(config *joinConfig) {
-		*config = c.origin.config
-		config.overrides, config.worker = maps.Clone(config.overrides), slices.Clip(config.worker)
-		config.overrides[settings.Job], config.id = c.origin.job, nil
-		config.host = func(int) string { return c.origin.host }
-		if c.origin.meetsOnHost() {
-			config.local = true
-		} else {
-			config.overrides[settings.Root] = c.origin.root
-		}
-	}
-	return Join(ctx, slices.Concat([]JoinOption{inherit}, opts, []JoinOption{WithRank(c.rank, c.Size()+n)})...)
+	inherit := func(o *joinOptions) { *o = joinOptions{c.config.RejoinOptions(), c.config.tuning} }
+	return Join(ctx, slices.Concat([]JoinOption{inherit}, opts, []JoinOption{WithRank(c.Rank(), c.Size()+n)})...)
 }

@@ -5,6 +5,9 @@ import (
 	"context"
 	"sync"
 
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu/staged"
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/accel"
 )
 
@@ -13,24 +16,14 @@ import (
 //
 // A default stream is that of the calling thread's current context, as in [ucp.OnStream].
 //
-// A blocking call has ended when it returns. A Post form returns once the call has its
-// place on the stream. For that it may wait for peers to make the call, so sends and
-// receives that depend on each other, and the calls of several ranks from one goroutine,
-// belong in a [Group]. Outside one, a collective whose peers are half a second late is
-// staged through the host. Nobody has to wait for the Request. A call that fails lets its stream
-// go on, and shows in Wait and in [Comm.Err].
-func OnStream(s uintptr) CallOption { return CallOption{streamed: true, stream: s} }
-
-// ordering is what OnStream says of a call.
-type ordering struct {
-	stream    uintptr
-	bound     *appStream // the default stream that the handle named to the caller
-	turn      *turn      // on that stream, if the host carries the call out
-	streamed  bool
-	declined  bool // the GPUs have been offered the call, and do not take it
-	grouped   bool // and no Post form has taken it to its Group
-	unwatched bool // it is posted outside a Group, so no context can end a wait for peers
-}
+// A blocking call has ended when it returns. A Post form returns once the call is enqueued on
+// the stream. For that it may wait for peers to make the call. So sends and receives that depend
+// on each other belong in a [Group], and so do the calls of several ranks from one goroutine.
+// Outside a Group, a collective whose peers are half a second late is staged through the host.
+//
+// Nobody has to wait for the Request. A call that fails lets its stream continue, and its error
+// shows in Wait and in [Comm.Err].
+func OnStream(s uintptr) CallOption { return CallOption{onStream: true, stream: s} }
 
 // Group collects posted calls, of any Comms and streams, that must not wait for one
 // another. The zero Group is empty. It is for one goroutine at a time.
@@ -39,45 +32,50 @@ type Group struct{ calls []streamCall }
 // OnStream is [OnStream] for a Post form, which then only adds its call to g. The call
 // is made by Start, and its Request cannot end before.
 func (g *Group) OnStream(s uintptr) CallOption {
-	return CallOption{streamed: true, stream: s, group: g}
+	return CallOption{onStream: true, stream: s, group: g}
 }
 
-// streamCall is a posted call with OnStream. All calls of a group take each of these
-// steps before any takes the next.
+// streamCall is a posted collective, send or receive with OnStream. It is made in three phases:
+// begin, enqueue, and blockStream. All calls of a Group finish a phase before any starts the next.
 type streamCall interface {
 	// begin does not wait.
 	begin()
-	// place starts the call, and may wait for peers to make theirs.
-	place()
-	// hold keeps the stream from passing a call that the host carries out.
-	hold()
-
-	// sequence is the Comm in whose order the call is placed, or nil if it keeps its own.
-	sequence() *Comm
-	handle() *request
-	arguments() *call
+	// enqueue starts the call, and may wait for peers to make theirs.
+	enqueue()
+	parts() streamCallParts
 }
 
-func (c *Comm) postOnStream(s streamCall, opts []CallOption) Request {
-	c.bindStream(s.arguments())
+type streamCallParts struct {
+	monitor *fault.Monitor
+	call    *op.Call
+	request *request
+	queue   *callQueue // nil for a send or receive
+}
+
+// blockStream keeps the stream from passing the call, if the host carries it out.
+func (p streamCallParts) blockStream() { p.call.Stream.Block(&p.request.Request) }
+
+func postOnStream(s streamCall, opts []CallOption) Request {
+	p := s.parts()
+	p.request.kernels.BindStream(p.call)
 	for i := range opts {
 		if g := opts[i].group; g != nil {
-			s.arguments().grouped = false
+			p.call.Stream.NeedsGroup = false
 			g.calls = append(g.calls, s)
-			return Request{s.handle()}
+			return Request{p.request}
 		}
 	}
-	s.arguments().unwatched = true
+	p.call.Stream.Ungrouped = true
 	s.begin()
-	s.place()
-	s.hold()
-	return Request{s.handle()}
+	s.enqueue()
+	p.blockStream()
+	return Request{p.request}
 }
 
-// Start makes the group's calls, and returns when each has its place on its stream, or
-// has failed. The collectives of one Comm keep their order, and all else runs side by
-// side. If ctx ends before that, the calls fail as in [Request.Wait]. The error is the
-// first of the calls that have failed so far. g is then empty.
+// Start makes the group's calls, and returns when each is enqueued on its stream, or has failed.
+// The collectives of one Comm keep their order, and all other calls run in parallel. If ctx ends
+// before that, the calls fail as in [Request.Wait]. Start returns the first error of the calls
+// that have failed so far. g is then empty.
 func (g *Group) Start(ctx context.Context) (err error) {
 	calls := g.calls
 	g.calls = nil
@@ -85,67 +83,75 @@ func (g *Group) Start(ctx context.Context) (err error) {
 		return nil
 	}
 	if ctx.Done() != nil {
-		defer context.AfterFunc(ctx, func() {
+		stop := context.AfterFunc(ctx, func() {
 			for _, s := range calls {
-				Request{s.handle()}.stop(ctx.Err())
+				Request{s.parts().request}.cancel(ctx.Err())
 			}
-		})()
+		})
+		defer stop()
 	}
-	chains := chainsOf(calls)
+	sequences := sequencesOf(calls)
 	for _, s := range calls {
-		if k := s.arguments(); len(chains) > 1 && k.stream == accel.PerThreadStream {
-			k.takeTurn() // to another goroutine it is another stream, so the host takes the call
+		// To another goroutine, the per-thread stream is a different stream. So the event is
+		// recorded here, and the host carries the call out.
+		if p := s.parts(); len(sequences) > 1 && p.call.Stream.Handle == accel.PerThreadStream {
+			staged.RecordEvent(p.monitor, p.call)
 		}
 		s.begin()
 	}
-	placeSideBySide(chains)
-	for _, letters := range [...]bool{true, false} { // their copies may not pass a collective's wait
+	enqueueInParallel(sequences)
+	// Sends and receives come first, since their copies may be unable to pass a collective's wait.
+	for _, collectives := range [...]bool{false, true} {
 		for _, s := range calls {
-			if (s.sequence() == nil) == letters {
-				s.hold()
+			if p := s.parts(); (p.queue != nil) == collectives {
+				p.blockStream()
 			}
 		}
 	}
 	for _, s := range calls {
-		if r := s.handle(); (Request{r}).Test() {
-			err = cmp.Or(err, r.err)
+		if r := s.parts().request; (Request{r}).Test() {
+			err = cmp.Or(err, r.Err)
 		}
 	}
 	return err
 }
 
-// callChain is calls that are placed one after another.
-type callChain []streamCall
+// callSequence is a list of calls that are enqueued one after another.
+type callSequence []streamCall
 
-func (c callChain) place() {
-	for _, s := range c {
-		s.place()
+func (calls callSequence) enqueue() {
+	for _, s := range calls {
+		s.enqueue()
 	}
 }
 
-func placeSideBySide(chains []callChain) {
-	if len(chains) > 1 {
+// sequencesOf makes one sequence of the collectives of each Comm, and one of each send or receive.
+func sequencesOf(calls []streamCall) (sequences []callSequence) {
+	if len(calls) == 1 {
+		return []callSequence{calls}
+	}
+	index := map[*callQueue]int{}
+	for _, s := range calls {
+		queue := s.parts().queue
+		i, known := index[queue]
+		if !known || queue == nil {
+			i = len(sequences)
+			index[queue] = i
+			sequences = append(sequences, nil)
+		}
+		sequences[i] = append(sequences[i], s)
+	}
+	return sequences
+}
+
+// enqueueInParallel runs the first sequence on the caller's goroutine.
+func enqueueInParallel(sequences []callSequence) {
+	if len(sequences) > 1 {
 		var others sync.WaitGroup
-		for _, chain := range chains[1:] {
-			others.Go(chain.place)
+		for _, sequence := range sequences[1:] {
+			others.Go(sequence.enqueue)
 		}
 		defer others.Wait()
 	}
-	chains[0].place()
-}
-
-func chainsOf(calls []streamCall) (chains []callChain) {
-	if len(calls) == 1 {
-		return []callChain{calls}
-	}
-	index := map[*Comm]int{}
-	for _, s := range calls {
-		i, known := index[s.sequence()]
-		if !known || s.sequence() == nil {
-			i, chains = len(chains), append(chains, nil)
-			index[s.sequence()] = i
-		}
-		chains[i] = append(chains[i], s)
-	}
-	return chains
+	sequences[0].enqueue()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/testutil/cudatest"
 	"github.com/weft/weft/internal/testutil/gputest"
@@ -81,8 +82,8 @@ func TestCallsThatCannotBeOrderedFail(t *testing.T) {
 	ctx, a := testContext(t), newApplication(t)
 	alone := func() *Comm { return joinGroup(t, 1)[0] }
 	var g Group
-	assert.ErrorIs(t, alone().Barrier(ctx, g.OnStream(a.Handle)), errBlockingInGroup)
-	assert.ErrorIs(t, alone().Send(ctx, a.in, 0, g.OnStream(a.Handle)), errBlockingInGroup)
+	assert.ErrorIs(t, alone().Barrier(ctx, g.OnStream(a.Handle)), op.ErrBlockingInGroup)
+	assert.ErrorIs(t, alone().Send(ctx, a.in, 0, g.OnStream(a.Handle)), op.ErrBlockingInGroup)
 	assert.NoError(t, g.Start(ctx))
 
 	alone().PostAllReduce(a.in, a.out.Sub(0, 8), Uint8, Sum, g.OnStream(a.Handle))
@@ -121,7 +122,7 @@ func TestAGroupOnThePerThreadStream(t *testing.T) {
 	var g Group
 	requests := []Request{
 		comms[0].PostReduce(a.in, a.out, Uint8, Sum, 0, g.OnStream(a.Handle)),
-		comms[1].PostReduce(a.in, none, Uint8, Sum, 0, g.OnStream(a.Handle)),
+		comms[1].PostReduce(a.in, noBuffer, Uint8, Sum, 0, g.OnStream(a.Handle)),
 	}
 	require.NoError(t, g.Start(ctx))
 	a.consume()

@@ -12,13 +12,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 )
 
 // trial is one collective on all ranks, to be checked against the reference.
 type trial struct {
-	kind        collective
+	kind        op.Kind
 	dtype       DType
 	op          Op
 	count, root int
@@ -76,12 +77,12 @@ func inMemory(types func(rank int, output bool) memtype.Type) func(*testing.T, i
 
 // countOf returns the elements in the block that one rank has for another.
 func (tr trial) countOf(from, to int) int {
-	switch t := traitsOf[tr.kind]; {
+	switch t := tr.kind.Traits(); {
 	case !tr.varying:
 		return tr.count
-	case !t.collects:
+	case !t.OutputPerRank:
 		from = 0
-	case !t.deals:
+	case !t.InputPerRank:
 		to = 0
 	case !tr.inPlace:
 		to *= 2
@@ -91,14 +92,14 @@ func (tr trial) countOf(from, to int) int {
 
 // problem returns the blocks of each rank's input, and of its right output.
 func (tr trial) problem(size int) (inputs, outputs [][][]byte, factors []int) {
-	t, random := traitsOf[tr.kind], rand.New(rand.NewPCG(uint64(size), uint64(tr.count)))
+	t, random := tr.kind.Traits(), rand.New(rand.NewPCG(uint64(size), uint64(tr.count)))
 	inputs, outputs = make([][][]byte, size), make([][][]byte, size)
 	for from := range size {
 		factors = append(factors, 1)
 		if tr.premultiplied {
 			factors[from] = 3 - 2*from
 		}
-		for to := 0; to == 0 || t.deals && to < size; to++ {
+		for to := 0; to == 0 || t.InputPerRank && to < size; to++ {
 			inputs[from] = append(inputs[from], randomElements(random, tr.dtype, tr.countOf(from, to), !tr.reproducible))
 		}
 	}
@@ -108,11 +109,11 @@ func (tr trial) problem(size int) (inputs, outputs [][][]byte, factors []int) {
 			column = append(column, blocks[min(to, len(blocks)-1)])
 		}
 		switch {
-		case t.reduces && !t.deals && to > 0:
+		case t.Reduces && !t.InputPerRank && to > 0:
 			outputs[to] = outputs[0]
-		case t.reduces:
+		case t.Reduces:
 			outputs[to] = [][]byte{reference(tr.dtype, tr.op, column, factors)}
-		case t.fromRoot:
+		case t.FromRoot:
 			outputs[to] = column[tr.root:][:1]
 		default:
 			outputs[to] = column
@@ -128,14 +129,14 @@ func (tr trial) buffers(t *testing.T, rank int, input, output [][]byte) (send, r
 		poison = append(poison, bytes.Repeat([]byte{0xa5}, len(block)))
 	}
 	within := func(f fenced) fenced { return fenced{Buffer: f.blocks[rank], whole: f.whole} }
-	switch traits := traitsOf[tr.kind]; {
-	case !tr.inPlace && tr.kind != broadcast:
+	switch traits := tr.kind.Traits(); {
+	case !tr.inPlace && tr.kind != op.Broadcast:
 		return tr.newFenced(t, rank, false, input), tr.newFenced(t, rank, true, poison)
-	case traits.collects && !traits.deals:
+	case traits.OutputPerRank && !traits.InputPerRank:
 		poison[rank] = input[0]
 		recv = tr.newFenced(t, rank, true, poison)
 		return within(recv), recv
-	case traits.deals && !traits.collects:
+	case traits.InputPerRank && !traits.OutputPerRank:
 		send = tr.newFenced(t, rank, false, input)
 		return send, within(send)
 	}
@@ -191,20 +192,20 @@ func (tr trial) run(ctx context.Context, t *testing.T, g group) string {
 		return tr.call(ctx, c, send[c.Rank()], recv[c.Rank()], opts)
 	})...)
 
-	traits := traitsOf[tr.kind]
-	what := fmt.Sprintf("%s by %s on %d ranks, %+v", traits.name, used[first], size, tr)
+	traits := tr.kind.Traits()
+	what := fmt.Sprintf("%s by %s on %d ranks, %+v", traits.Name, used[first], size, tr)
 	require.NoError(t, err, what)
 	for rank := first; rank < first+len(g); rank++ {
 		got, want := contentOf(t, recv[rank].Buffer), slices.Concat(outputs[rank]...)
 		switch {
-		case traits.toRoot && rank != tr.root:
-		case traits.reduces:
+		case traits.ToRoot && rank != tr.root:
+		case traits.Reduces:
 			require.NoError(t, compare(tr.dtype, want, got), "rank %d of %s", rank, what)
-			require.True(t, tr.kind != allReduce || bytes.Equal(got, contentOf(t, recv[first].Buffer)), "rank %d has other bits in %s", rank, what)
+			require.True(t, tr.kind != op.AllReduce || bytes.Equal(got, contentOf(t, recv[first].Buffer)), "rank %d has other bits in %s", rank, what)
 		default:
 			require.True(t, bytes.Equal(want, got), "rank %d has wrong data in %s", rank, what)
 		}
-		kept := tr.inPlace || tr.kind == broadcast || bytes.Equal(slices.Concat(inputs[rank]...), contentOf(t, send[rank].Buffer))
+		kept := tr.inPlace || tr.kind == op.Broadcast || bytes.Equal(slices.Concat(inputs[rank]...), contentOf(t, send[rank].Buffer))
 		require.True(t, kept && send[rank].intact(t) && recv[rank].intact(t), "rank %d has bytes changed beside its output in %s", rank, what)
 		require.Equal(t, used[first], used[rank], what)
 	}
@@ -277,16 +278,16 @@ func (tr trial) post(c *Comm, send, recv fenced, opts []CallOption) Request {
 
 func (tr trial) name() string {
 	if tr.varying {
-		return traitsOf[tr.kind].name + "V"
+		return tr.kind.Traits().Name + "V"
 	}
-	return traitsOf[tr.kind].name
+	return tr.kind.Traits().Name
 }
 
 // everyForm has a trial of each collective that moves data.
 func everyForm() (trials []trial) {
-	for kind := allReduce; kind <= scatter; kind++ {
+	for kind := op.AllReduce; kind <= op.Scatter; kind++ {
 		trials = append(trials, trial{kind: kind})
-		if traitsOf[kind].deals || traitsOf[kind].collects {
+		if kind.Traits().InputPerRank || kind.Traits().OutputPerRank {
 			trials = append(trials, trial{kind: kind, varying: true})
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft/weft/internal/cpu/reduce"
+	"github.com/weft/weft/coll/internal/op"
 )
 
 // DType is the type of a buffer's elements.
@@ -27,31 +27,13 @@ const (
 	Float8E5M2
 )
 
-var (
-	dtypeNames = []string{
-		"int8", "uint8", "int32", "uint32", "int64", "uint64",
-		"half", "bfloat16", "float", "double", "f8e4m3", "f8e5m2",
-	}
-	dtypeAliases = map[string]DType{"float16": Float16, "float32": Float32, "float64": Float64}
-)
-
-func (t DType) valid() bool { return int(t) < len(dtypeNames) }
+var dtypeAliases = map[string]DType{"float16": Float16, "float32": Float32, "float64": Float64}
 
 // String returns the name that nccl-tests has for t.
-func (t DType) String() string {
-	if !t.valid() {
-		return fmt.Sprintf("dtype(%d)", uint8(t))
-	}
-	return dtypeNames[t]
-}
+func (t DType) String() string { return op.DType(t).String() }
 
 // Size returns the bytes in one element, or 0 if t is not a data type.
-func (t DType) Size() int {
-	if !t.valid() {
-		return 0
-	}
-	return reduce.Type(t).Size()
-}
+func (t DType) Size() int { return op.DType(t).Size() }
 
 // ParseDType reads what String returns, or float16, float32 or float64, in any
 // letter case.
@@ -59,7 +41,7 @@ func ParseDType(name string) (DType, error) {
 	if t, ok := dtypeAliases[normalize(name)]; ok {
 		return t, nil
 	}
-	return parse[DType]("data type", name, dtypeNames)
+	return parse[DType]("data type", name, op.DTypeNames)
 }
 
 // Op is a reduction.
@@ -74,20 +56,11 @@ const (
 	Avg // Sum divided by the number of ranks; integers round toward zero
 )
 
-var opNames = []string{"sum", "prod", "min", "max", "avg"}
-
-func (op Op) valid() bool { return int(op) < len(opNames) }
-
-// String returns the name that nccl-tests has for op.
-func (op Op) String() string {
-	if !op.valid() {
-		return fmt.Sprintf("op(%d)", uint8(op))
-	}
-	return opNames[op]
-}
+// String returns the name that nccl-tests has for the reduction.
+func (o Op) String() string { return op.Reduction(o).String() }
 
 // ParseOp reads what String returns, in any letter case.
-func ParseOp(name string) (Op, error) { return parse[Op]("reduction", name, opNames) }
+func ParseOp(name string) (Op, error) { return parse[Op]("reduction", name, op.ReductionNames) }
 
 func normalize(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
 

@@ -35,11 +35,11 @@ func TestDTypeNamesAndSizes(t *testing.T) {
 }
 
 func TestOpNames(t *testing.T) {
-	for name, op := range map[string]Op{"sum": Sum, "prod": Prod, "min": Min, "max": Max, "avg": Avg} {
+	for name, reduction := range map[string]Op{"sum": Sum, "prod": Prod, "min": Min, "max": Max, "avg": Avg} {
 		parsed, err := ParseOp(name)
 		require.NoError(t, err)
-		assert.Equal(t, op, parsed)
-		assert.Equal(t, name, op.String())
+		assert.Equal(t, reduction, parsed)
+		assert.Equal(t, name, reduction.String())
 	}
 	_, err := ParseOp("")
 	assert.ErrorContains(t, err, "use one of sum, prod, min, max, avg")

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
@@ -49,18 +50,18 @@ func TestEveryCollectiveInWindows(t *testing.T) {
 	test := func(t *testing.T, memory memtype.Type, layout JoinOption) {
 		ctx := testContext(t)
 		g, windows, buffers := joinWithWindows(t, 3, memory, layout, tinySizes)
-		direct := memory == memtype.Host && g[0].plan.oneBoard()
+		direct := memory == memtype.Host && planOf(g[0]).AllShareMemory()
 		for i, tr := range everyForm() {
 			for _, tr.count = range unlessShort(1, 70) {
 				for _, tr.inPlace = range []bool{false, true} {
 					tr.dtype, tr.root, tr.memory = Float32, i%3, inHalves(buffers)
-					able := !tr.varying && tr.kind != gather && tr.kind != scatter && (tr.kind != allToAll || !tr.inPlace)
+					able := !tr.varying && tr.kind != op.Gather && tr.kind != op.Scatter && (tr.kind != op.AllToAll || !tr.inPlace)
 					assert.Equal(t, direct && able, tr.run(ctx, t, g) == "window", "%s, in place: %t", tr.name(), tr.inPlace)
 				}
 			}
 		}
 		g.succeed(t, func(c *Comm) error { return windows[c.Rank()].Deregister(ctx) })
-		assert.NotEqual(t, "window", trial{kind: allReduce, count: 9, memory: inHalves(buffers)}.run(ctx, t, g))
+		assert.NotEqual(t, "window", trial{kind: op.AllReduce, count: 9, memory: inHalves(buffers)}.run(ctx, t, g))
 	}
 	inEachLayout(t, func(t *testing.T, layout JoinOption) { test(t, memtype.Host, layout) })
 	t.Run("GPU", func(t *testing.T) {
@@ -73,8 +74,8 @@ func TestEveryTypeAndReductionInWindows(t *testing.T) {
 	ctx := testContext(t)
 	g, _, buffers := joinWithWindows(t, 3, memtype.Host)
 	for _, dtype := range allDTypes {
-		for _, op := range allOps {
-			trial{kind: allReduce, dtype: dtype, op: op, count: 150, reproducible: true, premultiplied: op == Sum, memory: inHalves(buffers)}.run(ctx, t, g)
+		for _, reduction := range allOps {
+			trial{kind: op.AllReduce, dtype: dtype, op: reduction, count: 150, reproducible: true, premultiplied: reduction == Sum, memory: inHalves(buffers)}.run(ctx, t, g)
 		}
 	}
 }
@@ -119,7 +120,7 @@ func TestBadWindows(t *testing.T) {
 func TestNothingIsTakenFromAWithdrawnWindow(t *testing.T) {
 	ctx := testContext(t)
 	g, _, buffers := joinWithWindows(t, 2, memtype.Host, withTransports("all"))
-	g[0].board.withdraw(2)
+	g[0].executor.runner.Local.Shm.MarkFailed(2)
 	for _, err := range g.each(func(c *Comm) error { return c.Broadcast(ctx, buffers[c.Rank()], 0) }) {
 		assert.ErrorContains(t, err, "transfer with rank 0")
 	}

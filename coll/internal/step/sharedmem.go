@@ -23,7 +23,7 @@ func (r *Runner) SetUpSharedMemory() {
 	if err == nil {
 		area = own.Buffer()
 		// A rank may leave while others still read its last slot.
-		shmem.FindSegment(own.Pointer(), area.Len()).Bequeath()
+		shmem.FindSegment(own.Pointer(), area.Len()).KeepOnFree()
 	}
 	r.Areas = r.MapOnHost(area, err, "collectives")
 	if r.Areas == nil {

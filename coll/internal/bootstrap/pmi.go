@@ -1,4 +1,4 @@
-package coll
+package bootstrap
 
 import (
 	"errors"
@@ -16,8 +16,8 @@ import (
 
 // pmiJob returns the name of the job under a launcher that sets PMI_RANK, or "".
 //
-// Hydra, which is MPICH's mpiexec, puts no name in the environment. It would tell one
-// over PMI_FD, but from the first request on it kills all ranks when one exits without
+// Hydra, which is MPICH's mpiexec, puts no name in the environment. It would give one
+// over PMI_FD. But after the first request, Hydra kills all ranks when one exits without
 // a PMI finalize, and a finalize would break a later MPI_Init. So the name comes from
 // Hydra's proxy process, and only other PMI servers are asked.
 func pmiJob(oneHost bool) string {
@@ -48,7 +48,7 @@ func pmiJob(oneHost bool) string {
 }
 
 // hydraJob names a job by the address at which its mpiexec listens, which is the same
-// on all hosts. A proxy serves one job, so on one host its process id also names that.
+// on all hosts. A proxy serves one job, so on one host its process id is part of the name.
 func hydraJob(proxy int, args []string, oneHost bool) string {
 	var parts []string
 	i := slices.Index(args, "--control-port")
@@ -65,7 +65,7 @@ func hydraJob(proxy int, args []string, oneHost bool) string {
 func ancestorsOfProcess() []int {
 	var pids []int
 	for process := "self"; ; {
-		status, _ := os.ReadFile("/proc/" + process + "/status") // an unreadable one ends the list
+		status, _ := os.ReadFile("/proc/" + process + "/status") // an unreadable file ends the list
 		_, rest, _ := strings.Cut(string(status), "\nPPid:")
 		field, _, _ := strings.Cut(rest, "\n")
 		process = strings.TrimSpace(field)
@@ -77,13 +77,13 @@ func ancestorsOfProcess() []int {
 	}
 }
 
-// commandLine returns at least one element.
+// commandLine returns the arguments of a process. The result has at least one element.
 func commandLine(pid int) []string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // an unreadable one matches no launcher
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // an unreadable file matches no launcher
 	return strings.Split(string(text), "\x00")
 }
 
-// pmiSocket returns PMI_FD and the process at its other end, or 0 for that.
+// pmiSocket returns PMI_FD and the id of the process at its other end, or -1 and 0.
 func pmiSocket() (fd, server int) {
 	fd, err := strconv.Atoi(os.Getenv("PMI_FD"))
 	if err != nil {

@@ -1,4 +1,4 @@
-package coll
+package bootstrap
 
 import (
 	"cmp"
@@ -15,11 +15,11 @@ import (
 	"github.com/weft/weft/internal/settings"
 )
 
-// identity says who a member is, and where it meets the others.
-type identity struct {
-	rank, size int
-	job        string
-	root       string // host:port, or @name for a socket on this host
+// Identity says which rank a process is, and where it meets the others.
+type Identity struct {
+	Rank, Size int
+	Job        string
+	Root       string // host:port, or @name for a socket on this host
 }
 
 // launcher lists the variables that a launcher sets.
@@ -32,8 +32,8 @@ type launcher struct {
 	job func(oneHost bool) string
 }
 
-// launchers puts the inner one first where one may start another, as srun may
-// start torchrun.
+// launchers is ordered so that a launcher comes before any that may have started it. For example,
+// srun may start torchrun.
 var launchers = []launcher{
 	torchrun,
 	{rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE", job: openMPIJob},
@@ -103,60 +103,61 @@ var errNoRank = errors.New("this process has no rank: start it with `weft run -n
 var errNoJob = errors.New("the launcher gives this job no name, so its ranks could join those of another job: " +
 	"set WEFT_JOB, or pass coll.WithJob, with a name that all its ranks and no other job have")
 
-// findIdentity looks for no root if the ranks meet by an ID, or on this host in any case.
-func findIdentity(values settings.Values, config joinConfig) (_ identity, err error) {
-	needsNoRoot := config.local || config.id != nil
-	id := identity{rank: values.Rank, size: values.Size, job: values.Job, root: values.Root}
+// findIdentity takes what the settings leave open from the launcher. It needs no root address if
+// the ranks join by an ID, or are known to be on this host.
+func findIdentity(values settings.Values, options Options) (_ Identity, err error) {
+	needsNoRoot := options.Local || options.ID != nil
+	id := Identity{Rank: values.Rank, Size: values.Size, Job: values.Job, Root: values.Root}
 	var l launcher
 	switch {
-	case id.rank < 0 && id.size < 0:
-		if l, err = id.askLauncher(); err != nil {
-			return identity{}, err
+	case id.Rank < 0 && id.Size < 0:
+		if l, err = id.readFromLauncher(); err != nil {
+			return Identity{}, err
 		}
-	case id.rank < 0 && os.Getenv(kubernetesIndex) != "":
-		id.rank, err = strconv.Atoi(os.Getenv(kubernetesIndex))
-		if err != nil || id.rank < 0 {
-			return identity{}, fmt.Errorf("%s=%q is not a rank", kubernetesIndex, os.Getenv(kubernetesIndex))
+	case id.Rank < 0 && os.Getenv(kubernetesIndex) != "":
+		id.Rank, err = strconv.Atoi(os.Getenv(kubernetesIndex))
+		if err != nil || id.Rank < 0 {
+			return Identity{}, fmt.Errorf("%s=%q is not a rank", kubernetesIndex, os.Getenv(kubernetesIndex))
 		}
-		if id.root == "" && os.Getenv("MASTER_ADDR") == "" && id.size > 1 && !needsNoRoot {
-			return identity{}, errNoRoot // each pod has a network of its own
+		if id.Root == "" && os.Getenv("MASTER_ADDR") == "" && id.Size > 1 && !needsNoRoot {
+			return Identity{}, errNoRoot // each pod has a network of its own
 		}
-	case id.rank < 0 || id.size < 0:
-		return identity{}, errors.New("set both WEFT_RANK and WEFT_SIZE, or neither")
+	case id.Rank < 0 || id.Size < 0:
+		return Identity{}, errors.New("set both WEFT_RANK and WEFT_SIZE, or neither")
 	}
-	if id.rank >= id.size {
-		return identity{}, fmt.Errorf("a job of size %d has no rank %d: ranks count from 0", id.size, id.rank)
+	if id.Rank >= id.Size {
+		return Identity{}, fmt.Errorf("a job of size %d has no rank %d: ranks count from 0", id.Size, id.Rank)
 	}
-	if id.job == "" && config.id == nil {
-		id.job = id.launcherJob()
+	if id.Job == "" && options.ID == nil {
+		id.Job = id.launcherJob()
 	}
 	switch {
 	case needsNoRoot:
-		id.root = id.socketOnHost()
-	case id.root == "":
-		id.root, err = l.defaultRoot(id)
+		id.Root = id.socketOnHost()
+	case id.Root == "":
+		id.Root, err = l.defaultRoot(id)
 	}
 	// An ID or a root that the user chose also tells jobs apart.
-	if id.job == "" && id.root == id.socketOnHost() && id.size > 1 && config.id == nil {
-		return identity{}, errNoJob
+	if id.Job == "" && id.Root == id.socketOnHost() && id.Size > 1 && options.ID == nil {
+		return Identity{}, errNoJob
 	}
 	// Ranks that the user numbers may have different launchers, or none, so at a root they
-	// cannot require a launcher's name of each other. See claim.Launch.
-	if l.rank == "" && id.root != id.socketOnHost() {
-		id.job = values.Job
+	// cannot require a launcher's name of each other. See joinRequest.Launch.
+	if l.rank == "" && id.Root != id.socketOnHost() {
+		id.Job = values.Job
 	}
 	return id, err
 }
 
-// launcherJob returns the job's name from the launcher that started this rank, or "". One
-// that gave this process another rank or size may have started several jobs, as an
-// interactive shell under srun does, so its name is of no use.
-func (id *identity) launcherJob() string {
+// launcherJob returns the job's name from the launcher that started this rank, or "". It
+// ignores a launcher that gave this process another rank or size. Such a launcher may have
+// started several jobs, for example through an interactive shell under srun.
+func (id *Identity) launcherJob() string {
 	for _, l := range launchers {
 		if !l.started(id) {
 			continue
 		}
-		spans, known := l.spansHosts(id.size)
+		spans, known := l.spansHosts(id.Size)
 		name := l.job(known && !spans)
 		// A script may copy RANK from an outer launcher, which then names the job.
 		if name != "" || l.rank != torchrun.rank {
@@ -169,22 +170,23 @@ func (id *identity) launcherJob() string {
 	return ""
 }
 
-func (l launcher) started(id *identity) bool {
+// started reports whether the launcher has given this process the rank and size of id.
+func (l launcher) started(id *Identity) bool {
 	rank, rankErr := strconv.Atoi(os.Getenv(l.rank))
 	size, sizeErr := strconv.Atoi(os.Getenv(l.size))
-	return rankErr == nil && sizeErr == nil && rank == id.rank && size == id.size
+	return rankErr == nil && sizeErr == nil && rank == id.Rank && size == id.Size
 }
 
-func (id *identity) askLauncher() (launcher, error) {
+func (id *Identity) readFromLauncher() (launcher, error) {
 	for _, l := range launchers {
 		rank, size := os.Getenv(l.rank), os.Getenv(l.size)
 		if rank == "" || size == "" {
 			continue
 		}
 		var rankErr, sizeErr error
-		id.rank, rankErr = strconv.Atoi(rank)
-		id.size, sizeErr = strconv.Atoi(size)
-		if rankErr != nil || sizeErr != nil || id.rank < 0 || id.size > settings.MaxRanks {
+		id.Rank, rankErr = strconv.Atoi(rank)
+		id.Size, sizeErr = strconv.Atoi(size)
+		if rankErr != nil || sizeErr != nil || id.Rank < 0 || id.Size > settings.MaxRanks {
 			return l, fmt.Errorf("%s=%q and %s=%q are not a rank and a size", l.rank, rank, l.size, size)
 		}
 		return l, nil
@@ -205,15 +207,15 @@ func (l launcher) spansHosts(size int) (spans, known bool) {
 }
 
 // defaultRoot prefers a socket on this host, which needs no port and no token.
-func (l launcher) defaultRoot(id identity) (string, error) {
-	spans, known := l.spansHosts(id.size)
+func (l launcher) defaultRoot(id Identity) (string, error) {
+	spans, known := l.spansHosts(id.Size)
 	host, portText := os.Getenv("MASTER_ADDR"), os.Getenv("MASTER_PORT")
 	hasMaster := host != "" && portText != ""
 	if !known {
 		spans = hasMaster && !isLoopback(host)
 	}
 	switch {
-	case !spans || id.size == 1:
+	case !spans || id.Size == 1:
 		return id.socketOnHost(), nil
 	case !hasMaster:
 		return "", errNoRoot
@@ -225,8 +227,8 @@ func (l launcher) defaultRoot(id identity) (string, error) {
 	return net.JoinHostPort(strings.Trim(host, "[]"), strconv.FormatUint(port+1, 10)), nil
 }
 
-func (id *identity) socketOnHost() string {
-	digest := sha256.Sum256([]byte(id.job)) // a socket's name is short, and a job's need not be
+func (id *Identity) socketOnHost() string {
+	digest := sha256.Sum256([]byte(id.Job)) // a socket's name is short, and a job's need not be
 	return fmt.Sprintf("@weft-join-%d-%x", os.Geteuid(), digest[:16])
 }
 
@@ -235,14 +237,14 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && addr.IsLoopback()
 }
 
-func (id *identity) meetsOnHost() bool { return strings.HasPrefix(id.root, "@") }
+func (id *Identity) meetsOnHost() bool { return strings.HasPrefix(id.Root, "@") }
 
-// listenAddress is where rank 0 listens. What the others call its host may be a
-// forwarded address, or a name that means loopback here, so it keeps only the port.
-func (id *identity) listenAddress() string {
-	host, port, _ := net.SplitHostPort(id.root)
+// listenAddress is where rank 0 listens. It uses only the port of a root on the network, because
+// the host part may be a forwarded address, or a name that resolves to loopback here.
+func (id *Identity) listenAddress() string {
+	host, port, _ := net.SplitHostPort(id.Root)
 	if id.meetsOnHost() || isLoopback(host) {
-		return id.root
+		return id.Root
 	}
 	return ":" + port
 }

@@ -1,0 +1,117 @@
+package coll
+
+import (
+	"context"
+
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/gpu/staged"
+	"github.com/weft/weft/coll/internal/host"
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/coll/internal/step"
+)
+
+// executor runs one collective at a time, on one of its backends. It belongs to the goroutine
+// for which callQueue.executorBusy is set.
+type executor struct {
+	runner       *step.Runner
+	reproducible bool // WEFT_REPRODUCIBLE is set
+
+	kernels  *shared.Backend
+	staged   *staged.Backend
+	host     *host.Backend
+	backends []op.Backend // those three, in the order in which they are tried
+
+	// call is a copy of the running call. Passing the caller's through an interface would move
+	// it to the heap, even for calls that take the fast path.
+	call op.Call
+}
+
+func (e *executor) init(m *fault.Monitor, config *commConfig) {
+	e.runner = step.NewRunner(m, config.sizesFor(m.Size()))
+	e.reproducible = config.Settings.Reproducible
+	e.host = host.New(e.runner, config.Settings.Algorithm)
+	e.staged = staged.New(e.host)
+	e.kernels = shared.New(e.host, shared.Policy{Mode: config.Settings.GPUDriver, PostTimeout: config.postTimeout})
+	e.backends = []op.Backend{e.kernels, e.staged, e.host}
+}
+
+// prepare checks the call's arguments, and completes its signature.
+func (e *executor) prepare(ctx context.Context, k *op.Call) error {
+	r := e.runner
+	r.Ctx = ctx
+	r.Algorithm = ""
+	if e.reproducible {
+		k.Flags |= op.Reproducible
+	}
+	if !k.Traits().Reduces {
+		k.Flags &^= op.Reproducible
+	}
+	if err := k.Check(r.Rank(), r.Size()); err != nil {
+		return err
+	}
+	if e.host.UsesWindow(k) {
+		k.Flags |= op.Windowed
+	}
+	return nil
+}
+
+// run carries out a prepared call. If the ranks turn out to have chosen different backends, they
+// all start it again.
+func (e *executor) run(k *op.Call) error {
+	r := e.runner
+	if e.host.IsSmall(k) {
+		e.startAttempt(k)
+		e.host.RunSmall(k)
+		if r.OK() || !r.IsMixed() {
+			return r.Err
+		}
+		e.call = *k
+		r.Restart(&e.call)
+	} else {
+		e.call = *k
+	}
+	e.attempt(&e.call)
+	for r.IsMixed() {
+		r.Restart(&e.call)
+		e.attempt(&e.call)
+	}
+	e.call = op.Call{} // do not keep the caller's memory alive
+	return r.Err
+}
+
+func (e *executor) startAttempt(k *op.Call) {
+	r := e.runner
+	r.SetSignature(&k.Signature)
+	r.Algorithm = host.OneShot.Name // until a backend names another
+	r.CheckAborted()
+}
+
+func (e *executor) attempt(k *op.Call) {
+	e.startAttempt(k)
+	switch {
+	case !e.runner.OK():
+	case k.Body != nil:
+		e.runBody(k)
+	default:
+		for _, backend := range e.backends {
+			if !backend.Supports(k) {
+				continue
+			}
+			if ended := backend.Run(k); ended {
+				break
+			}
+		}
+	}
+}
+
+// runBody runs a call that manages the Comm.
+func (e *executor) runBody(k *op.Call) {
+	e.staged.AwaitStream(k)
+	if k.Kind != op.Join { // Join has yet to connect
+		e.runner.CheckSignatures()
+	}
+	if e.runner.OK() {
+		k.Body()
+	}
+}

@@ -1,0 +1,82 @@
+package bootstrap
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/coll/internal/fault"
+)
+
+// A change to these encodings needs a new joinVersion.
+func TestGoldenMessages(t *testing.T) {
+	info := PeerInfo{Address: "a", Process: "p", KernelsOff: true, Location: Location{Boot: "b", Host: "h", CPUs: "f"}}
+	report := &fault.Report{Call: 4, Blame: fault.Blame{Dead: []int{1}, Silent: []int{2}, Absent: []int{3}}, Reporter: 5, Failed: true, Deadline: true, Reason: "r"}
+	parts := strings.NewReplacer("INFO", `{"Address":"a","Process":"p","KernelsOff":true,"Boot":"b","Host":"h","CPUs":"f"}`,
+		"REPORT", `{"Call":4,"Blame":{"Dead":[1],"Silent":[2],"Absent":[3]},"Reporter":5,"Failed":true,"Deadline":true,"Reason":"r"}`)
+	check := func(want string, message any) {
+		encoded, err := json.Marshal(message)
+		require.NoError(t, err)
+		assert.JSONEq(t, parts.Replace(want), string(encoded))
+	}
+	check(`{"Version":4,"Job":"j","Rank":1,"Size":3,"Settings":{"Algorithm":"ring","Reproducible":true,"GPUDriver":"gpu"},
+		"Info":INFO,"Process":"p","Withdrawn":REPORT}`, joinRequest{
+		Version: joinVersion, Job: "j", Rank: 1, Size: 3, Settings: Settings{"ring", true, "gpu"}, Info: info, Process: "p", Withdrawn: report,
+	})
+	check(`{"Infos":[INFO],"Conflict":"c","Report":REPORT}`, joinReply{[]PeerInfo{info}, "c", report})
+}
+
+// newRoot returns the state of rank 0 of two, before the other's request.
+func newRoot(own joinRequest) *rootState {
+	own.Size = 2
+	return &rootState{own: own, admitted: []*joinRequest{&own, nil}}
+}
+
+func TestARankOfAnotherBuildIsRefused(t *testing.T) {
+	const ofVersion3 = `{"Version":3,"Job":"j","Rank":1,"Size":2,"Terms":{"Algorithm":"auto","Reproducible":false,"GPUDriver":"none"},
+		"Card":{"Address":"a","Process":"p","Boot":"b","Host":"h","CPUs":"f"},"Process":"pid 7 on node1"}`
+	var request joinRequest
+	require.NoError(t, json.Unmarshal([]byte(ofVersion3), &request))
+	r := newRoot(joinRequest{Version: joinVersion, Job: "j"})
+	require.True(t, request.hasSameJob(r.own))
+	assert.False(t, r.admit(&request))
+	assert.Equal(t, []string{"rank 1 (pid 7 on node1) was built with another version of Weft than rank 0: all ranks of a job must run the same release"}, r.conflicts)
+}
+
+func TestOfTheGPUDriverValuesOnlyAutoAndNoneMix(t *testing.T) {
+	values := []string{"auto", "none", "gpu", "rank"}
+	for i, atRoot := range values {
+		for j, atClient := range values {
+			r := newRoot(joinRequest{Settings: Settings{GPUDriver: atRoot}})
+			admitted := r.admit(&joinRequest{Rank: 1, Size: 2, Settings: Settings{GPUDriver: atClient}})
+			assert.Equal(t, i == j || i < 2 && j < 2, admitted, "%s and %s", atRoot, atClient)
+		}
+	}
+}
+
+// Whatever a client requests, it gets a free rank or causes a conflict.
+func FuzzJoin(f *testing.F) {
+	for _, seed := range []string{
+		`{"Size":2,"Rank":1}`, `{"Size":2,"Rank":-1}`, `{"Size":2,"Rank":2}`, `{"Size":2}`,
+		`{"Conflict":"x","Report":{"Reporter":-4,"Blame":{"Dead":[9,-1,9]}}}`,
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var (
+			request joinRequest
+			reply   joinReply
+		)
+		if json.Unmarshal(data, &request) == nil {
+			r := newRoot(joinRequest{})
+			admitted := r.admit(&request)
+			assert.Equal(t, admitted, len(r.conflicts) == 0 && r.admitted[1] != nil)
+		}
+		if json.Unmarshal(data, &reply) == nil && (reply.Conflict != "" || reply.Report != nil) {
+			assert.NotEmpty(t, reply.err(1).Error())
+		}
+	})
+}

@@ -1,0 +1,176 @@
+package coll
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/weft/weft/coll/internal/bootstrap"
+	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu/shared"
+	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/coll/internal/shm"
+	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/internal/shmem"
+	"github.com/weft/weft/internal/ucphook"
+	"github.com/weft/weft/uct"
+)
+
+// setUp makes call 0, which connects the ranks of a new Comm, groups them into hosts, and maps
+// their shared memory. If it fails, c still has to be closed.
+func (c *Comm) setUp(ctx context.Context) error {
+	return c.manage(ctx, op.Join, 0, nil, func() {
+		r := c.executor.runner
+		ctx, cancel := c.monitor.CollScope.Merge(r.Ctx)
+		defer cancel()
+		var partners []int // those of Bruck's all-gather, which every step by messages uses
+		for distance := 1; distance < r.Size(); distance *= 2 {
+			partners = append(partners, r.World.At(r.Rank()+distance), r.World.At(r.Rank()-distance))
+		}
+		c.connectTo(ctx, partners)
+		c.findHosts(ctx)
+		c.connectTo(ctx, r.Host.Ranks)
+		r.SetUpSharedMemory()
+		c.checkKernelsOff()
+		c.setUpWitness()
+		// With this barrier, no rank returns, and perhaps closes, while another still connects to it.
+		r.CheckSignatures()
+	})
+}
+
+// manage makes a collective that has no buffers, and runs body in place of a backend. All ranks
+// must pass the same argument.
+func (c *Comm) manage(ctx context.Context, kind op.Kind, argument int, opts []CallOption, body func()) error {
+	return c.queue.do(ctx, &op.Call{Signature: op.Signature{Kind: kind, Count: argument}, Body: body}, opts)
+}
+
+// connectTo connects to those of the ranks that are not this one.
+func (c *Comm) connectTo(ctx context.Context, ranks []int) {
+	r := c.executor.runner
+	if !r.OK() {
+		return
+	}
+	others := slices.Compact(slices.Sorted(slices.Values(ranks)))
+	others = slices.DeleteFunc(others, func(rank int) bool { return rank == c.Rank() })
+	// Each rank starts with the rank after itself, so that not all connect to the same one at once.
+	after, _ := slices.BinarySearch(others, c.Rank())
+	r.Fail(c.monitor.ConnectAll(ctx, slices.Concat(others[after:], others[:after])))
+}
+
+// findHosts is a step in which each rank names a lower rank with which it can share memory.
+// Following those links gives every rank the same hosts.
+func (c *Comm) findHosts(ctx context.Context) {
+	r := c.executor.runner
+	links := r.AllGatherWords(c.lowerRankOnHost(ctx))
+	if !r.OK() {
+		return
+	}
+	firstOnHost := make([]int, len(links))
+	for rank, words := range links {
+		lower := words[0]
+		switch {
+		case lower < 0 || lower > rank:
+			r.Fail(c.monitor.Peers[rank].WaitError(fault.ErrMalformed))
+			return
+		case lower == rank:
+			firstOnHost[rank] = rank
+		default:
+			firstOnHost[rank] = firstOnHost[lower]
+		}
+	}
+	placement := bootstrap.Place(c.peerInfos, firstOnHost)
+	r.SetHosts(placement.Hosts, placement.Oversubscribed)
+	machine := placement.MachineOf(c.Rank())
+	c.localRank = slices.Index(machine, c.Rank())
+
+	// On a machine with several hosts, the first rank of each host but the first logs this.
+	if r.Host.Me == 0 && c.localRank > 0 && r.SharedMemoryEnabled() {
+		c.monitor.WarnOnce("ranks of one machine share no memory, so collectives between them go by messages",
+			fmt.Errorf("rank %d has the same boot id, but another user or network namespace: give separate networks one %s",
+				machine[0], settings.SocketDir))
+	}
+}
+
+// lowerRankOnHost returns the highest rank below this one with which it can share memory, or else
+// its own rank. It connects only to ranks for which that is likely.
+func (c *Comm) lowerRankOnHost(ctx context.Context) int {
+	for _, p := range slices.Backward(c.monitor.Peers[:c.Rank()]) {
+		sameHostKey := c.peerInfos[p.Rank].Host == c.peerInfos[c.Rank()].Host
+		if c.config.HostName != "" { // a test has named the hosts
+			if sameHostKey {
+				return p.Rank
+			}
+			continue
+		}
+		if !sameHostKey && !ucphook.Nearby(ctx, c.monitor.Worker, p.Address) {
+			continue
+		}
+		e := c.executor.runner.Endpoint(p)
+		if e == nil {
+			break
+		}
+		if peer := e.Peer(); peer.Distance <= uct.SameHost && (peer.SameUser || sameHostKey) {
+			return p.Rank
+		}
+	}
+	return c.Rank()
+}
+
+// checkKernelsOff applies WEFT_GPU_DRIVER=none of any rank to the ranks that share memory with it.
+func (c *Comm) checkKernelsOff() {
+	kernels := c.executor.kernels
+	if kernels.Policy.Mode != shared.ModeAuto {
+		return
+	}
+	for _, rank := range kernels.LocalRanks() {
+		if c.peerInfos[rank].KernelsOff {
+			kernels.Policy.KernelsOff = fmt.Errorf("rank %d has %s=%s", rank, settings.GPUDriver, shared.ModeNone)
+		}
+	}
+}
+
+// setUpWitness gives the vote of Shrink a tie-breaker, if the Comm can split into two equal halves
+// on one host. All ranks call it.
+func (c *Comm) setUpWitness() {
+	r, m := c.executor.runner, c.monitor
+	if !r.OK() || c.Size()%2 != 0 || len(r.Plan.Hosts) != 1 {
+		return
+	}
+	w := shm.Witness{Ranks: c.Size()}
+	if r.Areas != nil {
+		w.Memory = r.Areas.Memory[0][shm.WitnessAt:][:shm.WitnessSize]
+	} else {
+		c.witnessMemory = c.shareWitness()
+		w.Memory = c.witnessMemory
+	}
+	if w.Memory == nil {
+		return
+	}
+	m.Mu.Lock()
+	defer m.Mu.Unlock()
+	m.Election.SetWitnessLocked(w)
+	w.CountRank()
+}
+
+// shareWitness is for ranks that have no other shared memory. Rank 0 makes a memfd, and the others
+// open it through /proc. It returns nil where that fails, for example in another PID namespace.
+func (c *Comm) shareWitness() (memory []byte) {
+	r := c.executor.runner
+	name := "weft-witness-" + c.monitor.Election.Fingerprint
+	fd := -1
+	if c.Rank() == 0 {
+		file, mapped, err := shmem.Create(name, shm.WitnessSize)
+		if err == nil {
+			defer file.Close()
+			fd = int(file.Fd())
+			memory = mapped
+		}
+	}
+	all := r.AllGatherWords(os.Getpid(), fd)
+	if r.OK() && c.Rank() != 0 {
+		memory = shm.MapWitness(all[0][0], all[0][1], name)
+	}
+	r.CheckSignatures() // rank 0 keeps the file open until all have mapped it
+	return memory
+}
