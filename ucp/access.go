@@ -25,19 +25,19 @@ type accessState struct {
 	one     [1]uct.Extent
 	chunk   int // the bytes that are being copied directly
 
-	early      uct.Pending // all of a put, started before its turn
-	triedEarly bool
+	pipelined       uct.Pending // all of a put, started before its turn
+	triedPipelining bool
 
-	atomic uct.Atomic
-	old    *uint64 // where a fetching atomic's result goes
-	value  uint64
-	asking int // questions without an answer
+	atomic       uct.Atomic
+	old          *uint64 // where a fetching atomic's result goes
+	value        uint64
+	openRequests int // questions without an answer
 
 	atomicLane *lane
 	inFrames   bool // that lane could not do it
 
 	attachment *attachment // of an answer
-	verdict    verdict
+	status     rmaStatus
 	padded     bool // the transport could not read a part of it
 	snapshot   int  // the bytes of it that were copied out of the region
 }
@@ -72,7 +72,7 @@ func (r *request) skip(n int) {
 func (r *Remote) post(op *request, err error) Request {
 	e, h := r.e, op.handle()
 	op.status = Status{Len: op.buffer.Len(), From: e}
-	if err = cmp.Or(op.unfit(err), e.sendErr, r.err); err != nil {
+	if err = cmp.Or(op.startError(err), e.sendErr, r.err); err != nil {
 		op.complete(err)
 		return h
 	}
@@ -82,9 +82,9 @@ func (r *Remote) post(op *request, err error) Request {
 	if r.queue.Front() == op {
 		r.advance()
 	} else {
-		r.startEarly()
+		r.startPipelinedPuts()
 	}
-	e.w.renewLease()
+	e.w.noteCall()
 	return h
 }
 
@@ -94,25 +94,25 @@ func (r *Remote) advance() (moved bool) {
 		return false
 	}
 	r.advancing = true
-	r.sending.Remove()
+	r.waitLink.Remove()
 	framesBefore := r.e.accessFrames
-	for op := r.queue.Front(); op != nil && r.err == nil && r.pending == nil && r.strays == 0; op = r.queue.Front() {
+	for op := r.queue.Front(); op != nil && r.err == nil && r.pending == nil && r.orphanedPuts == 0; op = r.queue.Front() {
 		r.issue(op)
 		if r.queue.Front() == op {
 			break
 		}
 		moved = true
 	}
-	r.startEarly()
+	r.startPipelinedPuts()
 	r.advancing = false
-	if clear := r.host != nil && r.err == nil && r.pending == nil && r.queue.Empty() && r.settled() && r.writeFaults == r.reportedFaults; clear != r.clear.Load() {
-		r.clear.Store(clear)
+	if clear := r.host != nil && r.err == nil && r.pending == nil && r.queue.Empty() && r.allLanded() && r.writeFaults == r.reportedFaults; clear != r.fastPathOK.Load() {
+		r.fastPathOK.Store(clear)
 	}
 	if r.e.accessFrames == framesBefore {
 		return moved
 	}
 	r.e.activate()
-	r.e.push()
+	r.e.flushTransport()
 	return true
 }
 
@@ -124,16 +124,16 @@ func (r *Remote) issue(op *request) {
 	r.e.raceSync()
 	switch op.op {
 	case opAttach:
-		r.ask(op, uct.Header{Kind: frameAttach}, op.header, 0)
+		r.sendRequest(op, uct.Header{Kind: frameAttach}, op.header, 0)
 	case opFence:
-		if r.settle() {
+		if r.awaitLanding() {
 			op.finish(nil)
 		}
 	case opFlush:
-		if r.settled() {
+		if r.allLanded() {
 			op.finish(cmp.Or(r.checkGate(), r.takeWriteFault()))
 		} else {
-			r.askFlush(op)
+			r.sendFlush(op)
 		}
 	case opAtomic:
 		r.issueAtomic(op)
@@ -142,15 +142,15 @@ func (r *Remote) issue(op *request) {
 	}
 }
 
-// settled reports whether all that went in frames has taken effect.
-func (r *Remote) settled() bool { return r.landed == r.written && r.asking == 0 }
+// allLanded reports whether all that went in frames has taken effect.
+func (r *Remote) allLanded() bool { return r.landed == r.written && r.openRequests == 0 }
 
-// settle is settled, and otherwise sees to it that an answer comes to say so.
-func (r *Remote) settle() bool {
-	if r.flushAsked != r.written {
-		r.askFlush(nil)
+// awaitLanding is settled, and otherwise sees to it that an answer comes to say so.
+func (r *Remote) awaitLanding() bool {
+	if r.flushRequested != r.written {
+		r.sendFlush(nil)
 	}
-	return r.settled()
+	return r.allLanded()
 }
 
 // checkGate finds a closed region before the frame that says so has arrived.
@@ -172,7 +172,7 @@ func (r *Remote) issueAtomic(op *request) {
 		r.issueUnmappedAtomic(op)
 		return
 	}
-	if !r.settle() {
+	if !r.awaitLanding() {
 		return
 	}
 	pass, open := r.gate.Enter()
@@ -184,7 +184,7 @@ func (r *Remote) issueAtomic(op *request) {
 	if err == nil && state.old != nil {
 		*state.old = state.value
 	}
-	op.travel = travel{protocol: protoRMAMapped, lanes: r.hostLane.bit()}
+	op.packedRoute = packedRoute{protocol: protoRMAMapped, lanes: r.hostLane.bit()}
 	op.finish(err)
 }
 
@@ -192,9 +192,9 @@ func (r *Remote) issueAtomic(op *request) {
 func (r *Remote) issueUnmappedAtomic(op *request) {
 	state := &op.access
 	for l := range r.e.reaching(uct.Atomics, r.class) {
-		if w := r.window(l); w != nil && l.guarded() && r.class.Type == memtype.Host && !state.inFrames {
-			if r.settle() {
-				op.travel = travel{protocol: protoRMADirect, lanes: l.bit()}
+		if w := r.mappingOn(l); w != nil && l.guarded() && r.class.Type == memtype.Host && !state.inFrames {
+			if r.awaitLanding() {
+				op.packedRoute = packedRoute{protocol: protoRMADirect, lanes: l.bit()}
 				r.copying, state.chunk, state.atomicLane = op, state.atomic.Size, l
 				r.enqueue()
 				r.started(w.remote.Atomic(state.one[0].Offset, state.atomic, &r.fetched))
@@ -202,7 +202,7 @@ func (r *Remote) issueUnmappedAtomic(op *request) {
 			return
 		}
 	}
-	op.travel = travel{protocol: protoRMAFrames}.with(r.class.Type)
+	op.packedRoute = packedRoute{protocol: protoRMAFrames}.with(r.class.Type)
 	r.sendAtomic(op)
 }
 
@@ -218,7 +218,7 @@ func (r *Remote) applied(op *request, err error) {
 	}
 	r.queued.Remove()
 	if !errors.Is(err, uct.ErrUnsupported) {
-		r.dropWindow(state.atomicLane, err)
+		r.dropMapping(state.atomicLane, err)
 	}
 	state.chunk, state.inFrames = 0, true
 	if r.advancing {
@@ -234,10 +234,10 @@ func (r *Remote) choosePlan(op *request) {
 		local = op.buffer.Class()
 	}
 	t := r.transfer(op.op.right(), local)
-	state.plan = r.menu(t).cheapestBatch(op.length, max(len(state.extents), 1), func(p *plan) bool {
+	state.plan = r.candidatesFor(t).cheapestBatch(op.length, max(len(state.extents), 1), func(p *plan) bool {
 		return r.allows(p) && p.lane().bit()&state.avoid == 0
 	})
-	op.travel = state.plan.travel(t)
+	op.packedRoute = state.plan.packedRoute(t)
 }
 
 func (r *Remote) issueCopy(op *request) {
@@ -246,14 +246,14 @@ func (r *Remote) issueCopy(op *request) {
 		r.choosePlan(op)
 	}
 	switch {
-	case op.length == 0 && op.notify && r.asking > 0: // its notification must not pass a get
+	case op.length == 0 && op.notify && r.openRequests > 0: // its notification must not pass a get
 	case op.length == 0:
 		op.putLanded(r.landed != r.written)
 	case state.plan.protocol == protoRMAFrames && op.op == opPut:
 		r.sendPut(op)
 	case state.plan.protocol == protoRMAFrames:
-		r.askGet(op)
-	case r.queued.Linked() || !r.settle():
+		r.sendGet(op)
+	case r.queued.Linked() || !r.awaitLanding():
 	default:
 		r.startChunk()
 		switch {
@@ -266,12 +266,12 @@ func (r *Remote) issueCopy(op *request) {
 	}
 }
 
-// menu is the endpoint's, with the last one at hand.
-func (r *Remote) menu(t transfer) *menu {
-	if r.lastMenu == nil || t != r.lastTransfer {
-		r.lastTransfer, r.lastMenu = t, r.e.menu(t)
+// candidatesFor is the endpoint's, with the last one at hand.
+func (r *Remote) candidatesFor(t transfer) *candidates {
+	if r.lastCandidates == nil || t != r.lastTransfer {
+		r.lastTransfer, r.lastCandidates = t, r.e.candidatesFor(t)
 	}
-	return r.lastMenu
+	return r.lastCandidates
 }
 
 // maxChunkExtents bounds the pieces of one direct copy.
@@ -293,12 +293,12 @@ func (r *Remote) startChunk() bool {
 		}
 	}
 	r.copying = op
-	if state.early != nil {
-		r.pending, state.chunk, state.early = state.early, op.length, nil
+	if state.pipelined != nil {
+		r.pending, state.chunk, state.pipelined = state.pipelined, op.length, nil
 		return true
 	}
 	state.chunk = e.nextExtents(op, state.plan.chunk(op.buffer.Type(), r.class.Type), maxChunkExtents)
-	local, w := op.buffer.Sub(op.offset, state.chunk), r.window(state.plan.lane())
+	local, w := op.buffer.Sub(op.offset, state.chunk), r.mappingOn(state.plan.lane())
 	if state.plan.protocol == protoRMAMapped {
 		r.started(r.copyThroughMapping(w, e.extents, local, op.op == opPut))
 	} else {
@@ -307,9 +307,9 @@ func (r *Remote) startChunk() bool {
 	return true
 }
 
-func (r *Remote) copyThroughMapping(w *window, extents []uct.Extent, local ucm.Buffer, put bool) (uct.Pending, error) {
+func (r *Remote) copyThroughMapping(w *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool) (uct.Pending, error) {
 	gpu := r.e.w.locate(local).Ordinal
-	if err := w.mapIn(gpu); err != nil {
+	if err := w.mapLocally(gpu); err != nil {
 		return nil, err
 	}
 	region := w.mapped.Sub(extents[0].Offset, extents[0].Len)
@@ -327,7 +327,7 @@ func (r *Remote) copyThroughMapping(w *window, extents []uct.Extent, local ucm.B
 }
 
 // copyThroughLane copies the extents, or only the first, and then cuts n down to it.
-func copyThroughLane(w *window, extents []uct.Extent, local ucm.Buffer, put bool, n *int) (uct.Pending, error) {
+func copyThroughLane(w *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool, n *int) (uct.Pending, error) {
 	switch batcher, ok := w.remote.(uct.Batcher); {
 	case ok && len(extents) > 1 && put:
 		return batcher.PutExtents(extents, local)
@@ -366,7 +366,7 @@ func (r *Remote) copied(err error) {
 			r.e.laneFailed(l, err) // for this buffer only
 			state.avoid |= l.bit()
 		} else {
-			r.dropWindow(l, err)
+			r.dropMapping(l, err)
 		}
 		state.plan, state.chunk = nil, 0 // the rest goes another way
 		r.advance()
@@ -391,39 +391,39 @@ func (r *request) putLanded(inFrames bool) {
 		return
 	}
 	r.link.Remove()
-	remote.forget(r)
-	r.tally()
+	remote.removeOperation(r)
+	r.countTransfer()
 	if r.route != nil {
-		*r.route, r.route = e.routeOf(r.travel), nil
+		*r.route, r.route = e.routeOf(r.packedRoute), nil
 	}
 	r.access = accessState{}
-	r.op, r.tag, r.buffer, r.travel = opSend, r.notifyTag, ucm.Bytes(nil), travel{protocol: protoEagerShort}
+	r.op, r.tag, r.buffer, r.packedRoute = opSend, r.notifyTag, ucm.Bytes(nil), packedRoute{protocol: protoEagerShort}
 	r.offset, r.length, r.notifies = 0, 0, true
 	if inFrames {
-		r.guard, r.guardedWrites = guardOf(remote.number, remote.reportedFaults), remote.written
+		r.notifyCondition, r.writesBeforeNotify = notifyConditionOf(remote.number, remote.reportedFaults), remote.written
 	}
 	e.activate()
 	e.startOrQueue(r)
 	if inFrames && h.waitsToStart() {
 		remote.keepNotification(h)
 	}
-	e.push()
+	e.flushTransport()
 	remote.advance()
 }
 
-// forget drops all that refers to an operation that has left the queue. It reports
+// removeOperation drops all that refers to an operation that has left the queue. It reports
 // whether a chunk of it is still being copied.
-func (r *Remote) forget(op *request) (copying bool) {
+func (r *Remote) removeOperation(op *request) (copying bool) {
 	r.e.accesses--
 	if op.access.chunk > 0 { // it has the job
 		r.queued.Remove()
 		r.copying = nil
 		copying = !r.idle()
 	}
-	for i := 0; op.access.asking > 0; i++ {
-		if q := &r.e.questions[i]; q.request == op {
+	for i := 0; op.access.openRequests > 0; i++ {
+		if q := &r.e.requests[i]; q.request == op {
 			q.request = nil
-			op.access.asking--
+			op.access.openRequests--
 		}
 	}
 	return copying

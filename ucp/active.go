@@ -21,9 +21,9 @@ const MaxHeader = 1024
 // dropped it. Messages for which no handler is registered yet wait for one.
 func (e *Endpoint) SendActive(ctx context.Context, id HandlerID, header []byte, payload ucm.Buffer, opts ...CallOption) error {
 	w := e.w
-	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.goesWhole(data, joinedSize(header, data)) && ctx.Err() == nil {
+	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.fitsEagerOnly(data, joinedSize(header, data)) && ctx.Err() == nil {
 		w.lock()
-		sent := e.sendWhole(spaceActive, keyOf(Tag(id), header), e.join(header, data))
+		sent := e.sendEagerOnly(classActive, keyOf(Tag(id), header), e.join(header, data))
 		w.unlock()
 		if sent {
 			return nil
@@ -43,16 +43,16 @@ func (e *Endpoint) PostSendActive(id HandlerID, header []byte, payload ucm.Buffe
 	payload, err := w.resolve(payload)
 	w.lock()
 	defer w.unlock()
-	if e.costlyCalls {
-		return posted(e.postOnCostlyLane(e.newActive(id, header, payload, opts, err)))
+	if e.pollIsSyscall {
+		return finishPost(e.postInBurst(e.newActive(id, header, payload, opts, err)))
 	}
-	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.goesWhole(data, joinedSize(header, data)) &&
-		e.sendWhole(spaceActive, keyOf(Tag(id), header), e.join(header, data)) {
-		r := w.spareRequest()
-		r.endBare(e, Tag(id), payload.Len())
+	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.fitsEagerOnly(data, joinedSize(header, data)) &&
+		e.sendEagerOnly(classActive, keyOf(Tag(id), header), e.join(header, data)) {
+		r := w.allocRequest()
+		r.completeInline(e, Tag(id), payload.Len())
 		return r.handle()
 	}
-	return posted(e.postSend(e.newActive(id, header, payload, opts, err)))
+	return finishPost(e.postSend(e.newActive(id, header, payload, opts, err)))
 }
 
 var noPayload = ucm.Bytes(nil)
@@ -80,7 +80,7 @@ func (e *Endpoint) newActive(id HandlerID, header []byte, payload ucm.Buffer, op
 		err = fmt.Errorf("the header has %d bytes, and may have at most %d", len(header), MaxHeader)
 	}
 	r := e.w.newRequest(opSend, e, Tag(id), payload, opts)
-	r.space, r.header = spaceActive, header
+	r.msgClass, r.header = classActive, header
 	return r, err
 }
 
@@ -110,7 +110,7 @@ func (m *ActiveMessage) Data() []byte { return m.data }
 // Recv fetches the payload into b, which may be any memory.
 func (m *ActiveMessage) Recv(ctx context.Context, b ucm.Buffer, opts ...CallOption) (Status, error) {
 	m.record()
-	return m.message.Recv(ctx, b, append([]CallOption{{pullOnly: true}}, opts...)...)
+	return m.message.Recv(ctx, b, append([]CallOption{{getOnly: true}}, opts...)...)
 }
 
 // Keep returns the payload as a Message, which can be received or dropped later
@@ -131,9 +131,9 @@ func (m *ActiveMessage) Reply(ctx context.Context, id HandlerID, header []byte, 
 func (m *ActiveMessage) record() {
 	if e := m.From(); m.copied {
 		e.w.lock()
-		in := e.blankInbound(spaceActive)
-		in.tag, in.repaid, in.tallied, in.travel.protocol = m.message.Tag(), true, true, m.protocol
-		in.hold(m.data)
+		in := e.blankRecvDesc(classActive)
+		in.tag, in.creditReturned, in.counted, in.packedRoute.protocol = m.message.Tag(), true, true, m.protocol
+		in.copyPayload(m.data)
 		e.w.unlock()
 		m.message.claimed, m.copied = in, false
 	}
@@ -174,7 +174,7 @@ func (w *Worker) Handle(id HandlerID, handler func(*ActiveMessage)) (stop func()
 		defer w.unlock()
 		delete(w.handlers, id)
 		// At once, so that the next message is not this handler's.
-		if r := w.anyPeer[spaceActive].posted.find(Tag(id), nil); r != nil {
+		if r := w.anyPeer[classActive].posted.find(Tag(id), nil); r != nil {
 			r.cancel(context.Canceled)
 		}
 	}), nil
@@ -236,31 +236,31 @@ func (d *dispatcher) next(ctx context.Context) bool {
 
 func (d *dispatcher) takeNext() bool {
 	w, m := d.w, &d.current
-	if len(w.active) != 1 || !w.anyPeer[spaceActive].unmatched.all.Empty() {
+	if len(w.active) != 1 || !w.anyPeer[classActive].unmatched.all.Empty() {
 		return false
 	}
 	e := w.active[0]
-	key, n, ok := e.recvNext(spaceActive, uint64(d.id), 1<<32-1, d.scratch)
+	key, n, ok := e.recvNext(classActive, uint64(d.id), 1<<32-1, d.scratch)
 	if !ok {
 		return false
 	}
 	m.message.status.Tag, m.header, m.data, ok = splitKey(key, d.scratch[:n:n])
 	if !ok {
-		e.violate("it sent an active message with a malformed header")
+		e.protocolError("it sent an active message with a malformed header")
 	}
-	m.message.status.Len, m.message.status.From, m.protocol, m.copied = len(m.data), e, e.awaited.protocol, true
+	m.message.status.Len, m.message.status.From, m.protocol, m.copied = len(m.data), e, e.inlineRecv.protocol, true
 	return ok
 }
 
 func (d *dispatcher) probe(ctx context.Context) bool {
 	m := &d.current
-	if d.w.probe(ctx, nil, spaceActive, Tag(d.id), Exact, &m.message) != nil {
+	if d.w.probe(ctx, nil, classActive, Tag(d.id), Exact, &m.message) != nil {
 		return false
 	}
 	in := m.message.claimed
 	n := copy(d.scratch, in.header)
 	m.header, m.data, m.copied = d.scratch[:n:n], nil, false
-	if in.whole() {
+	if in.hasAllPayload() {
 		m.data = d.scratch[:0:0]
 		if in.size > 0 {
 			m.data = in.payload.B

@@ -52,12 +52,12 @@ func (w *Worker) awaitInHandler(ctx context.Context, h Request) error {
 		if silence >= stoppedAfter {
 			e.takeForStopped()
 		}
-		if e.stopped && w.anyPeer[spaceActive].unmatched.find(Tag(d.id), Exact) != nil {
+		if e.stopped && w.anyPeer[classActive].unmatched.find(Tag(d.id), Exact) != nil {
 			w.warnOnce("a call in a handler is cancelled, since its peer is silent and others wait", "peer", e, errPeerStopped)
 			return errPeerStopped
 		}
 		e.ping()
-		heard, outstanding := e.arrived+e.steps+e.pongs, e.outstanding()
+		heard, outstanding := e.lastArrivedID+e.steps+e.pongs, e.outstanding()
 		if w.awaitInterval(ctx, h) {
 			return nil
 		}
@@ -65,7 +65,7 @@ func (w *Worker) awaitInHandler(ctx context.Context, h Request) error {
 		// the ping itself, so a few bytes are no sign of life.
 		const fewBytes = 1 << 10
 		silence += pingInterval
-		if e.arrived+e.steps+e.pongs != heard || e.outstanding() < outstanding-fewBytes {
+		if e.lastArrivedID+e.steps+e.pongs != heard || e.outstanding() < outstanding-fewBytes {
 			silence = 0
 		}
 	}
@@ -121,12 +121,12 @@ func (e *Endpoint) onPong() {
 
 // takeForStopped hides e's active messages from the dispatchers.
 func (e *Endpoint) takeForStopped() {
-	if e.stopped || e.state >= stateLeaving {
+	if e.stopped || e.state >= stateFINSent {
 		return
 	}
 	e.ping()
 	e.stopped = true
-	for m := range e.channels[spaceActive].unmatched.all.All() {
+	for m := range e.channels[classActive].unmatched.all.All() {
 		m.inWorker.remove()
 	}
 }
@@ -137,11 +137,11 @@ func (e *Endpoint) resumeDispatch() {
 		return
 	}
 	e.stopped = false
-	for m := range e.channels[spaceActive].unmatched.all.All() {
+	for m := range e.channels[classActive].unmatched.all.All() {
 		if m.err == nil && !m.matchPosted() {
 			e.w.lastArrival++
 			m.arrival = e.w.lastArrival
-			e.w.anyPeer[spaceActive].unmatched.add(&m.inWorker, m)
+			e.w.anyPeer[classActive].unmatched.add(&m.inWorker, m)
 		}
 	}
 }

@@ -18,14 +18,14 @@ import (
 // first message comes.
 type stallTrial struct {
 	pair
-	other   *ucp.Endpoint
-	thaw    chan func()
-	results chan error    // of the calls for the first client
-	served  chan struct{} // for each message of the other client
+	other       *ucp.Endpoint
+	thaw        chan func()
+	results     chan error    // of the calls for the first client
+	attachments chan struct{} // for each message of the other client
 }
 
 func newStallTrial(t *testing.T, transports string, call func(*ucp.ActiveMessage) error, opts ...ucp.Option) stallTrial {
-	s := stallTrial{pair: newPair(t, transports, opts...), thaw: make(chan func(), 1), results: make(chan error, 16), served: make(chan struct{}, 1)}
+	s := stallTrial{pair: newPair(t, transports, opts...), thaw: make(chan func(), 1), results: make(chan error, 16), attachments: make(chan struct{}, 1)}
 	s.other = connect(t, newWorker(t, ucp.WithTransports(transports)), s.workerB)
 	var running atomic.Int32
 	first := true
@@ -33,7 +33,7 @@ func newStallTrial(t *testing.T, transports string, call func(*ucp.ActiveMessage
 		assert.EqualValues(t, 1, running.Add(1))
 		defer running.Add(-1)
 		if m.From() != s.b {
-			s.served <- struct{}{}
+			s.attachments <- struct{}{}
 			return
 		}
 		if first {
@@ -70,7 +70,7 @@ func TestAStoppedPeerDoesNotHoldAHandlerUp(t *testing.T) {
 			thawServer()
 			thaw := next(t, s.thaw)
 			wait(t, s.other.PostSendActive(1, nil, ucm.Bytes(nil)))
-			next(t, s.served)
+			next(t, s.attachments)
 			require.ErrorIs(t, next(t, s.results), context.DeadlineExceeded)
 			require.Empty(t, s.results, "the stopped peer's other messages wait for it")
 
@@ -124,7 +124,7 @@ func TestAnotherGoroutinesCallToAStoppedPeerIsNotCancelled(t *testing.T) {
 	s.a.PostSendActive(1, nil, ucm.Bytes(nil))
 	thaw := next(t, s.thaw)
 	wait(t, s.other.PostSendActive(1, nil, ucm.Bytes(nil)))
-	next(t, s.served)
+	next(t, s.attachments)
 	thaw()
 	require.NoError(t, next(t, sent))
 }

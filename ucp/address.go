@@ -57,7 +57,7 @@ func (a Address) parse() (wireup.Address, error) {
 func (w *Worker) Address() (Address, error) {
 	w.addressMu.Lock()
 	defer w.addressMu.Unlock()
-	if w.life.Err() != nil {
+	if w.closeCtx.Err() != nil {
 		return Address{}, &OpError{Op: "address", Err: errWorkerClosed}
 	}
 	if w.address == (Address{}) {
@@ -74,12 +74,12 @@ func (w *Worker) listenForPairs() (_ wireup.Address, err error) {
 	var listeners []net.Listener
 	a := wireup.NewAddress(*w.secret, w.messengers(uct.SameProcess, uct.SameHost))
 	if len(w.messengers(uct.Network, uct.Network)) > 0 {
-		if listeners, err = w.network.ListenTCP(w.life, &a); err != nil {
+		if listeners, err = w.network.ListenTCP(w.closeCtx, &a); err != nil {
 			return wireup.Address{}, err
 		}
 	}
 	if len(a.Local) > 0 {
-		local, err := w.network.Listen(w.life, w.id.SocketName())
+		local, err := w.network.Listen(w.closeCtx, w.id.SocketName())
 		if err != nil {
 			wireup.CloseListeners(listeners)
 			return wireup.Address{}, err

@@ -75,7 +75,7 @@ func (r *Remote) PostFetch(off int, op AtomicOp, old *uint64, opts ...CallOption
 	defer r.e.w.unlock()
 	request := r.newAtomic(off, op, opts)
 	request.access.old = old
-	return posted(r.post(request, r.checkAtomic(off, op.op.Size)))
+	return finishPost(r.post(request, r.checkAtomic(off, op.op.Size)))
 }
 
 // PostApply starts an Apply.

@@ -9,39 +9,39 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// verdict is a target's word on an access. Its numbers are on the wire.
-type verdict uint8
+// rmaStatus is a target's word on an access. Its numbers are on the wire.
+type rmaStatus uint8
 
 const (
-	verdictDone verdict = iota
-	verdictClosed
-	verdictDenied
-	verdictFailed
-	verdictFault // the only one that leaves the attachment usable
+	statusOK rmaStatus = iota
+	statusClosed
+	statusDenied
+	statusFailed
+	statusFault // the only one that leaves the attachment usable
 )
 
 var errRegionClosed = fmt.Errorf("region %w, or its key is not this peer's", ErrClosed)
 
-// verdictOf judges a copy to or from a region.
-func verdictOf(err error) verdict {
+// rmaStatusOf judges a copy to or from a region.
+func rmaStatusOf(err error) rmaStatus {
 	switch {
 	case err == nil:
-		return verdictDone
+		return statusOK
 	case isFault(err):
-		return verdictFault
+		return statusFault
 	}
-	return verdictFailed
+	return statusFailed
 }
 
-func (v verdict) err() error {
+func (v rmaStatus) err() error {
 	switch v {
-	case verdictDone:
+	case statusOK:
 		return nil
-	case verdictClosed:
+	case statusClosed:
 		return errRegionClosed
-	case verdictDenied:
+	case statusDenied:
 		return fmt.Errorf("%w by the peer", ErrAccess)
-	case verdictFault:
+	case statusFault:
 		return errRegionFault
 	}
 	return fmt.Errorf("%w: it could not reach the region's memory, or has too many attached", ErrAborted)
@@ -55,11 +55,11 @@ type attachment struct {
 	e      *Endpoint
 	number uint64
 	region *Region // nil once it is released
-	// refusal is the first one of an access that wanted no answer. It is sticky,
+	// stickyStatus is the first one of an access that wanted no answer. It is sticky,
 	// so that no later answer or notification vouches for that access.
-	refusal     verdict
-	writeFaults uint64 // see rma_faults.go
-	answering   int    // its answers in the endpoint's queue
+	stickyStatus   rmaStatus
+	writeFaults    uint64 // see rma_faults.go
+	pendingReplies int    // its answers in the endpoint's queue
 
 	gate          claim.Gate // for a peer that accesses the memory itself
 	registrations registrations
@@ -68,27 +68,27 @@ type attachment struct {
 // attach makes an attachment for the peer, and appends what it is told of it:
 //
 //	length, rights, class, address modulo 8, gate, then (lane, key) to the end
-func (e *Endpoint) attach(number uint64, secret []byte, out wire.Writer) (wire.Writer, verdict) {
+func (e *Endpoint) attach(number uint64, secret []byte, out wire.Writer) (wire.Writer, rmaStatus) {
 	in := wire.NewReader(secret)
 	region := e.w.regions[keyWith(in.Fixed(keySize))]
 	switch {
 	case region == nil || in.Err() != nil:
-		return nil, verdictClosed
+		return nil, statusClosed
 	case region.grantee != nil && region.grantee != e:
-		return nil, verdictDenied
-	case len(e.served) == maxAttachments || e.served[number] != nil:
-		return nil, verdictFailed
+		return nil, statusDenied
+	case len(e.attachments) == maxAttachments || e.attachments[number] != nil:
+		return nil, statusFailed
 	}
 	a := &attachment{e: e, number: number, region: region}
-	e.served[number], region.attachments[a] = a, struct{}{}
-	e.holds++
+	e.attachments[number], region.attachments[a] = a, struct{}{}
+	e.refs++
 
 	b, class := region.buffer, region.buffer.Class()
 	if b.Len() > 0 {
 		a.openLanes(class)
 	}
 	out = appendClass(out.Int(b.Len()).Byte(uint8(region.access)), class).Byte(uint8(b.Pointer() % 8))
-	return a.registrations.appendKeys(out.Uint64(uint64(a.gate.Number))), verdictDone
+	return a.registrations.appendKeys(out.Uint64(uint64(a.gate.Number))), statusOK
 }
 
 func (a *attachment) openLanes(class ucm.Class) {
@@ -113,75 +113,75 @@ func (a *attachment) openGate() (ok bool) {
 	return ok
 }
 
-// verdict says whether accesses land. It accepts nil, for an unknown attachment.
-func (a *attachment) verdict() verdict {
+// status says whether accesses land. It accepts nil, for an unknown attachment.
+func (a *attachment) status() rmaStatus {
 	if a == nil {
-		return verdictClosed
+		return statusClosed
 	}
-	return a.refusal
+	return a.stickyStatus
 }
 
-// reach returns the memory of an access, if the peer has the right to it.
-func (a *attachment) reach(right Access, off uint64, n int) (ucm.Buffer, verdict) {
-	if v := a.verdict(); v != verdictDone {
+// checkedRange returns the memory of an access, if the peer has the right to it.
+func (a *attachment) checkedRange(right Access, off uint64, n int) (ucm.Buffer, rmaStatus) {
+	if v := a.status(); v != statusOK {
 		return ucm.Buffer{}, v
 	}
 	b := a.region.buffer
 	if a.region.access&right == 0 || off > wire.MaxInt || uct.CheckRange(int(off), n, b.Len()) != nil {
-		return ucm.Buffer{}, verdictDenied
+		return ucm.Buffer{}, statusDenied
 	}
-	return b.Sub(int(off), n), verdictDone
+	return b.Sub(int(off), n), statusOK
 }
 
-// reachAll is reach for a list of offsets and lengths, which it joins.
-func (a *attachment) reachAll(right Access, list []byte) (ucm.Buffer, verdict) {
+// checkedExtents is reach for a list of offsets and lengths, which it joins.
+func (a *attachment) checkedExtents(right Access, list []byte) (ucm.Buffer, rmaStatus) {
 	if len(list) > uct.MinCopy || len(list)%extentSize != 0 {
-		return ucm.Buffer{}, verdictDenied
+		return ucm.Buffer{}, statusDenied
 	}
-	if v := a.verdict(); v != verdictDone {
+	if v := a.status(); v != statusOK {
 		return ucm.Buffer{}, v
 	}
 	parts := a.e.parts[:0]
 	defer func() { clear(parts) }()
 	for in := wire.NewReader(list); in.More(); {
-		part, v := a.reach(right, in.Uint64(), in.Int())
-		if v != verdictDone || in.Err() != nil {
-			return ucm.Buffer{}, verdictDenied
+		part, v := a.checkedRange(right, in.Uint64(), in.Int())
+		if v != statusOK || in.Err() != nil {
+			return ucm.Buffer{}, statusDenied
 		}
 		parts = append(parts, part)
 	}
 	a.e.parts = parts
-	return ucm.Vector(parts...), verdictDone
+	return ucm.Vector(parts...), statusOK
 }
 
-// note records what came of an access that wanted no answer.
-func (a *attachment) note(v verdict) {
+// recordWriteStatus records what came of an access that wanted no answer.
+func (a *attachment) recordWriteStatus(v rmaStatus) {
 	switch {
-	case a.verdict() != verdictDone:
-	case v == verdictFault:
+	case a.status() != statusOK:
+	case v == statusFault:
 		a.writeFaults++
 	default:
-		a.refusal = v
+		a.stickyStatus = v
 	}
 }
 
-// shut stops every access that has not begun.
-func (a *attachment) shut() {
-	a.refusal = verdictClosed
+// stopAccess stops every access that has not begun.
+func (a *attachment) stopAccess() {
+	a.stickyStatus = statusClosed
 	if a.e.listedFor == a {
 		a.e.listed, a.e.listedFor = ucm.Buffer{}, nil
 	}
 	if a.region != nil && a.gate.Number != 0 {
 		a.gate.Shut()
 	}
-	if lender := a.e.lender; lender != nil && lender.op == opAnswer && lender.access.attachment == a {
-		a.e.recall(lender)
+	if lender := a.e.zcopySender; lender != nil && lender.op == opRMAReply && lender.access.attachment == a {
+		a.e.detachZcopy(lender)
 	}
 }
 
 // revoke is shut on our initiative. The gate stays the peer's until it detaches.
 func (a *attachment) revoke() {
-	a.shut()
+	a.stopAccess()
 	a.e.sendControl(uct.Header{Kind: frameRevoked, Key: a.number}, nil)
 }
 
@@ -202,8 +202,8 @@ func (a *attachment) release() bool {
 
 // end is for an attachment that the peer has given up, or whose endpoint has ended.
 func (a *attachment) end() (released bool) {
-	delete(a.e.served, a.number)
-	a.shut()
+	delete(a.e.attachments, a.number)
+	a.stopAccess()
 	released = a.release()
 	if !released {
 		go a.e.w.awaitRelease(nil, a, nil)
@@ -212,7 +212,7 @@ func (a *attachment) end() (released bool) {
 }
 
 func (e *Endpoint) onDetach(number uint64) {
-	if a := e.served[number]; a != nil && a.end() && a.gate.Number != 0 {
+	if a := e.attachments[number]; a != nil && a.end() && a.gate.Number != 0 {
 		a.gate.Free()
 	}
 }

@@ -13,24 +13,24 @@ import (
 // it finds it still clear, or is summoned by a caller that goes to sleep. With
 // nothing to do, it parks every endpoint and sleeps without a timer.
 type background struct {
-	leased   atomic.Bool
-	summoned atomic.Bool
-	// vigilance is the next nap while sleepers depend on the goroutine, should the
+	callerActive     atomic.Bool
+	handOffRequested atomic.Bool
+	// checkInterval is the next nap while sleepers depend on the goroutine, should the
 	// callers that poll stop, and else 0. It grows for as long as no sleeper wakes.
-	vigilance atomic.Int64
-	stopping  atomic.Bool
-	asleep    bool // in the poller; no endpoint is active then
-	longCopy  bool // a device has moved nothing for long, so one look a nap is enough
-	stopped   chan struct{}
+	checkInterval atomic.Int64
+	stopping      atomic.Bool
+	asleep        bool // in the poller; no endpoint is active then
+	longCopy      bool // a device has moved nothing for long, so one look a nap is enough
+	stopped       chan struct{}
 
 	idleTimer    *time.Timer
 	idleTimerSet bool
 }
 
 const (
-	longestNap  = time.Millisecond
-	shortestNap = 50 * time.Microsecond
-	trimAfter   = 500 * time.Millisecond
+	maxCheckInterval = time.Millisecond
+	minCheckInterval = 50 * time.Microsecond
+	trimAfter        = 500 * time.Millisecond
 	// idleWorkInterval is the least time between two runs of tendIdle.
 	idleWorkInterval = trimAfter / 2
 	// quietRounds of polling find nothing before the goroutine sleeps.
@@ -39,7 +39,7 @@ const (
 
 func (w *Worker) startBackground() {
 	w.stopped = make(chan struct{})
-	w.idleTimer = time.AfterFunc(time.Hour, w.tendIdle)
+	w.idleTimer = time.AfterFunc(time.Hour, w.checkIdleEndpoints)
 	w.idleTimer.Stop()
 	go w.runBackground()
 }
@@ -49,72 +49,72 @@ func (w *Worker) stopBackground() {
 	w.lock()
 	w.stopping.Store(true)
 	w.idleTimer.Stop()
-	w.endOrders()
+	w.endStreamWaits()
 	w.poller.Interrupt()
 	w.unlock()
 	<-w.stopped
 }
 
-// holdLease is for a caller that polls. With the lease go the chores, once a nap.
-func (g *engine) holdLease() {
-	if !g.leased.Load() {
-		g.leased.Store(true)
-		g.budget = 0
+// markCallerActive is for a caller that polls. With the lease go the chores, once a nap.
+func (g *engine) markCallerActive() {
+	if !g.callerActive.Load() {
+		g.callerActive.Store(true)
+		g.pollBudget = 0
 	}
 }
 
-// renewLease is for a caller that may not poll. Once a nap it pays for the lease
+// noteCall is for a caller that may not poll. Once a nap it pays for the lease
 // with some progress, and it leaves transfers under way to the goroutine, so that
 // a stream of such calls cannot starve the worker.
-func (w *Worker) renewLease() {
-	if !w.leased.Load() {
-		w.earnLease()
+func (w *Worker) noteCall() {
+	if !w.callerActive.Load() {
+		w.progressForCall()
 	}
 }
 
-func (w *Worker) earnLease() {
+func (w *Worker) progressForCall() {
 	if w.sleepers > 0 || w.polling || w.asleep || w.closed {
 		return
 	}
-	w.chores(now())
+	w.housekeeping(now())
 	const frames = 64
 	for i := 0; i < frames && w.copying.Empty() && w.progress(); i++ {
 	}
-	underWay := func(e *Endpoint) bool { return e.backedUp || e.receiving > 0 }
+	underWay := func(e *Endpoint) bool { return e.hasPending || e.receiving > 0 }
 	if w.copying.Empty() && !slices.ContainsFunc(w.active, underWay) {
-		w.leased.Store(true)
+		w.callerActive.Store(true)
 	}
 }
 
-// rouse ends the goroutine's sleep, which is safe only while nothing needs polling.
-func (g *engine) rouse() {
+// wakeProgress ends the goroutine's sleep, which is safe only while nothing needs polling.
+func (g *engine) wakeProgress() {
 	if g.asleep {
 		g.asleep = false
 		g.poller.Interrupt()
 	}
 }
 
-// summon has the goroutine take over at once, for a caller that will not poll.
-func (g *engine) summon() {
-	if !g.polling && !g.summoned.Swap(true) {
+// handOffProgress has the goroutine take over at once, for a caller that will not poll.
+func (g *engine) handOffProgress() {
+	if !g.polling && !g.handOffRequested.Swap(true) {
 		g.poller.Interrupt()
 	}
 }
 
-// leaveSleepers follows a caller's polling. Summoning the goroutine each time would
+// coverSleepers follows a caller's polling. Summoning the goroutine each time would
 // cost a busy caller more than its messages do, so it is asked to look more often.
-func (g *engine) leaveSleepers() {
-	if g.sleepers > 0 && !g.polling && g.vigilance.Load() == 0 {
-		g.vigilance.Store(int64(shortestNap))
-		g.summon()
+func (g *engine) coverSleepers() {
+	if g.sleepers > 0 && !g.polling && g.checkInterval.Load() == 0 {
+		g.checkInterval.Store(int64(minCheckInterval))
+		g.handOffProgress()
 	}
 }
 
 func (g *engine) dropSleeper() {
 	// Where one sleeper has woken others may, so the next caller to leave starts over.
 	g.sleepers--
-	if g.sleepers == 0 || g.vigilance.Load() > int64(4*shortestNap) {
-		g.vigilance.Store(0)
+	if g.sleepers == 0 || g.checkInterval.Load() > int64(4*minCheckInterval) {
+		g.checkInterval.Store(0)
 	}
 }
 
@@ -128,50 +128,50 @@ func (w *Worker) runBackground() {
 		if sleep {
 			w.poller.Sleep()
 		} else {
-			w.nap()
+			w.sleepInterval()
 		}
-		for w.leased.Swap(false) && w.nap() {
+		for w.callerActive.Swap(false) && w.sleepInterval() {
 		}
 	}
 }
 
-// nap waits a while, and reports whether the goroutine may do so again. It runs
+// sleepInterval waits a while, and reports whether the goroutine may do so again. It runs
 // without the lock: those who interrupt it set their flag first.
-func (g *engine) nap() bool {
+func (g *engine) sleepInterval() bool {
 	g.poller.Prepare()
-	if g.summoned.Load() || g.stopping.Load() {
+	if g.handOffRequested.Load() || g.stopping.Load() {
 		return false
 	}
-	d := int64(longestNap)
-	if v := g.vigilance.Load(); v != 0 {
-		g.vigilance.CompareAndSwap(v, min(2*v, d))
+	d := int64(maxCheckInterval)
+	if v := g.checkInterval.Load(); v != 0 {
+		g.checkInterval.CompareAndSwap(v, min(2*v, d))
 		d = v
 	}
 	g.poller.Nap(time.Duration(d))
-	return !g.summoned.Load()
+	return !g.handOffRequested.Load()
 }
 
 // takeOver polls until a caller does, or all is quiet. It reports whether the
 // goroutine can sleep in the poller.
 func (w *Worker) takeOver() bool {
 	w.asleep = false
-	w.leased.Store(false)
-	w.summoned.Store(false)
+	w.callerActive.Store(false)
+	w.handOffRequested.Store(false)
 	w.poller.Poll()
-	for idleSince, quiet := now(), 0; !w.polling && !w.leased.Load(); {
+	for idleSince, quiet := now(), 0; !w.polling && !w.callerActive.Load(); {
 		if w.progress() {
 			quiet, w.longCopy = 0, false
 		}
 		w.launchOnGoroutines()
-		if w.woke || w.mu.Wanted() {
-			w.giveWay()
+		if w.wokeGoroutine || w.mu.Wanted() {
+			w.yieldLock()
 			continue
 		}
-		if w.budget > 0 && (len(w.active) > 0 || !w.copying.Empty()) {
+		if w.pollBudget > 0 && (len(w.active) > 0 || !w.copying.Empty()) {
 			continue
 		}
 		t := now()
-		if w.chores(t) || quiet == 0 {
+		if w.housekeeping(t) || quiet == 0 {
 			idleSince, quiet = t, 0
 		}
 		quiet++
@@ -198,7 +198,7 @@ func (w *Worker) parkAll() bool {
 	w.asleep = len(w.active) == 0
 	if w.asleep {
 		w.poller.Prepare()
-		w.vigilance.Store(0)
+		w.checkInterval.Store(0)
 	}
 	return w.asleep
 }
@@ -210,9 +210,9 @@ func (b *background) scheduleIdleWork() {
 	}
 }
 
-// tendIdle looks after endpoints that have been parked or stalled for a while. It
+// checkIdleEndpoints looks after endpoints that have been parked or stalled for a while. It
 // runs on a timer, without the lock, and not again until there is more to do.
-func (w *Worker) tendIdle() {
+func (w *Worker) checkIdleEndpoints() {
 	w.lock()
 	defer w.unlock()
 	w.idleTimerSet = false

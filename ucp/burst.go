@@ -17,65 +17,65 @@ type burst struct {
 }
 
 const (
-	costlyOverhead = 500 * time.Nanosecond // of a lane whose calls are worth sharing
-	burstGap       = 2 * time.Microsecond  // less than a flush takes
-	loneSends      = 4                     // a header, a body and a trailer are no burst
-	burstBytes     = 16 << 10              // a longer message costs more than its flush
+	syscallOverhead = 500 * time.Nanosecond // of a lane whose calls are worth sharing
+	burstGap        = 2 * time.Microsecond  // less than a flush takes
+	loneSends       = 4                     // a header, a body and a trailer are no burst
+	burstBytes      = 16 << 10              // a longer message costs more than its flush
 )
 
-// postOnCostlyLane is postSend for a caller that does not wait yet.
-func (e *Endpoint) postOnCostlyLane(r *request, err error) Request {
-	backlog, t := &e.channels[r.space].backlog, now()
+// postInBurst is postSend for a caller that does not wait yet.
+func (e *Endpoint) postInBurst(r *request, err error) Request {
+	backlog, t := &e.channels[r.msgClass].backlog, now()
 	e.burstLength++
 	if t-e.burstAt > burstGap || r.buffer.Len() > burstBytes || r.buffer.Type() != memtype.Host {
 		e.burstLength = 0
 	}
-	if e.burstLength < loneSends || r.unfit(err) != nil || e.sendErr != nil {
+	if e.burstLength < loneSends || r.startError(err) != nil || e.sendErr != nil {
 		if !backlog.Empty() {
-			e.pump()
+			e.progressPending()
 		}
 		h := e.postSend(r, err)
 		e.burstAt = now()
 		return h
 	}
 	host := r.buffer.Bytes()
-	r.plain = r.space == spaceTags && r.CallOption == CallOption{} && len(host) <= e.shortUpTo && e.goesWhole(host, len(host))
+	r.fastPathOK = r.msgClass == classTag && r.CallOption == CallOption{} && len(host) <= e.shortUpTo && e.fitsEagerOnly(host, len(host))
 	e.holdBack(r)
 	e.burstAt = t
 	if e.burstLength%sendsPerFlush == 0 {
-		if c := &e.channels[r.space]; c.credit.bytes < c.window.bytes/2 {
-			e.collectCredit()
+		if c := &e.channels[r.msgClass]; c.credit.bytes < c.window.bytes/2 {
+			e.pollForCredit()
 		}
 		if e.state != stateDown {
-			e.pump()
+			e.progressPending()
 		}
 	}
-	e.w.renewLease()
+	e.w.noteCall()
 	return r.handle()
 }
 
 // holdBack leaves a send in the backlog, for the next pump.
 func (e *Endpoint) holdBack(r *request) {
 	r.status = Status{Tag: r.tag, Len: r.buffer.Len(), From: e}
-	e.channels[r.space].backlog.Push(&r.link, r)
-	e.backedUp = true
+	e.channels[r.msgClass].backlog.Push(&r.link, r)
+	e.hasPending = true
 	e.activate()
 }
 
 // startWaiting is start for the front of a backlog. If nobody watches a plain send, and
 // there is room and credit, it ends here as in sendWhole.
 func (e *Endpoint) startWaiting(r *request) bool {
-	c, payload := &e.channels[r.space], r.buffer.Bytes()
+	c, payload := &e.channels[r.msgClass], r.buffer.Bytes()
 	e.raceSync()
-	if !r.plain || c.credit.messages == 0 || c.credit.bytes < chargeFor(len(payload)) || recording.Load() != nil ||
-		!e.messenger.Send(uct.Header{Kind: frameWhole, Flags: flagsOf(spaceTags, protoEagerShort), Key: uint64(r.tag)}, payload) {
-		r.plain = false
+	if !r.fastPathOK || c.credit.messages == 0 || c.credit.bytes < chargeFor(len(payload)) || recording.Load() != nil ||
+		!e.messenger.Send(uct.Header{Kind: frameEagerOnly, Flags: flagsOf(classTag, protoEagerShort), Key: uint64(r.tag)}, payload) {
+		r.fastPathOK = false
 		return e.start(r)
 	}
 	e.spend(c, len(payload))
-	e.wholeCount(opSend, protoEagerShort).add(1, uint64(len(payload)))
+	e.eagerOnlyCount(opSend, protoEagerShort).add(1, uint64(len(payload)))
 	r.link.Remove()
 	r.buffer, r.status, r.tracedAt = ucm.Buffer{}, Status{}, 0
-	r.endBare(e, r.tag, len(payload))
+	r.completeInline(e, r.tag, len(payload))
 	return true
 }

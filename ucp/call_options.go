@@ -5,7 +5,7 @@ type CallOption struct {
 	sync      bool
 	notify    bool
 	onStream  bool
-	pullOnly  bool // the sender may not write the buffer, which would stay busy if it were stopped
+	getOnly   bool // the sender may not write the buffer, which would stay busy if it were stopped
 	notifyTag Tag
 	stream    uintptr
 	route     *Route
@@ -36,7 +36,7 @@ func ReportRoute(r *Route) CallOption { return CallOption{route: r} }
 func (o *CallOption) merge(opts []CallOption) {
 	for _, opt := range opts {
 		o.sync = o.sync || opt.sync
-		o.pullOnly = o.pullOnly || opt.pullOnly
+		o.getOnly = o.getOnly || opt.getOnly
 		if opt.notify {
 			o.notify, o.notifyTag = true, opt.notifyTag
 		}

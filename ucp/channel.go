@@ -2,15 +2,15 @@ package ucp
 
 import "github.com/weft/weft/ucp/internal/list"
 
-// space is a kind of message. Each has its own order, matching and credit, so a
+// msgClass is a kind of message. Each has its own order, matching and credit, so a
 // flood of one kind cannot stall another; all share the protocols.
-type space uint8
+type msgClass uint8
 
 const (
-	spaceTags   space = iota
-	spaceActive       // the tag is the handler's id
-	spaceStream       // its messages are segments, which are neither matched nor backlogged
-	spaceCount
+	classTag    msgClass = iota
+	classActive          // the tag is the handler's id
+	classStream          // its messages are segments, which are neither matched nor backlogged
+	classCount
 )
 
 // queues is the matching of one space, for one endpoint or for any peer.
@@ -22,7 +22,7 @@ type queues struct {
 // channel is one space of one endpoint.
 type channel struct {
 	queues
-	ledger ledger
+	account creditAccount
 
 	// backlog has the sends that wait for room or credit, in posting order. An eager send
 	// stays at its front until all its frames have gone.
@@ -31,7 +31,7 @@ type channel struct {
 }
 
 func (e *Endpoint) hasBacklog() bool {
-	return !e.channels[spaceTags].backlog.Empty() || !e.channels[spaceActive].backlog.Empty()
+	return !e.channels[classTag].backlog.Empty() || !e.channels[classActive].backlog.Empty()
 }
 
 // holdsMessages reports whether anything that arrived has yet to be received.

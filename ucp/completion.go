@@ -18,10 +18,10 @@ func (r Request) OnDone(f func(Status, error)) {
 	switch {
 	case r.ended():
 		go f(w.wait(context.Background(), r))
-	case r.r.then != nil:
+	case r.r.onComplete != nil:
 		go f(Status{}, &OpError{Op: "wait", Err: errRequestClosed})
 	default:
-		r.r.then = func(done *request) { go f(done.status, done.err) }
+		r.r.onComplete = func(done *request) { go f(done.status, done.err) }
 		r.r.watch()
 	}
 }

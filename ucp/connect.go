@@ -177,7 +177,7 @@ func (w *Worker) reach(ctx context.Context, target wireup.Address) (uncommitted,
 }
 
 // acceptPair answers another worker's Connect. It runs without the lock.
-func (w *Worker) acceptPair(ctx context.Context, link *wireup.Link, theirs introduction) error {
+func (w *Worker) acceptPair(ctx context.Context, link *wireup.Link, theirs peerHello) error {
 	w.lock()
 	defer w.unlock()
 	p := w.pairing(theirs.signature)
@@ -185,7 +185,7 @@ func (w *Worker) acceptPair(ctx context.Context, link *wireup.Link, theirs intro
 		return &wireup.RefusalError{Reason: wireup.ErrCrossed, Text: "the two workers are connected already"}
 	}
 	p.accepting = true
-	c, err := w.establishAccepted(ctx, w.life, link, theirs, false)
+	c, err := w.establishAccepted(ctx, w.closeCtx, link, theirs, false)
 	p.accepting = false
 	w.settle(theirs.signature, c.e)
 	return err

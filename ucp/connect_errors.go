@@ -14,7 +14,7 @@ import (
 // wireUpContext bounds one wire-up by the connect timeout and the worker's life.
 func (w *Worker) wireUpContext(parent context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
-	stop := context.AfterFunc(w.life, func() { cancel(errWorkerClosed) })
+	stop := context.AfterFunc(w.closeCtx, func() { cancel(errWorkerClosed) })
 	timeout := w.settings.ConnectTimeout
 	ctx, cancelTimeout := context.WithTimeoutCause(ctx, timeout,
 		fmt.Errorf("%w: no answer within %s (%s)", ErrPeerLost, timeout, settings.ConnectTimeout))

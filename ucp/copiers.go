@@ -14,11 +14,11 @@ import (
 // copiers are the transports that copy one type of device memory in this process.
 type copiers struct {
 	main *transport // the one with the most bandwidth
-	// quick has the CPU copy through the device's BAR, which is faster up to these sizes.
-	quick               *transport
+	// bar has the CPU copy through the device's BAR, which is faster up to these sizes.
+	bar                 *transport
 	storeUpTo, loadUpTo int
-	warned              bool
-	wasQuick            bool // it made the last copy
+	loggedWarnings      bool
+	usedBAR             bool // it made the last copy
 }
 
 func copiersOf(memory memtype.Type, all []*transport) (c copiers) {
@@ -35,7 +35,7 @@ func copiersOf(memory memtype.Type, all []*transport) (c copiers) {
 	for _, t := range able {
 		main := costOf(c.main.Attrs.Access)
 		if upTo := costOf(t.Attrs.Access).cheaperUpTo(main); t != c.main && upTo > c.storeUpTo {
-			c.quick, c.storeUpTo, c.loadUpTo = t, upTo, t.loadCost().cheaperUpTo(main)
+			c.bar, c.storeUpTo, c.loadUpTo = t, upTo, t.loadCost().cheaperUpTo(main)
 		}
 	}
 	return c
@@ -136,23 +136,23 @@ func (w *Worker) copyNow(dst, src ucm.Buffer, t memtype.Type) error {
 		return ucm.Copy(dst, src)
 	}
 	c := &w.copiers[t]
-	c.wasQuick = c.isQuick(src.Len(), dst.Type() == memtype.Host)
-	if c.wasQuick {
-		err := c.quick.copy(dst, src)
-		c.wasQuick = !errors.Is(err, uct.ErrUnsupported)
-		if c.wasQuick {
+	c.usedBAR = c.prefersBAR(src.Len(), dst.Type() == memtype.Host)
+	if c.usedBAR {
+		err := c.bar.copy(dst, src)
+		c.usedBAR = !errors.Is(err, uct.ErrUnsupported)
+		if c.usedBAR {
 			return err
 		}
-		if !c.warned {
-			c.warned = true
-			w.log.Warn("weft: a transport cannot reach some memory, so a slower one is used", "what", c.quick.Name, "cause", err)
+		if !c.loggedWarnings {
+			c.loggedWarnings = true
+			w.log.Warn("weft: a transport cannot reach some memory, so a slower one is used", "what", c.bar.Name, "cause", err)
 		}
 	}
 	return c.main.copy(dst, src)
 }
 
-func (c *copiers) isQuick(n int, load bool) bool {
-	return c.quick != nil && (load && n <= c.loadUpTo || !load && n <= c.storeUpTo)
+func (c *copiers) prefersBAR(n int, load bool) bool {
+	return c.bar != nil && (load && n <= c.loadUpTo || !load && n <= c.storeUpTo)
 }
 
 func (t *transport) copy(dst, src ucm.Buffer) error {

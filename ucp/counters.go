@@ -59,28 +59,28 @@ func (c *counters) add(other *counters) {
 	c.peersLost += other.peersLost
 }
 
-// tallies is an endpoint's short cuts to its worker's counts.
-type tallies struct {
-	whole [opRecv + 1][2]*count // of host memory, by operation and protocol
-	last  [opAtomic + 1]tally   // by operation
+// counterRefs is an endpoint's short cuts to its worker's counts.
+type counterRefs struct {
+	eagerOnly [opRecv + 1][2]*count    // of host memory, by operation and protocol
+	last      [opAtomic + 1]counterRef // by operation
 }
 
-type tally struct {
-	travel travel
-	count  *count
+type counterRef struct {
+	packedRoute packedRoute
+	count       *count
 }
 
-func (e *Endpoint) startTallies() {
-	for op := range e.whole {
+func (e *Endpoint) initCounterRefs() {
+	for op := range e.eagerOnly {
 		for _, p := range []protocolID{protoEagerShort, protoEagerCopy} {
-			e.whole[op][p%2] = e.w.counters.of(e.kindOf(operation(op), travel{protocol: p}))
+			e.eagerOnly[op][p%2] = e.w.counters.of(e.kindOf(operation(op), packedRoute{protocol: p}))
 		}
 	}
 }
 
-func (t *tallies) wholeCount(op operation, p protocolID) *count { return t.whole[op][p%2] }
+func (t *counterRefs) eagerOnlyCount(op operation, p protocolID) *count { return t.eagerOnly[op][p%2] }
 
-func (p *path) kindOf(op operation, t travel) trafficKind {
+func (p *path) kindOf(op operation, t packedRoute) trafficKind {
 	kind := trafficKind{op: op, protocol: min(t.protocol, protocolEnd), memory: memtype.Host, transport: p.messageLane.name}
 	if t.device.Valid() {
 		kind.memory = t.device
@@ -94,30 +94,30 @@ func (p *path) kindOf(op operation, t travel) trafficKind {
 	return kind
 }
 
-// tally counts a transfer of n bytes.
-func (e *Endpoint) tally(op operation, t travel, n int) {
+// countTransfer counts a transfer of n bytes.
+func (e *Endpoint) countTransfer(op operation, t packedRoute, n int) {
 	last := &e.last[op]
-	if last.count == nil || last.travel != t {
-		*last = tally{t, e.w.counters.of(e.kindOf(op, t))}
+	if last.count == nil || last.packedRoute != t {
+		*last = counterRef{t, e.w.counters.of(e.kindOf(op, t))}
 	}
 	last.count.add(1, uint64(n))
 }
 
-// tally counts r, which has succeeded, if it is a transfer. A stream's reads and writes
+// countTransfer counts r, which has succeeded, if it is a transfer. A stream's reads and writes
 // count by their segments.
-func (r *request) tally() {
+func (r *request) countTransfer() {
 	n := r.buffer.Len()
-	whole := r.travel.protocol.isWhole() && !r.travel.device.Valid() && r.buffer.Type() == memtype.Host
+	whole := r.packedRoute.protocol.isEagerOnly() && !r.packedRoute.device.Valid() && r.buffer.Type() == memtype.Host
 	switch {
-	case r.tallied || r.travel.protocol == 0:
+	case r.counted || r.packedRoute.protocol == 0:
 		return
-	case r.op == opRecv && r.dropping && r.travel.protocol < protoRndvMapped: // it came all the same
+	case r.op == opRecv && r.dropping && r.packedRoute.protocol < protoRndvMapped: // it came all the same
 		n = r.status.Len
 	case r.op == opSend && whole:
-		r.e.wholeCount(opSend, r.travel.protocol).add(1, uint64(n))
+		r.e.eagerOnlyCount(opSend, r.packedRoute.protocol).add(1, uint64(n))
 		return
 	case r.op == opRecv && whole:
-		r.e.wholeCount(opRecv, r.travel.protocol).add(1, uint64(min(n, r.status.Len)))
+		r.e.eagerOnlyCount(opRecv, r.packedRoute.protocol).add(1, uint64(min(n, r.status.Len)))
 		return
 	case r.op == opRecv:
 		n = min(n, r.status.Len)
@@ -126,7 +126,7 @@ func (r *request) tally() {
 	case r.op != opSend && r.op != opPut && r.op != opGet:
 		return
 	}
-	r.e.tally(r.op, r.travel.with(r.buffer.Type()), n)
+	r.e.countTransfer(r.op, r.packedRoute.with(r.buffer.Type()), n)
 }
 
 // mappedCounts counts the accesses that take no lock, by operation from opPut on.
@@ -151,7 +151,7 @@ func (r *Remote) addMappedCounts(to *counters) {
 	}
 	for i := range r.mappedCounts {
 		c := &r.mappedCounts[i]
-		to.of(r.e.kindOf(opPut+operation(i), travel{protocol: protoRMAMapped, lanes: r.hostLane.bit()})).
+		to.of(r.e.kindOf(opPut+operation(i), packedRoute{protocol: protoRMAMapped, lanes: r.hostLane.bit()})).
 			add(c.first.messages.Load()+c.others.messages.Load(), c.first.bytes.Load()+c.others.bytes.Load())
 	}
 }

@@ -78,22 +78,22 @@ type sendWindow struct {
 
 // spend accounts for a message whose first frame has gone out.
 func (e *Endpoint) spend(c *channel, payload int) {
-	e.announced++
+	e.lastSentID++
 	c.credit.messages--
 	c.credit.bytes -= chargeFor(payload)
 }
 
 // requestCredit asks for what is lacking. The answer also returns all that is owed.
-func (e *Endpoint) requestCredit(s space, lacking credit) {
+func (e *Endpoint) requestCredit(s msgClass, lacking credit) {
 	e.channels[s].answered = false
 	e.sendControl(uct.Header{Kind: frameCreditRequest, Flags: flagsOf(s, 0), Key: uint64(lacking.messages), Arg: uint64(lacking.bytes)}, nil)
 }
 
 // awaitsCredit asks for a larger window if the peer may grant one. It reports whether
 // an answer is on its way.
-func (e *Endpoint) awaitsCredit(s space, lacking credit) bool {
+func (e *Endpoint) awaitsCredit(s msgClass, lacking credit) bool {
 	c := &e.channels[s]
-	atCap := lacking.messages > 0 && c.window.messages == e.peerRoom.messages || lacking.bytes > 0 && c.window.bytes == e.peerRoom.bytes
+	atCap := lacking.messages > 0 && c.window.messages == e.peerMaxWindow.messages || lacking.bytes > 0 && c.window.bytes == e.peerMaxWindow.bytes
 	if c.answered && !c.backOff && (!atCap || c.released) {
 		e.requestCredit(s, lacking)
 	}
@@ -103,15 +103,15 @@ func (e *Endpoint) awaitsCredit(s space, lacking credit) bool {
 // hasEagerCredit reports whether a payload may be sent before it is matched. A worker
 // at its bound grants no bytes, and then does not keep empty messages either.
 func (e *Endpoint) hasEagerCredit(c *channel, payload int) bool {
-	return chargeFor(payload) <= c.credit.bytes && (c.window.bytes > 0 || e.peerRoom.bytes == 0)
+	return chargeFor(payload) <= c.credit.bytes && (c.window.bytes > 0 || e.peerMaxWindow.bytes == 0)
 }
 
-func (e *Endpoint) onCredit(s space, h uct.Header, payload []byte) {
+func (e *Endpoint) onCredit(s msgClass, h uct.Header, payload []byte) {
 	c, in := &e.channels[s], wire.NewReader(payload)
 	granted, window := credit{in.Int(), in.Int()}, credit{in.Int(), in.Int()}
-	limit := windowCap(s, e.peerRoom)
+	limit := windowCap(s, e.peerMaxWindow)
 	if in.Err() != nil || !limit.covers(window) || !limit.covers(c.credit.plus(granted)) {
-		e.violate("it granted more credit than it has room for")
+		e.protocolError("it granted more credit than it has room for")
 		return
 	}
 	c.credit, c.window = c.credit.plus(granted), window
@@ -126,7 +126,7 @@ func (e *Endpoint) onCredit(s space, h uct.Header, payload []byte) {
 		c.stalledAt = 0
 	}
 	c.used, c.grown = true, !c.idleWindow().covers(window)
-	e.confirmed = max(e.confirmed, min(h.Key, e.announced))
+	e.confirmedID = max(e.confirmedID, min(h.Key, e.lastSentID))
 	if c.backOff || c.grown {
 		e.w.scheduleIdleWork()
 	}
@@ -141,16 +141,16 @@ func (c *sendWindow) idleWindow() credit {
 // was held back ask again, and gives a window that is not used back to the peer's worker.
 func (e *Endpoint) checkIdleWindows() (again bool) {
 	e.silentChecks++
-	if e.arrived != e.arrivedAtIdleCheck {
-		e.arrivedAtIdleCheck, e.silentChecks = e.arrived, 0
+	if e.lastArrivedID != e.arrivedAtIdleCheck {
+		e.arrivedAtIdleCheck, e.silentChecks = e.lastArrivedID, 0
 	}
-	for s := range spaceCount {
+	for s := range classCount {
 		c := &e.channels[s]
 		if c.backOff && !c.backlog.Empty() {
 			e.activate()
 		}
 		// A write that waits for room in the transport has counted on its credit already.
-		waiting := !c.backlog.Empty() || s == spaceStream && e.stream.writing()
+		waiting := !c.backlog.Empty() || s == classStream && e.stream.writing()
 		if c.grown && !c.used && c.answered && !waiting && !e.streamMayBeInFlight() {
 			e.releaseCredit(s)
 		}
@@ -170,7 +170,7 @@ func (e *Endpoint) streamMayBeInFlight() bool {
 	return time.Duration(e.silentChecks)*idleWorkInterval < e.w.settings.Keepalive
 }
 
-func (e *Endpoint) releaseCredit(s space) {
+func (e *Endpoint) releaseCredit(s msgClass) {
 	c := &e.channels[s]
 	kept := c.credit.atMost(c.idleWindow())
 	released := c.credit.minus(kept)
@@ -193,7 +193,7 @@ func (e *Endpoint) noteStall(c *channel) {
 // explainStalls logs, once, that sends have had no credit for a while. It reports
 // whether it should look again.
 func (e *Endpoint) explainStalls(t time.Duration) (again bool) {
-	for s := range spaceStream { // for a stream that is plain back-pressure
+	for s := range classStream { // for a stream that is plain back-pressure
 		switch c := &e.channels[s]; {
 		case c.stalledAt == 0 || c.stallLogged:
 		case t-c.stalledAt < stallLoggedAfter:
@@ -215,8 +215,8 @@ var (
 // stallCause says why c has no credit for a message.
 func (e *Endpoint) stallCause(c *channel) error {
 	switch {
-	case c.window.messages == e.peerRoom.messages:
-		return fmt.Errorf("the peer holds %s unmatched, which is its %s", countOf(e.peerRoom.messages, "message"), settings.UnmatchedMessages)
+	case c.window.messages == e.peerMaxWindow.messages:
+		return fmt.Errorf("the peer holds %s unmatched, which is its %s", countOf(e.peerMaxWindow.messages, "message"), settings.UnmatchedMessages)
 	case c.limited:
 		return errPeerAtBound
 	}
@@ -225,7 +225,7 @@ func (e *Endpoint) stallCause(c *channel) error {
 
 // noBytesCause says why c has no credit for a payload.
 func (e *Endpoint) noBytesCause(c *channel) error {
-	if c.window.bytes == e.peerRoom.bytes {
+	if c.window.bytes == e.peerMaxWindow.bytes {
 		return errNoCredit
 	}
 	return errPeerAtBound

@@ -21,8 +21,8 @@ const (
 )
 
 // memoryFor returns the memory that messages with this credit may take.
-func memoryFor(s space, c credit) int {
-	if s == spaceActive {
+func memoryFor(s msgClass, c credit) int {
+	if s == classActive {
 		return c.bytes + c.messages*(recordSize+MaxHeader)
 	}
 	return c.bytes + c.messages*recordSize
@@ -30,7 +30,7 @@ func memoryFor(s space, c credit) int {
 
 // windowMemory is memoryFor without the messages that every live endpoint is granted. Those
 // count as part of the endpoint, as its ring does.
-func windowMemory(s space, window credit) int {
+func windowMemory(s msgClass, window credit) int {
 	window.messages = max(window.messages-minWindowMessages, 0)
 	return memoryFor(s, window)
 }
@@ -53,12 +53,12 @@ func (w *Worker) firstWindow() credit {
 
 // affordableWindow returns the window nearest to wanted that is no larger than what then
 // stays unreserved. So busy senders get equal shares, and leave room for one more.
-func (e *Endpoint) affordableWindow(s space, wanted credit) credit {
-	l := &e.channels[s].ledger
+func (e *Endpoint) affordableWindow(s msgClass, wanted credit) credit {
+	l := &e.channels[s].account
 	share := (e.w.unreserved() + windowMemory(s, l.granted)) / 2
 	// The window cannot shrink by more than is owed.
-	least := l.granted.minus(l.owed).atLeast(credit{minWindowMessages, 0}).atMost(windowCap(s, e.w.room()))
-	window := wanted.atMost(windowCap(s, e.w.room())).atLeast(least)
+	least := l.granted.minus(l.owed).atLeast(credit{minWindowMessages, 0}).atMost(windowCap(s, e.w.maxWindow()))
+	window := wanted.atMost(windowCap(s, e.w.maxWindow())).atLeast(least)
 	for window != least && windowMemory(s, window) > share {
 		excess := window.minus(least)
 		window = least.plus(credit{excess.messages * 3 / 4, excess.bytes * 3 / 4})
@@ -73,8 +73,8 @@ func (e *Endpoint) affordableWindow(s space, wanted credit) credit {
 // holds once it has ended.
 func (e *Endpoint) updateReservation() {
 	w, memory := e.w, 0
-	for s := range spaceCount {
-		l := &e.channels[s].ledger
+	for s := range classCount {
+		l := &e.channels[s].account
 		memory += memoryFor(s, l.requeued)
 		if e.state == stateDown {
 			memory += memoryFor(s, l.held)

@@ -21,15 +21,15 @@ const (
 )
 
 // windowCap returns the largest window in a space, for a worker with these settings.
-func windowCap(s space, room credit) credit {
-	if s == spaceStream {
+func windowCap(s msgClass, room credit) credit {
+	if s == classStream {
 		return room.atLeast(credit{minWindowMessages, minStreamWindow})
 	}
 	return room
 }
 
-// ledger is the receiver's account of one window.
-type ledger struct {
+// creditAccount is the receiver's account of one window.
+type creditAccount struct {
 	granted  credit // the size of the window
 	held     credit // by messages that are not matched
 	owed     credit // for those that are, until the sender is told
@@ -47,37 +47,37 @@ type ledger struct {
 }
 
 // left returns what the sender may still spend.
-func (l *ledger) left() credit { return l.granted.minus(l.held).minus(l.owed) }
+func (l *creditAccount) left() credit { return l.granted.minus(l.held).minus(l.owed) }
 
 // grantFirstWindows lets the peer of a new endpoint send.
 func (e *Endpoint) grantFirstWindows() {
-	e.channels[spaceStream].ledger.onRequestOnly = true
+	e.channels[classStream].account.onRequestOnly = true
 	first := e.w.firstWindow()
 	e.w.corked = true
-	for s := range spaceCount {
-		e.sendCredit(s, first.atMost(windowCap(s, e.w.room())), creditAnswers)
+	for s := range classCount {
+		e.sendCredit(s, first.atMost(windowCap(s, e.w.maxWindow())), creditAnswers)
 	}
 	e.w.uncork()
 }
 
 // admit charges the peer for a new message, and reports whether it had the credit.
-func (e *Endpoint) admit(s space, bytes int) bool {
-	l := &e.channels[s].ledger
+func (e *Endpoint) admit(s msgClass, bytes int) bool {
+	l := &e.channels[s].account
 	if !l.left().covers(credit{1, bytes}) {
-		e.violate("it sent more than its credit")
+		e.protocolError("it sent more than its credit")
 		return false
 	}
 	l.held.add(bytes)
-	e.arrived++
+	e.lastArrivedID++
 	if l.left().messages == 0 {
-		e.repayIfDue(s)
+		e.sendCreditIfDue(s)
 	}
 	return true
 }
 
-// repay frees the credit of a message that has been matched.
-func (e *Endpoint) repay(s space, bytes int) {
-	l := &e.channels[s].ledger
+// returnCredit frees the credit of a message that has been matched.
+func (e *Endpoint) returnCredit(s msgClass, bytes int) {
+	l := &e.channels[s].account
 	l.held = l.held.minus(credit{1, bytes})
 	switch {
 	case e.state == stateDown:
@@ -86,27 +86,27 @@ func (e *Endpoint) repay(s space, bytes int) {
 		l.heldAtRelease--
 		l.granted = l.granted.minus(credit{1, bytes})
 		e.updateReservation()
-	case l.owe(bytes):
-		e.repayIfDue(s)
+	case l.deferCredit(bytes):
+		e.sendCreditIfDue(s)
 	}
 }
 
-// owe adds a matched message to the debt, and reports whether that is due.
-func (l *ledger) owe(bytes int) bool {
+// deferCredit adds a matched message to the debt, and reports whether that is due.
+func (l *creditAccount) deferCredit(bytes int) bool {
 	l.owed.add(bytes)
 	return l.due() && (!l.onRequestOnly || l.requested)
 }
 
 // due has credit go back in large steps, or at once to a sender that has none.
-func (l *ledger) due() bool {
+func (l *creditAccount) due() bool {
 	return 4*l.owed.messages > l.granted.messages || 4*l.owed.bytes > l.granted.bytes ||
 		l.held.messages+l.owed.messages == l.granted.messages && l.owed.messages > 0
 }
 
-// repayIfDue answers a request, or returns credit unasked.
-func (e *Endpoint) repayIfDue(s space) {
-	switch l := &e.channels[s].ledger; {
-	case len(e.control) > 0 || e.state >= stateLeaving:
+// sendCreditIfDue answers a request, or returns credit unasked.
+func (e *Endpoint) sendCreditIfDue(s msgClass) {
+	switch l := &e.channels[s].account; {
+	case len(e.control) > 0 || e.state >= stateFINSent:
 		// Holding credit back while frames queue bounds that queue for a peer that never reads.
 	case l.requested:
 		e.answerRequest(s)
@@ -125,19 +125,19 @@ func (e *Endpoint) repayIfDue(s space) {
 	}
 }
 
-func (e *Endpoint) onCreditRequest(s space, h uct.Header) {
-	l, limit := &e.channels[s].ledger, windowCap(s, e.w.room())
+func (e *Endpoint) onCreditRequest(s msgClass, h uct.Header) {
+	l, limit := &e.channels[s].account, windowCap(s, e.w.maxWindow())
 	l.lacking = credit{int(min(h.Key, uint64(limit.messages))), int(min(h.Arg, uint64(limit.bytes)))}
-	if s == spaceStream {
+	if s == classStream {
 		l.heldAtRelease = 0
 		e.byteStream().abortUncommitted()
 	}
 	l.requested = true
-	e.repayIfDue(s)
+	e.sendCreditIfDue(s)
 }
 
-func (e *Endpoint) answerRequest(s space) {
-	l := &e.channels[s].ledger
+func (e *Endpoint) answerRequest(s msgClass) {
+	l := &e.channels[s].account
 	wanted := l.granted
 	if l.lacking.messages > 0 {
 		wanted.messages = max(windowGrowth*wanted.messages, wanted.messages+minWindowMessages)
@@ -145,14 +145,14 @@ func (e *Endpoint) answerRequest(s space) {
 	if l.lacking.bytes > 0 {
 		wanted.bytes = max(windowGrowth*wanted.bytes, wanted.bytes+l.lacking.bytes, minWindowBytes)
 	}
-	wanted = wanted.atMost(windowCap(s, e.w.room()))
+	wanted = wanted.atMost(windowCap(s, e.w.maxWindow()))
 	window, flags := e.affordableWindow(s, wanted), uint8(creditAnswers)
 	l.atBound = !window.covers(wanted)
 	if l.atBound && !window.minus(l.held).covers(l.lacking) {
 		flags |= creditLimited
 		e.warnAtBound()
 	}
-	if s == spaceStream {
+	if s == classStream {
 		if e.stream.readerStarves() {
 			window = window.atLeast(credit{minWindowMessages, minStreamWindow})
 		}
@@ -173,29 +173,29 @@ func (e *Endpoint) answerRequest(s space) {
 // retryStreamRequest answers a writer that waits at the worker's bound, if other endpoints
 // have made room. If they have not, answerRequest schedules the next try.
 func (e *Endpoint) retryStreamRequest() {
-	l := &e.channels[spaceStream].ledger
+	l := &e.channels[classStream].account
 	if l.requested && l.atBound {
-		e.repayIfDue(spaceStream)
+		e.sendCreditIfDue(classStream)
 	}
 }
 
 // sendCredit returns what is owed, and changes the window. That can shrink by what is
 // owed at most, since the sender may have spent the rest.
-func (e *Endpoint) sendCredit(s space, window credit, flags uint8) {
-	l := &e.channels[s].ledger
+func (e *Endpoint) sendCredit(s msgClass, window credit, flags uint8) {
+	l := &e.channels[s].account
 	granted := l.owed.plus(window).minus(l.granted)
 	l.granted, l.owed = window, credit{}
 	e.updateReservation()
 	e.scratch = wire.Writer(e.scratch[:0]).Int(granted.messages).Int(granted.bytes).Int(window.messages).Int(window.bytes)
-	e.sendControl(uct.Header{Kind: frameCredit, Flags: flagsOf(s, 0) | flags, Key: e.arrived}, e.scratch)
+	e.sendControl(uct.Header{Kind: frameCredit, Flags: flagsOf(s, 0) | flags, Key: e.lastArrivedID}, e.scratch)
 }
 
 // onCreditRelease shrinks the window by what the sender gives back, and by what it is owed.
-func (e *Endpoint) onCreditRelease(s space, h uct.Header) {
-	l := &e.channels[s].ledger
+func (e *Endpoint) onCreditRelease(s msgClass, h uct.Header) {
+	l := &e.channels[s].account
 	released := credit{int(min(h.Key, wire.MaxInt)), int(min(h.Arg, wire.MaxInt))}
 	if !l.left().covers(released) {
-		e.violate("it released credit that it did not have")
+		e.protocolError("it released credit that it did not have")
 		return
 	}
 	l.granted, l.owed = l.granted.minus(released).minus(l.owed), credit{}

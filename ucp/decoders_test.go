@@ -9,13 +9,13 @@ import (
 )
 
 func FuzzIntroduction(f *testing.F) {
-	f.Add(introduction{trusts: true, room: credit{1, wire.MaxInt}, transports: []string{"shm", "", "tcp"}}.encode())
-	f.Add(introduction{room: credit{-1, -1}}.encode())
+	f.Add(peerHello{trusts: true, room: credit{1, wire.MaxInt}, transports: []string{"shm", "", "tcp"}}.encode())
+	f.Add(peerHello{room: credit{-1, -1}}.encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if i, err := parseIntroduction(data); err == nil {
+		if i, err := parseHello(data); err == nil {
 			require.Positive(t, i.room.messages)
 			require.GreaterOrEqual(t, i.room.bytes, 0)
-			again, err := parseIntroduction(i.encode())
+			again, err := parseHello(i.encode())
 			require.NoError(t, err)
 			require.Equal(t, i, again)
 		}

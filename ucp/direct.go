@@ -9,57 +9,57 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// direct is one side's part in a rendezvous that copies from buffer to buffer.
+// zcopyTransfer is one side's part in a rendezvous that copies from buffer to buffer.
 // Either side may lend its buffer, borrow the other's, or both.
-type direct struct {
-	job
-	r      *request
-	buffer ucm.Buffer // ours; it stays reachable from here for as long as it is lent
-	gpu    uct.GPU    // that holds it
-	fills  []*fill    // the sender's, in a staged rendezvous
+type zcopyTransfer struct {
+	copyTask
+	r           *request
+	buffer      ucm.Buffer   // ours; it stays reachable from here for as long as it is lent
+	gpu         uct.GPU      // that holds it
+	stageCopies []*stageCopy // the sender's, in a staged rendezvous
 
 	// The loan of our buffer.
 	claim         claim.Owned
 	registrations registrations
 
 	// The peer's buffer.
-	window
+	remoteMapping
 	held   claim.Held
 	inside bool // we have entered held, to write a chunk
 	length int
 	chunk  int
 	next   int // when one side takes every chunk, so that there is no claim to count them
 
-	plan      *plan // the receiver's
-	pushed    bool  // the sender has done all that it will
-	pushedAll bool  // by its own word, which is all there is on a guarded lane
-	failed    error // of this side's own copy
+	plan         *plan // the receiver's
+	receivedATP  bool  // the sender has done all that it will
+	putAllChunks bool  // by its own word, which is all there is on a guarded lane
+	failed       error // of this side's own copy
 }
 
-func (e *Endpoint) newDirect(r *request) *direct {
-	e.holds++
-	var d *direct
-	if spare := e.w.spareDirects; len(spare) > 0 {
-		d, e.w.spareDirects = spare[len(spare)-1], spare[:len(spare)-1]
+func (e *Endpoint) newZcopyTransfer(r *request) *zcopyTransfer {
+	e.refs++
+	var d *zcopyTransfer
+	if spare := e.w.freeZcopyTransfers; len(spare) > 0 {
+		d, e.w.freeZcopyTransfers = spare[len(spare)-1], spare[:len(spare)-1]
 	} else {
-		d = new(direct)
+		d = new(zcopyTransfer)
 	}
 	d.e, d.owner, d.r, d.buffer, d.gpu = e, d, r, r.buffer, e.w.locate(r.buffer)
 	return d
 }
 
 // recycle is for a direct that is released, and whose request has let go of it.
-func (d *direct) recycle() {
-	if w := d.e.w; len(w.spareDirects) < maxFreeListed {
-		*d = direct{registrations: d.registrations}
-		w.spareDirects = append(w.spareDirects, d)
+func (d *zcopyTransfer) recycle() {
+	if w := d.e.w; len(w.freeZcopyTransfers) < maxFreeListed {
+		*d = zcopyTransfer{registrations: d.registrations}
+		w.freeZcopyTransfers = append(w.freeZcopyTransfers, d)
 	}
 }
 
 var errOutOfClaims = errors.New("too many transfers or attachments on one endpoint")
 
-// lend opens a claim on our buffer, and reports whether one was free.
-func (d *direct) lend(chunks int) (ok bool) {
+// openClaim opens a claim on our buffer, and reports whether one was free.
+func (d *zcopyTransfer) openClaim(chunks int) (ok bool) {
 	d.claim, ok = d.e.claims.Lend(chunks)
 	if !ok {
 		d.e.w.warnOnce("a slower protocol is used", "claims", d.e, errOutOfClaims)
@@ -67,24 +67,24 @@ func (d *direct) lend(chunks int) (ok bool) {
 	return ok
 }
 
-// appendLoan writes the ticket and the keys.
-func (d *direct) appendLoan(w wire.Writer) wire.Writer {
+// appendTicketAndKeys writes the ticket and the keys.
+func (d *zcopyTransfer) appendTicketAndKeys(w wire.Writer) wire.Writer {
 	return d.registrations.appendKeys(w.Uint64(uint64(d.claim.Ticket)))
 }
 
-// borrow attaches d.length bytes of the peer's buffer.
-func (d *direct) borrow(l *lane, key []byte, id protocolID) error {
+// importBuffer attaches d.length bytes of the peer's buffer.
+func (d *zcopyTransfer) importBuffer(l *lane, key []byte, id protocolID) error {
 	err := d.open(l, key, d.length)
 	_, defers := d.remote.(uct.Deferrer)
 	d.short = defers && id != protoRndvMapped && 2*d.chunk <= hostChunk
 	if err != nil || id != protoRndvMapped {
 		return err
 	}
-	return d.mapWindow(&d.window, d.gpu.Ordinal)
+	return d.startMapping(&d.remoteMapping, d.gpu.Ordinal)
 }
 
-// stillLent reports whether the peer's buffer has been ours to use through l so far.
-func (d *direct) stillLent(l *lane) bool {
+// stillExported reports whether the peer's buffer has been ours to use through l so far.
+func (d *zcopyTransfer) stillExported(l *lane) bool {
 	if l.guarded() {
 		return !errors.Is(d.failed, uct.ErrRevoked)
 	}
@@ -92,7 +92,7 @@ func (d *direct) stillLent(l *lane) bool {
 }
 
 // takeNext is for a side that copies every chunk.
-func (d *direct) takeNext() (chunk int, ok bool) {
+func (d *zcopyTransfer) takeNext() (chunk int, ok bool) {
 	if d.next == d.chunks() {
 		return 0, false
 	}
@@ -101,7 +101,7 @@ func (d *direct) takeNext() (chunk int, ok bool) {
 }
 
 // copy starts moving one chunk, to our buffer or from it.
-func (d *direct) copy(chunk int, toUs bool) (uct.Pending, error) {
+func (d *zcopyTransfer) copy(chunk int, toUs bool) (uct.Pending, error) {
 	off := chunk * d.chunk
 	n := min(d.chunk, d.length-off)
 	switch ours, mapped := d.buffer.Sub(off, n), d.mapped.Len() > 0; {
@@ -111,22 +111,22 @@ func (d *direct) copy(chunk int, toUs bool) (uct.Pending, error) {
 		return d.e.w.startCopy(d.gpu.Ordinal, ours, d.mapped.Sub(off, n))
 	case mapped:
 		return d.e.w.startCopy(d.gpu.Ordinal, d.mapped.Sub(off, n), ours)
-	case toUs && d.sharesTurn(n):
+	case toUs && d.joinsBatch(n):
 		return d.remote.(uct.Deferrer).DeferGet(off, ours)
 	case toUs:
 		return d.remote.Get(off, ours)
-	case d.sharesTurn(n):
+	case d.joinsBatch(n):
 		return d.remote.(uct.Deferrer).DeferPut(off, ours)
 	default:
 		return d.remote.Put(off, ours)
 	}
 }
 
-func (d *direct) startChunk() bool {
+func (d *zcopyTransfer) startChunk() bool {
 	receiving := d.plan != nil
-	next, done := d.nextToPush, d.donePushing
+	next, done := d.nextToPut, d.putsDone
 	if receiving {
-		next, done = d.nextToPull, d.donePulling
+		next, done = d.nextToGet, d.getsDone
 	}
 	chunk, ok := next()
 	if ok {
@@ -138,7 +138,7 @@ func (d *direct) startChunk() bool {
 	return ok
 }
 
-func (d *direct) copied(err error) {
+func (d *zcopyTransfer) copied(err error) {
 	d.failed = err
 	if d.plan == nil {
 		d.e.steps++
@@ -152,10 +152,10 @@ func (d *direct) copied(err error) {
 }
 
 // release takes our buffer back and lets go of the peer's.
-func (d *direct) release() bool {
+func (d *zcopyTransfer) release() bool {
 	d.queued.Remove()
 	beingWritten := d.claim.Open() && !d.claim.Revoke() && !d.e.exited()
-	if filling := !d.stopFills(); !d.idle() || beingWritten || filling {
+	if filling := !d.stopStageCopies(); !d.idle() || beingWritten || filling {
 		return false
 	}
 	if d.claim.Open() {

@@ -7,22 +7,22 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// directProtocol is how the get, put, split and mapped protocols run. They differ
+// zcopyProtocol is how the get, put, split and mapped protocols run. They differ
 // only in their plans: which side copies, and through which lane.
-type directProtocol struct{}
+type zcopyProtocol struct{}
 
-func (directProtocol) accept(m *inbound, p *plan) bool {
+func (zcopyProtocol) accept(m *recvDesc, p *plan) bool {
 	e, r := m.e, m.receive
-	d := e.newDirect(r)
-	d.plan, d.length, d.chunk = p, r.length, chunkSize(r.length, p, m.offer.class.Type, r.buffer.Type())
+	d := e.newZcopyTransfer(r)
+	d.plan, d.length, d.chunk = p, r.length, chunkSize(r.length, p, m.rts.class.Type, r.buffer.Type())
 	switch {
-	case p.pull != nil && !d.borrowSource(m):
-		m.offer.noPull |= p.pull.bit()
-	case p.push != nil && !d.orderPush(m):
-		m.offer.noPush |= p.push.bit()
+	case p.getLane != nil && !d.importSource(m):
+		m.rts.noGet |= p.getLane.bit()
+	case p.putLane != nil && !d.sendRTR(m):
+		m.rts.noPut |= p.putLane.bit()
 	default:
-		r.direct = d
-		if p.pull != nil {
+		r.zcopy = d
+		if p.getLane != nil {
 			d.enqueue()
 		}
 		return true
@@ -34,7 +34,7 @@ func (directProtocol) accept(m *inbound, p *plan) bool {
 func chunkSize(length int, p *plan, send, recv memtype.Type) int {
 	const pageSize = 4 << 10
 	size := min(p.chunk(send, recv), length)
-	if p.pull != nil && p.push != nil {
+	if p.getLane != nil && p.putLane != nil {
 		chunks := 2 * divideUp(length, 2*size) // an even number, so that each side can do half
 		size = divideUp(length, chunks*pageSize) * pageSize
 	}
@@ -43,41 +43,41 @@ func chunkSize(length int, p *plan, send, recv memtype.Type) int {
 
 func divideUp(n, by int) int { return (n + by - 1) / by }
 
-func (d *direct) chunks() int { return divideUp(d.length, d.chunk) }
+func (d *zcopyTransfer) chunks() int { return divideUp(d.length, d.chunk) }
 
-func (d *direct) borrowSource(m *inbound) bool {
-	l := d.plan.pull
+func (d *zcopyTransfer) importSource(m *recvDesc) bool {
+	l := d.plan.getLane
 	key := findKey(m.keys, l)
 	if key == nil {
 		return false // the sender has said why
 	}
 	if !l.guarded() {
-		d.held = d.e.claims.Hold(m.offer.ticket)
+		d.held = d.e.claims.Hold(m.rts.ticket)
 	}
-	if !d.stillLent(l) {
+	if !d.stillExported(l) {
 		return false
 	}
-	err := d.borrow(l, key, d.plan.protocol)
-	if err != nil && d.stillLent(l) {
+	err := d.importBuffer(l, key, d.plan.protocol)
+	if err != nil && d.stillExported(l) {
 		d.e.laneFailed(l, err)
 	}
 	return err == nil
 }
 
-// orderPush lends our buffer to the sender, with: chunk size, ticket, lane, key.
-func (d *direct) orderPush(m *inbound) bool {
-	e, l := d.e, d.plan.push
-	if !l.guarded() && !d.lend(d.chunks()) || !d.registrations.add(e, l, d.buffer.Sub(0, d.length), Write) {
+// sendRTR lends our buffer to the sender, with: chunk size, ticket, lane, key.
+func (d *zcopyTransfer) sendRTR(m *recvDesc) bool {
+	e, l := d.e, d.plan.putLane
+	if !l.guarded() && !d.openClaim(d.chunks()) || !d.registrations.add(e, l, d.buffer.Sub(0, d.length), Write) {
 		return false
 	}
-	e.scratch = d.appendLoan(wire.Writer(e.scratch[:0]).Int(d.chunk))
-	e.sendControl(uct.Header{Kind: framePush, Flags: uint8(d.plan.protocol), Key: m.id, Arg: uint64(d.length)}, e.scratch)
+	e.scratch = d.appendTicketAndKeys(wire.Writer(e.scratch[:0]).Int(d.chunk))
+	e.sendControl(uct.Header{Kind: frameRTR, Flags: uint8(d.plan.protocol), Key: m.id, Arg: uint64(d.length)}, e.scratch)
 	return true
 }
 
-func (d *direct) nextToPull() (chunk int, ok bool) {
+func (d *zcopyTransfer) nextToGet() (chunk int, ok bool) {
 	switch {
-	case d.plan.pull == nil || d.failed != nil || !d.stillLent(d.plan.pull):
+	case d.plan.getLane == nil || d.failed != nil || !d.stillExported(d.plan.getLane):
 		return 0, false
 	case d.claim.Open():
 		return d.claim.Take()
@@ -85,48 +85,48 @@ func (d *direct) nextToPull() (chunk int, ok bool) {
 	return d.takeNext()
 }
 
-// donePulling concludes the transfer, or waits for the sender's share, or falls
+// getsDone concludes the transfer, or waits for the sender's share, or falls
 // back to another plan. A sender that has taken its buffer back may yet stream a
 // copy of it; if not, its abort or its loss is on the way.
-func (d *direct) donePulling() {
-	m, pushing := d.r.message, d.plan.push != nil
-	takenBack := d.plan.pull != nil && !d.stillLent(d.plan.pull)
-	pullFailed := takenBack || d.failed != nil
+func (d *zcopyTransfer) getsDone() {
+	m, putting := d.r.message, d.plan.putLane != nil
+	takenBack := d.plan.getLane != nil && !d.stillExported(d.plan.getLane)
+	getFailed := takenBack || d.failed != nil
 	switch {
-	case !pullFailed && (!pushing || d.pushCopied()):
-		m.conclude()
-	case pushing && !d.pushed:
-		if pullFailed {
+	case !getFailed && (!putting || d.putsCompleted()):
+		m.completeWithATS()
+	case putting && !d.receivedATP:
+		if getFailed {
 			d.claim.Revoke()
 		}
 	case !d.release():
-		m.e.violate("it kept writing after it said that it had finished")
+		m.e.protocolError("it kept writing after it said that it had finished")
 	default:
 		switch {
 		case takenBack:
-			m.offer.noPull, m.offer.noPush = allLanes, allLanes
-		case pullFailed:
-			m.e.laneFailed(d.plan.pull, d.failed)
-			m.offer.noPull |= d.plan.pull.bit()
+			m.rts.noGet, m.rts.noPut = allLanes, allLanes
+		case getFailed:
+			m.e.laneFailed(d.plan.getLane, d.failed)
+			m.rts.noGet |= d.plan.getLane.bit()
 		default:
-			m.offer.noPush |= d.plan.push.bit()
+			m.rts.noPut |= d.plan.putLane.bit()
 		}
-		m.receive.direct = nil
+		m.receive.zcopy = nil
 		m.acceptRendezvous()
 	}
 }
 
-func (d *direct) pushCopied() bool {
+func (d *zcopyTransfer) putsCompleted() bool {
 	if d.claim.Open() {
 		return d.claim.Copied()
 	}
-	return d.pushedAll
+	return d.putAllChunks
 }
 
-func (m *inbound) onPushed(h uct.Header) {
-	if m.receive != nil && m.receive.direct != nil {
-		d := m.receive.direct
-		d.pushed, d.pushedAll = true, h.Arg != 0
+func (m *recvDesc) onATP(h uct.Header) {
+	if m.receive != nil && m.receive.zcopy != nil {
+		d := m.receive.zcopy
+		d.receivedATP, d.putAllChunks = true, h.Arg != 0
 		d.enqueue() // the sender may have left a chunk for us
 	}
 }

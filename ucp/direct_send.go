@@ -8,10 +8,10 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// lendForReading opens the buffer on every lane through which the peer could read it.
-func (d *direct) lendForReading(class ucm.Class) {
+// exportForGet opens the buffer on every lane through which the peer could read it.
+func (d *zcopyTransfer) exportForGet(class ucm.Class) {
 	for l := range d.e.reaching(uct.Get|uct.Map, class) {
-		if l.guarded() && d.worthRegistering(l, class) || !l.guarded() && (d.claim.Open() || d.lend(0)) {
+		if l.guarded() && d.worthRegistering(l, class) || !l.guarded() && (d.claim.Open() || d.openClaim(0)) {
 			d.registrations.add(d.e, l, d.buffer, Read)
 		}
 	}
@@ -19,36 +19,36 @@ func (d *direct) lendForReading(class ucm.Class) {
 
 // worthRegistering reports whether the receiver might read through l, even if its
 // own buffer costs nothing to register.
-func (d *direct) worthRegistering(l *lane, class ucm.Class) bool {
-	best := d.e.menu(transfer{send: class, recv: ucm.Class{Type: memtype.Host, Shared: true}}).cheapest(d.buffer.Len(), isRendezvous)
-	return best.pull == l || registering(l, class) == cost{}
+func (d *zcopyTransfer) worthRegistering(l *lane, class ucm.Class) bool {
+	best := d.e.candidatesFor(transfer{send: class, recv: ucm.Class{Type: memtype.Host, Shared: true}}).cheapest(d.buffer.Len(), isRendezvous)
+	return best.getLane == l || registrationCost(l, class) == cost{}
 }
 
-// onPush starts writing into the receiver's buffer. Whatever comes of that, one
+// onRTR starts writing into the receiver's buffer. Whatever comes of that, one
 // pushed frame answers it.
-func (r *request) onPush(h uct.Header, payload []byte) {
-	e, d, in := r.e, r.direct, wire.NewReader(payload)
+func (r *request) onRTR(h uct.Header, payload []byte) {
+	e, d, in := r.e, r.zcopy, wire.NewReader(payload)
 	chunk, ticket, index, key := in.Int(), claim.Ticket(in.Uint64()), int(in.Byte()), in.Bytes()
-	if in.Err() != nil || !r.offered || d != nil && d.queued.Linked() || chunk == 0 || h.Arg > uint64(r.buffer.Len()) ||
+	if in.Err() != nil || !r.sentRTS || d != nil && d.queued.Linked() || chunk == 0 || h.Arg > uint64(r.buffer.Len()) ||
 		index >= len(e.lanes) || e.lanes[index].domain == nil || e.claims == nil && !e.lanes[index].guarded() {
-		e.violate("it sent a malformed order to push")
+		e.protocolError("it sent a malformed order to push")
 		return
 	}
 	if d == nil { // a stream has swapped the buffer for a copy
-		r.sendPushed(false)
+		r.sendATP(false)
 		return
 	}
 	d.length, d.chunk, d.next, d.lane = int(h.Arg), min(chunk, max(int(h.Arg), 1)), 0, e.lanes[index]
 	if !d.lane.guarded() {
 		d.held = e.claims.Hold(ticket)
 	}
-	if d.stillLent(d.lane) { // or else the receiver has finished alone, or given up
-		d.failed = d.borrow(d.lane, key, protocolOf(h))
+	if d.stillExported(d.lane) { // or else the receiver has finished alone, or given up
+		d.failed = d.importBuffer(d.lane, key, protocolOf(h))
 	}
 	d.enqueue()
 }
 
-func (d *direct) nextToPush() (chunk int, ok bool) {
+func (d *zcopyTransfer) nextToPut() (chunk int, ok bool) {
 	switch {
 	case d.failed != nil || d.remote == nil:
 		return 0, false
@@ -59,15 +59,15 @@ func (d *direct) nextToPush() (chunk int, ok bool) {
 	return chunk, d.inside
 }
 
-func (d *direct) donePushing() {
-	if d.failed != nil && d.stillLent(d.lane) {
+func (d *zcopyTransfer) putsDone() {
+	if d.failed != nil && d.stillExported(d.lane) {
 		d.e.laneFailed(d.lane, d.failed)
 	}
 	d.e.logRelease(d.close()) // the receiver may order another push, through another lane
-	d.r.sendPushed(d.failed == nil && d.next == d.chunks())
+	d.r.sendATP(d.failed == nil && d.next == d.chunks())
 	d.failed = nil
 }
 
-func (r *request) sendPushed(all bool) {
-	r.e.sendControl(uct.Header{Kind: framePushed, Key: r.id, Arg: uint64(index(all))}, nil)
+func (r *request) sendATP(all bool) {
+	r.e.sendControl(uct.Header{Kind: frameATP, Key: r.id, Arg: uint64(boolToInt(all))}, nil)
 }

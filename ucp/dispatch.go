@@ -15,10 +15,10 @@ func (f *frameReceiver) Receive(h uct.Header, payload []byte) {
 	e := (*Endpoint)(f)
 	e.raceSync()
 	switch {
-	case h.Kind != frameWhole || h.Arg != 0 || !protocolOf(h).isWhole():
+	case h.Kind != frameEagerOnly || h.Arg != 0 || !protocolOf(h).isEagerOnly():
 		e.receive(h, payload)
-	case e.awaited.buffer != nil:
-		e.receiveAwaited(h, payload)
+	case e.inlineRecv.buffer != nil:
+		e.receiveInline(h, payload)
 	default:
 		e.receivePosted(h, payload)
 	}
@@ -26,36 +26,36 @@ func (f *frameReceiver) Receive(h uct.Header, payload []byte) {
 
 // receive is the general path, for any frame.
 func (e *Endpoint) receive(h uct.Header, payload []byte) {
-	switch s := spaceOf(h); {
-	case e.state == stateLeaving && h.Kind != frameGoodbye:
-	case s >= spaceCount:
-		e.violate("unknown space %d", s)
-	case h.Kind == frameWhole:
-		e.onWhole(s, h, payload)
+	switch s := msgClassOf(h); {
+	case e.state == stateFINSent && h.Kind != frameFIN:
+	case s >= classCount:
+		e.protocolError("unknown space %d", s)
+	case h.Kind == frameEagerOnly:
+		e.onEagerOnly(s, h, payload)
 	default:
 		e.dispatch(s, h, payload)
 	}
 }
 
-func (e *Endpoint) dispatch(s space, h uct.Header, payload []byte) {
+func (e *Endpoint) dispatch(s msgClass, h uct.Header, payload []byte) {
 	switch h.Kind {
-	case frameBegin:
-		e.onBegin(s, h, payload)
-	case frameOffer:
-		e.onOffer(s, h, payload)
-	case frameData, frameAbort, framePushed, frameReady:
+	case frameEagerFirst:
+		e.onEagerFirst(s, h, payload)
+	case frameRTS:
+		e.onRTS(s, h, payload)
+	case frameData, frameAbort, frameATP, frameStreamReady:
 		if m := e.incomplete.Find(h.Key); m != nil {
 			m.onFrame(h, payload)
 		}
-	case frameStream, framePush, frameReceived, frameRefused:
+	case frameCTS, frameRTR, frameATS, frameNACK:
 		if r := e.sends.Find(h.Key); r != nil {
-			e.confirmed = max(e.confirmed, r.id)
+			e.confirmedID = max(e.confirmedID, r.id)
 			r.onReply(h, payload)
 		}
-	case frameFill:
-		e.onFill(h, payload)
-	case frameFilled:
-		e.onFilled(h)
+	case frameStageRTR:
+		e.onStageRTR(h, payload)
+	case frameStageATP:
+		e.onStageATP(h)
 	case frameCredit:
 		e.onCredit(s, h, payload)
 	case frameCreditRequest:
@@ -72,62 +72,62 @@ func (e *Endpoint) dispatch(s space, h uct.Header, payload []byte) {
 	case framePong:
 		e.onPong()
 	case frameProgress:
-		if e.sends.Find(h.Key) != nil || s == spaceStream && e.stream.writing() {
+		if e.sends.Find(h.Key) != nil || s == classStream && e.stream.writing() {
 			e.steps++
 		}
 	case frameReset:
 		e.peerAborted = true
 	case frameDraining:
 		e.onDraining()
-	case frameGoodbye:
-		e.onGoodbye(h)
+	case frameFIN:
+		e.onFIN(h)
 	case frameAttach, frameGet, frameFlush, frameAtomic:
-		e.onQuestion(h, payload)
-	case frameList:
+		e.onRMARequest(h, payload)
+	case frameExtentList:
 		e.onList(h.Key, payload)
-	case framePut, framePutListed:
+	case framePut, framePutExtents:
 		e.onPut(h, payload)
 	case frameDetach:
 		e.onDetach(h.Key)
-	case frameReply:
+	case frameGetData:
 		e.steps++
-		e.onGetReply(h, payload)
-	case frameAnswer:
-		e.onAnswer(h, payload)
+		e.onGetData(h, payload)
+	case frameRMAReply:
+		e.onRMAReply(h, payload)
 	case frameRevoked:
 		if remote := e.remotes[h.Key]; remote != nil {
 			remote.end(errRegionClosed)
 		}
 	default:
-		e.violate("unknown frame %d", h.Kind)
+		e.protocolError("unknown frame %d", h.Kind)
 	}
 }
 
-func (m *inbound) onFrame(h uct.Header, payload []byte) {
+func (m *recvDesc) onFrame(h uct.Header, payload []byte) {
 	switch h.Kind {
 	case frameData:
 		m.onData(h, payload)
 	case frameAbort:
 		m.onAbort()
-	case framePushed:
-		m.onPushed(h)
-	case frameReady:
+	case frameATP:
+		m.onATP(h)
+	case frameStreamReady:
 		m.onReady()
 	}
 }
 
 func (r *request) onReply(h uct.Header, payload []byte) {
 	switch h.Kind {
-	case frameStream:
-		r.onStreamOrder(h)
-	case framePush:
-		r.onPush(h, payload)
-	case frameReceived:
+	case frameCTS:
+		r.onCTS(h)
+	case frameRTR:
+		r.onRTR(h, payload)
+	case frameATS:
 		if h.Arg != 0 {
-			r.travel = unpackTravel(h.Arg)
+			r.packedRoute = unpackRoute(h.Arg)
 		}
 		r.finish(nil)
-	case frameRefused:
+	case frameNACK:
 		if r.e.state == stateDraining {
 			r.e.unfinished++
 		}
@@ -137,13 +137,13 @@ func (r *request) onReply(h uct.Header, payload []byte) {
 
 func (f *frameReceiver) Place(h uct.Header, n int) (b ucm.Buffer) {
 	switch e := (*Endpoint)(f); {
-	case e.state == stateLeaving:
+	case e.state == stateFINSent:
 	case h.Kind == frameData && e.incomplete.Find(h.Key) != nil:
 		b = e.incomplete.Find(h.Key).place(h, n)
-	case h.Kind == framePut || h.Kind == framePutListed:
+	case h.Kind == framePut || h.Kind == framePutExtents:
 		b, _ = e.placePut(h, n)
-	case h.Kind == frameReply:
-		b = e.placeGetReply(h, n)
+	case h.Kind == frameGetData:
+		b = e.placeGetData(h, n)
 	}
 	return inPlace(b)
 }
@@ -152,13 +152,13 @@ func (f *frameReceiver) Placed(h uct.Header, n int) {
 	switch h.Kind {
 	case frameData:
 		m := f.incomplete.Find(h.Key)
-		if m.landing() {
+		if m.landsInReceive() {
 			m.receive.placed(n)
 		}
 		m.advance(n)
-	case frameReply:
+	case frameGetData:
 		f.steps++
-		q := (*Endpoint)(f).question(h.Key)
+		q := (*Endpoint)(f).openRequest(h.Key)
 		q.request.placed(n)
 		q.received += n
 	}

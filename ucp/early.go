@@ -5,14 +5,14 @@ import "github.com/weft/weft/uct"
 // A NIC that is given one put at a time idles for a round trip after each. So the
 // puts that follow a running one on its lane are started early, up to these limits.
 const (
-	maxEarlyPuts  = 16
-	maxEarlyBytes = 4 << 20
+	maxPipelinedPuts  = 16
+	maxPipelinedBytes = 4 << 20
 )
 
-// startEarly starts each put that may run behind the one whose last chunk is under way.
-func (r *Remote) startEarly() {
+// startPipelinedPuts starts each put that may run behind the one whose last chunk is under way.
+func (r *Remote) startPipelinedPuts() {
 	first := r.copying
-	if first == nil || r.pending == nil || r.err != nil || r.strays > 0 || first.op != opPut {
+	if first == nil || r.pending == nil || r.err != nil || r.orphanedPuts > 0 || first.op != opPut {
 		return
 	}
 	l := first.access.plan.lane()
@@ -20,29 +20,29 @@ func (r *Remote) startEarly() {
 		return
 	}
 	puts, bytes := 0, 0
-	for op := first.link.Next(); op != nil && puts < maxEarlyPuts; op = op.link.Next() {
+	for op := first.link.Next(); op != nil && puts < maxPipelinedPuts; op = op.link.Next() {
 		puts, bytes = puts+1, bytes+op.length
-		if bytes > maxEarlyBytes || !r.runsEarly(op, l) {
+		if bytes > maxPipelinedBytes || !r.startsPipelined(op, l) {
 			return
 		}
 	}
 }
 
-func (r *Remote) runsEarly(op *request, l *lane) bool {
-	state, w := &op.access, r.window(l)
-	if state.triedEarly || w == nil || op.op != opPut || op.awaitsStream || op.length == 0 || len(state.extents) != 1 {
-		return state.early != nil
+func (r *Remote) startsPipelined(op *request, l *lane) bool {
+	state, w := &op.access, r.mappingOn(l)
+	if state.triedPipelining || w == nil || op.op != opPut || op.awaitsStream || op.length == 0 || len(state.extents) != 1 {
+		return state.pipelined != nil
 	}
-	state.triedEarly = true
+	state.triedPipelining = true
 	r.choosePlan(op)
 	if state.plan.protocol == protoRMADirect && state.plan.lane() == l {
 		r.e.raceSync()
 		pending, err := w.remote.Put(state.extents[0].Offset, op.buffer)
 		if err == nil && pending == nil {
-			pending = ended{}
+			pending = completedCopy{}
 		}
 		if err == nil {
-			state.early = pending
+			state.pipelined = pending
 			return true
 		}
 	}
@@ -50,28 +50,28 @@ func (r *Remote) runsEarly(op *request, l *lane) bool {
 	return false
 }
 
-type ended struct{}
+type completedCopy struct{}
 
-func (ended) Done() (bool, error) { return true, nil }
+func (completedCopy) Done() (bool, error) { return true, nil }
 
-// stray is an early put whose operation has ended before its turn.
-type stray struct {
+// orphanedPut is an early put whose operation has ended before its turn.
+type orphanedPut struct {
 	remote  *Remote
 	pending uct.Pending
 }
 
-func (r *Remote) abandon(op *request) *stray {
-	r.forget(op)
-	r.strays++
-	r.e.holds++
-	return &stray{r, op.access.early}
+func (r *Remote) orphan(op *request) *orphanedPut {
+	r.removeOperation(op)
+	r.orphanedPuts++
+	r.e.refs++
+	return &orphanedPut{r, op.access.pipelined}
 }
 
-func (s *stray) release() bool {
+func (s *orphanedPut) release() bool {
 	if done, err := s.pending.Done(); !done && err == nil {
 		return false
 	}
-	s.remote.strays--
+	s.remote.orphanedPuts--
 	s.remote.advance()
 	s.remote.e.release()
 	return true

@@ -42,13 +42,13 @@ type Endpoint struct {
 
 	messenger uct.Messenger
 	sendQueue uct.SendQueue // the messenger, if it is one
-	wholeLimits
-	costlyCalls bool // a poll or flush of the messenger takes longer than many messages do
-	slot        int  // in the worker's active slice; -1 while parked
-	lively      bool // it has been used since the last sweep
-	violation   error
+	eagerOnlyLimits
+	pollIsSyscall  bool // a poll or flush of the messenger takes longer than many messages do
+	slot           int  // in the worker's active slice; -1 while parked
+	usedSinceSweep bool // it has been used since the last sweep
+	protocolErr    error
 
-	channels [spaceCount]channel
+	channels [classCount]channel
 	stream   *stream // made on first use
 	outbox
 	inbox
@@ -56,7 +56,7 @@ type Endpoint struct {
 	target
 	path
 	lifecycle
-	tallies
+	counterRefs
 	peerLiveness
 
 	armed    uct.Wait
@@ -78,30 +78,30 @@ func (e *Endpoint) progress() bool {
 	moved, err := e.messenger.Poll((*frameReceiver)(e))
 	for i := 1; e.expectsMore && err == nil; i++ {
 		e.expectsMore = false
-		if i < framesPerRun && !e.costlyCalls {
+		if i < framesPerRun && !e.pollIsSyscall {
 			_, err = e.messenger.Poll((*frameReceiver)(e))
 		}
 	}
-	if err != nil || e.violation != nil || e.peerExited && !moved {
-		e.lose(err)
+	if err != nil || e.protocolErr != nil || e.peerExited && !moved {
+		e.losePeer(err)
 		return true
 	}
-	if e.backedUp {
-		moved = e.pump() || moved
+	if e.hasPending {
+		moved = e.progressPending() || moved
 	}
 	if e.state != stateOpen {
 		moved = e.advanceShutdown() || moved
 	}
-	e.lively = e.lively || moved
+	e.usedSinceSweep = e.usedSinceSweep || moved
 	return moved
 }
 
-// lose ends the endpoint after a failed Poll, a violation or the peer's exit.
-func (e *Endpoint) lose(err error) {
+// losePeer ends the endpoint after a failed Poll, a violation or the peer's exit.
+func (e *Endpoint) losePeer(err error) {
 	switch {
-	case e.violation != nil:
-		e.w.log.Warn("weft: dropping a peer that broke the protocol", "peer", e.peer.String(), "cause", e.violation)
-		err = e.violation
+	case e.protocolErr != nil:
+		e.w.log.Warn("weft: dropping a peer that broke the protocol", "peer", e.peer.String(), "cause", e.protocolErr)
+		err = e.protocolErr
 	case e.peerAborted:
 		err = errors.New("it aborted the endpoint")
 	case err == nil:
@@ -111,23 +111,23 @@ func (e *Endpoint) lose(err error) {
 		e.readToTheEnd = true
 		err = errors.New("it exited or aborted without closing the endpoint")
 	}
-	if !e.heardGoodbye {
+	if !e.receivedFIN {
 		e.w.counters.peersLost++
 	}
-	e.goDown(fmt.Errorf("%w: %w", ErrPeerLost, err))
+	e.terminate(fmt.Errorf("%w: %w", ErrPeerLost, err))
 }
 
-// violate notes that the peer broke the protocol. The endpoint fails once the
+// protocolError notes that the peer broke the protocol. The endpoint fails once the
 // transport has returned from Poll.
-func (e *Endpoint) violate(format string, args ...any) {
-	if e.violation == nil {
-		e.violation = fmt.Errorf(format, args...)
+func (e *Endpoint) protocolError(format string, args ...any) {
+	if e.protocolErr == nil {
+		e.protocolErr = fmt.Errorf(format, args...)
 	}
 }
 
 // activate goes with every use of the lanes, which may undo their arming.
 func (e *Endpoint) activate() {
-	e.lively = true
+	e.usedSinceSweep = true
 	if e.slot < 0 && e.state != stateDown {
 		e.unpark()
 	}
@@ -140,13 +140,13 @@ func (e *Endpoint) unpark() {
 	}
 	e.slot, e.armed, e.trimmed = len(w.active), uct.NoWait, false
 	w.active = append(w.active, e)
-	w.rouse()
+	w.wakeProgress()
 }
 
 // park stops polling the endpoint, unless it has work.
 func (e *Endpoint) park() {
 	// After a pump that moves nothing, what waits has been refused, or needs credit.
-	if e.peerExited || e.violation != nil || e.backedUp && e.pump() || e.canAdvanceShutdown() ||
+	if e.peerExited || e.protocolErr != nil || e.hasPending && e.progressPending() || e.canAdvanceShutdown() ||
 		e.stream != nil && e.stream.readAhead() {
 		return
 	}

@@ -62,9 +62,9 @@ func (w *Worker) checkRoomUnlocked() error {
 // establishDialed is the dialer's side. It runs without the lock.
 func (w *Worker) establishDialed(ctx context.Context, link *wireup.Link, p purpose) (uncommitted, error) {
 	u := uncommitted{w: w, link: link}
-	ours := w.introduction(link, p)
+	ours := w.hello(link, p)
 	_ = ours.send(link) // if the peer has hung up, what it sent last says why
-	theirs, err := receiveIntroduction(link)
+	theirs, err := receiveHello(link)
 	switch {
 	case err != nil:
 		return u, err
@@ -104,13 +104,13 @@ func (u uncommitted) commit() (connection, error) {
 // establishAccepted is the acceptor's side, once it has decided to go ahead. ctx bounds
 // the setting up, and life the wait for the commit. It runs with the lock, and lets go
 // of it while it waits.
-func (w *Worker) establishAccepted(ctx, life context.Context, link *wireup.Link, theirs introduction, socket bool) (connection, error) {
+func (w *Worker) establishAccepted(ctx, life context.Context, link *wireup.Link, theirs peerHello, socket bool) (connection, error) {
 	if err := w.reserve(); err != nil {
 		return connection{}, err
 	}
 	u := uncommitted{w: w, link: link}
 	w.unlock()
-	err := w.introduction(link, purpose{socket: socket}).send(link)
+	err := w.hello(link, purpose{socket: socket}).send(link)
 	if err == nil && !socket {
 		u.e, err = w.establish(ctx, link, theirs, theirs.transports)
 	}
@@ -149,20 +149,20 @@ func (u uncommitted) abandon(cause error) error {
 func (w *Worker) newEndpoint(peer PeerInfo, peerRoom credit) *Endpoint {
 	e := &Endpoint{
 		w: w, peer: peer, slot: -1,
-		outbox:    outbox{peerRoom: peerRoom},
+		outbox:    outbox{peerMaxWindow: peerRoom},
 		initiator: initiator{remotes: map[uint64]*Remote{}},
-		target:    target{served: map[uint64]*attachment{}},
+		target:    target{attachments: map[uint64]*attachment{}},
 		path:      path{local: w, distance: peer.Distance, peerBytes: peerRoom.bytes, pidfd: -1},
-		lifecycle: lifecycle{done: make(chan struct{}), holds: 1},
+		lifecycle: lifecycle{done: make(chan struct{}), refs: 1},
 	}
 	return e
 }
 
-func (w *Worker) establish(ctx context.Context, link *wireup.Link, theirs introduction, order []string) (*Endpoint, error) {
+func (w *Worker) establish(ctx context.Context, link *wireup.Link, theirs peerHello, order []string) (*Endpoint, error) {
 	peer := link.Peer()
 	trusted := peer.SameUser && theirs.trusts
 	e := w.newEndpoint(PeerInfo{theirs.worker.String(), peer.Distance, peer.SameUser, peer.PID, link.RemoteAddr()}, theirs.room)
-	e.drives = !peer.Dialer
+	e.issuesCopies = !peer.Dialer
 	e.tcp = link.Addrs()
 
 	candidates := slices.Clone(w.all)
@@ -188,7 +188,7 @@ func (w *Worker) establish(ctx context.Context, link *wireup.Link, theirs introd
 	case trusted:
 		err = e.shareClaims(link)
 	default:
-		e.noDirect = errUntrusted
+		e.noZcopy = errUntrusted
 		if peer.PID != 0 {
 			e.pidfd, _ = unix.PidfdOpen(peer.PID, 0) // -1 without; the socket tells of most exits
 		}
@@ -257,7 +257,7 @@ func (e *Endpoint) shareClaims(link *wireup.Link) error {
 		e.noPut = errors.New("without a pidfd, a peer that died while writing could not be told from a frozen one")
 	}
 	if err != nil || len(theirs.Files) == 0 {
-		e.noDirect = errors.New("one side cannot make shared memory for claims")
+		e.noZcopy = errors.New("one side cannot make shared memory for claims")
 		return nil
 	}
 	theirMemory, err := shmem.Map(theirs.Files[0], claim.Size)
@@ -280,7 +280,7 @@ func (w *Worker) connectSelf(ctx context.Context) (*Endpoint, error) {
 	if err := w.checkRoom(); err != nil {
 		return nil, ownError{err}
 	}
-	e := w.newEndpoint(PeerInfo{Worker: w.id.String(), Distance: uct.SameWorker, SameUser: true, PID: os.Getpid()}, w.room())
+	e := w.newEndpoint(PeerInfo{Worker: w.id.String(), Distance: uct.SameWorker, SameUser: true, PID: os.Getpid()}, w.maxWindow())
 	for _, t := range w.all {
 		err := e.ruleOut(t, true)
 		if err == nil {
@@ -317,11 +317,11 @@ func (e *Endpoint) install() (err error) {
 	if e.pidfd >= 0 {
 		_ = w.poller.Watch(e.pidfd, e.notifyExit) // failing that, the socket tells of most exits
 	}
-	e.wholeLimits = e.findWholeLimits()
-	e.costlyCalls = e.messageLane.attrs.Message.Overhead >= costlyOverhead
-	e.startTallies()
+	e.eagerOnlyLimits = e.findEagerOnlyLimits()
+	e.pollIsSyscall = e.messageLane.attrs.Message.Overhead >= syscallOverhead
+	e.initCounterRefs()
 	w.endpoints[e] = struct{}{}
-	w.holds++
+	w.refs++
 	e.sendQueue, _ = e.messenger.(uct.SendQueue)
 	e.grantFirstWindows()
 

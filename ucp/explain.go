@@ -31,32 +31,34 @@ type Choice struct {
 // Rejection says why a protocol was not chosen.
 type Rejection struct{ Protocol, Reason string }
 
-// travel is a Route in the form that frames carry.
-type travel struct {
+// packedRoute is a Route in the form that frames carry.
+type packedRoute struct {
 	protocol protocolID
 	lanes    laneSet      // none if the payload goes in frames
 	device   memtype.Type // of either buffer; Unknown if both are on the host
-	quick    bool         // this side's CPU copies to or from the device; it is not sent
+	viaBAR   bool         // this side's CPU copies to or from the device; it is not sent
 }
 
-func (t travel) with(buffer memtype.Type) travel {
+func (t packedRoute) with(buffer memtype.Type) packedRoute {
 	if buffer != memtype.Host {
 		t.device = buffer
 	}
 	return t
 }
 
-func (t travel) pack() uint64 { return uint64(t.protocol) | uint64(t.device)<<8 | uint64(t.lanes)<<16 }
-
-func unpackTravel(word uint64) travel {
-	return travel{protocol: protocolID(word), device: memtype.Type(word >> 8), lanes: laneSet(word >> 16)}
+func (t packedRoute) pack() uint64 {
+	return uint64(t.protocol) | uint64(t.device)<<8 | uint64(t.lanes)<<16
 }
 
-func (p *plan) travel(t transfer) travel {
-	return travel{protocol: p.protocol, lanes: p.pull.bit() | p.push.bit() | p.stage.bit(), quick: p.quick}.with(t.send.Type).with(t.recv.Type)
+func unpackRoute(word uint64) packedRoute {
+	return packedRoute{protocol: protocolID(word), device: memtype.Type(word >> 8), lanes: laneSet(word >> 16)}
 }
 
-func (p *path) routeOf(t travel) Route {
+func (p *plan) packedRoute(t transfer) packedRoute {
+	return packedRoute{protocol: p.protocol, lanes: p.getLane.bit() | p.putLane.bit() | p.stageLane.bit(), viaBAR: p.viaBAR}.with(t.send.Type).with(t.recv.Type)
+}
+
+func (p *path) routeOf(t packedRoute) Route {
 	if route, ok := p.routes[t]; ok {
 		return route
 	}
@@ -67,8 +69,8 @@ func (p *path) routeOf(t travel) Route {
 		}
 	}
 	if t.device.Valid() {
-		if c := p.local.copiers[t.device]; t.quick && c.quick != nil {
-			route.Transports = append(route.Transports, c.quick.Name)
+		if c := p.local.copiers[t.device]; t.viaBAR && c.bar != nil {
+			route.Transports = append(route.Transports, c.bar.Name)
 		} else if c.main != nil {
 			route.Transports = append(route.Transports, c.main.Name)
 		}
@@ -76,7 +78,7 @@ func (p *path) routeOf(t travel) Route {
 	route.Transports = slices.Clip(route.Transports)
 	const maxCached = 256 // the peer chooses part of the key
 	if p.routes == nil || len(p.routes) == maxCached {
-		p.routes = map[travel]Route{}
+		p.routes = map[packedRoute]Route{}
 	}
 	p.routes[t] = route
 	return route
@@ -100,8 +102,8 @@ func (r *Remote) Explain(a Access, local ucm.Class) ([]Choice, error) {
 	}
 	w.lock()
 	defer w.unlock()
-	t := r.transfer(a, normal(local))
-	m := r.e.menu(t)
+	t := r.transfer(a, normalizedClass(local))
+	m := r.e.candidatesFor(t)
 	return r.e.choices(t, m.boundaries(),
 		func(size int) *plan { return m.cheapest(size, r.allows) },
 		func(id protocolID, winner *plan, size int) string {
@@ -112,23 +114,23 @@ func (r *Remote) Explain(a Access, local ucm.Class) ([]Choice, error) {
 		}), nil
 }
 
-// normal returns the class that a buffer so described has.
-func normal(c ucm.Class) ucm.Class {
+// normalizedClass returns the class that a buffer so described has.
+func normalizedClass(c ucm.Class) ucm.Class {
 	c.Shared = c.Shared && c.Type == memtype.Host && !c.Scattered
 	return c
 }
 
-func (p *path) explain(send, recv ucm.Class, apart *gpuLink, opts []CallOption) ([]Choice, error) {
+func (p *path) explain(send, recv ucm.Class, peerGPU *gpuLink, opts []CallOption) ([]Choice, error) {
 	if err := cmp.Or(p.local.checkType(send.Type), p.local.checkType(recv.Type)); err != nil {
 		return nil, &OpError{Op: "explain", Err: err}
 	}
 	var call CallOption
 	call.merge(opts)
-	t := transfer{send: normal(send), recv: normal(recv), receiverDrives: !p.drives}
+	t := transfer{send: normalizedClass(send), recv: normalizedClass(recv), receiverCopies: !p.issuesCopies}
 	if t.betweenGPUs() {
-		t.apart = apart
+		t.peerGPU = peerGPU
 	}
-	sender, receiver := p.menu(p.asSent(t.send, call.sync)), p.menu(t)
+	sender, receiver := p.candidatesFor(p.asSent(t.send, call.sync)), p.candidatesFor(t)
 	choose := func(size int) *plan {
 		return cmp.Or(planAt(p.senderThresholds(t.send, call.sync), size), receiver.cheapest(size, isRendezvous))
 	}
@@ -155,7 +157,7 @@ func (p *path) choices(t transfer, boundaries []int, choose func(size int) *plan
 			choices[n-1].To = size
 		} else {
 			winners = append(winners, winner)
-			choices = append(choices, Choice{From: from, To: size, Route: p.routeOf(winner.travel(t))})
+			choices = append(choices, Choice{From: from, To: size, Route: p.routeOf(winner.packedRoute(t))})
 		}
 		from = size + 1
 	}
@@ -171,7 +173,7 @@ func (p *path) choices(t transfer, boundaries []int, choose func(size int) *plan
 	return choices
 }
 
-func (m *menu) whyNot(id protocolID, best *plan, size int) string {
+func (m *candidates) whyNot(id protocolID, best *plan, size int) string {
 	if err := m.rejected[id]; err != nil {
 		return err.Error()
 	}

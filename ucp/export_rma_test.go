@@ -15,14 +15,14 @@ func (e *Endpoint) RemotesTried() (tried, waiting int) {
 	e.w.lock()
 	defer e.w.unlock()
 	for _, r := range e.remotes {
-		if r.sending.Linked() {
+		if r.waitLink.Linked() {
 			waiting++
-			r.clear.Store(true) // advance takes that back
+			r.fastPathOK.Store(true) // advance takes that back
 		}
 	}
-	e.pumpAccesses()
+	e.progressAccesses()
 	for _, r := range e.remotes {
-		if r.sending.Linked() && !r.clear.Swap(false) {
+		if r.waitLink.Linked() && !r.fastPathOK.Swap(false) {
 			tried++
 		}
 	}

@@ -21,7 +21,7 @@ func (w *Worker) AtRest() bool {
 func (e *Endpoint) Unmatched() (messages, bytes int) {
 	e.w.lock()
 	defer e.w.unlock()
-	for m := range e.channels[spaceTags].unmatched.all.All() {
+	for m := range e.channels[classTag].unmatched.all.All() {
 		messages++
 		if m.payload != nil && !m.rendezvous {
 			bytes += cap(m.payload.B)
@@ -84,9 +84,9 @@ func (e *Endpoint) Copiers(send, recv ucm.Class, size int) (receiver, sender boo
 	defer e.w.unlock()
 	p := e.path
 	p.distance, p.tables = uct.SameHost, tables{}
-	best := p.menu(transfer{send: send, recv: recv, receiverDrives: p.drives}).cheapest(size, anyPlan)
-	both := best.pull == nil && best.push == nil
-	return both || best.pull != nil, both || best.push != nil
+	best := p.candidatesFor(transfer{send: send, recv: recv, receiverCopies: p.issuesCopies}).cheapest(size, anyPlan)
+	both := best.getLane == nil && best.putLane == nil
+	return both || best.getLane != nil, both || best.putLane != nil
 }
 
 // StayBusy drives the worker as steady traffic on e would, so that e is never parked,
@@ -127,7 +127,7 @@ func (e *Endpoint) ReadWhenASweepIsDue(ctx context.Context, write func(), p []by
 		e.progress()
 	}
 	write()
-	w.budget, w.lastSweep, s.wasRead = 0, now()-sweepInterval, false
+	w.pollBudget, w.lastSweep, s.wasRead = 0, now()-sweepInterval, false
 	return s.read(ctx, ucm.Bytes(p), nil, nil, false)
 }
 
@@ -136,9 +136,9 @@ func (e *Endpoint) LeasesForAReceive() bool {
 	e.w.lock()
 	defer e.w.unlock()
 	e.activate()
-	e.w.leased.Store(false)
-	e.recvNext(spaceTags, 0, 0, make([]byte, 1))
-	return e.w.leased.Load()
+	e.w.callerActive.Store(false)
+	e.recvNext(classTag, 0, 0, make([]byte, 1))
+	return e.w.callerActive.Load()
 }
 
 // Ping asks the peer for a pong.
@@ -169,19 +169,19 @@ func (r Request) Landed() int {
 	if r.ended() || r.r.message == nil {
 		return 0
 	}
-	return r.r.message.streamed
+	return r.r.message.received
 }
 
 // HeldBack reports whether the peer's worker has refused a larger window for tags.
 func (e *Endpoint) HeldBack() bool {
 	e.w.lock()
 	defer e.w.unlock()
-	return e.channels[spaceTags].limited
+	return e.channels[classTag].limited
 }
 
 // HasWindows reports whether the peer's first credit frames have come.
 func (e *Endpoint) HasWindows() bool {
 	e.w.lock()
 	defer e.w.unlock()
-	return e.channels[spaceStream].answered
+	return e.channels[classStream].answered
 }

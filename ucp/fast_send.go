@@ -11,36 +11,36 @@ import (
 // no allocation or channel operation. Over shared memory it has no system call.
 // Anything unusual declines it, and takes the general path.
 
-// wholeLimits says up to which sizes contiguous memory of the Go heap goes by
+// eagerOnlyLimits says up to which sizes contiguous memory of the Go heap goes by
 // eagerShort, and by either that or eagerCopy. They do not change.
-type wholeLimits struct{ shortUpTo, wholeUpTo int }
+type eagerOnlyLimits struct{ shortUpTo, copyUpTo int }
 
-func (p *path) findWholeLimits() (l wholeLimits) {
+func (p *path) findEagerOnlyLimits() (l eagerOnlyLimits) {
 	table := p.senderThresholds(ucm.Class{Type: memtype.Host}, false)
 	goesBy := func(id protocolID) bool {
 		return len(table) > 0 && table[0].plan != nil && table[0].plan.protocol == id
 	}
 	if goesBy(protoEagerShort) {
-		l, table = wholeLimits{table[0].upTo, table[0].upTo}, table[1:]
+		l, table = eagerOnlyLimits{table[0].upTo, table[0].upTo}, table[1:]
 	}
 	if goesBy(protoEagerCopy) {
-		l.wholeUpTo = table[0].upTo
+		l.copyUpTo = table[0].upTo
 	}
 	return l
 }
 
-// goesWhole reports whether sendWhole is the choice for size bytes, most of which are
+// fitsEagerOnly reports whether sendWhole is the choice for size bytes, most of which are
 // data. It needs no lock.
-func (l *wholeLimits) goesWhole(data []byte, size int) bool {
-	return size > 0 && size <= l.wholeUpTo && (size <= lookUpSharedAbove || !isShared(data))
+func (l *eagerOnlyLimits) fitsEagerOnly(data []byte, size int) bool {
+	return size > 0 && size <= l.copyUpTo && (size <= lookUpSharedAbove || !isShared(data))
 }
 
 //go:noinline
 func isShared(data []byte) bool { return ucm.Bytes(data).Class().Shared }
 
-// sendWhole is a whole send, if nothing makes it wait. It leaves the accounts until
+// sendEagerOnly is a whole send, if nothing makes it wait. It leaves the accounts until
 // the frame is on its way.
-func (e *Endpoint) sendWhole(s space, key uint64, payload []byte) bool {
+func (e *Endpoint) sendEagerOnly(s msgClass, key uint64, payload []byte) bool {
 	e.raceSync()
 	c := &e.channels[s]
 	if !c.backlog.Empty() || !e.maySend(c, len(payload)) {
@@ -49,22 +49,22 @@ func (e *Endpoint) sendWhole(s space, key uint64, payload []byte) bool {
 	var sent bool
 	p := protoEagerShort
 	if len(payload) <= e.shortUpTo {
-		sent = e.messenger.Send(uct.Header{Kind: frameWhole, Flags: flagsOf(s, p), Key: key}, payload)
+		sent = e.messenger.Send(uct.Header{Kind: frameEagerOnly, Flags: flagsOf(s, p), Key: key}, payload)
 	} else {
 		p = protoEagerCopy
-		sent = e.put(uct.Header{Kind: frameWhole, Flags: flagsOf(s, p), Key: key}, payload)
+		sent = e.sendFrame(uct.Header{Kind: frameEagerOnly, Flags: flagsOf(s, p), Key: key}, payload)
 	}
 	if !sent {
 		return false
 	}
-	e.push()
+	e.flushTransport()
 	e.spend(c, len(payload))
-	e.wholeCount(opSend, p).add(1, uint64(len(payload)))
+	e.eagerOnlyCount(opSend, p).add(1, uint64(len(payload)))
 	if t := recording.Load(); t != nil {
-		t.addWhole(e, opSend, p, key, len(payload))
+		t.addEagerOnly(e, opSend, p, key, len(payload))
 	}
 	e.activate()
-	e.w.renewLease()
+	e.w.noteCall()
 	return true
 }
 
@@ -72,14 +72,14 @@ func (e *Endpoint) maySend(c *channel, size int) bool {
 	return e.sendErr == nil && c.credit.messages > 0 && c.credit.bytes >= 2*size
 }
 
-// postHeldUp posts a send that sendWhole has declined.
-func (e *Endpoint) postHeldUp(t Tag, payload []byte) Request {
+// postDeclinedSend posts a send that sendWhole has declined.
+func (e *Endpoint) postDeclinedSend(t Tag, payload []byte) Request {
 	r := e.w.newRequest(opSend, e, t, ucm.Bytes(payload), nil)
-	if len(payload) > e.shortUpTo || !e.maySend(&e.channels[spaceTags], len(payload)) {
+	if len(payload) > e.shortUpTo || !e.maySend(&e.channels[classTag], len(payload)) {
 		return e.postSend(r, nil)
 	}
-	r.plain = true
+	r.fastPathOK = true
 	e.holdBack(r)
-	e.w.renewLease()
+	e.w.noteCall()
 	return r.handle()
 }

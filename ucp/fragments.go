@@ -14,20 +14,20 @@ import (
 // minFragment trades the cost of a frame against how soon the peer starts copying.
 const minFragment = 8 << 10
 
-// startStreaming queues the first length bytes of r for data frames.
-func (e *Endpoint) startStreaming(r *request, length int) {
+// startPipeline queues the first length bytes of r for data frames.
+func (e *Endpoint) startPipeline(r *request, length int) {
 	r.length = length
-	e.streaming.Push(&r.link, r)
-	e.backedUp = true
+	e.pipelines.Push(&r.link, r)
+	e.hasPending = true
 }
 
-// pumpStreaming sends a turn's worth of the oldest stream, and reports whether any went out.
-func (e *Endpoint) pumpStreaming() (moved bool) {
-	r := e.streaming.Front()
+// progressPipeline sends a turn's worth of the oldest stream, and reports whether any went out.
+func (e *Endpoint) progressPipeline() (moved bool) {
+	r := e.pipelines.Front()
 	if r == nil {
 		return false
 	}
-	for end := r.offset + bytesPerTurn; e.streaming.Front() == r && r.offset < end && e.sendFragment(r); {
+	for end := r.offset + bytesPerBatch; e.pipelines.Front() == r && r.offset < end && e.sendFragment(r); {
 		moved = true
 	}
 	return moved
@@ -36,20 +36,20 @@ func (e *Endpoint) pumpStreaming() (moved bool) {
 // sendFragment sends r's next data frame, and reports whether there was room.
 func (e *Endpoint) sendFragment(r *request) bool {
 	h := uct.Header{Kind: frameData, Key: r.id, Arg: uint64(r.offset)}
-	left, borrowFrom := r.length-r.offset, 1
-	if r.travel.protocol == protoEagerMulti {
-		borrowFrom = noLimit
+	left, zcopyFrom := r.length-r.offset, 1
+	if r.packedRoute.protocol == protoEagerMulti {
+		zcopyFrom = noLimit
 	}
-	n, err := e.sendData(r, h, r.buffer.Sub(r.offset, left), borrowFrom)
+	n, err := e.sendData(r, h, r.buffer.Sub(r.offset, left), zcopyFrom)
 	r.offset += n
-	if r.travel.protocol == protoRndvPipeline && e.announced != r.id {
-		r.awaitsReceipt = true // a later message has overtaken it, which the receiver sees too
+	if r.packedRoute.protocol == protoRndvPipeline && e.lastSentID != r.id {
+		r.awaitsATS = true // a later message has overtaken it, which the receiver sees too
 	}
 	switch {
 	case err != nil:
 		r.cancel(err)
 	case n < left:
-	case e.lender == r || r.awaitsReceipt:
+	case e.zcopySender == r || r.awaitsATS:
 		r.link.Remove() // flush or the receipt finishes it
 	default:
 		r.finish(nil)
@@ -59,26 +59,26 @@ func (e *Endpoint) sendFragment(r *request) bool {
 
 // sendData sends the start of b, which is at r.offset, in one frame, and returns its length: 0 if there is
 // no room. From borrowFrom bytes on, the transport may borrow it on r's account.
-func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, borrowFrom int) (int, error) {
+func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, zcopyFrom int) (int, error) {
 	attrs := &e.messageLane.attrs
-	if e.lender != nil {
+	if e.zcopySender != nil {
 		return 0, nil
 	}
-	if r.relays() {
+	if r.usesBounce() {
 		var err error
 		if b, err = r.readAhead(b.Len()); err != nil {
 			return 0, err
 		}
 	}
-	if err := r.hold.overtaken(); err != nil {
+	if err := r.streamHold.releasedEarly(); err != nil {
 		return 0, err
 	}
-	if b.Len() >= borrowFrom && attrs.Abilities.Has(uct.ZeroCopy) {
+	if b.Len() >= zcopyFrom && attrs.Abilities.Has(uct.ZeroCopy) {
 		if loan := inPlace(b.Sub(0, min(b.Len(), attrs.MaxZeroCopy))); loan.Len() > 0 {
-			if !e.lend(r, h, loan) {
+			if !e.sendZcopy(r, h, loan) {
 				return 0, nil
 			}
-			e.lender = r
+			e.zcopySender = r
 			r.noteSent()
 			return loan.Len(), nil
 		}
@@ -92,7 +92,7 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, borrowFrom i
 	if room == nil {
 		return 0, nil
 	}
-	if err := cmp.Or(e.w.load(room, b, 0), r.hold.overtaken()); err != nil {
+	if err := cmp.Or(e.w.load(room, b, 0), r.streamHold.releasedEarly()); err != nil {
 		return 0, err
 	}
 	e.messenger.Commit(h)
@@ -103,7 +103,7 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, borrowFrom i
 // noteSent counts a frame of r's as progress. The peer can ask for answers without end, so
 // those do not count.
 func (r *request) noteSent() {
-	if r.op != opAnswer {
+	if r.op != opRMAReply {
 		r.e.steps++
 	}
 }
@@ -128,18 +128,18 @@ func inPlace(b ucm.Buffer) ucm.Buffer {
 }
 
 // expects reports whether the next n bytes of m are due at offset.
-func (m *inbound) expects(offset uint64, n int) bool {
-	return offset == uint64(m.streamed) && n > 0 && n <= m.streamLength-m.streamed
+func (m *recvDesc) expects(offset uint64, n int) bool {
+	return offset == uint64(m.received) && n > 0 && n <= m.expected-m.received
 }
 
-func (m *inbound) onData(h uct.Header, piece []byte) {
+func (m *recvDesc) onData(h uct.Header, piece []byte) {
 	if !m.expects(h.Arg, len(piece)) {
-		m.e.violate("it sent data that was not due")
+		m.e.protocolError("it sent data that was not due")
 		return
 	}
-	if !m.landing() {
-		copy(m.keep()[m.streamed:], piece)
-	} else if err := m.receive.store(m.streamed, piece); err != nil {
+	if !m.landsInReceive() {
+		copy(m.payloadBuffer()[m.received:], piece)
+	} else if err := m.receive.store(m.received, piece); err != nil {
 		e, id := m.e, m.id
 		m.receive.cancel(err)
 		if e.incomplete.Find(id) != nil { // it was requeued
@@ -151,40 +151,40 @@ func (m *inbound) onData(h uct.Header, piece []byte) {
 }
 
 // place returns where a piece can land without a copy, if anywhere.
-func (m *inbound) place(h uct.Header, n int) ucm.Buffer {
+func (m *recvDesc) place(h uct.Header, n int) ucm.Buffer {
 	switch {
 	case !m.expects(h.Arg, n):
 		return ucm.Buffer{}
-	case !m.landing():
-		return ucm.Bytes(m.keep()[m.streamed:][:n])
+	case !m.landsInReceive():
+		return ucm.Bytes(m.payloadBuffer()[m.received:][:n])
 	}
-	return m.receive.place(m.streamed, n)
+	return m.receive.place(m.received, n)
 }
 
-// keep returns the memory that holds an eager payload until it is matched.
-func (m *inbound) keep() []byte {
+// payloadBuffer returns the memory that holds an eager payload until it is matched.
+func (m *recvDesc) payloadBuffer() []byte {
 	if m.payload == nil {
 		m.payload = bufpool.Get(m.size)
 	}
 	return m.payload.B
 }
 
-func (m *inbound) advance(n int) {
+func (m *recvDesc) advance(n int) {
 	m.e.noteReceived(m.id)
-	m.streamed += n
-	if m.streamed < m.streamLength {
+	m.received += n
+	if m.received < m.expected {
 		return
 	}
 	m.e.incomplete.Remove(m.id)
-	if m.senderAwaitsReceipt() {
-		m.e.sendReceipt(m.id, travel{})
+	if m.senderAwaitsATS() {
+		m.e.sendATS(m.id, packedRoute{})
 	}
 	m.pipelined = false
 	switch {
 	case m.assembling:
 		m.assembling = false
 		m.arrive()
-	case m.landing():
+	case m.landsInReceive():
 		m.receive.finish(nil)
 	}
 }

@@ -51,33 +51,33 @@ import (
 //	answer    question  the old value   see describe, for an attach; for a flush, Arg counts faulted writes
 //	revoked   attachment
 const (
-	frameWhole uint8 = iota + 1
-	frameBegin
-	frameOffer
+	frameEagerOnly uint8 = iota + 1
+	frameEagerFirst
+	frameRTS
 	frameData
 	frameAbort
-	framePushed
-	frameStream
-	framePush
-	frameReceived
-	frameRefused
+	frameATP
+	frameCTS
+	frameRTR
+	frameATS
+	frameNACK
 	frameCredit
 	frameDraining
-	frameGoodbye
+	frameFIN
 	frameAttach
 	frameGet
 	frameFlush
 	frameAtomic
 	framePut
-	frameList
-	framePutListed
+	frameExtentList
+	framePutExtents
 	frameDetach
-	frameReply
-	frameAnswer
+	frameGetData
+	frameRMAReply
 	frameRevoked
-	frameReady
-	frameFill
-	frameFilled
+	frameStreamReady
+	frameStageRTR
+	frameStageATP
 	frameCommit
 	frameStreamEnd
 	frameCreditRequest
@@ -88,9 +88,9 @@ const (
 	frameReset
 )
 
-func flagsOf(s space, p protocolID) uint8 { return uint8(s)<<4 | uint8(p) }
-func spaceOf(h uct.Header) space          { return space(h.Flags >> 4) }
-func protocolOf(h uct.Header) protocolID  { return protocolID(h.Flags & 0xf) }
+func flagsOf(s msgClass, p protocolID) uint8 { return uint8(s)<<4 | uint8(p) }
+func msgClassOf(h uct.Header) msgClass       { return msgClass(h.Flags >> 4) }
+func protocolOf(h uct.Header) protocolID     { return protocolID(h.Flags & 0xf) }
 
 func keyOf(t Tag, header []byte) uint64 { return uint64(t) | uint64(len(header))<<32 }
 
@@ -105,10 +105,10 @@ func splitKey(key uint64, payload []byte) (t Tag, header, rest []byte, ok bool) 
 
 func (e *Endpoint) sendAbort(id uint64) { e.sendControl(uct.Header{Kind: frameAbort, Key: id}, nil) }
 
-func (e *Endpoint) sendRefusal(id uint64) {
-	e.sendControl(uct.Header{Kind: frameRefused, Key: id}, nil)
+func (e *Endpoint) sendNACK(id uint64) {
+	e.sendControl(uct.Header{Kind: frameNACK, Key: id}, nil)
 }
 
-func (e *Endpoint) sendReceipt(id uint64, t travel) {
-	e.sendControl(uct.Header{Kind: frameReceived, Key: id, Arg: t.pack()}, nil)
+func (e *Endpoint) sendATS(id uint64, t packedRoute) {
+	e.sendControl(uct.Header{Kind: frameATS, Key: id, Arg: t.pack()}, nil)
 }

@@ -31,7 +31,7 @@ func (e *Endpoint) exportGPUBuffer(key []byte, b ucm.Buffer) ([]byte, ucphook.Bu
 func (e *Endpoint) importGPUBuffer(key []byte, t memtype.Type, gpu int) (ucm.Buffer, ucphook.BufferRef, error) {
 	e.w.lock()
 	defer e.w.unlock()
-	var w window
+	var w remoteMapping
 	l, err := e.gpuMappingLane(ucm.Class{Type: t})
 	if err == nil {
 		err = w.open(l, key, 0)
@@ -40,7 +40,7 @@ func (e *Endpoint) importGPUBuffer(key []byte, t memtype.Type, gpu int) (ucm.Buf
 		err = e.w.awaitImport(&w, gpu)
 	}
 	if err == nil {
-		err = w.mapIn(gpu)
+		err = w.mapLocally(gpu)
 	}
 	if err != nil {
 		e.logRelease(w.close())

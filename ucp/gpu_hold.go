@@ -13,11 +13,11 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-// posted is for a call that returns before h has ended: what is queued on its stream
+// finishPost is for a call that returns before h has ended: what is queued on its stream
 // from now on has to wait for it. It may let go of the lock.
-func posted(h Request) Request {
+func finishPost(h Request) Request {
 	if !h.ended() && h.r.appStream != nil {
-		h.r.holdStream()
+		h.r.blockStream()
 	}
 	if !h.ended() && h.r.op >= opAttach && h.r.usesGPU() { // only a Remote starts a copy within a Post
 		h.r.w.launchForPost()
@@ -42,10 +42,10 @@ func (h *streamHold) stop(cause error) {
 	h.request.cancel(cause)
 }
 
-// overtaken returns an error if later kernels may have written the buffer. A caller that has
+// releasedEarly returns an error if later kernels may have written the buffer. A caller that has
 // kept the lock during a copy asks before it sends, since stop could not cancel the request.
 // It accepts nil.
-func (h *streamHold) overtaken() error {
+func (h *streamHold) releasedEarly() error {
 	if h == nil {
 		return nil
 	}
@@ -79,8 +79,8 @@ func (h *streamHold) end() error {
 	return h.release()
 }
 
-// holdStream lets go of the lock, since the driver may block. r may end meanwhile.
-func (r *request) holdStream() {
+// blockStream lets go of the lock, since the driver may block. r may end meanwhile.
+func (r *request) blockStream() {
 	w, h := r.w, r.handle()
 	if len(w.groups) > 0 {
 		if group := w.groups[groupKeyOf(r.stream)]; group != nil {
@@ -89,7 +89,7 @@ func (r *request) holdStream() {
 		}
 	}
 	hold, stream := &streamHold{request: h}, r.appStream
-	r.hold = hold
+	r.streamHold = hold
 	w.unlock()
 	err := hold.begin(stream)
 	w.lock()
@@ -98,10 +98,10 @@ func (r *request) holdStream() {
 	}
 }
 
-// passStream lets the stream go on, once the buffer is free. It returns r's result.
-func (r *request) passStream(result error) error {
-	hold := r.hold
-	r.hold = nil
+// unblockStream lets the stream go on, once the buffer is free. It returns r's result.
+func (r *request) unblockStream(result error) error {
+	hold := r.streamHold
+	r.streamHold = nil
 	busy, ok := errors.AsType[*BusyError](result)
 	if !ok {
 		return cmp.Or(hold.end(), result)
@@ -166,6 +166,6 @@ func (w *Worker) endGroup(key groupKey) {
 	group := *w.groups[key]
 	delete(w.groups, key)
 	for _, h := range group {
-		posted(h)
+		finishPost(h)
 	}
 }

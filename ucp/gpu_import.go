@@ -6,7 +6,7 @@ import "github.com/weft/weft/uct"
 // runs. So the transport makes it in the background, and mapIn is called only after that.
 
 // startImport returns nil if mapIn would not wait, or else a channel that says when to ask again.
-func (w *window) startImport(gpu int) <-chan struct{} {
+func (w *remoteMapping) startImport(gpu int) <-chan struct{} {
 	if w.mapped.Len() > 0 {
 		return nil
 	}
@@ -19,12 +19,12 @@ func (w *window) startImport(gpu int) <-chan struct{} {
 
 // awaitImport lets go of the lock until mapIn would not wait, or the window has closed.
 // It fails if the worker closes first.
-func (w *Worker) awaitImport(of *window, gpu int) error {
+func (w *Worker) awaitImport(of *remoteMapping, gpu int) error {
 	for imported := of.startImport(gpu); imported != nil; imported = of.startImport(gpu) {
 		w.unlock()
 		select {
 		case <-imported:
-		case <-w.life.Done():
+		case <-w.closeCtx.Done():
 		}
 		w.lock()
 		if w.closed {
@@ -36,20 +36,20 @@ func (w *Worker) awaitImport(of *window, gpu int) error {
 
 // pendingImport is a window that a job needs mapped before its next chunk.
 type pendingImport struct {
-	window *window // nil if there is none
-	gpu    int
+	mapping *remoteMapping // nil if there is none
+	gpu     int
 }
 
-// mapWindow maps w now, or else has the job wait for that in the copying queue. A later
+// startMapping maps w now, or else has the job wait for that in the copying queue. A later
 // failure goes to the owner's copied.
-func (j *job) mapWindow(w *window, gpu int) error {
+func (j *copyTask) startMapping(w *remoteMapping, gpu int) error {
 	if j.startsImport(w, gpu) {
 		return nil
 	}
-	return w.mapIn(gpu)
+	return w.mapLocally(gpu)
 }
 
-func (j *job) startsImport(w *window, gpu int) bool {
+func (j *copyTask) startsImport(w *remoteMapping, gpu int) bool {
 	j.importing = pendingImport{}
 	if w.startImport(gpu) == nil {
 		return false
@@ -59,8 +59,8 @@ func (j *job) startsImport(w *window, gpu int) bool {
 }
 
 // imported reports whether the job can go on.
-func (j *job) imported() bool {
-	w, gpu := j.importing.window, j.importing.gpu
+func (j *copyTask) imported() bool {
+	w, gpu := j.importing.mapping, j.importing.gpu
 	if w == nil {
 		return true
 	}
@@ -70,7 +70,7 @@ func (j *job) imported() bool {
 	if w.remote == nil { // it was closed meanwhile
 		return true
 	}
-	if err := w.mapIn(gpu); err != nil {
+	if err := w.mapLocally(gpu); err != nil {
 		j.owner.copied(err)
 	}
 	return true
@@ -84,7 +84,7 @@ func (r *Remote) importsFirst(op *request) bool {
 	if plan.protocol != protoRMAMapped {
 		return false
 	}
-	w := r.window(plan.lane())
+	w := r.mappingOn(plan.lane())
 	if w.mapped.Len() > 0 || r.checkGate() != nil {
 		return false
 	}
@@ -101,7 +101,7 @@ func (r *Remote) awaitMapping() error {
 		return nil // Map says what is wrong
 	}
 	for l := range r.e.reaching(uct.Map, r.class) {
-		if w := r.window(l); w != nil {
+		if w := r.mappingOn(l); w != nil {
 			return r.e.w.awaitImport(w, noGPU.Ordinal)
 		}
 	}

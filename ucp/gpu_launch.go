@@ -43,7 +43,7 @@ func (w *Worker) nextLaunch(callerUsesGPU bool) func() {
 			return launch
 		}
 		go launch()
-		w.woke = true
+		w.wokeGoroutine = true
 	}
 	return nil
 }

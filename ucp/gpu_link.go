@@ -14,8 +14,8 @@ type gpuLink struct {
 	noAccess error   // why one cannot copy to the other's memory
 }
 
-// barred accepts nil.
-func (l *gpuLink) barred() error {
+// noPeerAccess accepts nil.
+func (l *gpuLink) noPeerAccess() error {
 	if l == nil {
 		return nil
 	}
@@ -34,7 +34,7 @@ func (n gpuName) String() string { return string(bytes.TrimRight(n[:], "\x00")) 
 
 // linkBetween returns nil unless the two are known to differ.
 func (p *path) linkBetween(a, b gpuName) *gpuLink {
-	if a == b || a == (gpuName{}) || b == (gpuName{}) || p.noDirect != nil {
+	if a == b || a == (gpuName{}) || b == (gpuName{}) || p.noZcopy != nil {
 		return nil
 	}
 	link := p.links[[2]gpuName{a, b}]

@@ -35,7 +35,7 @@ func (e *Endpoint) allocatesStage(kind stageKind) bool {
 		} else {
 			pools.made[kind]--
 		}
-		e.askForPieces()
+		e.requestPieces()
 	}()
 	return true
 }

@@ -9,39 +9,39 @@ import (
 // small copies. So one side of an endpoint drives: prices charge a turn to any plan in
 // which the other issues a copy, and the cheapest line does the rest.
 
-// electDriver is for a side that receives from a GPU to a GPU. The first to do so
+// electCopyingSide is for a side that receives from a GPU to a GPU. The first to do so
 // drives, since one-way traffic then takes two frames a message and not four.
-func (e *Endpoint) electDriver() {
+func (e *Endpoint) electCopyingSide() {
 	if !e.elected && e.claims != nil {
-		e.elected, e.drives = true, e.claims.Elect(e.drives)
+		e.elected, e.issuesCopies = true, e.claims.Elect(e.issuesCopies)
 	}
 }
 
-// gpuTurn is the price of t's GPU turning to another process.
-func (p *path) gpuTurn(t transfer) cost {
+// contextSwitch is the price of t's GPU turning to another process.
+func (p *path) contextSwitch(t transfer) cost {
 	copier := p.local.copierFor(t.send.Type, t.recv.Type)
-	if copier == nil || p.distance != uct.SameHost || t.apart != nil || t.access != 0 {
+	if copier == nil || p.distance != uct.SameHost || t.peerGPU != nil || t.access != 0 {
 		return cost{}
 	}
 	return fixed(copier.Attrs.Turn)
 }
 
-// takingTurns is the extra price of each side copying its own buffer.
-func (p *path) takingTurns(t transfer) cost {
+// bothCopyCost is the extra price of each side copying its own buffer.
+func (p *path) bothCopyCost(t transfer) cost {
 	if !t.betweenGPUs() {
 		return cost{}
 	}
-	return p.gpuTurn(t)
+	return p.contextSwitch(t)
 }
 
-// outOfTurn is the extra price of one side doing all of the copying.
-func (p *path) outOfTurn(t transfer, byReceiver bool) cost {
+// oneCopiesCost is the extra price of one side doing all of the copying.
+func (p *path) oneCopiesCost(t transfer, byReceiver bool) cost {
 	own := t.send
 	if byReceiver {
 		own = t.recv
 	}
-	if own.Type == memtype.Host || t.betweenGPUs() && byReceiver != t.receiverDrives {
-		return p.gpuTurn(t)
+	if own.Type == memtype.Host || t.betweenGPUs() && byReceiver != t.receiverCopies {
+		return p.contextSwitch(t)
 	}
 	return cost{}
 }

@@ -8,13 +8,13 @@ import (
 
 // inbox is an endpoint's receiving side.
 type inbox struct {
-	awaited     awaited
-	expectsMore bool                   // the last frame went to a posted receive, and another one waits
-	discards    postedQueue            // filters from Discard, as requests that never end
-	incomplete  list.Numbered[inbound] // messages that more frames will name
-	arrived     uint64                 // messages begun
-	receiving   int                    // matched messages that are still moving
-	staged      *staging               // made on first use
+	inlineRecv    inlineRecv
+	expectsMore   bool                    // the last frame went to a posted receive, and another one waits
+	discards      postedQueue             // filters from Discard, as requests that never end
+	incomplete    list.Numbered[recvDesc] // messages that more frames will name
+	lastArrivedID uint64                  // messages begun
+	receiving     int                     // matched messages that are still moving
+	staged        *stagedRecvs            // made on first use
 
 	handling           int // handlers that are running for its messages
 	failedMessages     int // that are kept only to say why they cannot be received
@@ -23,80 +23,80 @@ type inbox struct {
 	arrivedAtIdleCheck uint64
 }
 
-// inbound is a message from its first frame until it has been received. A whole
+// recvDesc is a message from its first frame until it has been received. A whole
 // one that finds its receive posted never needs this record.
-type inbound struct {
-	e       *Endpoint
-	id      uint64
-	arrival uint64 // orders messages across endpoints
-	space   space
-	tag     Tag
-	header  []byte // of an active message
-	size    int
-	charge  int
-	repaid  bool
-	tallied bool // the fast path has counted it
-	travel  travel
-	sync    bool // the sender of a whole frame waits for a receipt
+type recvDesc struct {
+	e              *Endpoint
+	id             uint64
+	arrival        uint64 // orders messages across endpoints
+	msgClass       msgClass
+	tag            Tag
+	header         []byte // of an active message
+	size           int
+	charge         int
+	creditReturned bool
+	counted        bool // the fast path has counted it
+	packedRoute    packedRoute
+	sync           bool // the sender of a whole frame waits for a receipt
 
 	requeued     bool // a cancelled receive gave it back, so its charge is outside the window
 	assembling   bool // an eager active message, which is not dispatched until all of it is here
 	pipelined    bool // it is a rendezvous whose data frames are under way
-	receiptAsked bool // the sender of those was told to wait for a receipt
+	atsRequested bool // the sender of those was told to wait for a receipt
 
 	rendezvous bool
-	offer      offer
+	rts        rtsInfo
 	keys       []byte          // of the offer
 	payload    *bufpool.Buffer // eager bytes that came before the match
 
-	streamed, streamLength int // data frames: bytes that have come, and that will
+	received, expected int // data frames: bytes that have come, and that will
 
 	inEndpoint, inWorker unmatchedLinks
 	receive              *request
 	err                  error // why it can no longer be received
 }
 
-func (e *Endpoint) blankInbound(s space) *inbound {
-	var m *inbound
-	if w, n := e.w, len(e.w.freeInbound); n > 0 {
-		m, w.freeInbound = w.freeInbound[n-1], w.freeInbound[:n-1]
+func (e *Endpoint) blankRecvDesc(s msgClass) *recvDesc {
+	var m *recvDesc
+	if w, n := e.w, len(e.w.freeRecvDescs); n > 0 {
+		m, w.freeRecvDescs = w.freeRecvDescs[n-1], w.freeRecvDescs[:n-1]
 	} else {
-		m = new(inbound)
+		m = new(recvDesc)
 	}
-	m.e, m.space = e, s
+	m.e, m.msgClass = e, s
 	return m
 }
 
-// newInbound makes the record of the message that was just admitted, and returns
+// newRecvDesc makes the record of the message that was just admitted, and returns
 // what follows its header in the payload. It returns nil for a malformed one.
-func (e *Endpoint) newInbound(s space, key uint64, payload []byte, charge int) (*inbound, []byte) {
+func (e *Endpoint) newRecvDesc(s msgClass, key uint64, payload []byte, charge int) (*recvDesc, []byte) {
 	t, header := Tag(key), []byte(nil)
-	if s == spaceActive {
+	if s == classActive {
 		var ok bool
 		t, header, payload, ok = splitKey(key, payload)
 		if !ok {
-			e.violate("it sent an active message with a malformed header")
-			e.repay(s, charge)
+			e.protocolError("it sent an active message with a malformed header")
+			e.returnCredit(s, charge)
 			return nil, nil
 		}
 	}
-	m := e.blankInbound(s)
-	m.id, m.tag, m.header, m.charge = e.arrived, t, append(m.header, header...), charge
+	m := e.blankRecvDesc(s)
+	m.id, m.tag, m.header, m.charge = e.lastArrivedID, t, append(m.header, header...), charge
 	return m, payload
 }
 
-// hold gives a message all of its payload at once.
-func (m *inbound) hold(payload []byte) {
-	m.size, m.streamed = len(payload), len(payload)
+// copyPayload gives a message all of its payload at once.
+func (m *recvDesc) copyPayload(payload []byte) {
+	m.size, m.received = len(payload), len(payload)
 	if m.size > 0 {
-		copy(m.keep(), payload)
+		copy(m.payloadBuffer(), payload)
 	}
 }
 
-// whole reports whether all of the payload is in m.payload.
-func (m *inbound) whole() bool { return !m.rendezvous && m.err == nil && m.streamed == m.size }
+// hasAllPayload reports whether all of the payload is in m.payload.
+func (m *recvDesc) hasAllPayload() bool { return !m.rendezvous && m.err == nil && m.received == m.size }
 
-func (m *inbound) free() {
+func (m *recvDesc) free() {
 	e := m.e
 	m.unqueue()
 	e.incomplete.Remove(m.id)
@@ -106,43 +106,43 @@ func (m *inbound) free() {
 	if m.err != nil {
 		e.failedMessages--
 	}
-	m.repay()
+	m.returnCredit()
 	bufpool.Put(m.payload)
-	*m = (inbound{header: m.header[:0], keys: m.keys[:0]})
-	if len(e.w.freeInbound) < maxFreeListed {
-		e.w.freeInbound = append(e.w.freeInbound, m)
+	*m = (recvDesc{header: m.header[:0], keys: m.keys[:0]})
+	if len(e.w.freeRecvDescs) < maxFreeListed {
+		e.w.freeRecvDescs = append(e.w.freeRecvDescs, m)
 	}
 }
 
-func (m *inbound) unqueue() {
+func (m *recvDesc) unqueue() {
 	m.inEndpoint.remove()
 	m.inWorker.remove()
 }
 
-// repay ends the charge for m, if that has not happened yet.
-func (m *inbound) repay() {
+// returnCredit ends the charge for m, if that has not happened yet.
+func (m *recvDesc) returnCredit() {
 	switch e := m.e; {
 	case m.requeued:
 		m.requeued = false
-		l := &e.channels[m.space].ledger
+		l := &e.channels[m.msgClass].account
 		l.requeued = l.requeued.minus(credit{1, m.charge})
 		e.updateReservation()
-	case !m.repaid:
-		m.repaid = true
-		e.repay(m.space, m.charge)
+	case !m.creditReturned:
+		m.creditReturned = true
+		e.returnCredit(m.msgClass, m.charge)
 	}
 }
 
-func (m *inbound) status() Status { return Status{Tag: m.tag, Len: m.size, From: m.e} }
+func (m *recvDesc) status() Status { return Status{Tag: m.tag, Len: m.size, From: m.e} }
 
 // findReceive returns the oldest posted receive that matches a message from e.
-func (e *Endpoint) findReceive(s space, t Tag) *request {
+func (e *Endpoint) findReceive(s msgClass, t Tag) *request {
 	return e.w.anyPeer[s].posted.find(t, e.channels[s].posted.find(t, nil))
 }
 
 // arrive gives a new message to its receive, or else drops or keeps it.
-func (m *inbound) arrive() {
-	e, s := m.e, m.space
+func (m *recvDesc) arrive() {
+	e, s := m.e, m.msgClass
 	e.resumeDispatch()
 	e.w.lastArrival++
 	m.arrival = e.w.lastArrival
@@ -151,19 +151,19 @@ func (m *inbound) arrive() {
 	}
 	e.channels[s].unmatched.add(&m.inEndpoint, m)
 	e.w.anyPeer[s].unmatched.add(&m.inWorker, m)
-	e.w.noteStray()
+	e.w.noteUnmatched()
 	if e.refuses(m) {
 		m.refuse()
 	}
 }
 
 // matchPosted gives m to a posted receive or to Discard, and reports whether one took it.
-func (m *inbound) matchPosted() bool {
-	switch r := m.e.findReceive(m.space, m.tag); {
+func (m *recvDesc) matchPosted() bool {
+	switch r := m.e.findReceive(m.msgClass, m.tag); {
 	case r != nil:
 		r.link.Remove()
 		m.match(r)
-	case m.space == spaceTags && m.e.discards.find(m.tag, nil) != nil:
+	case m.msgClass == classTag && m.e.discards.find(m.tag, nil) != nil:
 		m.drop()
 	default:
 		return false
@@ -173,11 +173,11 @@ func (m *inbound) matchPosted() bool {
 
 // post matches a receive or probe with a message that is waiting, or queues it.
 func (w *Worker) post(r *request) {
-	e, q := r.e, &w.anyPeer[r.space]
+	e, q := r.e, &w.anyPeer[r.msgClass]
 	if e != nil {
-		q = &e.channels[r.space].queues
+		q = &e.channels[r.msgClass].queues
 	}
-	var m *inbound
+	var m *recvDesc
 	if !q.unmatched.all.Empty() {
 		m = q.unmatched.find(r.tag, r.mask)
 	}
@@ -202,14 +202,14 @@ func (w *Worker) enqueue(q *postedQueue, r *request) {
 	q.add(r)
 }
 
-func (m *inbound) drop() {
+func (m *recvDesc) drop() {
 	r := m.e.w.newRequest(opRecv, m.e, m.tag, ucm.Bytes(nil), nil)
-	r.dropping, r.then = true, forget
+	r.dropping, r.onComplete = true, ignoreResult
 	m.match(r)
 }
 
 // match hands m to r. A probe only claims it.
-func (m *inbound) match(r *request) {
+func (m *recvDesc) match(r *request) {
 	e := m.e
 	m.unqueue()
 	r.e, r.status = e, m.status()
@@ -218,22 +218,22 @@ func (m *inbound) match(r *request) {
 		r.complete(nil)
 		return
 	}
-	r.message, m.receive, r.tallied = m, r, m.tallied
-	r.stage, r.travel, r.length = stageStarted, m.travel, min(m.size, r.buffer.Len())
+	r.message, m.receive, r.counted = m, r, m.counted
+	r.phase, r.packedRoute, r.length = phaseStarted, m.packedRoute, min(m.size, r.buffer.Len())
 	e.receiving++
-	m.repay()
+	m.returnCredit()
 	m.proceed()
 }
 
-// landing reports whether the payload goes straight to a receive's buffer.
-func (m *inbound) landing() bool { return m.receive != nil && !m.receive.awaitsStream }
+// landsInReceive reports whether the payload goes straight to a receive's buffer.
+func (m *recvDesc) landsInReceive() bool { return m.receive != nil && !m.receive.awaitsStream }
 
 // proceed sets a matched message in motion, unless either side waits for its stream.
-func (m *inbound) proceed() {
+func (m *recvDesc) proceed() {
 	switch r := m.receive; {
 	case m.err != nil:
 		r.finish(m.err)
-	case r.awaitsStream || m.offer.early && !r.dropping:
+	case r.awaitsStream || m.rts.waitsForStream && !r.dropping:
 	case m.rendezvous:
 		m.acceptRendezvous()
 	default:
@@ -242,10 +242,10 @@ func (m *inbound) proceed() {
 }
 
 // acceptEager delivers the bytes that are here. Any others go straight to the buffer.
-func (m *inbound) acceptEager() {
+func (m *recvDesc) acceptEager() {
 	r := m.receive
 	if m.payload != nil {
-		if err := r.storeStart(m.payload.B[:m.streamed]); err != nil {
+		if err := r.storeStart(m.payload.B[:m.received]); err != nil {
 			r.cancel(err)
 			return
 		}
@@ -253,9 +253,9 @@ func (m *inbound) acceptEager() {
 		m.payload = nil
 	}
 	if m.sync {
-		m.e.sendReceipt(m.id, travel{})
+		m.e.sendATS(m.id, packedRoute{})
 	}
-	if m.streamed == m.size {
+	if m.received == m.size {
 		r.finish(nil)
 	}
 }
@@ -264,13 +264,13 @@ func (m *inbound) acceptEager() {
 func (r *request) storeStart(data []byte) error {
 	err := r.w.store(r.buffer, 0, data)
 	if r.route != nil {
-		r.travel.quick = len(data) == r.status.Len && r.w.copiers[r.buffer.Type()].wasQuick
+		r.packedRoute.viaBAR = len(data) == r.status.Len && r.w.copiers[r.buffer.Type()].usedBAR
 	}
 	return err
 }
 
 // onAbort forgets a message that nobody has seen, and fails one that somebody has.
-func (m *inbound) onAbort() {
+func (m *recvDesc) onAbort() {
 	if m.inEndpoint.all.Linked() {
 		m.free()
 	} else {
@@ -281,7 +281,7 @@ func (m *inbound) onAbort() {
 // fail ends a message that cannot be completed. Unmatched, it keeps its place for
 // receives from its peer, so that they cannot skip it unawares; receives from any
 // peer do not depend on it.
-func (m *inbound) fail(err error) {
+func (m *recvDesc) fail(err error) {
 	switch {
 	case m.receive != nil:
 		m.receive.finish(err)
@@ -294,6 +294,6 @@ func (m *inbound) fail(err error) {
 		m.e.incomplete.Remove(m.id)
 		bufpool.Put(m.payload)
 		m.payload = nil
-		m.repay()
+		m.returnCredit()
 	}
 }

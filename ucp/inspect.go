@@ -57,7 +57,7 @@ func Inspect() []WorkerState {
 func (w *Worker) inspect() WorkerState {
 	w.lock()
 	defer w.unlock()
-	state := WorkerState{Name: w.id.String(), Pending: w.anyPeer[spaceTags].posted.describe()}
+	state := WorkerState{Name: w.id.String(), Pending: w.anyPeer[classTag].posted.describe()}
 	for e := range w.endpoints {
 		state.Endpoints = append(state.Endpoints, e.inspect())
 	}
@@ -71,10 +71,10 @@ func (e *Endpoint) inspect() EndpointState {
 	for _, l := range e.lanes {
 		state.Transports = append(state.Transports, l.name)
 	}
-	for m := e.channels[spaceTags].unmatched.all.Front(); m != nil && len(state.UnmatchedTags) < maxListed; m = m.inEndpoint.all.Next() {
+	for m := e.channels[classTag].unmatched.all.Front(); m != nil && len(state.UnmatchedTags) < maxListed; m = m.inEndpoint.all.Next() {
 		state.UnmatchedTags = append(state.UnmatchedTags, m.tag)
 	}
-	state.Pending = slices.Concat(e.channels[spaceTags].posted.describe(), e.describeReceiving(), e.describeSending(), e.describeAccesses())
+	state.Pending = slices.Concat(e.channels[classTag].posted.describe(), e.describeReceiving(), e.describeSending(), e.describeAccesses())
 	if s := e.stream; s != nil {
 		state.Pending = slices.Concat(state.Pending, describeQueue(&s.readers, "data"), describeQueue(&s.writers, "the peer to read"))
 	}
@@ -94,7 +94,7 @@ func (q *postedQueue) describe() []Operation {
 
 func (e *Endpoint) describeReceiving() (ops listing) {
 	for m := range e.incomplete.All() {
-		if m.receive != nil && m.space != spaceStream && !ops.add(m.receive, "the payload") {
+		if m.receive != nil && m.msgClass != classStream && !ops.add(m.receive, "the payload") {
 			break
 		}
 	}
@@ -104,14 +104,14 @@ func (e *Endpoint) describeReceiving() (ops listing) {
 func (e *Endpoint) describeSending() (ops listing) {
 	for r := range e.sends.All() {
 		waitsFor := "the peer to receive it"
-		if !r.offered && !r.sync && r.offset < r.length {
+		if !r.sentRTS && !r.sync && r.offset < r.length {
 			waitsFor = "room in the transport"
 		}
-		if r.space != spaceStream && !ops.add(r, waitsFor) {
+		if r.msgClass != classStream && !ops.add(r, waitsFor) {
 			break
 		}
 	}
-	for s := range spaceStream {
+	for s := range classStream {
 		waitsFor := "room in the transport"
 		if e.channels[s].credit.messages == 0 {
 			waitsFor = "credit: " + e.stallCause(&e.channels[s]).Error()
@@ -123,7 +123,7 @@ func (e *Endpoint) describeSending() (ops listing) {
 
 func (e *Endpoint) describeAccesses() (ops listing) {
 	var last *request
-	for _, q := range e.questions {
+	for _, q := range e.requests {
 		if r := q.request; r != nil && r != last && !r.link.Linked() && ops.add(r, "the peer's answer") {
 			last = r
 		}

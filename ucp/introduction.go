@@ -6,8 +6,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// introduction is what each side says of itself, once the handshake is over.
-type introduction struct {
+// peerHello is what each side says of itself, once the handshake is over.
+type peerHello struct {
 	worker     wireup.ID
 	signature  wireup.Signature // from Connect only
 	trusts     bool             // it sees us as the same user on the same host
@@ -22,8 +22,8 @@ type purpose struct {
 	socket    bool
 }
 
-func (w *Worker) introduction(link *wireup.Link, p purpose) introduction {
-	i := introduction{worker: w.id, signature: p.signature, socket: p.socket, trusts: link.Peer().SameUser, room: w.room()}
+func (w *Worker) hello(link *wireup.Link, p purpose) peerHello {
+	i := peerHello{worker: w.id, signature: p.signature, socket: p.socket, trusts: link.Peer().SameUser, room: w.maxWindow()}
 	for _, t := range w.all {
 		if t.Err == nil && w.checkEncryption(t) == nil {
 			i.transports = append(i.transports, t.Name)
@@ -32,28 +32,28 @@ func (w *Worker) introduction(link *wireup.Link, p purpose) introduction {
 	return i
 }
 
-func (w *Worker) room() credit {
+func (w *Worker) maxWindow() credit {
 	return credit{w.settings.UnmatchedMessages, w.settings.UnmatchedBytes}
 }
 
-func (i introduction) encode() []byte {
+func (i peerHello) encode() []byte {
 	return wire.Writer{}.Fixed(i.worker[:]).Fixed(i.signature[:]).Bool(i.trusts).Bool(i.socket).
 		Int(i.room.messages).Int(i.room.bytes).Strings(i.transports)
 }
 
-func (i introduction) send(link *wireup.Link) error { return link.Send(uct.Offer{Data: i.encode()}) }
+func (i peerHello) send(link *wireup.Link) error { return link.Send(uct.Offer{Data: i.encode()}) }
 
-func receiveIntroduction(link *wireup.Link) (introduction, error) {
+func receiveHello(link *wireup.Link) (peerHello, error) {
 	offer, err := link.Receive()
 	if err != nil {
-		return introduction{}, err
+		return peerHello{}, err
 	}
-	return parseIntroduction(offer.Data)
+	return parseHello(offer.Data)
 }
 
-func parseIntroduction(data []byte) (introduction, error) {
+func parseHello(data []byte) (peerHello, error) {
 	in := wire.NewReader(data)
-	i := introduction{
+	i := peerHello{
 		worker:     wireup.ID(in.Fixed(len(wireup.ID{}))),
 		signature:  wireup.Signature(in.Fixed(len(wireup.Signature{}))),
 		trusts:     in.Bool(),
@@ -62,7 +62,7 @@ func parseIntroduction(data []byte) (introduction, error) {
 		transports: in.Strings(),
 	}
 	if i.room.messages == 0 {
-		return introduction{}, wire.ErrMalformed
+		return peerHello{}, wire.ErrMalformed
 	}
 	return i, in.Err()
 }

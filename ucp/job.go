@@ -29,11 +29,11 @@ func (p *plan) chunk(a, b memtype.Type) int {
 	return noLimit
 }
 
-// job is a copy to or from a peer's memory, which the worker does chunk by chunk.
-type job struct {
-	e         *Endpoint      // nil for the wait on a GPU stream
-	queued    list.Link[job] // in the worker's copying queue
-	pending   uct.Pending    // the chunk that a GPU or a NIC is copying
+// copyTask is a copy to or from a peer's memory, which the worker does chunk by chunk.
+type copyTask struct {
+	e         *Endpoint           // nil for the wait on a GPU stream
+	queued    list.Link[copyTask] // in the worker's copying queue
+	pending   uct.Pending         // the chunk that a GPU or a NIC is copying
 	importing pendingImport
 	short     bool // its chunks can share a turn
 	owner     interface {
@@ -44,14 +44,14 @@ type job struct {
 	}
 }
 
-func (j *job) enqueue() {
+func (j *copyTask) enqueue() {
 	if !j.queued.Linked() {
 		j.e.activate()
 		j.e.w.copying.Push(&j.queued, j)
 	}
 }
 
-func (j *job) started(pending uct.Pending, err error) {
+func (j *copyTask) started(pending uct.Pending, err error) {
 	if err == nil && pending != nil {
 		j.pending = pending
 	} else {
@@ -60,7 +60,7 @@ func (j *job) started(pending uct.Pending, err error) {
 }
 
 // idle reports whether no chunk is being copied any more.
-func (j *job) idle() bool {
+func (j *copyTask) idle() bool {
 	if j.pending == nil {
 		return true
 	}
@@ -74,35 +74,35 @@ func (j *job) idle() bool {
 }
 
 // drain waits for the chunk of a job that depends on no peer.
-func (j *job) drain() {
+func (j *copyTask) drain() {
 	for !j.idle() {
 		runtime.Gosched()
 	}
 }
 
-// sharedTurn is the short chunks that one call of copyChunk has deferred. None outlasts that
+// copyBatch is the short chunks that one call of copyChunk has deferred. None outlasts that
 // call, since the peer cannot take over a chunk that has begun.
-type sharedTurn struct {
-	jobs  []*job
+type copyBatch struct {
+	tasks []*copyTask
 	bytes int
 }
 
-// sharesTurn reports whether a chunk of n bytes is to be deferred.
-func (j *job) sharesTurn(n int) bool {
-	t := &j.e.w.sharing
-	if !j.short || len(t.jobs) == 0 && j.queued.Next() == nil {
+// joinsBatch reports whether a chunk of n bytes is to be deferred.
+func (j *copyTask) joinsBatch(n int) bool {
+	t := &j.e.w.batch
+	if !j.short || len(t.tasks) == 0 && j.queued.Next() == nil {
 		return false
 	}
-	t.jobs, t.bytes = append(t.jobs, j), t.bytes+n
+	t.tasks, t.bytes = append(t.tasks, j), t.bytes+n
 	return true
 }
 
-func (t *sharedTurn) end() {
-	for _, j := range t.jobs {
+func (t *copyBatch) end() {
+	for _, j := range t.tasks {
 		j.idle()
 	}
-	clear(t.jobs)
-	t.jobs, t.bytes = t.jobs[:0], 0
+	clear(t.tasks)
+	t.tasks, t.bytes = t.tasks[:0], 0
 }
 
 // copyChunk advances the jobs in the order they began, until one has had the CPU
@@ -110,13 +110,13 @@ func (t *sharedTurn) end() {
 func (w *Worker) copyChunk() (moved bool) {
 	const lookAhead = 128
 	defer w.uncork()
-	defer w.sharing.end()
-	for j, seen := w.copying.Front(), 0; j != nil && seen < lookAhead && w.sharing.bytes < hostChunk; seen++ {
+	defer w.batch.end()
+	for j, seen := w.copying.Front(), 0; j != nil && seen < lookAhead && w.batch.bytes < hostChunk; seen++ {
 		next := j.queued.Next()
 		switch {
 		case j.pending != nil:
 			w.corked = true
-		case len(w.sharing.jobs) > 0 && !j.short: // its chunk may take long
+		case len(w.batch.tasks) > 0 && !j.short: // its chunk may take long
 			return moved
 		case w.corked:
 			w.uncork()
@@ -124,7 +124,7 @@ func (w *Worker) copyChunk() (moved bool) {
 		if j.imported() && j.idle() {
 			moved = true
 			if j.e != nil {
-				j.e.lively = true
+				j.e.usedSinceSweep = true
 			}
 			// The end of a chunk may have ended the job, or started its next one.
 			if j.queued.Linked() && j.pending == nil && j.owner.startChunk() && j.pending == nil {

@@ -33,7 +33,7 @@ func (l *lane) register(b ucm.Buffer, rights Access) (uct.Registration, error) {
 	if !l.guarded() {
 		return l.domain.Register(b)
 	}
-	guard, ok := l.conn.(uct.Guard)
+	condition, ok := l.conn.(uct.Guard)
 	if !ok {
 		return nil, fmt.Errorf("%w: its connection is no uct.Guard", uct.ErrUnreachable)
 	}
@@ -43,7 +43,7 @@ func (l *lane) register(b ucm.Buffer, rights Access) (uct.Registration, error) {
 			abilities |= ability
 		}
 	}
-	return guard.RegisterFor(b, abilities)
+	return condition.RegisterFor(b, abilities)
 }
 
 // appendKeys writes each lane's index and key.
@@ -86,15 +86,15 @@ func readClass(in *wire.Reader) (ucm.Class, bool) {
 	return c, c.Type.Valid() && (!c.Shared || c.Type == memtype.Host && !c.Scattered)
 }
 
-// window is a buffer of the peer's, reached through one lane.
-type window struct {
+// remoteMapping is a buffer of the peer's, reached through one lane.
+type remoteMapping struct {
 	lane   *lane
 	remote uct.Remote
 	mapped ucm.Buffer // empty until mapIn
 }
 
 // open attaches at least length bytes.
-func (w *window) open(l *lane, key []byte, length int) error {
+func (w *remoteMapping) open(l *lane, key []byte, length int) error {
 	w.lane = l
 	remote, err := l.domain.Attach(key)
 	if err != nil {
@@ -107,8 +107,8 @@ func (w *window) open(l *lane, key []byte, length int) error {
 	return nil
 }
 
-// mapIn maps the buffer for copies by the GPU with this ordinal, or with -1 by any.
-func (w *window) mapIn(gpu int) (err error) {
+// mapLocally maps the buffer for copies by the GPU with this ordinal, or with -1 by any.
+func (w *remoteMapping) mapLocally(gpu int) (err error) {
 	switch mapper, ok := w.remote.(uct.GPUMapper); {
 	case w.mapped.Len() > 0:
 	case ok && gpu >= 0:
@@ -120,7 +120,7 @@ func (w *window) mapIn(gpu int) (err error) {
 }
 
 // close is called after every copy through the window has ended.
-func (w *window) close() (err error) {
+func (w *remoteMapping) close() (err error) {
 	if w.remote != nil {
 		err = w.remote.Close()
 	}

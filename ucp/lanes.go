@@ -43,20 +43,20 @@ func (l *lane) guarded() bool { return l != nil && l.attrs.Abilities.Has(uct.Gua
 
 // path is all that protocol selection knows about the way to one peer.
 type path struct {
-	local       *Worker
-	distance    uct.Distance
-	lanes       []*lane
-	messageLane *lane
-	missing     []missingLane
-	peerBytes   int // the peer's cap on unmatched bytes
-	guarded     laneSet
-	drives      bool // where both sides use one GPU, this one issues the copies
-	elected     bool // until then, drives is merely set on one side
+	local        *Worker
+	distance     uct.Distance
+	lanes        []*lane
+	messageLane  *lane
+	missing      []missingLane
+	peerBytes    int // the peer's cap on unmatched bytes
+	guarded      laneSet
+	issuesCopies bool // where both sides use one GPU, this one issues the copies
+	elected      bool // until then, drives is merely set on one side
 
 	// The other lanes' direct protocols need these. Their absence has a reason.
-	claims          *claim.Table
-	pidfd           int // the peer's, or -1
-	noDirect, noPut error
+	claims         *claim.Table
+	pidfd          int // the peer's, or -1
+	noZcopy, noPut error
 
 	tables
 }

@@ -28,7 +28,7 @@ func (e *Endpoint) startLinger() {
 	if e.linger != nil || e.state == stateDown {
 		return
 	}
-	e.linger = &linger{e: e, steps: e.announced + e.steps, outstanding: e.outstanding()}
+	e.linger = &linger{e: e, steps: e.lastSentID + e.steps, outstanding: e.outstanding()}
 	e.linger.timer = time.AfterFunc(e.w.settings.Linger/lingerChecks, e.linger.check)
 }
 
@@ -40,7 +40,7 @@ func (l *linger) check() {
 	if e.state == stateDown {
 		return
 	}
-	steps, outstanding := e.announced+e.steps, e.outstanding()
+	steps, outstanding := e.lastSentID+e.steps, e.outstanding()
 	l.quietChecks++
 	if steps != l.steps || outstanding < l.outstanding {
 		l.steps, l.outstanding, l.quietChecks = steps, outstanding, 0
@@ -49,7 +49,7 @@ func (l *linger) check() {
 		l.timer.Reset(limit / lingerChecks)
 		return
 	}
-	e.goDown(fmt.Errorf("%w: gave up after %s without progress (%s)", context.DeadlineExceeded, limit, settings.Linger))
+	e.terminate(fmt.Errorf("%w: gave up after %s without progress (%s)", context.DeadlineExceeded, limit, settings.Linger))
 }
 
 // outstanding returns the bytes that the transport has taken, and the peer's host has not.
@@ -79,8 +79,8 @@ func (e *Endpoint) noteFetched(id uint64) {
 // The credit itself comes only when a quarter of the window is free.
 func (s *stream) noteRead() {
 	e := s.e
-	if e.peerDraining && e.channels[spaceStream].ledger.requested && len(e.control) == 0 {
+	if e.peerDraining && e.channels[classStream].account.requested && len(e.control) == 0 {
 		s.answeredAt = s.exchanged()
-		e.sendControl(uct.Header{Kind: frameProgress, Flags: flagsOf(spaceStream, 0)}, nil)
+		e.sendControl(uct.Header{Kind: frameProgress, Flags: flagsOf(classStream, 0)}, nil)
 	}
 }

@@ -34,7 +34,7 @@ func (w *Worker) Listen(hostport string, opts ...ConnOption) (*Listener, error) 
 	if err != nil {
 		return nil, &OpError{Op: "listen", Err: withoutOp(err)}
 	}
-	life, end := context.WithCancelCause(w.life)
+	life, end := context.WithCancelCause(w.closeCtx)
 	l := &Listener{w: w, addr: listeners[0].Addr(), life: life, queue: newAcceptQueue(acceptBacklog)}
 	config := w.connConfig(opts)
 	s := &server{w: w, admit: l.admit, credentials: func() (wireup.Credentials, error) { return w.credentials(config) }}
@@ -63,7 +63,7 @@ func withoutOp(err error) error {
 }
 
 // admit runs without the lock.
-func (l *Listener) admit(ctx context.Context, link *wireup.Link, theirs introduction) error {
+func (l *Listener) admit(ctx context.Context, link *wireup.Link, theirs peerHello) error {
 	w := l.w
 	w.lock()
 	defer w.unlock()

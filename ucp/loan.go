@@ -6,18 +6,18 @@ import (
 	"time"
 )
 
-// loan is memory of ours that somebody else may be in the middle of using.
-type loan interface {
+// bufferHold is memory of ours that somebody else may be in the middle of using.
+type bufferHold interface {
 	// release takes it back. It reports false while a copy is under way that it
 	// cannot stop, and is then called again.
 	release() bool
 }
 
-// loan returns what keeps r's buffer beyond its end, or nil.
-func (r *request) loan() loan {
+// bufferHold returns what keeps r's buffer beyond its end, or nil.
+func (r *request) bufferHold() bufferHold {
 	switch {
-	case r.direct != nil:
-		return r.direct
+	case r.zcopy != nil:
+		return r.zcopy
 	case r.staged != nil:
 		return r.staged
 	}
@@ -25,15 +25,15 @@ func (r *request) loan() loan {
 }
 
 // finishWhenReleased completes r with result once l is released.
-func (r *request) finishWhenReleased(l loan, result error) {
+func (r *request) finishWhenReleased(l bufferHold, result error) {
 	if l.release() {
 		r.complete(result)
-		if d, ok := l.(*direct); ok {
+		if d, ok := l.(*zcopyTransfer); ok {
 			d.recycle()
 		}
 		return
 	}
-	r.stage = stageReleasing
+	r.phase = phaseReleasing
 	go r.w.awaitRelease(r, l, result)
 }
 
@@ -42,7 +42,7 @@ const busyAfter = 500 * time.Millisecond
 
 // awaitRelease keeps releasing l, and completes r, if not nil. It runs without the
 // lock, and outlives the worker if it must: the memory may not be collected meanwhile.
-func (w *Worker) awaitRelease(r *request, l loan, result error) {
+func (w *Worker) awaitRelease(r *request, l bufferHold, result error) {
 	released := make(chan struct{})
 	defer close(released)
 	for start, pause := now(), 50*time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {

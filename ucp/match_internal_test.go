@@ -27,7 +27,7 @@ func TestPostedQueueAgreesWithAList(t *testing.T) {
 			growing := step%2000 < 1000
 			switch {
 			case len(model) == 0 || growing && random.IntN(3) > 0:
-				r := &request{outline: outline{tag: tag, mask: randomMask(random, masks), postedAt: uint64(step)}}
+				r := &request{requestHead: requestHead{tag: tag, mask: randomMask(random, masks), postedAt: uint64(step)}}
 				q.add(r)
 				model = append(model, r)
 				continue
@@ -49,19 +49,19 @@ func TestPostedQueueAgreesWithAList(t *testing.T) {
 }
 
 func TestUnmatchedQueuesAgreeWithAList(t *testing.T) {
-	byArrival := func(a, b *inbound) int { return cmp.Compare(a.arrival, b.arrival) }
+	byArrival := func(a, b *recvDesc) int { return cmp.Compare(a.arrival, b.arrival) }
 	for _, masks := range maskCounts {
 		random := rand.New(rand.NewPCG(2, uint64(masks)))
 		var (
 			queues       [2]unmatchedQueue
-			model, taken []*inbound
+			model, taken []*recvDesc
 		)
 		for step := range 10_000 {
 			tag, mask := Tag(random.IntN(300)), randomMask(random, masks)
 			growing := step%1000 < 500
 			switch {
 			case growing && random.IntN(3) > 0:
-				m := &inbound{tag: tag, arrival: uint64(step)}
+				m := &recvDesc{tag: tag, arrival: uint64(step)}
 				queues[0].add(&m.inEndpoint, m)
 				queues[1].add(&m.inWorker, m)
 				model = append(model, m)
@@ -79,7 +79,7 @@ func TestUnmatchedQueuesAgreeWithAList(t *testing.T) {
 				tag = model[random.IntN(len(model))].tag
 			}
 			got := queues[random.IntN(2)].find(tag, mask)
-			i := slices.IndexFunc(model, func(m *inbound) bool { return m.tag&mask == tag&mask })
+			i := slices.IndexFunc(model, func(m *recvDesc) bool { return m.tag&mask == tag&mask })
 			if i < 0 {
 				require.Nil(t, got)
 				continue
@@ -98,7 +98,7 @@ func TestASearchPassesAMaskedReceiveOnce(t *testing.T) {
 	const n = 1000
 	var q postedQueue
 	for i := range n {
-		q.add(&request{outline: outline{tag: Tag(i), mask: Exact >> (i % 5), postedAt: uint64(i)}})
+		q.add(&request{requestHead: requestHead{tag: Tag(i), mask: Exact >> (i % 5), postedAt: uint64(i)}})
 	}
 	require.Equal(t, Tag(n-1), q.find(n-1, nil).tag)
 	require.Len(t, slices.Collect(q.listed.All()), 1)
@@ -109,7 +109,7 @@ func TestANewMaskGetsAnIndexAfterManyOthers(t *testing.T) {
 	const n = 1000
 	var q unmatchedQueue
 	for i := range n {
-		m := &inbound{tag: Tag(i), arrival: uint64(i)}
+		m := &recvDesc{tag: Tag(i), arrival: uint64(i)}
 		q.add(&m.inEndpoint, m)
 	}
 	for i := range maxIndexes {

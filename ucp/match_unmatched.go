@@ -18,7 +18,7 @@ const (
 
 // unmatchedQueue holds messages that wait for a receive.
 type unmatchedQueue struct {
-	all      list.Queue[inbound] // in arrival order
+	all      list.Queue[recvDesc] // in arrival order
 	indexes  []*maskIndex
 	searches uint64 // that used an index
 	passed   int    // messages that searches passed without an index, since one was last replaced
@@ -27,20 +27,20 @@ type unmatchedQueue struct {
 // maskIndex has every message from the front of its queue up to last, by tag&mask.
 type maskIndex struct {
 	mask   Tag
-	table  list.Table[inbound]
-	last   *inbound // nil if the table is empty
-	usedAt uint64   // the number of its latest search
+	table  list.Table[recvDesc]
+	last   *recvDesc // nil if the table is empty
+	usedAt uint64    // the number of its latest search
 }
 
 // unmatchedLinks puts a message in one unmatchedQueue.
 type unmatchedLinks struct {
-	all     list.Link[inbound]
+	all     list.Link[recvDesc]
 	entries indexEntry // the first needs no allocation
 }
 
 // indexEntry puts a message in one maskIndex. It is free while its link is.
 type indexEntry struct {
-	link  list.Link[inbound]
+	link  list.Link[recvDesc]
 	index *maskIndex
 	next  *indexEntry
 }
@@ -59,7 +59,7 @@ func (l *unmatchedLinks) remove() {
 }
 
 // entryFor returns a link with which the message can join index.
-func (l *unmatchedLinks) entryFor(index *maskIndex) *list.Link[inbound] {
+func (l *unmatchedLinks) entryFor(index *maskIndex) *list.Link[recvDesc] {
 	entry := &l.entries
 	for entry.link.Linked() {
 		if entry.next == nil {
@@ -71,12 +71,12 @@ func (l *unmatchedLinks) entryFor(index *maskIndex) *list.Link[inbound] {
 	return &entry.link
 }
 
-func (q *unmatchedQueue) add(l *unmatchedLinks, m *inbound) { q.all.Push(&l.all, m) }
+func (q *unmatchedQueue) add(l *unmatchedLinks, m *recvDesc) { q.all.Push(&l.all, m) }
 
 // restore is add for a message that may have arrived before others that are in q. It takes
 // its place by m.arrival, in a time that grows with the number of older messages.
-func (q *unmatchedQueue) restore(l *unmatchedLinks, m *inbound) {
-	younger := func(other *inbound) bool { return other.arrival > m.arrival }
+func (q *unmatchedQueue) restore(l *unmatchedLinks, m *recvDesc) {
+	younger := func(other *recvDesc) bool { return other.arrival > m.arrival }
 	q.all.Insert(&l.all, m, younger)
 	for _, index := range q.indexes {
 		if index.last != nil && younger(index.last) {
@@ -86,19 +86,19 @@ func (q *unmatchedQueue) restore(l *unmatchedLinks, m *inbound) {
 }
 
 // linksOf returns the links by which m is in q.
-func (q *unmatchedQueue) linksOf(m *inbound) *unmatchedLinks {
+func (q *unmatchedQueue) linksOf(m *recvDesc) *unmatchedLinks {
 	if m.inEndpoint.all.In(&q.all) {
 		return &m.inEndpoint
 	}
 	return &m.inWorker
 }
 
-func (q *unmatchedQueue) after(m *inbound) *inbound { return q.linksOf(m).all.Next() }
+func (q *unmatchedQueue) after(m *recvDesc) *recvDesc { return q.linksOf(m).all.Next() }
 
-func (m *inbound) matches(t, mask Tag) bool { return (m.tag^t)&mask == 0 }
+func (m *recvDesc) matches(t, mask Tag) bool { return (m.tag^t)&mask == 0 }
 
 // find returns the oldest message that matches.
-func (q *unmatchedQueue) find(t, mask Tag) *inbound {
+func (q *unmatchedQueue) find(t, mask Tag) *recvDesc {
 	m := q.all.Front()
 	if m == nil || m.matches(t, mask) {
 		return m
@@ -115,7 +115,7 @@ func (q *unmatchedQueue) find(t, mask Tag) *inbound {
 }
 
 // findIndexed is find with an index, to which it adds the messages that it passes.
-func (q *unmatchedQueue) findIndexed(index *maskIndex, t Tag) *inbound {
+func (q *unmatchedQueue) findIndexed(index *maskIndex, t Tag) *recvDesc {
 	q.searches++
 	index.usedAt = q.searches
 	m := index.table.Find(uint64(t & index.mask))

@@ -12,9 +12,9 @@ import (
 // once, and waits only before it would touch its buffer. A send does so as an offer,
 // and a ready frame follows.
 
-// streamOrders is a worker's, by the application's stream.
-type streamOrders struct {
-	orders map[appStream]*streamOrder
+// streamQueues is a worker's, by the application's stream.
+type streamQueues struct {
+	orders map[appStream]*streamDependencies
 	groups map[groupKey]*[]Request // that Together has yet to hold the stream for
 }
 
@@ -24,17 +24,17 @@ type appStream struct {
 	id     uct.GPUStream
 }
 
-// streamOrder is the requests that wait for one stream of the application's. They
+// streamDependencies is the requests that wait for one stream of the application's. They
 // get their turn in order, so only the first one's mark is polled.
-type streamOrder struct {
-	job
+type streamDependencies struct {
+	copyTask
 	w      *Worker
 	stream appStream
 	waits  []streamWait
 }
 
 type streamWait struct {
-	mark    uct.Pending
+	event   uct.Pending
 	request Request
 }
 
@@ -52,8 +52,8 @@ func (ts *transports) streamCopier(b ucm.Buffer) uct.GPUCopier {
 	return nil
 }
 
-// recordMark marks the stream that handle names on the calling thread. It runs without the lock.
-func (ts *transports) recordMark(handle uintptr, b ucm.Buffer) (appStream, uct.Pending, error) {
+// recordEvent marks the stream that handle names on the calling thread. It runs without the lock.
+func (ts *transports) recordEvent(handle uintptr, b ucm.Buffer) (appStream, uct.Pending, error) {
 	copier := ts.streamCopier(b)
 	if copier == nil {
 		return appStream{}, nil, fmt.Errorf("%w: OnStream needs a GPU, and this worker has none (`weft info` says why)", ErrUnsupported)
@@ -68,16 +68,16 @@ func (ts *transports) recordMark(handle uintptr, b ucm.Buffer) (appStream, uct.P
 	return appStream{copier, id}, mark, err
 }
 
-// markStream has r wait for what is queued on its stream, or else sets r.err, so that
+// recordStreamEvent has r wait for what is queued on its stream, or else sets r.err, so that
 // r fails before it has matched or offered anything. The driver may block, so it lets
 // go of the lock. Nothing else knows of r yet.
-func (r *request) markStream() {
+func (r *request) recordStreamEvent() {
 	w := r.w
 	if w.closed {
 		return // r is about to fail
 	}
 	w.unlock()
-	stream, mark, err := w.recordMark(r.stream, r.buffer)
+	stream, mark, err := w.recordEvent(r.stream, r.buffer)
 	w.lock()
 	if err != nil {
 		r.err = streamError(err)
@@ -87,30 +87,30 @@ func (r *request) markStream() {
 		r.err = errWorkerClosed
 		return
 	}
-	order := w.orderOf(stream)
+	order := w.dependenciesOf(stream)
 	order.waits = append(order.waits, streamWait{mark, r.handle()})
 	r.appStream, r.awaitsStream = &order.stream, true
 }
 
-func (w *Worker) orderOf(stream appStream) *streamOrder {
+func (w *Worker) dependenciesOf(stream appStream) *streamDependencies {
 	if order := w.orders[stream]; order != nil {
 		return order
 	}
 	if w.orders == nil {
-		w.orders = map[appStream]*streamOrder{}
+		w.orders = map[appStream]*streamDependencies{}
 	}
-	order := &streamOrder{w: w, stream: stream}
+	order := &streamDependencies{w: w, stream: stream}
 	order.owner = order
 	w.orders[stream] = order
-	w.copying.Push(&order.queued, &order.job)
-	w.rouse()
+	w.copying.Push(&order.queued, &order.copyTask)
+	w.wakeProgress()
 	return order
 }
 
 func streamError(cause error) error { return fmt.Errorf("wait for the GPU stream: %w", cause) }
 
-// unfit returns why r cannot start: err, or what is wrong with its options or its buffer.
-func (r *request) unfit(err error) error {
+// startError returns why r cannot start: err, or what is wrong with its options or its buffer.
+func (r *request) startError(err error) error {
 	if err != nil {
 		return err
 	}
@@ -120,21 +120,21 @@ func (r *request) unfit(err error) error {
 	return r.err
 }
 
-func (o *streamOrder) startChunk() bool {
+func (o *streamDependencies) startChunk() bool {
 	if len(o.waits) == 0 {
 		o.queued.Remove()
 		delete(o.w.orders, o.stream)
 		return false
 	}
-	o.started(o.waits[0].mark, nil)
+	o.started(o.waits[0].event, nil)
 	return true
 }
 
-func (o *streamOrder) copied(err error) {
+func (o *streamDependencies) copied(err error) {
 	h := o.waits[0].request
 	o.waits = o.waits[1:]
 	switch {
-	case h.ended() || h.r.stage == stageReleasing:
+	case h.ended() || h.r.phase == phaseReleasing:
 	case err != nil:
 		h.r.cancel(streamError(err))
 	default:
@@ -146,12 +146,12 @@ func (o *streamOrder) copied(err error) {
 func (r *request) resume() {
 	r.awaitsStream = false
 	switch {
-	case r.op == opSend && r.offered:
-		r.e.sendControl(uct.Header{Kind: frameReady, Key: r.id}, nil)
+	case r.op == opSend && r.sentRTS:
+		r.e.sendControl(uct.Header{Kind: frameStreamReady, Key: r.id}, nil)
 	case r.op == opRecv && r.message != nil:
 		r.message.proceed()
 	case r.op == opWrite:
-		r.e.stream.cut()
+		r.e.stream.sendSegments()
 	case r.op == opRead:
 		r.e.stream.advance(false)
 	case r.op >= opAttach:
@@ -159,17 +159,17 @@ func (r *request) resume() {
 	}
 }
 
-func (m *inbound) onReady() {
-	if waited := m.offer.early; waited {
-		m.offer.early = false
+func (m *recvDesc) onReady() {
+	if waited := m.rts.waitsForStream; waited {
+		m.rts.waitsForStream = false
 		if m.receive != nil {
 			m.proceed()
 		}
 	}
 }
 
-// endOrders is for a worker that nobody drives any more.
-func (w *Worker) endOrders() {
+// endStreamWaits is for a worker that nobody drives any more.
+func (w *Worker) endStreamWaits() {
 	for _, order := range w.orders {
 		order.queued.Remove()
 		for _, wait := range order.waits {

@@ -16,10 +16,10 @@ const (
 	opSend operation = iota
 	opRecv
 	opProbe
-	opRead   // from a stream
-	opWrite  // to a stream
-	opWait   // for something that is no operation of its own
-	opAnswer // to a peer's question about a region
+	opRead     // from a stream
+	opWrite    // to a stream
+	opWait     // for something that is no operation of its own
+	opRMAReply // to a peer's question about a region
 
 	// The operations of a Remote.
 	opAttach
@@ -34,32 +34,32 @@ func (op operation) String() string {
 	return [...]string{"send", "receive", "probe", "read", "write", "wait", "answer", "attach", "put", "get", "atomic", "flush", "fence"}[op]
 }
 
-type stage uint8
+type requestPhase uint8
 
 const (
-	stageQueued    stage = iota // a receive that is not matched; a send that the peer has not heard of
-	stageStarted                // the peer is involved
-	stageReleasing              // it has a result, but a copy still uses its buffer
-	stageDone
+	phaseQueued    requestPhase = iota // a receive that is not matched; a send that the peer has not heard of
+	phaseStarted                       // the peer is involved
+	phaseReleasing                     // it has a result, but a copy still uses its buffer
+	phaseDone
 )
 
 // request is an operation. The worker reuses it after it has been waited for.
 type request struct {
 	w          *Worker
 	generation uint64
-	outline
+	requestHead
 	wake chan struct{} // holds a token once the sleeper should look again
 	requestState
 	access accessState // apart, so that a message does not pay for clearing it
 }
 
-// outline is all that a small message uses of its request. Each use starts by writing it.
-type outline struct {
-	op    operation
-	stage stage
-	space space
-	plain bool // a receive that receivePosted may end, or a send that startWaiting may
-	bare  bool // it has succeeded with the status of tag, length and e, and its state is blank
+// requestHead is all that a small message uses of its request. Each use starts by writing it.
+type requestHead struct {
+	op              operation
+	phase           requestPhase
+	msgClass        msgClass
+	fastPathOK      bool // a receive that receivePosted may end, or a send that startWaiting may
+	completedInline bool // it has succeeded with the status of tag, length and e, and its state is blank
 
 	e         *Endpoint // of a receive from any peer, nil until it is matched
 	tag, mask Tag
@@ -72,33 +72,33 @@ type outline struct {
 // requestState is blank while the request is free.
 type requestState struct {
 	CallOption
-	header        []byte // of an active message
-	notifies      bool   // a put has turned into this send
-	guard         uint64 // of a notification: the attachment whose puts must have landed
-	guardedWrites uint64 // and how many writes that had sent by then
+	header             []byte // of an active message
+	notifies           bool   // a put has turned into this send
+	notifyCondition    uint64 // of a notification: the attachment whose puts must have landed
+	writesBeforeNotify uint64 // and how many writes that had sent by then
 
-	id            uint64 // the number of a send's message
-	offset        int    // how much has been streamed
-	dropping      bool   // a receive that wants none of the payload
-	offered       bool   // a send waits for the answer to its offer
-	awaitsReceipt bool   // a pipelined send does not end with its last frame
-	travel        travel
-	message       *inbound // that a receive has matched
-	probed        *Message // where a probe puts it, or where a receive took it from
-	direct        *direct
-	staged        *staged
-	relay         *relay
-	appStream     *appStream  // that OnStream names
-	awaitsStream  bool        // the GPU has yet to run what was queued before it
-	hold          *streamHold // keeps it from running what was queued after
+	id           uint64 // the number of a send's message
+	offset       int    // how much has been streamed
+	dropping     bool   // a receive that wants none of the payload
+	sentRTS      bool   // a send waits for the answer to its offer
+	awaitsATS    bool   // a pipelined send does not end with its last frame
+	packedRoute  packedRoute
+	message      *recvDesc // that a receive has matched
+	probed       *Message  // where a probe puts it, or where a receive took it from
+	zcopy        *zcopyTransfer
+	staged       *stagedRecv
+	bounce       *bouncePipeline
+	appStream    *appStream  // that OnStream names
+	awaitsStream bool        // the GPU has yet to run what was queued before it
+	streamHold   *streamHold // keeps it from running what was queued after
 
 	status   Status
 	err      error
-	tallied  bool          // its message was counted when it arrived
+	counted  bool          // its message was counted when it arrived
 	tracedAt time.Duration // when it began, if a trace was running
 
-	then  func(*request) // takes the result in place of a Wait
-	anyOf []Request      // the calls of WaitAny that this request would end
+	onComplete func(*request) // takes the result in place of a Wait
+	anyOf      []Request      // the calls of WaitAny that this request would end
 	tracked
 
 	watched   bool // it counts among the worker's sleepers
@@ -109,7 +109,7 @@ type requestState struct {
 
 const maxFreeListed = 1024
 
-func (w *Worker) spareRequest() *request {
+func (w *Worker) allocRequest() *request {
 	n := len(w.freeRequests)
 	if n == 0 {
 		return &request{w: w, wake: make(chan struct{}, 1)}
@@ -119,35 +119,35 @@ func (w *Worker) spareRequest() *request {
 	return r
 }
 
-// endBare gives a request that has used only its outline its result.
-func (r *request) endBare(e *Endpoint, t Tag, n int) {
-	r.stage, r.plain, r.bare, r.e, r.tag, r.length = stageDone, false, true, e, t, n
+// completeInline gives a request that has used only its outline its result.
+func (r *request) completeInline(e *Endpoint, t Tag, n int) {
+	r.phase, r.fastPathOK, r.completedInline, r.e, r.tag, r.length = phaseDone, false, true, e, t, n
 }
 
 // newRequest lets go of the lock for a while if the options have OnStream.
 func (w *Worker) newRequest(op operation, e *Endpoint, t Tag, b ucm.Buffer, opts []CallOption) *request {
-	r := w.spareRequest()
-	r.outline = outline{op: op, e: e, tag: t, buffer: b}
+	r := w.allocRequest()
+	r.requestHead = requestHead{op: op, e: e, tag: t, buffer: b}
 	if recording.Load() != nil {
 		r.tracedAt = now()
 	}
 	r.merge(opts)
 	if r.onStream {
-		r.markStream()
+		r.recordStreamEvent()
 	}
 	return r
 }
 
-// forget is the then of a request whose result nobody wants.
-func forget(*request) {}
+// ignoreResult is the then of a request whose result nobody wants.
+func ignoreResult(*request) {}
 
 // newWait returns a request that only waits, until somebody finishes it.
 func (w *Worker) newWait(e *Endpoint) *request { return w.newRequest(opWait, e, 0, ucm.Buffer{}, nil) }
 
 func (r *request) handle() Request { return Request{r, r.generation} }
 
-// freeBare is free for a bare request, and returns its status.
-func (r *request) freeBare() Status {
+// freeInline is free for a bare request, and returns its status.
+func (r *request) freeInline() Status {
 	status := Status{r.tag, r.length, r.e}
 	r.generation++
 	r.e = nil
@@ -159,7 +159,7 @@ func (r *request) free() {
 	r.generation++
 	// A second waiter that is still on wake would take the next user's token.
 	reusable := !r.sleeping
-	if r.op >= opAnswer {
+	if r.op >= opRMAReply {
 		r.access = accessState{}
 	}
 	r.e, r.requestState = nil, requestState{}
@@ -177,20 +177,20 @@ func (r *request) recycle() {
 // cancel ends r on this side's wish or failure, and tells the peer if it must know.
 func (r *request) cancel(cause error) {
 	switch {
-	case r.stage >= stageReleasing:
+	case r.phase >= phaseReleasing:
 	case r.op == opRead:
 		s := r.e.stream
 		s.cancelRead(r, cause)
 		s.advance(false) // r may have held up the next, while it waited for its GPU stream
 	case r.op == opWrite:
 		r.e.stream.cancelWrite(r, cause)
-	case r.stage == stageQueued && r.op == opSend && r.e.channels[r.space].credit.messages == 0:
-		r.finish(fmt.Errorf("%w (%s)", cause, r.e.stallCause(&r.e.channels[r.space]).Error()))
-	case r.stage == stageQueued || r.op >= opAttach:
+	case r.phase == phaseQueued && r.op == opSend && r.e.channels[r.msgClass].credit.messages == 0:
+		r.finish(fmt.Errorf("%w (%s)", cause, r.e.stallCause(&r.e.channels[r.msgClass]).Error()))
+	case r.phase == phaseQueued || r.op >= opAttach:
 		r.finish(cause)
 	case r.op == opSend:
 		e, id := r.e, r.id
-		if r.offered && e.channels[r.space].limited {
+		if r.sentRTS && e.channels[r.msgClass].limited {
 			cause = fmt.Errorf("%w (%s)", cause, errPeerAtBound.Error())
 		}
 		r.finish(cause)
@@ -204,7 +204,7 @@ func (r *request) cancel(cause error) {
 func (r *request) finish(err error) {
 	r.link.Remove()
 	if r.e != nil {
-		r.e.recall(r)
+		r.e.detachZcopy(r)
 		if r.e.state == stateDraining {
 			r.e.activate() // Shutdown may have been waiting for r alone
 			if r.op == opSend || r.op >= opAttach {
@@ -212,8 +212,8 @@ func (r *request) finish(err error) {
 			}
 		}
 	}
-	if r.relay != nil {
-		err = cmp.Or(err, r.endRelay(err == nil))
+	if r.bounce != nil {
+		err = cmp.Or(err, r.endBounce(err == nil))
 	}
 	if r.id != 0 {
 		r.e.sends.Remove(r.id)
@@ -222,16 +222,16 @@ func (r *request) finish(err error) {
 		r.message.free()
 		r.message = nil
 	}
-	switch loan := r.loan(); {
+	switch loan := r.bufferHold(); {
 	case loan != nil:
 		r.finishWhenReleased(loan, err)
-	case r.op == opPut && r.access.early != nil:
-		r.finishWhenReleased(r.access.remote.abandon(r), err)
+	case r.op == opPut && r.access.pipelined != nil:
+		r.finishWhenReleased(r.access.remote.orphan(r), err)
 	case r.op >= opAttach:
 		remote := r.access.remote
-		if remote.forget(r) {
-			r.e.holds++
-			r.stage = stageReleasing
+		if remote.removeOperation(r) {
+			r.e.refs++
+			r.phase = phaseReleasing
 			go r.w.awaitRelease(r, remote, err)
 			return
 		}
@@ -243,21 +243,21 @@ func (r *request) finish(err error) {
 }
 
 func (r *request) complete(err error) {
-	if r.hold != nil {
-		err = r.passStream(err)
+	if r.streamHold != nil {
+		err = r.unblockStream(err)
 	}
 	if err == nil && r.op == opRecv && r.status.Len > r.buffer.Len() && !r.dropping {
 		err = fmt.Errorf("%w: it has %d bytes and the buffer %d", ErrTruncated, r.status.Len, r.buffer.Len())
 	}
 	if err != nil {
 		r.err = r.describe(err)
-	} else if r.tally(); r.route != nil && r.travel.protocol != 0 {
-		*r.route = r.e.routeOf(r.travel.with(r.buffer.Type()))
+	} else if r.countTransfer(); r.route != nil && r.packedRoute.protocol != 0 {
+		*r.route = r.e.routeOf(r.packedRoute.with(r.buffer.Type()))
 	}
-	if t := recording.Load(); t != nil && !r.tallied {
+	if t := recording.Load(); t != nil && !r.counted {
 		t.addRequest(r)
 	}
-	r.stage, r.buffer, r.header, r.direct, r.staged = stageDone, ucm.Buffer{}, nil, nil, nil
+	r.phase, r.buffer, r.header, r.zcopy, r.staged = phaseDone, ucm.Buffer{}, nil, nil, nil
 	if r.watched {
 		r.wakeWatchers()
 	}
@@ -267,8 +267,8 @@ func (r *request) complete(err error) {
 			waiter.r.complete(nil)
 		}
 	}
-	if r.then != nil {
-		r.then(r)
+	if r.onComplete != nil {
+		r.onComplete(r)
 		r.free()
 	}
 }
@@ -289,7 +289,7 @@ func (r *request) describe(err error) error {
 
 func (r *request) wakeWatchers() {
 	r.w.dropSleeper()
-	r.w.woke = true
+	r.w.wokeGoroutine = true
 	if r.done != nil {
 		close(r.done)
 	}

@@ -11,23 +11,23 @@ import (
 // frames go first, then new messages, and then bulk, whose kinds take turns. So a
 // small message overtakes the transfers that are under way.
 type outbox struct {
-	control   []controlFrame
-	streaming list.Queue[request] // sends with data frames to go
-	turn      uint8               // among the kinds of bulk
-	lender    *request            // whose memory the transport has borrowed
-	backedUp  bool                // something is waiting, here or in the transport
+	control     []controlFrame
+	pipelines   list.Queue[request] // sends with data frames to go
+	roundRobin  uint8               // among the kinds of bulk
+	zcopySender *request            // whose memory the transport has borrowed
+	hasPending  bool                // something is waiting, here or in the transport
 
-	sends     list.Numbered[request] // that have started and not ended
-	announced uint64                 // messages begun
-	confirmed uint64                 // of those, how many are known to have arrived
-	peerRoom  credit                 // the largest window that the peer grants
+	sends         list.Numbered[request] // that have started and not ended
+	lastSentID    uint64                 // messages begun
+	confirmedID   uint64                 // of those, how many are known to have arrived
+	peerMaxWindow credit                 // the largest window that the peer grants
 
 	burst
 	scratch []byte // for building a frame's payload
 }
 
-// bytesPerTurn is how much bulk goes out in one flush, and before other traffic may.
-const bytesPerTurn = 192 << 10
+// bytesPerBatch is how much bulk goes out in one flush, and before other traffic may.
+const bytesPerBatch = 192 << 10
 
 // sendsPerFlush is how many sends of a backlog go out together.
 const sendsPerFlush = 64
@@ -37,8 +37,8 @@ type controlFrame struct {
 	payload []byte
 }
 
-// put hands the transport a frame, if it has room.
-func (e *Endpoint) put(h uct.Header, payload []byte) bool {
+// sendFrame hands the transport a frame, if it has room.
+func (e *Endpoint) sendFrame(h uct.Header, payload []byte) bool {
 	if len(payload) <= e.messageLane.attrs.MaxShort {
 		return e.messenger.Send(h, payload)
 	}
@@ -53,16 +53,16 @@ func (e *Endpoint) put(h uct.Header, payload []byte) bool {
 
 // sendControl sends a frame that needs no credit, now or when there is room.
 func (e *Endpoint) sendControl(h uct.Header, payload []byte) {
-	if e.state >= stateLeaving {
+	if e.state >= stateFINSent {
 		return
 	}
 	e.raceSync()
 	e.activate()
-	if len(e.control) > 0 || !e.put(h, payload) {
-		e.control, e.backedUp = append(e.control, controlFrame{h, slices.Clone(payload)}), true
+	if len(e.control) > 0 || !e.sendFrame(h, payload) {
+		e.control, e.hasPending = append(e.control, controlFrame{h, slices.Clone(payload)}), true
 	}
 	if !e.w.corked {
-		e.push()
+		e.flushTransport()
 	} else if !slices.Contains(e.w.unflushed, e) {
 		e.w.unflushed = append(e.w.unflushed, e)
 	}
@@ -72,19 +72,19 @@ func (e *Endpoint) sendControl(h uct.Header, payload []byte) {
 func (w *Worker) uncork() {
 	for _, e := range w.unflushed {
 		if e.state != stateDown {
-			e.push()
+			e.flushTransport()
 		}
 	}
 	clear(w.unflushed)
 	w.corked, w.unflushed = false, w.unflushed[:0]
 }
 
-// push is flush for a caller that is not prepared for a request to end. It reports
+// flushTransport is flush for a caller that is not prepared for a request to end. It reports
 // whether all frames are gone.
-func (e *Endpoint) push() (gone bool) {
+func (e *Endpoint) flushTransport() (gone bool) {
 	gone = e.messenger.Flush()
-	if !gone || e.lender != nil {
-		e.backedUp = true
+	if !gone || e.zcopySender != nil {
+		e.hasPending = true
 	}
 	return gone
 }
@@ -92,8 +92,8 @@ func (e *Endpoint) push() (gone bool) {
 // submit starts a send, or queues it behind those that wait.
 func (e *Endpoint) submit(r *request) {
 	e.activate()
-	if c := &e.channels[r.space]; !c.answered || c.credit.bytes < r.buffer.Len()*2 && c.credit.bytes < c.window.bytes/2 {
-		e.collectCredit()
+	if c := &e.channels[r.msgClass]; !c.answered || c.credit.bytes < r.buffer.Len()*2 && c.credit.bytes < c.window.bytes/2 {
+		e.pollForCredit()
 	}
 	if e.sendErr != nil {
 		r.complete(e.sendErr)
@@ -104,14 +104,14 @@ func (e *Endpoint) submit(r *request) {
 }
 
 func (e *Endpoint) startOrQueue(r *request) {
-	if backlog := &e.channels[r.space].backlog; !backlog.Empty() || !e.start(r) {
+	if backlog := &e.channels[r.msgClass].backlog; !backlog.Empty() || !e.start(r) {
 		backlog.Push(&r.link, r)
-		e.backedUp = true
+		e.hasPending = true
 	}
 }
 
-// collectCredit reads what has arrived, since a caller that only sends never polls.
-func (e *Endpoint) collectCredit() {
+// pollForCredit reads what has arrived, since a caller that only sends never polls.
+func (e *Endpoint) pollForCredit() {
 	for i := 0; i < 16 && e.state != stateDown && e.progress(); i++ {
 	}
 }
@@ -119,12 +119,12 @@ func (e *Endpoint) collectCredit() {
 // start sends r's first frame, if there is room and credit for it, and the other frames
 // of an eager send. It reports whether the next send may start.
 func (e *Endpoint) start(r *request) bool {
-	c := &e.channels[r.space]
-	if r.stage == stageStarted {
+	c := &e.channels[r.msgClass]
+	if r.phase == phaseStarted {
 		return e.sendFragments(r)
 	}
 	if c.credit.messages == 0 {
-		e.awaitsCredit(r.space, credit{messages: 1})
+		e.awaitsCredit(r.msgClass, credit{messages: 1})
 		e.noteStall(c)
 		return false
 	}
@@ -135,7 +135,7 @@ func (e *Endpoint) start(r *request) bool {
 	}
 	p := e.eagerPlan(r.buffer, size, r.sync)
 	if p != nil && !e.hasEagerCredit(c, size) {
-		if e.awaitsCredit(r.space, credit{bytes: max(chargeFor(size), 1)}) {
+		if e.awaitsCredit(r.msgClass, credit{bytes: max(chargeFor(size), 1)}) {
 			return false
 		}
 		e.w.warnOnce("sends wait to be matched", "credit", e, e.noBytesCause(c))
@@ -144,40 +144,40 @@ func (e *Endpoint) start(r *request) bool {
 	if p == nil || r.awaitsStream {
 		return e.startRendezvous(r)
 	}
-	r.travel = travel{protocol: p.protocol, quick: p.quick}
+	r.packedRoute = packedRoute{protocol: p.protocol, viaBAR: p.viaBAR}
 	return p.eager.start(r)
 }
 
 // firstFrame returns the header that begins r.
 func (r *request) firstFrame(kind uint8, arg uint64) uct.Header {
-	return uct.Header{Kind: kind, Flags: flagsOf(r.space, r.travel.protocol), Key: keyOf(r.tag, r.header), Arg: arg}
+	return uct.Header{Kind: kind, Flags: flagsOf(r.msgClass, r.packedRoute.protocol), Key: keyOf(r.tag, r.header), Arg: arg}
 }
 
-// begun accounts for a send whose first frame has gone out.
-func (e *Endpoint) begun(r *request, payload int) {
-	e.spend(&e.channels[r.space], payload)
+// markStarted accounts for a send whose first frame has gone out.
+func (e *Endpoint) markStarted(r *request, payload int) {
+	e.spend(&e.channels[r.msgClass], payload)
 	r.link.Remove()
-	r.stage = stageStarted
+	r.phase = phaseStarted
 }
 
 // track keeps the send that has just begun, for the frames that will name it.
 func (e *Endpoint) track(r *request) {
-	r.id = e.announced
+	r.id = e.lastSentID
 	e.sends.Add(r.id, r)
 }
 
-// recall ends the loan of r's memory, if the transport has it.
-func (e *Endpoint) recall(r *request) {
-	if e.lender == r {
+// detachZcopy ends the loan of r's memory, if the transport has it.
+func (e *Endpoint) detachZcopy(r *request) {
+	if e.zcopySender == r {
 		e.messenger.(uct.ZeroCopier).Detach()
-		e.lender = nil
+		e.zcopySender = nil
 	}
 }
 
-// pump sends a bounded part of what is waiting, and reports whether any went out.
-func (e *Endpoint) pump() (moved bool) {
+// progressPending sends a bounded part of what is waiting, and reports whether any went out.
+func (e *Endpoint) progressPending() (moved bool) {
 	if len(e.control) > 0 {
-		moved = e.pumpControl()
+		moved = e.progressControl()
 	}
 	if len(e.control) == 0 {
 		for s := range e.channels {
@@ -187,9 +187,9 @@ func (e *Endpoint) pump() (moved bool) {
 			}
 		}
 		if e.stream.writing() {
-			moved = e.stream.cut() || moved
+			moved = e.stream.sendSegments() || moved
 		}
-		moved = e.pumpBulk() || moved
+		moved = e.progressBulk() || moved
 	}
 	moved = e.flush() || moved
 	if moved && e.burstLength >= loneSends {
@@ -198,34 +198,34 @@ func (e *Endpoint) pump() (moved bool) {
 	return moved
 }
 
-func (e *Endpoint) pumpControl() bool {
+func (e *Endpoint) progressControl() bool {
 	sent := 0
-	for sent < len(e.control) && e.put(e.control[sent].header, e.control[sent].payload) {
+	for sent < len(e.control) && e.sendFrame(e.control[sent].header, e.control[sent].payload) {
 		sent++
 	}
 	e.control = e.control[sent:]
 	if len(e.control) == 0 {
 		e.control = nil
-		for s := range spaceCount {
-			e.repayIfDue(s)
+		for s := range classCount {
+			e.sendCreditIfDue(s)
 		}
 		e.sendPongIfOwed()
 	}
 	return sent > 0
 }
 
-// pumpBulk gives one kind of bulk a turn: the next one that can send anything.
-func (e *Endpoint) pumpBulk() (moved bool) {
+// progressBulk gives one kind of bulk a turn: the next one that can send anything.
+func (e *Endpoint) progressBulk() (moved bool) {
 	const kinds = 3
 	for i := 0; i < kinds && !moved; i++ {
-		e.turn = (e.turn + 1) % kinds
-		switch e.turn {
+		e.roundRobin = (e.roundRobin + 1) % kinds
+		switch e.roundRobin {
 		case 0:
-			moved = e.pumpStreaming()
+			moved = e.progressPipeline()
 		case 1:
-			moved = e.pumpAccesses()
+			moved = e.progressAccesses()
 		default:
-			moved = !e.answers.Empty() && e.sendAnswer(e.answers.Front())
+			moved = !e.replies.Empty() && e.sendRMAReply(e.replies.Front())
 		}
 	}
 	return moved
@@ -234,20 +234,20 @@ func (e *Endpoint) pumpBulk() (moved bool) {
 // flush pushes frames out, and reports whether that returned a loan.
 func (e *Endpoint) flush() (returned bool) {
 	gone := e.messenger.Flush()
-	e.backedUp = false
-	if r := e.lender; gone && r != nil {
-		e.lender, returned = nil, true
-		r.loanReturned() // which may send more
+	e.hasPending = false
+	if r := e.zcopySender; gone && r != nil {
+		e.zcopySender, returned = nil, true
+		r.zcopySent() // which may send more
 	}
-	if !gone || len(e.control) > 0 || e.hasBacklog() || e.stream.writing() || !e.streaming.Empty() || e.hasWaitingAccesses() || !e.answers.Empty() {
-		e.backedUp = true
+	if !gone || len(e.control) > 0 || e.hasBacklog() || e.stream.writing() || !e.pipelines.Empty() || e.hasWaitingAccesses() || !e.replies.Empty() {
+		e.hasPending = true
 	}
 	return returned
 }
 
-func (r *request) loanReturned() {
+func (r *request) zcopySent() {
 	switch {
-	case r.offset < r.length || r.op == opAnswer || r.awaitsReceipt:
+	case r.offset < r.length || r.op == opRMAReply || r.awaitsATS:
 	case r.op == opPut:
 		r.putLanded(true)
 	default:

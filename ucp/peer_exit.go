@@ -25,13 +25,13 @@ func (e *Endpoint) notifyExit() {
 // awaitLastFrames goes on reading what the peer's kernel still sends. A stream that has
 // not ended waits longer, since its writer was told that those bytes would arrive.
 func (e *Endpoint) awaitLastFrames(silence time.Duration) {
-	heard := e.arrived + e.steps
+	heard := e.lastArrivedID + e.steps
 	time.AfterFunc(exitCheckInterval, func() {
 		e.w.lock()
 		defer e.w.unlock()
 		switch streaming := e.stream != nil && e.stream.readErr == nil; {
 		case e.state == stateDown:
-		case e.arrived+e.steps != heard:
+		case e.lastArrivedID+e.steps != heard:
 			e.awaitLastFrames(0)
 		case streaming && silence < e.w.settings.Keepalive:
 			e.awaitLastFrames(silence + exitCheckInterval)
@@ -53,12 +53,14 @@ func (e *Endpoint) drainTransport() {
 
 // exchanged counts what has crossed an endpoint, in both directions.
 type exchanged struct {
-	known              bool
-	arrived, announced uint64
-	sentEnd            bool
+	known                     bool
+	lastArrivedID, lastSentID uint64
+	sentEnd                   bool
 }
 
-func (s *stream) exchanged() exchanged { return exchanged{true, s.e.arrived, s.e.announced, s.sentEnd} }
+func (s *stream) exchanged() exchanged {
+	return exchanged{true, s.e.lastArrivedID, s.e.lastSentID, s.sentEnd}
+}
 
 // resetByAnswer reports whether err only means that the writer exited before it had read
 // our answer to its request for credit. All that it had written came before that request.

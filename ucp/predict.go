@@ -14,11 +14,11 @@ import (
 // Explain is Endpoint.Explain for a peer like this worker at the given distance,
 // with which every transport in reach connects.
 func (w *Worker) Explain(d uct.Distance, send, recv ucm.Class, opts ...CallOption) ([]Choice, error) {
-	var apart *gpuLink
+	var peerGPU *gpuLink
 	if d <= uct.SameHost {
-		apart = w.predictedLink
+		peerGPU = w.predictedLink
 	}
-	return w.explainAt(d, send, recv, apart, opts)
+	return w.explainAt(d, send, recv, peerGPU, opts)
 }
 
 // predict is ucphook.Predict.
@@ -51,13 +51,13 @@ func (t *transport) predictBoth(p ucphook.Placement) *transport {
 	return there
 }
 
-func (w *Worker) explainAt(d uct.Distance, send, recv ucm.Class, apart *gpuLink, opts []CallOption) ([]Choice, error) {
+func (w *Worker) explainAt(d uct.Distance, send, recv ucm.Class, peerGPU *gpuLink, opts []CallOption) ([]Choice, error) {
 	p := path{local: w, distance: d, peerBytes: w.settings.UnmatchedBytes}
 	if d > uct.SameHost {
-		p.noDirect = errUntrusted
+		p.noZcopy = errUntrusted
 	}
 	for _, t := range w.all {
-		if err := p.ruleOut(t, p.noDirect == nil); err != nil {
+		if err := p.ruleOut(t, p.noZcopy == nil); err != nil {
 			p.missing = append(p.missing, missingLane{t, err})
 		} else {
 			p.addLane(t, nil)
@@ -66,5 +66,5 @@ func (w *Worker) explainAt(d uct.Distance, send, recv ucm.Class, apart *gpuLink,
 	if p.messageLane == nil {
 		return nil, &OpError{Op: "explain", Err: fmt.Errorf("%w: no transport carries messages at distance %q", ErrUnsupported, d)}
 	}
-	return p.explain(send, recv, apart, opts)
+	return p.explain(send, recv, peerGPU, opts)
 }

@@ -11,7 +11,7 @@ import (
 // It counts against the endpoint's cap until it is received or dropped.
 type Message struct {
 	status  Status
-	claimed *inbound // nil once it is received or dropped
+	claimed *recvDesc // nil once it is received or dropped
 }
 
 // Probe claims the oldest message from this peer that matches, without receiving
@@ -30,17 +30,17 @@ func (w *Worker) probeTag(ctx context.Context, e *Endpoint, t, mask Tag) (*Messa
 	m := new(Message)
 	w.lock()
 	defer w.unlock()
-	if err := w.probe(ctx, e, spaceTags, t, mask, m); err != nil {
+	if err := w.probe(ctx, e, classTag, t, mask, m); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
 
 // probe claims a message into m. It may let go of the lock.
-func (w *Worker) probe(ctx context.Context, e *Endpoint, s space, t, mask Tag, m *Message) error {
+func (w *Worker) probe(ctx context.Context, e *Endpoint, s msgClass, t, mask Tag, m *Message) error {
 	none, err := w.prepare(ctx, ucm.Bytes(nil))
 	r := w.newRequest(opProbe, e, t, none, nil)
-	r.space, r.probed = s, m
+	r.msgClass, r.probed = s, m
 	_, err = w.wait(ctx, w.startMatching(r, mask, err))
 	return err
 }
@@ -70,12 +70,12 @@ func (m *Message) PostRecv(b ucm.Buffer, opts ...CallOption) Request {
 	b, err := w.resolve(b)
 	w.lock()
 	defer w.unlock()
-	return posted(m.post(b, opts, err))
+	return finishPost(m.post(b, opts, err))
 }
 
 func (m *Message) post(b ucm.Buffer, opts []CallOption, err error) Request {
 	r := m.From().w.newRequest(opRecv, m.From(), m.Tag(), b, opts)
-	err = r.unfit(err)
+	err = r.startError(err)
 	switch {
 	case m.claimed == nil:
 		r.complete(errMessageClosed)
@@ -112,11 +112,11 @@ func (m *Message) drop() {
 // It is for replies that nobody waits for any more.
 func (e *Endpoint) Discard(t, mask Tag) (stop func()) {
 	w := e.w
-	filter := &request{outline: outline{tag: t, mask: mask}}
+	filter := &request{requestHead: requestHead{tag: t, mask: mask}}
 	w.lock()
 	defer w.unlock()
 	e.discards.add(filter)
-	unmatched := &e.channels[spaceTags].unmatched
+	unmatched := &e.channels[classTag].unmatched
 	for m := unmatched.find(t, mask); m != nil; m = unmatched.find(t, mask) {
 		m.drop()
 	}

@@ -21,23 +21,23 @@ type engine struct {
 
 	poller  *poller.Poller
 	active  []*Endpoint
-	copying list.Queue[job]
-	sharing sharedTurn
+	copying list.Queue[copyTask]
+	batch   copyBatch
 
 	corked    bool // a whole batch of copies may be ending, and one flush serves all their frames
 	unflushed []*Endpoint
 
-	polling  bool // a caller is in poll
-	sleepers int  // operations that somebody waits for without polling
-	paused   int  // callers that have given way, and will poll again
-	strays   uint // messages that found no receive
-	woke     bool // a sleeper was made runnable, and may be queued behind this goroutine
+	polling           bool // a caller is in poll
+	sleepers          int  // operations that somebody waits for without polling
+	paused            int  // callers that have given way, and will poll again
+	unmatchedArrivals uint // messages that found no receive
+	wokeGoroutine     bool // a sleeper was made runnable, and may be queued behind this goroutine
 
-	budget      int // polls until the next chores
+	pollBudget  int // polls until the next chores
 	framesFirst int // polls since a chunk was copied
 
 	lastEvents, lastSweep time.Duration
-	crowded               bool // another thread ran during the last yield
+	oversubscribed        bool // another thread ran during the last yield
 	lastYield             time.Duration
 	slowYields            int
 	noYieldUntil          time.Duration
@@ -46,17 +46,17 @@ type engine struct {
 }
 
 const (
-	pollsPerRound  = 256 // between readings of the clock
-	framesPerChunk = 16
-	straysPerTurn  = 64
-	sweepInterval  = time.Millisecond      // an endpoint that is quiet this long is parked
-	eventsInterval = 10 * time.Microsecond // a parked endpoint costs the active ones a system call this often
-	goschedAfter   = 20 * time.Microsecond // of idle polling, other goroutines get a turn
-	deviceSpin     = 5 * time.Millisecond  // a device's copy has no descriptor to sleep on
+	pollsPerRound     = 256 // between readings of the clock
+	framesPerChunk    = 16
+	unmatchedPerYield = 64
+	sweepInterval     = time.Millisecond      // an endpoint that is quiet this long is parked
+	eventsInterval    = 10 * time.Microsecond // a parked endpoint costs the active ones a system call this often
+	goschedAfter      = 20 * time.Microsecond // of idle polling, other goroutines get a turn
+	deviceSpin        = 5 * time.Millisecond  // a device's copy has no descriptor to sleep on
 
 	// With more ranks than cores, polling only keeps the peer from running.
-	pollsWhenCrowded = 8
-	crowdedFor       = 100 * time.Microsecond // unless another yield says so again
+	pollsWhenOversubscribed = 8
+	oversubscribedFor       = 100 * time.Microsecond // unless another yield says so again
 
 	// Beside a process that hogs the core, a yield loses a whole time slice, and
 	// a sleeper is woken sooner.
@@ -78,7 +78,7 @@ func (w *Worker) progress() bool {
 	for i := 0; i < len(w.active); i++ { //nolint:intrange // the length changes
 		moved = w.active[i].progress() || moved
 	}
-	w.budget -= max(len(w.active), 1)
+	w.pollBudget -= max(len(w.active), 1)
 	if w.copying.Empty() {
 		return moved
 	}
@@ -89,18 +89,18 @@ func (w *Worker) progress() bool {
 	}
 	w.framesFirst = 0
 	if !w.copyChunk() {
-		w.budget-- // it has only asked a device, which takes as long as a poll
+		w.pollBudget-- // it has only asked a device, which takes as long as a poll
 		return moved
 	}
-	w.budget -= pollsPerRound / 8
+	w.pollBudget -= pollsPerRound / 8
 	return true
 }
 
-// chores looks at the descriptors and parks quiet endpoints. It reports whether
+// housekeeping looks at the descriptors and parks quiet endpoints. It reports whether
 // any descriptor was ready.
-func (w *Worker) chores(t time.Duration) (found bool) {
-	w.crowded = w.crowded && t-w.lastYield < crowdedFor
-	w.budget = w.round()
+func (w *Worker) housekeeping(t time.Duration) (found bool) {
+	w.oversubscribed = w.oversubscribed && t-w.lastYield < oversubscribedFor
+	w.pollBudget = w.pollsPerHousekeeping()
 	interval := sweepInterval // an active endpoint's descriptor tells only of its death, which can wait
 	if len(w.active) < len(w.endpoints) {
 		interval = eventsInterval
@@ -111,8 +111,8 @@ func (w *Worker) chores(t time.Duration) (found bool) {
 	if t-w.lastSweep >= sweepInterval {
 		w.lastSweep = t
 		for i := len(w.active) - 1; i >= 0; i-- {
-			if e := w.active[i]; e.lively {
-				e.lively = false
+			if e := w.active[i]; e.usedSinceSweep {
+				e.usedSinceSweep = false
 				e.stream.sweep()
 			} else {
 				e.park()
@@ -122,10 +122,10 @@ func (w *Worker) chores(t time.Duration) (found bool) {
 	return found
 }
 
-// round returns how many polls come between chores.
-func (g *engine) round() int {
-	if g.crowded {
-		return pollsWhenCrowded
+// pollsPerHousekeeping returns how many polls come between chores.
+func (g *engine) pollsPerHousekeeping() int {
+	if g.oversubscribed {
+		return pollsWhenOversubscribed
 	}
 	return pollsPerRound
 }
@@ -133,7 +133,7 @@ func (g *engine) round() int {
 // step is one turn of progress for a caller that does not wait.
 func (w *Worker) step() bool {
 	moved := w.progress()
-	return w.budget <= 0 && w.chores(now()) || moved
+	return w.pollBudget <= 0 && w.housekeeping(now()) || moved
 }
 
 // poll drives the worker until r ends, ctx ends, nothing has moved for the spin
@@ -146,10 +146,10 @@ func (w *Worker) poll(ctx context.Context, r Request) {
 	)
 	usesGPU := r.r.usesGPU()
 	for !r.ended() {
-		w.holdLease()
-		if w.budget <= 0 {
+		w.markCallerActive()
+		if w.pollBudget <= 0 {
 			t := now()
-			if w.chores(t) || moved {
+			if w.housekeeping(t) || moved {
 				moved, idleSince, lastSched = false, t, t
 				continue
 			}
@@ -157,7 +157,7 @@ func (w *Worker) poll(ctx context.Context, r Request) {
 				break
 			}
 			if t-lastSched >= goschedAfter {
-				w.woke, lastSched = true, t // there may be a goroutine that this one waits for
+				w.wokeGoroutine, lastSched = true, t // there may be a goroutine that this one waits for
 			}
 			w.yieldCore(t)
 		}
@@ -171,7 +171,7 @@ func (w *Worker) poll(ctx context.Context, r Request) {
 				break
 			}
 		}
-		if (w.woke || w.mu.Wanted()) && !w.pause() {
+		if (w.wokeGoroutine || w.mu.Wanted()) && !w.pause() {
 			return
 		}
 	}
@@ -190,7 +190,7 @@ func (w *Worker) spinTime() time.Duration {
 func (g *engine) pause() bool {
 	g.polling = false
 	g.paused++
-	g.giveWay()
+	g.yieldLock()
 	g.paused--
 	if g.polling {
 		return false
@@ -199,20 +199,20 @@ func (g *engine) pause() bool {
 	return true
 }
 
-// noteStray is for a message that found no receive. Its receiver may only be waiting
+// noteUnmatched is for a message that found no receive. Its receiver may only be waiting
 // for this goroutine's processor, and keeping messages costs more than giving way.
-func (g *engine) noteStray() {
-	g.strays++
-	if g.paused > 0 || g.strays%straysPerTurn == 0 {
-		g.woke = true
+func (g *engine) noteUnmatched() {
+	g.unmatchedArrivals++
+	if g.paused > 0 || g.unmatchedArrivals%unmatchedPerYield == 0 {
+		g.wokeGoroutine = true
 	}
 }
 
-// giveWay lets go of the lock while the goroutines that want it, or that were just
+// yieldLock lets go of the lock while the goroutines that want it, or that were just
 // woken and are queued behind this one, have their turn.
-func (g *engine) giveWay() {
-	woke := g.woke
-	g.woke = false
+func (g *engine) yieldLock() {
+	woke := g.wokeGoroutine
+	g.wokeGoroutine = false
 	g.unlock()
 	if woke {
 		runtime.Gosched()
@@ -229,7 +229,7 @@ func (g *engine) yieldCore(started time.Duration) {
 	g.lock()
 	t := now()
 	g.lastYield = t
-	g.crowded = sys.YieldRanOthers(t - started)
+	g.oversubscribed = sys.YieldRanOthers(t - started)
 	if t-started < slowYield {
 		g.slowYields = 0
 		return

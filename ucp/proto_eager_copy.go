@@ -8,14 +8,14 @@ type eagerCopy struct{}
 
 func (eagerCopy) name() string { return "eager_copy" }
 
-func (eagerCopy) price(p *path, t transfer) ([]plan, error) {
+func (eagerCopy) estimate(p *path, t transfer) ([]plan, error) {
 	attrs := p.messageLane.attrs
 	c := costOf(attrs.Message)
 	c = cost{c.fixed, 2 * c.perByte}.plus(fixed(attrs.Message.Overhead))
 	plans := []plan{{cost: c.plus(p.staging(t, noLimit)), limit: attrs.MaxCopy}}
-	if bar := p.local.copiers[t.send.Type]; bar.quick != nil && t.recv.Type == t.send.Type {
-		c = c.plus(bar.quick.loadCost()).plus(costOf(bar.quick.Attrs.Access))
-		plans = append(plans, plan{cost: c, limit: min(attrs.MaxCopy, bar.loadUpTo, bar.storeUpTo), quick: true})
+	if bar := p.local.copiers[t.send.Type]; bar.bar != nil && t.recv.Type == t.send.Type {
+		c = c.plus(bar.bar.loadCost()).plus(costOf(bar.bar.Attrs.Access))
+		plans = append(plans, plan{cost: c, limit: min(attrs.MaxCopy, bar.loadUpTo, bar.storeUpTo), viaBAR: true})
 	}
 	return plans, nil
 }
@@ -29,12 +29,12 @@ func (eagerCopy) start(r *request) bool {
 	if room == nil {
 		return false
 	}
-	if err := cmp.Or(e.w.load(room[copy(room, r.header):], r.buffer, 0), r.hold.overtaken()); err != nil {
+	if err := cmp.Or(e.w.load(room[copy(room, r.header):], r.buffer, 0), r.streamHold.releasedEarly()); err != nil {
 		r.finish(err)
 		return true
 	}
-	r.travel.quick = e.w.copiers[r.buffer.Type()].wasQuick
-	e.messenger.Commit(r.wholeFrame())
-	r.sentWhole()
+	r.packedRoute.viaBAR = e.w.copiers[r.buffer.Type()].usedBAR
+	e.messenger.Commit(r.eagerOnlyFrame())
+	r.sentEagerOnly()
 	return true
 }

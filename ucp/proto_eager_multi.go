@@ -13,17 +13,17 @@ type eagerMulti struct{}
 
 func (eagerMulti) name() string { return "eager_multi" }
 
-func (eagerMulti) price(p *path, t transfer) ([]plan, error) {
-	return p.eagerStream(t, p.copiedStream(t))
+func (eagerMulti) estimate(p *path, t transfer) ([]plan, error) {
+	return p.eagerFragments(t, p.copiedFragments(t))
 }
 
-func (eagerMulti) start(r *request) bool { return r.startStream() }
+func (eagerMulti) start(r *request) bool { return r.startEagerFirst() }
 
 // memoryCopy is the price of a plain copy of host memory.
 var memoryCopy = costOf(uct.Cost{Bandwidth: 20e9})
 
-// copiedStream is the price of data frames that the sender copies into.
-func (p *path) copiedStream(t transfer) cost {
+// copiedFragments is the price of data frames that the sender copies into.
+func (p *path) copiedFragments(t transfer) cost {
 	attrs := p.messageLane.attrs
 	c := costOf(attrs.Message)
 	c.fixed += float64(2*attrs.Message.Overhead) + minFragment*c.perByte // the receiver starts a fragment late
@@ -33,8 +33,8 @@ func (p *path) copiedStream(t transfer) cost {
 	return c.plus(p.staging(t, attrs.MaxCopy))
 }
 
-// eagerStream is the plan for data frames that do not wait for a match.
-func (p *path) eagerStream(t transfer, c cost) ([]plan, error) {
+// eagerFragments is the plan for data frames that do not wait for a match.
+func (p *path) eagerFragments(t transfer, c cost) ([]plan, error) {
 	if t.sync {
 		return nil, errors.New("a synchronous send gains nothing by it")
 	}
@@ -45,25 +45,25 @@ func (p *path) eagerStream(t transfer, c cost) ([]plan, error) {
 	return []plan{{cost: c, limit: p.peerBytes / window}}, nil
 }
 
-// startStream sends the begin frame, and as many data frames as there is room for. It
+// startEagerFirst sends the begin frame, and as many data frames as there is room for. It
 // reports whether all have gone; if not, r has to be at the front of its backlog.
-func (r *request) startStream() bool {
+func (r *request) startEagerFirst() bool {
 	e, size := r.e, r.buffer.Len()
 	if size == 0 {
 		return eagerCopy{}.start(r)
 	}
-	if !e.put(r.firstFrame(frameBegin, uint64(size)), r.header) {
+	if !e.sendFrame(r.firstFrame(frameEagerFirst, uint64(size)), r.header) {
 		return false
 	}
-	e.spend(&e.channels[r.space], size)
-	r.stage, r.length = stageStarted, size
+	e.spend(&e.channels[r.msgClass], size)
+	r.phase, r.length = phaseStarted, size
 	e.track(r)
 	return e.sendFragments(r)
 }
 
 // sendFragments sends the data frames of an eager send, and reports whether none is left.
 func (e *Endpoint) sendFragments(r *request) bool {
-	for h := r.handle(); !h.ended() && r.stage == stageStarted && r.offset < r.length; {
+	for h := r.handle(); !h.ended() && r.phase == phaseStarted && r.offset < r.length; {
 		if !e.sendFragment(r) {
 			return false
 		}
@@ -71,20 +71,20 @@ func (e *Endpoint) sendFragments(r *request) bool {
 	return true
 }
 
-func (e *Endpoint) onBegin(s space, h uct.Header, payload []byte) {
-	if h.Arg == 0 || h.Arg > wire.MaxInt || s == spaceStream {
-		e.violate("it began a message of %d bytes", h.Arg)
+func (e *Endpoint) onEagerFirst(s msgClass, h uct.Header, payload []byte) {
+	if h.Arg == 0 || h.Arg > wire.MaxInt || s == classStream {
+		e.protocolError("it began a message of %d bytes", h.Arg)
 		return
 	}
 	size := int(h.Arg)
 	if !e.admit(s, chargeFor(size)) {
 		return
 	}
-	if m, _ := e.newInbound(s, h.Key, payload, chargeFor(size)); m != nil {
-		m.travel.protocol, m.size, m.streamLength = protocolOf(h), size, size
+	if m, _ := e.newRecvDesc(s, h.Key, payload, chargeFor(size)); m != nil {
+		m.packedRoute.protocol, m.size, m.expected = protocolOf(h), size, size
 		e.incomplete.Add(m.id, m)
 		// A handler must not wait for the rest, since the sender may stop before that.
-		m.assembling = s == spaceActive
+		m.assembling = s == classActive
 		if !m.assembling {
 			m.arrive()
 		}

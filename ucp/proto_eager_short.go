@@ -15,7 +15,7 @@ func (eagerShort) name() string { return "eager_short" }
 
 var errNeedsHostSource = errors.New("it sends from contiguous host memory only")
 
-func (eagerShort) price(p *path, t transfer) ([]plan, error) {
+func (eagerShort) estimate(p *path, t transfer) ([]plan, error) {
 	if t.send.Type != memtype.Host || t.send.Scattered {
 		return nil, errNeedsHostSource
 	}
@@ -28,23 +28,23 @@ func (eagerShort) start(r *request) bool {
 	if len(r.header) > 0 {
 		return eagerCopy{}.start(r) // which joins the two
 	}
-	if !r.e.messenger.Send(r.wholeFrame(), r.buffer.Bytes()) {
+	if !r.e.messenger.Send(r.eagerOnlyFrame(), r.buffer.Bytes()) {
 		return false
 	}
-	r.sentWhole()
+	r.sentEagerOnly()
 	return true
 }
 
-func (r *request) wholeFrame() uct.Header {
-	arg := r.guard << 1
+func (r *request) eagerOnlyFrame() uct.Header {
+	arg := r.notifyCondition << 1
 	if r.sync {
 		arg |= 1
 	}
-	return r.firstFrame(frameWhole, arg)
+	return r.firstFrame(frameEagerOnly, arg)
 }
 
-func (r *request) sentWhole() {
-	r.e.begun(r, len(r.header)+r.buffer.Len())
+func (r *request) sentEagerOnly() {
+	r.e.markStarted(r, len(r.header)+r.buffer.Len())
 	if r.sync {
 		r.e.track(r)
 	} else {
@@ -52,42 +52,42 @@ func (r *request) sentWhole() {
 	}
 }
 
-func (e *Endpoint) onWhole(s space, h uct.Header, payload []byte) {
+func (e *Endpoint) onEagerOnly(s msgClass, h uct.Header, payload []byte) {
 	charge := chargeFor(len(payload))
 	if !e.admit(s, charge) {
 		return
 	}
-	if s == spaceStream {
+	if s == classStream {
 		e.byteStream().onFrame(h, payload)
 		return
 	}
 	r := e.findReceive(s, Tag(h.Key))
-	sync, guard := h.Arg&1 != 0, h.Arg>>1
+	sync, condition := h.Arg&1 != 0, h.Arg>>1
 	switch {
-	case guard != 0 && !e.vouchesFor(guard):
+	case condition != 0 && !e.writesLanded(condition):
 		if sync { // it is dropped, as it would tell of a put that did not land
-			e.sendRefusal(e.arrived)
+			e.sendNACK(e.lastArrivedID)
 		}
-	case r == nil || r.op == opProbe || r.awaitsStream || !e.deliverWhole(r, h, payload, sync):
-		if m, payload := e.newInbound(s, h.Key, payload, charge); m != nil {
-			m.travel.protocol, m.sync = protocolOf(h), sync
-			m.hold(payload)
+	case r == nil || r.op == opProbe || r.awaitsStream || !e.deliverEagerOnly(r, h, payload, sync):
+		if m, payload := e.newRecvDesc(s, h.Key, payload, charge); m != nil {
+			m.packedRoute.protocol, m.sync = protocolOf(h), sync
+			m.copyPayload(payload)
 			m.arrive()
 		}
 		return
 	}
-	e.repay(s, charge)
+	e.returnCredit(s, charge)
 }
 
-// deliverWhole ends r, and reports whether its buffer took the message.
-func (e *Endpoint) deliverWhole(r *request, h uct.Header, payload []byte, sync bool) bool {
+// deliverEagerOnly ends r, and reports whether its buffer took the message.
+func (e *Endpoint) deliverEagerOnly(r *request, h uct.Header, payload []byte, sync bool) bool {
 	r.link.Remove()
-	r.e, r.status, r.travel.protocol = e, Status{Tag(h.Key), len(payload), e}, protocolOf(h)
+	r.e, r.status, r.packedRoute.protocol = e, Status{Tag(h.Key), len(payload), e}, protocolOf(h)
 	err := r.storeStart(payload)
 	if err != nil {
 		r.status = Status{}
 	} else if sync {
-		e.sendReceipt(e.arrived, travel{})
+		e.sendATS(e.lastArrivedID, packedRoute{})
 	}
 	r.complete(err)
 	return err == nil

@@ -14,18 +14,18 @@ type eagerZeroCopy struct{}
 
 func (eagerZeroCopy) name() string { return "eager_zcopy" }
 
-func (eagerZeroCopy) price(p *path, t transfer) ([]plan, error) {
-	c, err := p.zeroCopyStream(t)
+func (eagerZeroCopy) estimate(p *path, t transfer) ([]plan, error) {
+	c, err := p.zcopyFragments(t)
 	if err != nil {
 		return nil, err
 	}
-	return p.eagerStream(t, c)
+	return p.eagerFragments(t, c)
 }
 
-func (eagerZeroCopy) start(r *request) bool { return r.startStream() }
+func (eagerZeroCopy) start(r *request) bool { return r.startEagerFirst() }
 
-// zeroCopyStream is the price of data frames that borrow the sender's buffer.
-func (p *path) zeroCopyStream(t transfer) (cost, error) {
+// zcopyFragments is the price of data frames that borrow the sender's buffer.
+func (p *path) zcopyFragments(t transfer) (cost, error) {
 	attrs := p.messageLane.attrs
 	switch {
 	case !attrs.Abilities.Has(uct.ZeroCopy):

@@ -17,16 +17,16 @@ func (t transfer) region() ucm.Class {
 	return t.recv
 }
 
-// through is the plan in which the initiator copies through l.
-func through(l *lane, t transfer, c cost) plan {
+// planThrough is the plan in which the initiator copies through l.
+func planThrough(l *lane, t transfer, c cost) plan {
 	if t.access == Read {
-		return plan{cost: c, limit: noLimit, pull: l}
+		return plan{cost: c, limit: noLimit, getLane: l}
 	}
-	return plan{cost: c, limit: noLimit, push: l}
+	return plan{cost: c, limit: noLimit, putLane: l}
 }
 
 // lane returns the one lane of a plan for remote access, or nil.
-func (p *plan) lane() *lane { return cmp.Or(p.pull, p.push) }
+func (p *plan) lane() *lane { return cmp.Or(p.getLane, p.putLane) }
 
 // rmaMapped maps the region, and accesses it like local memory, by the CPU or by a
 // device. One copy, and the target takes no part.
@@ -34,9 +34,9 @@ type rmaMapped struct{}
 
 func (rmaMapped) name() string { return "rma_mapped" }
 
-func (rmaMapped) price(p *path, t transfer) (plans []plan, err error) {
+func (rmaMapped) estimate(p *path, t transfer) (plans []plan, err error) {
 	copier, err := p.mappingCopier(t)
-	if err := cmp.Or(p.noDirect, p.noPut, err); err != nil {
+	if err := cmp.Or(p.noZcopy, p.noPut, err); err != nil {
 		return nil, err
 	}
 	for l := range p.reaching(uct.Map, t.region()) {
@@ -44,7 +44,7 @@ func (rmaMapped) price(p *path, t transfer) (plans []plan, err error) {
 		if t.onHost() {
 			c.fixed = 0 // that is for mapping it, which happens once
 		}
-		plans = append(plans, through(l, t, c))
+		plans = append(plans, planThrough(l, t, c))
 	}
 	if plans == nil {
 		return nil, p.whyNotReaching(uct.Map, t.region())
@@ -66,14 +66,14 @@ type rmaDirect struct{}
 
 func (rmaDirect) name() string { return "rma_direct" }
 
-func (rmaDirect) price(p *path, t transfer) (plans []plan, err error) {
+func (rmaDirect) estimate(p *path, t transfer) (plans []plan, err error) {
 	ability, local := uct.Put, t.send
 	if t.access == Read {
 		ability, local = uct.Get, t.recv
 	}
-	ways, err := p.directWays(ability, local, t.region(), p.noPut)
-	for _, a := range ways {
-		plan := through(a.lane, t, a.cost)
+	options, err := p.zcopyOptions(ability, local, t.region(), p.noPut)
+	for _, a := range options {
+		plan := planThrough(a.lane, t, a.cost)
 		plan.perExtent = float64(a.lane.attrs.Access.PerExtent)
 		plans = append(plans, plan)
 	}
@@ -89,7 +89,7 @@ func (rmaFrames) name() string { return "rma_frames" }
 // wakeUp is what it takes to reach a worker that nobody drives, as a target's often is.
 const wakeUp = 20 * time.Microsecond
 
-func (rmaFrames) price(p *path, t transfer) ([]plan, error) {
+func (rmaFrames) estimate(p *path, t transfer) ([]plan, error) {
 	attrs := p.messageLane.attrs
 	c := costOf(attrs.Message)
 	c.perByte *= 2 // the target's copy takes a core from it

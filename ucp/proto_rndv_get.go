@@ -4,19 +4,19 @@ import "github.com/weft/weft/uct"
 
 // rndvGet has the receiver read the sender's buffer. One copy, and the sender need
 // not take part. Two trips: the offer and the receipt.
-type rndvGet struct{ directProtocol }
+type rndvGet struct{ zcopyProtocol }
 
 func (rndvGet) name() string { return "rndv_get" }
 
-func (rndvGet) price(p *path, t transfer) (plans []plan, err error) {
-	ways, err := p.directWays(uct.Get, t.recv, t.send, nil)
-	for _, a := range ways {
-		plans = append(plans, p.pulling(a.lane, a.cost.plus(registering(a.lane, t.send))))
+func (rndvGet) estimate(p *path, t transfer) (plans []plan, err error) {
+	options, err := p.zcopyOptions(uct.Get, t.recv, t.send, nil)
+	for _, a := range options {
+		plans = append(plans, p.getPlan(a.lane, a.cost.plus(registrationCost(a.lane, t.send))))
 	}
 	return plans, err
 }
 
-// pulling is the plan in which the receiver copies at the given price.
-func (p *path) pulling(l *lane, copying cost) plan {
-	return plan{cost: copying.plus(p.frames(2)), limit: noLimit, pull: l}
+// getPlan is the plan in which the receiver copies at the given price.
+func (p *path) getPlan(l *lane, copying cost) plan {
+	return plan{cost: copying.plus(p.frames(2)), limit: noLimit, getLane: l}
 }

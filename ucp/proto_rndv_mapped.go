@@ -10,30 +10,30 @@ import (
 // rndvMapped maps one side's buffer into the other's process, where it is copied
 // like local memory, by the CPU or by a device. One copy. If both buffers are host
 // memory that can be mapped, both sides may copy at once, as in rndvSplit.
-type rndvMapped struct{ directProtocol }
+type rndvMapped struct{ zcopyProtocol }
 
 func (rndvMapped) name() string { return "rndv_mapped" }
 
-func (rndvMapped) price(p *path, t transfer) ([]plan, error) {
+func (rndvMapped) estimate(p *path, t transfer) ([]plan, error) {
 	copier, err := p.mappingCopier(t)
-	if err := cmp.Or(p.noDirect, err, t.apart.barred()); err != nil {
+	if err := cmp.Or(p.noZcopy, err, t.peerGPU.noPeerAccess()); err != nil {
 		return nil, err
 	}
-	var pulls, pushes []plan
+	var gets, puts []plan
 	for l := range p.reaching(uct.Map, t.send) {
-		pulls = append(pulls, p.pulling(l, mappedCopy(l, copier, t).plus(p.outOfTurn(t, true))))
+		gets = append(gets, p.getPlan(l, mappedCopy(l, copier, t).plus(p.oneCopiesCost(t, true))))
 	}
 	if p.noPut == nil && p.distance != uct.SameWorker {
 		for l := range p.reaching(uct.Map, t.recv) {
-			pushes = append(pushes, p.pushing(l, mappedCopy(l, copier, t).plus(p.outOfTurn(t, false))))
+			puts = append(puts, p.putPlan(l, mappedCopy(l, copier, t).plus(p.oneCopiesCost(t, false))))
 		}
 	}
-	plans := slices.Concat(pulls, pushes)
+	plans := slices.Concat(gets, puts)
 	switch {
 	case len(plans) == 0:
 		return nil, p.whyNotReaching(uct.Map, t.send)
 	case t.onHost(): // two processes that use one device would take turns
-		plans = append(plans, together(pulls, pushes)...)
+		plans = append(plans, splitPlans(gets, puts)...)
 	}
 	return plans, nil
 }
@@ -44,8 +44,8 @@ func mappedCopy(l *lane, copier *transport, t transfer) cost {
 	switch {
 	case copier == nil:
 		return c
-	case t.betweenGPUs() && t.apart != nil:
-		c.perByte = max(c.perByte, t.apart.perByte)
+	case t.betweenGPUs() && t.peerGPU != nil:
+		c.perByte = max(c.perByte, t.peerGPU.perByte)
 	case t.send.Shared || t.recv.Shared:
 		return copier.pinnedCost()
 	case !t.betweenGPUs():

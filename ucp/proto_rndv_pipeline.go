@@ -9,26 +9,26 @@ type rndvPipeline struct{}
 
 func (rndvPipeline) name() string { return "rndv_pipeline" }
 
-func (rndvPipeline) price(p *path, t transfer) ([]plan, error) {
-	c, err := p.zeroCopyStream(t)
+func (rndvPipeline) estimate(p *path, t transfer) ([]plan, error) {
+	c, err := p.zcopyFragments(t)
 	if err != nil {
-		c = p.copiedStream(t)
+		c = p.copiedFragments(t)
 	}
 	return []plan{{cost: c.plus(p.frames(2)), limit: noLimit}}, nil
 }
 
-func (rndvPipeline) accept(m *inbound, _ *plan) bool {
-	m.streamLength, m.pipelined, m.receiptAsked = m.receive.length, true, !m.mayRequeue()
-	m.e.sendControl(uct.Header{Kind: frameStream, Flags: uint8(index(m.receiptAsked)), Key: m.id, Arg: uint64(m.streamLength)}, nil)
+func (rndvPipeline) accept(m *recvDesc, _ *plan) bool {
+	m.expected, m.pipelined, m.atsRequested = m.receive.length, true, !m.mayRequeue()
+	m.e.sendControl(uct.Header{Kind: frameCTS, Flags: uint8(boolToInt(m.atsRequested)), Key: m.id, Arg: uint64(m.expected)}, nil)
 	return true
 }
 
-func (r *request) onStreamOrder(h uct.Header) {
-	if !r.offered || r.awaitsStream || h.Arg == 0 || h.Arg > uint64(r.buffer.Len()) {
-		r.e.violate("it asked for data that was not offered")
+func (r *request) onCTS(h uct.Header) {
+	if !r.sentRTS || r.awaitsStream || h.Arg == 0 || h.Arg > uint64(r.buffer.Len()) {
+		r.e.protocolError("it asked for data that was not offered")
 		return
 	}
-	r.offered, r.travel = false, travel{protocol: protoRndvPipeline}
-	r.awaitsReceipt = h.Flags != 0
-	r.e.startStreaming(r, int(h.Arg))
+	r.sentRTS, r.packedRoute = false, packedRoute{protocol: protoRndvPipeline}
+	r.awaitsATS = h.Flags != 0
+	r.e.startPipeline(r, int(h.Arg))
 }

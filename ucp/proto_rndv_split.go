@@ -9,37 +9,37 @@ import (
 // rndvSplit has both sides copy at once: the receiver reads chunks from the front
 // and the sender writes chunks from the back, until they meet. One copy, on two
 // cores. If the sender is busy or frozen, the receiver does it all.
-type rndvSplit struct{ directProtocol }
+type rndvSplit struct{ zcopyProtocol }
 
 func (rndvSplit) name() string { return "rndv_split" }
 
-func (rndvSplit) price(p *path, t transfer) ([]plan, error) {
+func (rndvSplit) estimate(p *path, t transfer) ([]plan, error) {
 	if p.distance == uct.SameWorker {
 		return nil, errors.New("one worker copies on one core")
 	}
-	pulls, err := rndvGet{}.price(p, t)
+	gets, err := rndvGet{}.estimate(p, t)
 	if err != nil {
 		return nil, err
 	}
-	pushes, err := rndvPut{}.price(p, t)
-	if plans := together(pulls, pushes); plans != nil || err != nil {
+	puts, err := rndvPut{}.estimate(p, t)
+	if plans := splitPlans(gets, puts); plans != nil || err != nil {
 		return plans, err
 	}
 	return nil, errors.New("a NIC copies no faster for being asked from both sides")
 }
 
 // together returns the plans in which one of pulls runs beside one of pushes.
-func together(pulls, pushes []plan) (plans []plan) {
-	for _, pull := range pulls {
-		for _, push := range pushes {
-			if pull.pull.guarded() || push.push.guarded() {
+func splitPlans(gets, puts []plan) (plans []plan) {
+	for _, get := range gets {
+		for _, put := range puts {
+			if get.getLane.guarded() || put.putLane.guarded() {
 				continue
 			}
 			both := cost{
-				fixed:   max(pull.cost.fixed, push.cost.fixed),
-				perByte: 1 / (1/pull.cost.perByte + 1/push.cost.perByte),
+				fixed:   max(get.cost.fixed, put.cost.fixed),
+				perByte: 1 / (1/get.cost.perByte + 1/put.cost.perByte),
 			}
-			plans = append(plans, plan{cost: both, limit: noLimit, pull: pull.pull, push: push.push})
+			plans = append(plans, plan{cost: both, limit: noLimit, getLane: get.getLane, putLane: put.putLane})
 		}
 	}
 	return plans

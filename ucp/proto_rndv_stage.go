@@ -21,7 +21,7 @@ func (rndvStageHost) name() string { return "rndv_stage_host" }
 
 var hostStageClass = ucm.Class{Type: memtype.Host, Shared: true}
 
-func (rndvStageHost) price(p *path, t transfer) ([]plan, error) {
+func (rndvStageHost) estimate(p *path, t transfer) ([]plan, error) {
 	if t.onHost() {
 		return nil, errors.New("between host buffers, frames do the same in cache")
 	}
@@ -44,17 +44,17 @@ type rndvStageDevice struct{ stageProtocol }
 
 func (rndvStageDevice) name() string { return "rndv_stage_device" }
 
-func (rndvStageDevice) price(p *path, t transfer) ([]plan, error) {
+func (rndvStageDevice) estimate(p *path, t transfer) ([]plan, error) {
 	if !t.betweenGPUs() {
 		return nil, errors.New("it needs GPU memory on both sides")
 	}
 	copier, err := p.mappingCopier(t)
-	if err := cmp.Or(err, t.apart.barred()); err != nil {
+	if err := cmp.Or(err, t.peerGPU.noPeerAccess()); err != nil {
 		return nil, err
 	}
 	return p.stagedPlans(t, ucm.Class{Type: deviceTypeOf(t.recv.Type)}, func(l *lane) cost {
 		c := mappedCopy(l, copier, t)
-		return c.plus(c).plus(cost{perByte: 2 * p.gpuTurn(t).fixed / (deviceStageSize * deviceStageWindow)})
+		return c.plus(c).plus(cost{perByte: 2 * p.contextSwitch(t).fixed / (deviceStageSize * deviceStageWindow)})
 	})
 }
 
@@ -67,7 +67,7 @@ func deviceTypeOf(t memtype.Type) memtype.Type {
 
 func (p *path) stagedPlans(t transfer, stage ucm.Class, copying func(*lane) cost) (plans []plan, err error) {
 	for l := range p.reaching(uct.Map, stage) {
-		plans = append(plans, plan{cost: copying(l).plus(p.frames(4)).plus(p.takingTurns(t)), limit: noLimit, stage: l})
+		plans = append(plans, plan{cost: copying(l).plus(p.frames(4)).plus(p.bothCopyCost(t)), limit: noLimit, stageLane: l})
 	}
 	if plans == nil {
 		return nil, p.whyNotReaching(uct.Map, stage)

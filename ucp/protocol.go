@@ -35,8 +35,8 @@ const (
 // protocol is one way to move a message. It names no transport.
 type protocol interface {
 	name() string
-	// price returns the ways in which it could carry t over p, or why there is none.
-	price(p *path, t transfer) ([]plan, error)
+	// estimate returns the ways in which it could carry t over p, or why there is none.
+	estimate(p *path, t transfer) ([]plan, error)
 }
 
 // eagerProtocol sends the payload without waiting for a match, so the sender picks it.
@@ -52,7 +52,7 @@ type rendezvousProtocol interface {
 	protocol
 	// accept sets the matched m in motion. If it fails, m is as it was but for
 	// what it is to avoid.
-	accept(m *inbound, p *plan) bool
+	accept(m *recvDesc, p *plan) bool
 }
 
 var protocols = [protocolEnd]protocol{
@@ -103,8 +103,8 @@ type transfer struct {
 	access     Access // Write for a put, Read for a get, 0 for a message
 
 	// For a message between GPUs of one host.
-	apart          *gpuLink // nil if they are the same
-	receiverDrives bool
+	peerGPU        *gpuLink // nil if they are the same
+	receiverCopies bool
 }
 
 // family returns the protocols that compete for t. The last applies to everything.
@@ -128,10 +128,10 @@ type plan struct {
 	cost      cost
 	perExtent float64 // what each further extent of a batch adds to the cost
 	limit     int     // the longest message
-	pull      *lane   // through which the receiver reads the sender's buffer
-	push      *lane   // through which the sender writes the receiver's
-	stage     *lane   // through which the sender maps the receiver's stages
-	quick     bool    // the CPU copies to and from the device
+	getLane   *lane   // through which the receiver reads the sender's buffer
+	putLane   *lane   // through which the sender writes the receiver's
+	stageLane *lane   // through which the sender maps the receiver's stages
+	viaBAR    bool    // the CPU copies to and from the device
 }
 
 const noLimit = math.MaxInt
@@ -174,5 +174,5 @@ func (p *path) staging(t transfer, frameSize int) (total cost) {
 			total = total.plus(cost{c.fixed, c.perByte + c.fixed/float64(frameSize)})
 		}
 	}
-	return total.plus(p.takingTurns(t))
+	return total.plus(p.bothCopyCost(t))
 }

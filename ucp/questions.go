@@ -8,11 +8,11 @@ import (
 )
 
 const (
-	// maxQuestions bounds what a target keeps for one peer.
-	maxQuestions = 128
-	extentSize   = 16 // in a get or list frame
-	// minBorrowed is the length from which a piece is worth a system call of its own.
-	minBorrowed = 32 << 10
+	// maxRMARequests bounds what a target keeps for one peer.
+	maxRMARequests = 128
+	extentSize     = 16 // in a get or list frame
+	// minZcopyPiece is the length from which a piece is worth a system call of its own.
+	minZcopyPiece = 32 << 10
 )
 
 // initiator is the side of an endpoint that sends accesses as frames.
@@ -21,108 +21,110 @@ type initiator struct {
 	lastRemote     uint64
 	accesses       int                // operations that have not ended
 	accessFrames   uint64             // counts those sent, to tell when to flush
-	sendingRemotes list.Queue[Remote] // that wait for room in the transport
-	askingRemotes  list.Queue[Remote] // that wait for a free question
+	waitingForRoom list.Queue[Remote] // that wait for room in the transport
+	waitingForID   list.Queue[Remote] // that wait for a free question
 
 	// The part of a put's buffer that the last list frame was for.
 	listedPut          Request
 	listStart, listEnd int
 
-	questions     []question // by number, less 1
-	freeQuestions []uint64
-	passedBytes   int // of unanswered gets that a write has followed
+	requests       []rmaRequest // by number, less 1
+	freeRequestIDs []uint64
+	passedBytes    int // of unanswered gets that a write has followed
 
 	extents, sortedExtents []uct.Extent // scratch
 	parts                  []ucm.Buffer
 }
 
-// question is a frame that waits for its answer. It outlives a cancelled request.
-type question struct {
-	remote  *Remote // nil while the number is free
-	request *request
-	flush   bool
-	vouches uint64 // for a flush: the count of writes before it
+// rmaRequest is a frame that waits for its answer. It outlives a cancelled request.
+type rmaRequest struct {
+	remote        *Remote // nil while the number is free
+	request       *request
+	flush         bool
+	flushedWrites uint64 // for a flush: the count of writes before it
 
 	offset, length, received int  // for a get: the part of the request's buffer
 	passed                   bool // a write has followed it
 }
 
-// question returns an open question, or nil.
-func (e *Endpoint) question(number uint64) *question {
-	if number-1 >= uint64(len(e.questions)) || e.questions[number-1].remote == nil {
+// openRequest returns an open question, or nil.
+func (e *Endpoint) openRequest(number uint64) *rmaRequest {
+	if number-1 >= uint64(len(e.requests)) || e.requests[number-1].remote == nil {
 		return nil
 	}
-	return &e.questions[number-1]
+	return &e.requests[number-1]
 }
 
 // waitToSend has the endpoint's pump try r again.
 func (r *Remote) waitToSend() {
-	if e := r.e; !r.sending.Linked() {
-		e.sendingRemotes.Push(&r.sending, r)
-		e.backedUp = true
+	if e := r.e; !r.waitLink.Linked() {
+		e.waitingForRoom.Push(&r.waitLink, r)
+		e.hasPending = true
 		e.activate()
 	}
 }
 
-// canAsk reports whether a question is free.
-func (e *Endpoint) canAsk() bool { return len(e.freeQuestions) > 0 || len(e.questions) < maxQuestions }
+// hasFreeRequestID reports whether a question is free.
+func (e *Endpoint) hasFreeRequestID() bool {
+	return len(e.freeRequestIDs) > 0 || len(e.requests) < maxRMARequests
+}
 
 // hasWaitingAccesses reports whether pumpAccesses has a remote to try.
 func (e *Endpoint) hasWaitingAccesses() bool {
-	return !e.sendingRemotes.Empty() || !e.askingRemotes.Empty() && e.canAsk()
+	return !e.waitingForRoom.Empty() || !e.waitingForID.Empty() && e.hasFreeRequestID()
 }
 
-// pumpAccesses gives the remotes that wait their turns, and reports whether any moved. Once one
+// progressAccesses gives the remotes that wait their turns, and reports whether any moved. Once one
 // finds no room the others would find none either, so its cost does not grow with their number.
-func (e *Endpoint) pumpAccesses() (moved bool) {
-	for !e.askingRemotes.Empty() && e.canAsk() {
-		r := e.askingRemotes.Front()
+func (e *Endpoint) progressAccesses() (moved bool) {
+	for !e.waitingForID.Empty() && e.hasFreeRequestID() {
+		r := e.waitingForID.Front()
 		moved = r.advance() || moved
-		if r.sending.Linked() {
+		if r.waitLink.Linked() {
 			break
 		}
 	}
-	for !e.sendingRemotes.Empty() {
-		r := e.sendingRemotes.Front()
+	for !e.waitingForRoom.Empty() {
+		r := e.waitingForRoom.Front()
 		if r.advance() {
 			return true
 		}
-		if r.sending.In(&e.sendingRemotes) {
+		if r.waitLink.In(&e.waitingForRoom) {
 			break
 		}
 	}
 	return moved
 }
 
-// ask sends a question about length more bytes of op, which may be nil. It returns
+// sendRequest sends a question about length more bytes of op, which may be nil. It returns
 // nil if that has to wait. With its last question, op leaves the queue.
-func (r *Remote) ask(op *request, h uct.Header, payload []byte, length int) *question {
+func (r *Remote) sendRequest(op *request, h uct.Header, payload []byte, length int) *rmaRequest {
 	e := r.e
-	if !e.canAsk() {
-		if !r.sending.Linked() {
-			e.askingRemotes.Push(&r.sending, r)
+	if !e.hasFreeRequestID() {
+		if !r.waitLink.Linked() {
+			e.waitingForID.Push(&r.waitLink, r)
 		}
 		return nil
 	}
-	if len(e.freeQuestions) == 0 {
-		e.questions = append(e.questions, question{})
-		e.freeQuestions = append(e.freeQuestions, uint64(len(e.questions)))
+	if len(e.freeRequestIDs) == 0 {
+		e.requests = append(e.requests, rmaRequest{})
+		e.freeRequestIDs = append(e.freeRequestIDs, uint64(len(e.requests)))
 	}
-	last := len(e.freeQuestions) - 1
-	h.Key, h.Arg = e.freeQuestions[last], r.number
-	if !e.put(h, payload) {
+	last := len(e.freeRequestIDs) - 1
+	h.Key, h.Arg = e.freeRequestIDs[last], r.number
+	if !e.sendFrame(h, payload) {
 		r.waitToSend()
 		return nil
 	}
-	e.freeQuestions = e.freeQuestions[:last]
+	e.freeRequestIDs = e.freeRequestIDs[:last]
 	e.accessFrames++
-	r.asking++
+	r.openRequests++
 	r.reading += length
-	q := &e.questions[h.Key-1]
-	*q = (question{remote: r, request: op})
+	q := &e.requests[h.Key-1]
+	*q = (rmaRequest{remote: r, request: op})
 	if op != nil {
 		q.offset, q.length = op.offset, length
-		op.access.asking++
+		op.access.openRequests++
 		op.skip(length)
 		if op.offset == op.length {
 			op.link.Remove()
@@ -131,9 +133,9 @@ func (r *Remote) ask(op *request, h uct.Header, payload []byte, length int) *que
 	return q
 }
 
-func (r *Remote) askFlush(op *request) {
-	if q := r.ask(op, uct.Header{Kind: frameFlush}, nil, 0); q != nil {
-		q.flush, q.vouches, r.flushAsked = true, r.written, r.written
+func (r *Remote) sendFlush(op *request) {
+	if q := r.sendRequest(op, uct.Header{Kind: frameFlush}, nil, 0); q != nil {
+		q.flush, q.flushedWrites, r.flushRequested = true, r.written, r.written
 	}
 }
 
@@ -148,9 +150,9 @@ func (e *Endpoint) listExtents(op *request) (list []byte, n int) {
 	return w, n
 }
 
-func (r *Remote) askGet(op *request) {
+func (r *Remote) sendGet(op *request) {
 	for op.offset < op.length {
-		if list, n := r.e.listExtents(op); r.ask(op, uct.Header{Kind: frameGet}, list, n) == nil {
+		if list, n := r.e.listExtents(op); r.sendRequest(op, uct.Header{Kind: frameGet}, list, n) == nil {
 			return
 		}
 	}
@@ -165,8 +167,8 @@ func (r *Remote) sendAtomic(op *request) {
 	e.scratch = wire.Writer(e.scratch[:0]).Int(op.access.one[0].Offset).Byte(uint8(a.Op)).Byte(uint8(a.Size)).Uint64(a.Value).Uint64(a.Compare)
 	switch h := (uct.Header{Kind: frameAtomic, Arg: r.number}); {
 	case op.access.old != nil:
-		r.ask(op, h, e.scratch, 0)
-	case e.put(h, e.scratch):
+		r.sendRequest(op, h, e.scratch, 0)
+	case e.sendFrame(h, e.scratch):
 		e.accessFrames++
 		r.written++
 		op.finish(nil)
@@ -182,7 +184,7 @@ func (r *Remote) sendPut(op *request) {
 	e := r.e
 	for start := op.offset; op.offset < op.length; {
 		n, err := 0, error(nil)
-		if op.offset-start < bytesPerTurn && e.lender == nil {
+		if op.offset-start < bytesPerBatch && e.zcopySender == nil {
 			n, err = r.sendPutFrame(op)
 		}
 		switch {
@@ -197,7 +199,7 @@ func (r *Remote) sendPut(op *request) {
 		r.written++
 		op.skip(n)
 	}
-	if e.lender != op { // or else flush ends it
+	if e.zcopySender != op { // or else flush ends it
 		op.putLanded(true)
 	}
 }
@@ -207,39 +209,39 @@ func (r *Remote) sendPut(op *request) {
 func (r *Remote) sendPutFrame(op *request) (int, error) {
 	e := r.e
 	if x := op.access.extents; len(x) == 1 {
-		return e.sendData(op, uct.Header{Kind: framePut, Key: r.number, Arg: uint64(x[0].Offset)}, op.buffer.Sub(op.offset, x[0].Len), minBorrowed)
+		return e.sendData(op, uct.Header{Kind: framePut, Key: r.number, Arg: uint64(x[0].Offset)}, op.buffer.Sub(op.offset, x[0].Len), minZcopyPiece)
 	}
 	if e.listedPut != op.handle() || op.offset >= e.listEnd {
 		list, n := e.listExtents(op)
-		if !e.put(uct.Header{Kind: frameList, Key: r.number}, list) {
+		if !e.sendFrame(uct.Header{Kind: frameExtentList, Key: r.number}, list) {
 			return 0, nil
 		}
 		e.accessFrames++
 		e.listedPut, e.listStart, e.listEnd = op.handle(), op.offset, op.offset+n
 	}
-	h := uct.Header{Kind: framePutListed, Key: r.number, Arg: uint64(op.offset - e.listStart)}
-	return e.sendData(op, h, op.buffer.Sub(op.offset, e.listEnd-op.offset), minBorrowed)
+	h := uct.Header{Kind: framePutExtents, Key: r.number, Arg: uint64(op.offset - e.listStart)}
+	return e.sendData(op, h, op.buffer.Sub(op.offset, e.listEnd-op.offset), minZcopyPiece)
 }
 
 // expects returns the question whose next n bytes are due at this offset.
-func (e *Endpoint) expects(h uct.Header, n int) *question {
-	if q := e.question(h.Key); q != nil && h.Arg == uint64(q.received) && n <= q.length-q.received {
+func (e *Endpoint) expects(h uct.Header, n int) *rmaRequest {
+	if q := e.openRequest(h.Key); q != nil && h.Arg == uint64(q.received) && n <= q.length-q.received {
 		return q
 	}
 	return nil
 }
 
-func (e *Endpoint) placeGetReply(h uct.Header, n int) ucm.Buffer {
+func (e *Endpoint) placeGetData(h uct.Header, n int) ucm.Buffer {
 	if q := e.expects(h, n); q != nil && q.request != nil {
 		return q.request.place(q.offset+q.received, n)
 	}
 	return ucm.Buffer{}
 }
 
-func (e *Endpoint) onGetReply(h uct.Header, data []byte) {
+func (e *Endpoint) onGetData(h uct.Header, data []byte) {
 	q := e.expects(h, len(data))
 	if q == nil {
-		e.violate("it sent a reply that was not due")
+		e.protocolError("it sent a reply that was not due")
 		return
 	}
 	if op := q.request; op != nil {
@@ -247,43 +249,43 @@ func (e *Endpoint) onGetReply(h uct.Header, data []byte) {
 			op.finish(err)
 		}
 	}
-	e.question(h.Key).received += len(data) // finish may have moved q
+	e.openRequest(h.Key).received += len(data) // finish may have moved q
 }
 
-func (e *Endpoint) onAnswer(h uct.Header, payload []byte) {
-	open := e.question(h.Key)
-	err := verdict(h.Flags).err()
+func (e *Endpoint) onRMAReply(h uct.Header, payload []byte) {
+	open := e.openRequest(h.Key)
+	err := rmaStatus(h.Flags).err()
 	if open == nil || err == nil && open.received != open.length {
-		e.violate("it sent an answer that was not due")
+		e.protocolError("it sent an answer that was not due")
 		return
 	}
 	q := *open
-	*open, e.freeQuestions = question{}, append(e.freeQuestions, h.Key)
+	*open, e.freeRequestIDs = rmaRequest{}, append(e.freeRequestIDs, h.Key)
 	r, op := q.remote, q.request
-	r.asking--
+	r.openRequests--
 	r.endRead(q)
 	if err == nil && q.flush {
-		r.flushed(q.vouches, h.Arg)
+		r.flushed(q.flushedWrites, h.Arg)
 	}
 	if op != nil {
-		op.access.asking--
-		op.answered(h.Arg, payload, err)
+		op.access.openRequests--
+		op.onRMAReply(h.Arg, payload, err)
 	}
-	if err != nil && verdict(h.Flags) != verdictFault {
+	if err != nil && rmaStatus(h.Flags) != statusFault {
 		r.end(err) // the target refuses all that follows
 	}
-	if !e.askingRemotes.Empty() {
-		e.backedUp = true // the pump gives the free question to the remote that has waited longest
+	if !e.waitingForID.Empty() {
+		e.hasPending = true // the pump gives the free question to the remote that has waited longest
 	}
-	if !r.sending.In(&e.askingRemotes) {
+	if !r.waitLink.In(&e.waitingForID) {
 		r.advance()
 	}
 }
 
-func (r *request) answered(value uint64, payload []byte, err error) {
+func (r *request) onRMAReply(value uint64, payload []byte, err error) {
 	switch state := &r.access; {
 	case err != nil:
-	case state.asking > 0 || r.offset < r.length:
+	case state.openRequests > 0 || r.offset < r.length:
 		return
 	case r.op == opAttach:
 		err = state.remote.attached(payload)

@@ -17,7 +17,7 @@ import (
 func (p *path) reaching(ability uct.Ability, class ucm.Class) iter.Seq[*lane] {
 	return func(yield func(*lane) bool) {
 		for _, l := range p.lanes {
-			if l.broken == nil && l.attrs.Abilities&ability != 0 && p.accepts(l, class) && (p.noDirect == nil || l.guarded()) && !yield(l) {
+			if l.broken == nil && l.attrs.Abilities&ability != 0 && p.accepts(l, class) && (p.noZcopy == nil || l.guarded()) && !yield(l) {
 				return
 			}
 		}
@@ -33,8 +33,8 @@ func (p *path) accepts(l *lane, class ucm.Class) bool {
 // whyNotReaching explains that reaching yields nothing.
 func (p *path) whyNotReaching(ability uct.Ability, class ucm.Class) error {
 	switch {
-	case p.noDirect != nil && (p.guarded == 0 || ability == uct.Map):
-		return p.noDirect
+	case p.noZcopy != nil && (p.guarded == 0 || ability == uct.Map):
+		return p.noZcopy
 	case class.Scattered:
 		return fmt.Errorf("no lane can %s a scattered buffer of the peer's", ability)
 	}
@@ -42,7 +42,7 @@ func (p *path) whyNotReaching(ability uct.Ability, class ucm.Class) error {
 	able := func(a uct.Attrs) bool { return a.Abilities.Has(ability) && a.Accepts(class) }
 	for _, l := range p.lanes {
 		if able(l.attrs) {
-			text += fmt.Sprintf(" (%s: %v)", l.name, cmp.Or(l.broken, p.noDirect))
+			text += fmt.Sprintf(" (%s: %v)", l.name, cmp.Or(l.broken, p.noZcopy))
 		}
 	}
 	var leftOut []string // they were never opened, so their abilities are unknown
@@ -59,37 +59,37 @@ func (p *path) whyNotReaching(ability uct.Ability, class ucm.Class) error {
 	return errors.New(text)
 }
 
-// way is a lane's own get or put, with its price.
-type way struct {
+// laneOption is a lane's own get or put, with its price.
+type laneOption struct {
 	lane *lane
 	cost cost
 }
 
-// directWays returns the ways in which one side, with a buffer of class near, can get
+// zcopyOptions returns the ways in which one side, with a buffer of class near, can get
 // or put the other's, of class far. Lanes that need claims are barred by noClaims.
-func (p *path) directWays(ability uct.Ability, near, far ucm.Class, noClaims error) (ways []way, err error) {
-	for l := range p.reaching(ability, far) {
+func (p *path) zcopyOptions(ability uct.Ability, local, remote ucm.Class, noClaims error) (options []laneOption, err error) {
+	for l := range p.reaching(ability, remote) {
 		c := costOf(l.attrs.Access)
 		switch {
 		case !l.guarded() && noClaims != nil:
 			err = noClaims
 			continue
-		case near.Type != memtype.Host && (!l.guarded() || !p.accepts(l, ucm.Class{Type: near.Type})):
-			err = fmt.Errorf("%s cannot reach %s memory", l.name, near.Type)
+		case local.Type != memtype.Host && (!l.guarded() || !p.accepts(l, ucm.Class{Type: local.Type})):
+			err = fmt.Errorf("%s cannot reach %s memory", l.name, local.Type)
 			continue
-		case l.guarded() && near.Type == memtype.Host && !near.Shared:
+		case l.guarded() && local.Type == memtype.Host && !local.Shared:
 			c.perByte = max(c.perByte, memoryCopy.perByte) // through the transport's own fragments
 		}
-		ways = append(ways, way{l, c})
+		options = append(options, laneOption{l, c})
 	}
-	if ways != nil {
-		return ways, nil
+	if options != nil {
+		return options, nil
 	}
-	return nil, cmp.Or(err, p.whyNotReaching(ability, far))
+	return nil, cmp.Or(err, p.whyNotReaching(ability, remote))
 }
 
-// registering is the price of opening a buffer on l, where that is not cached.
-func registering(l *lane, class ucm.Class) cost {
+// registrationCost is the price of opening a buffer on l, where that is not cached.
+func registrationCost(l *lane, class ucm.Class) cost {
 	if l.attrs.Register == (uct.Cost{}) || class.Type != memtype.Host || class.Shared {
 		return cost{}
 	}

@@ -19,16 +19,16 @@ import (
 func (r *request) cancelMatched(cause error) {
 	m := r.message
 	switch {
-	case m.senderAwaitsReceipt():
+	case m.senderAwaitsATS():
 		e, id := r.e, m.id
 		r.finish(fmt.Errorf("%w (the send that it had matched fails)", cause))
-		e.sendRefusal(id)
-	case m.payload == nil && m.streamed >= r.length && r.length < m.size && !r.awaitsStream:
+		e.sendNACK(id)
+	case m.payload == nil && m.received >= r.length && r.length < m.size && !r.awaitsStream:
 		r.finish(nil) // its buffer is full, so it has all that a truncated receive gets
 	default:
-		if m.payload == nil && m.streamed > 0 {
+		if m.payload == nil && m.received > 0 {
 			m.payload = bufpool.Get(m.size)
-			if err := cmp.Or(r.endRelay(true), r.w.load(m.payload.B[:m.streamed], r.buffer, 0)); err != nil {
+			if err := cmp.Or(r.endBounce(true), r.w.load(m.payload.B[:m.received], r.buffer, 0)); err != nil {
 				r.finish(fmt.Errorf("%w; the start of its message cannot be read back from the buffer: %w", cause, err))
 				return
 			}
@@ -39,35 +39,35 @@ func (r *request) cancelMatched(cause error) {
 	}
 }
 
-func (m *inbound) senderAwaitsReceipt() bool {
+func (m *recvDesc) senderAwaitsATS() bool {
 	if m.pipelined {
-		return m.receiptAsked || m.e.arrived != m.id
+		return m.atsRequested || m.e.lastArrivedID != m.id
 	}
 	return m.rendezvous
 }
 
 // mayRequeue reports whether the worker could keep m, should its receive be cancelled
 // while the pipeline runs.
-func (m *inbound) mayRequeue() bool {
-	w, requeued := m.e.w, m.e.channels[m.space].ledger.requeued
+func (m *recvDesc) mayRequeue() bool {
+	w, requeued := m.e.w, m.e.channels[m.msgClass].account.requeued
 	room := min(w.settings.UnmatchedBytes-requeued.bytes, w.unreserved())
-	return m.space == spaceTags && m.receive.length == m.size && chargeFor(m.size) <= room
+	return m.msgClass == classTag && m.receive.length == m.size && chargeFor(m.size) <= room
 }
 
 // requeue undoes the match. A message that was claimed goes back to its Message.
-func (m *inbound) requeue(claim *Message) {
+func (m *recvDesc) requeue(claim *Message) {
 	e := m.e
 	m.receive, m.rendezvous = nil, false
 	e.receiving--
 	m.charge, m.requeued = chargeFor(m.size), true
-	e.channels[m.space].ledger.requeued.add(m.charge)
+	e.channels[m.msgClass].account.requeued.add(m.charge)
 	e.updateReservation()
 	if claim != nil {
 		claim.claimed = m
 		return
 	}
 	if !m.matchPosted() {
-		e.channels[m.space].unmatched.restore(&m.inEndpoint, m)
-		e.w.anyPeer[m.space].unmatched.restore(&m.inWorker, m)
+		e.channels[m.msgClass].unmatched.restore(&m.inEndpoint, m)
+		e.w.anyPeer[m.msgClass].unmatched.restore(&m.inWorker, m)
 	}
 }

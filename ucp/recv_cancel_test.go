@@ -76,17 +76,17 @@ func TestASendFailsIfItsCancelledReceiveCannotLeaveIt(t *testing.T) {
 	const size = 200_000
 	for name, c := range map[string]struct {
 		room, unmatchedBytes int
-		overtaken            bool
+		releasedEarly        bool
 	}{
 		"too long to keep":                {room: size, unmatchedBytes: size / 2},
 		"only a part of it was asked for": {room: size - 1, unmatchedBytes: 8 << 20},
-		"a later message has passed it":   {room: size, unmatchedBytes: 8 << 20, overtaken: true},
+		"a later message has passed it":   {room: size, unmatchedBytes: 8 << 20, releasedEarly: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, link := newMeteredPair(t, ucp.WithProtocols("rndv_pipeline"), ucp.WithUnmatchedBytes(c.unmatchedBytes))
 			link.allow(size / 2)
 			sent := p.a.PostSend(1, ucm.Bytes(make([]byte, size)))
-			if c.overtaken {
+			if c.releasedEarly {
 				defer p.a.PostSend(1, ucm.Bytes(nil)).Cancel()
 			}
 			require.Error(t, cancelHalfway(t, link, p.b.PostRecv(1, ucp.Exact, ucm.Bytes(make([]byte, c.room)))))

@@ -24,7 +24,7 @@ import (
 // After the region is closed, accesses fail with ErrClosed. A put or Apply that was
 // already on its way shows either error at the next Flush.
 type Remote struct {
-	job // for the first operation in the queue, when it copies directly
+	copyTask // for the first operation in the queue, when it copies directly
 
 	// These do not change once Attach has returned.
 	number     uint64
@@ -35,30 +35,30 @@ type Remote struct {
 	gate       claim.Gate
 	host       []byte // the region, if the CPU can use it as it is
 
-	// clear says that host is mapped, and that no operation is ahead of the next.
-	clear        atomic.Bool
+	// fastPathOK says that host is mapped, and that no operation is ahead of the next.
+	fastPathOK   atomic.Bool
 	mappedCounts mappedCounts
 
-	windows      []window
-	hostLane     *lane // whose window host is in
-	lastTransfer transfer
-	lastMenu     *menu
-	copying      *request // whose chunk the job has
-	pass         claim.Pass
-	inside       bool                // the job has entered the gate
-	fetched      uint64              // where a lane puts an atomic's result
-	lent         uct.Remote          // whose mapping Map has handed out
-	queue        list.Queue[request] // operations that have yet to go out
-	sending      list.Link[Remote]   // among the endpoint's that wait for room or a question
-	strays       int                 // early puts that were cancelled, and hold up the rest until they end
-	advancing    bool
-	closed       bool  // by the user
-	err          error // why it has ended
+	mappings       []remoteMapping
+	hostLane       *lane // whose window host is in
+	lastTransfer   transfer
+	lastCandidates *candidates
+	copying        *request // whose chunk the job has
+	pass           claim.Pass
+	inside         bool                // the job has entered the gate
+	fetched        uint64              // where a lane puts an atomic's result
+	userMapping    uct.Remote          // whose mapping Map has handed out
+	queue          list.Queue[request] // operations that have yet to go out
+	waitLink       list.Link[Remote]   // among the endpoint's that wait for room or a question
+	orphanedPuts   int                 // early puts that were cancelled, and hold up the rest until they end
+	advancing      bool
+	closed         bool  // by the user
+	err            error // why it has ended
 
 	// Writes in frames are counted, and known to have landed only from a flush.
-	written, flushAsked, landed uint64
-	asking                      int // questions without an answer
-	reading                     int // the bytes of unanswered gets that no write has followed
+	written, flushRequested, landed uint64
+	openRequests                    int // questions without an answer
+	reading                         int // the bytes of unanswered gets that no write has followed
 
 	// See rma_faults.go.
 	writeFaults, reportedFaults uint64
@@ -101,9 +101,9 @@ func (r *Remote) attached(description []byte) error {
 	}
 	for l := range e.reaching(uct.Get|uct.Put|uct.Map, class) {
 		if key := findKey(keys, l); key != nil && (l.guarded() || r.gate.Number != 0) {
-			r.windows = append(r.windows, window{})
-			if err := r.windows[len(r.windows)-1].open(l, key, r.length); err != nil {
-				r.dropWindow(l, err)
+			r.mappings = append(r.mappings, remoteMapping{})
+			if err := r.mappings[len(r.mappings)-1].open(l, key, r.length); err != nil {
+				r.dropMapping(l, err)
 			}
 		}
 	}
@@ -115,33 +115,33 @@ func (r *Remote) attached(description []byte) error {
 
 // mapHost prepares the fastest path, if selection takes the mapping at every size.
 func (r *Remote) mapHost() {
-	p := r.e.menu(r.transfer(Write, ucm.Class{Type: memtype.Host})).cheapest(0, r.allows)
+	p := r.e.candidatesFor(r.transfer(Write, ucm.Class{Type: memtype.Host})).cheapest(0, r.allows)
 	if p.protocol != protoRMAMapped {
 		return
 	}
-	if w := r.window(p.lane()); w.mapIn(noGPU.Ordinal) == nil {
+	if w := r.mappingOn(p.lane()); w.mapLocally(noGPU.Ordinal) == nil {
 		r.host, r.hostLane = w.mapped.Sub(0, r.length).Bytes(), w.lane
 	}
 }
 
-func (r *Remote) window(l *lane) *window {
-	for i := range r.windows {
-		if w := &r.windows[i]; w.lane == l && w.remote != nil {
+func (r *Remote) mappingOn(l *lane) *remoteMapping {
+	for i := range r.mappings {
+		if w := &r.mappings[i]; w.lane == l && w.remote != nil {
 			return w
 		}
 	}
 	return nil
 }
 
-// dropWindow gives up a lane for this region, so that a slower protocol is used.
-func (r *Remote) dropWindow(l *lane, cause error) {
+// dropMapping gives up a lane for this region, so that a slower protocol is used.
+func (r *Remote) dropMapping(l *lane, cause error) {
 	r.e.laneFailed(l, cause)
-	if w := r.window(l); w != nil {
-		r.closeWindow(w)
+	if w := r.mappingOn(l); w != nil {
+		r.closeMapping(w)
 	}
 }
 
-func (r *Remote) allows(p *plan) bool { return p.lane() == nil || r.window(p.lane()) != nil }
+func (r *Remote) allows(p *plan) bool { return p.lane() == nil || r.mappingOn(p.lane()) != nil }
 
 func (r *Remote) transfer(a Access, local ucm.Class) transfer {
 	if a == Read {
@@ -163,33 +163,33 @@ func (r *Remote) Access() Access { return r.access }
 func (r *Remote) Map() (ucm.Buffer, error) {
 	r.e.w.lock()
 	defer r.e.w.unlock()
-	b, err := r.lend()
+	b, err := r.mapForUser()
 	if err != nil {
 		return b, &OpError{Op: "map", Peer: r.e.peer.String(), Err: err}
 	}
 	return b, nil
 }
 
-func (r *Remote) lend() (ucm.Buffer, error) {
+func (r *Remote) mapForUser() (ucm.Buffer, error) {
 	interrupted := r.awaitMapping()
 	if err := cmp.Or(interrupted, r.err, r.check(Map, 0, 0)); err != nil || r.length == 0 {
 		return ucm.Bytes(nil), err
 	}
 	for l := range r.e.reaching(uct.Map, r.class) {
-		if w := r.window(l); w != nil {
-			if err := w.mapIn(noGPU.Ordinal); err != nil {
+		if w := r.mappingOn(l); w != nil {
+			if err := w.mapLocally(noGPU.Ordinal); err != nil {
 				return ucm.Buffer{}, fmt.Errorf("%w: %w", ErrUnsupported, err)
 			}
-			r.lent = w.remote
+			r.userMapping = w.remote
 			return w.mapped.Sub(0, r.length), nil
 		}
 	}
 	return ucm.Buffer{}, fmt.Errorf("%w: %w", ErrUnsupported, r.e.whyNotReaching(uct.Map, r.class))
 }
 
-// closeWindow leaves to Close a mapping that the user has.
-func (r *Remote) closeWindow(w *window) {
-	if w.remote == r.lent {
+// closeMapping leaves to Close a mapping that the user has.
+func (r *Remote) closeMapping(w *remoteMapping) {
+	if w.remote == r.userMapping {
 		w.remote = nil
 	}
 	r.e.logRelease(w.close())
@@ -214,11 +214,11 @@ func (r *Remote) check(right Access, off, n int) error {
 // enter lets a goroutine use r.host without the lock, until it leaves the gate.
 // end takes clear away before it waits for the gate to empty, and then unmaps.
 func (r *Remote) enter() (claim.Pass, bool) {
-	if !r.clear.Load() {
+	if !r.fastPathOK.Load() {
 		return false, false
 	}
 	pass, open := r.gate.Enter()
-	if open && r.clear.Load() {
+	if open && r.fastPathOK.Load() {
 		return pass, true
 	}
 	r.gate.Leave(pass)
@@ -233,15 +233,15 @@ func (r *Remote) Close() error {
 	r.end(errRemoteClosed)
 	r.closed = true
 	if r.pending == nil {
-		r.closeLent()
+		r.closeUserMapping()
 	}
 	return nil
 }
 
-func (r *Remote) closeLent() {
-	if r.lent != nil {
-		r.e.logRelease(r.lent.Close())
-		r.lent = nil
+func (r *Remote) closeUserMapping() {
+	if r.userMapping != nil {
+		r.e.logRelease(r.userMapping.Close())
+		r.userMapping = nil
 	}
 }
 
@@ -254,13 +254,13 @@ func (r *Remote) end(cause error) {
 	}
 	e := r.e
 	r.err = cause
-	r.clear.Store(false)
-	r.sending.Remove()
+	r.fastPathOK.Store(false)
+	r.waitLink.Remove()
 	for op := r.queue.Front(); op != nil; op = r.queue.Front() {
 		op.finish(cause)
 	}
-	for i := range e.questions {
-		if q := &e.questions[i]; q.remote == r && q.request != nil {
+	for i := range e.requests {
+		if q := &e.requests[i]; q.remote == r && q.request != nil {
 			q.request.finish(cause)
 		}
 	}
@@ -277,11 +277,11 @@ func (r *Remote) detach() {
 		runtime.Gosched() // only goroutines of ours are inside, and they need no lock to leave
 	}
 	r.addMappedCounts(&r.e.w.counters)
-	for i := range r.windows {
-		r.closeWindow(&r.windows[i])
+	for i := range r.mappings {
+		r.closeMapping(&r.mappings[i])
 	}
 	if r.closed {
-		r.closeLent()
+		r.closeUserMapping()
 	}
 	r.e.sendControl(uct.Header{Kind: frameDetach, Key: r.number}, nil)
 }

@@ -21,8 +21,8 @@ func (r Request) Wait(ctx context.Context) (Status, error) {
 	}
 	w := r.r.w
 	w.lock()
-	if r.live() && r.r.bare {
-		status := r.r.freeBare()
+	if r.live() && r.r.completedInline {
+		status := r.r.freeInline()
 		w.unlock()
 		return status, nil
 	}
@@ -48,7 +48,7 @@ func (r Request) Test() bool {
 // stepUnlessPolled makes progress for a caller that does not wait, unless another one does that.
 func (w *Worker) stepUnlessPolled() {
 	if !w.polling && !w.closed {
-		w.renewLease()
+		w.noteCall()
 		w.step()
 	}
 }
@@ -92,7 +92,7 @@ func (r Request) Done() <-chan struct{} {
 	return r.r.doneChannel()
 }
 
-func (r Request) ended() bool { return r.r.generation != r.generation || r.r.stage == stageDone }
+func (r Request) ended() bool { return r.r.generation != r.generation || r.r.phase == phaseDone }
 
 // wait returns the result of h and consumes it. It may let go of the lock.
 func (w *Worker) wait(ctx context.Context, h Request) (Status, error) {
@@ -103,8 +103,8 @@ func (w *Worker) wait(ctx context.Context, h Request) (Status, error) {
 	if r.generation != h.generation {
 		return Status{}, &OpError{Op: "wait", Err: errRequestClosed}
 	}
-	if r.bare {
-		return r.freeBare(), nil
+	if r.completedInline {
+		return r.freeInline(), nil
 	}
 	tag, n, from, err := r.status.Tag, r.status.Len, r.status.From, r.err
 	r.free()
@@ -140,7 +140,7 @@ func (w *Worker) awaitContext(ctx context.Context, h Request) error {
 func (w *Worker) await(ctx context.Context, h Request) bool {
 	if !w.polling && !h.ended() {
 		w.poll(ctx, h)
-		w.leaveSleepers()
+		w.coverSleepers()
 	}
 	for !h.ended() && ctx.Err() == nil {
 		h.r.sleep(ctx.Done())
@@ -179,10 +179,10 @@ func (r *request) sleep(interrupt <-chan struct{}) {
 
 func (r *request) watch() {
 	if !r.watched {
-		r.watched, r.watchedAt, r.plain = true, now(), false
+		r.watched, r.watchedAt, r.fastPathOK = true, now(), false
 		r.w.sleepers++
 	}
-	r.w.summon()
+	r.w.handOffProgress()
 }
 
 func (r *request) doneChannel() chan struct{} {

@@ -163,7 +163,7 @@ func raceCancellation(t *testing.T, round func(t *testing.T, p pair, src, dst uc
 	}
 }
 
-func fill(t *testing.T, b ucm.Buffer, value byte) {
+func stageCopy(t *testing.T, b ucm.Buffer, value byte) {
 	require.NoError(t, ucm.Copy(b, ucm.Bytes(bytes.Repeat([]byte{value}, b.Len()))))
 }
 
@@ -174,8 +174,8 @@ func holdsOnly(t *testing.T, b ucm.Buffer, value byte) bool {
 func TestACancelledSendNeverDeliversLaterContent(t *testing.T) {
 	raceCancellation(t, func(t *testing.T, p pair, src, dst ucm.Buffer, tag ucp.Tag, pause func()) {
 		const original, later = 1, 2
-		fill(t, src, original)
-		fill(t, dst, 0)
+		stageCopy(t, src, original)
+		stageCopy(t, dst, 0)
 		scribble := ucm.Bytes(bytes.Repeat([]byte{later}, src.Len()))
 		received := p.b.PostRecv(tag, ucp.Exact, dst)
 		received.Done()
@@ -202,7 +202,7 @@ func TestACancelledSendNeverDeliversLaterContent(t *testing.T) {
 func TestACancelledReceiveIsNeverWrittenLater(t *testing.T) {
 	raceCancellation(t, func(t *testing.T, p pair, src, dst ucm.Buffer, tag ucp.Tag, pause func()) {
 		const message, later = 1, 2
-		fill(t, src, message)
+		stageCopy(t, src, message)
 		scribble := ucm.Bytes(bytes.Repeat([]byte{later}, dst.Len()))
 		received := p.b.PostRecv(tag, ucp.Exact, dst)
 		received.Done()

@@ -86,7 +86,7 @@ func (r *Remote) postOne(op operation, off int, b ucm.Buffer, opts []CallOption)
 	b, err := w.resolve(b)
 	w.lock()
 	defer w.unlock()
-	return posted(r.postExtent(op, off, b, opts, err))
+	return finishPost(r.postExtent(op, off, b, opts, err))
 }
 
 func (r *Remote) postExtent(op operation, off int, b ucm.Buffer, opts []CallOption, err error) Request {
@@ -153,7 +153,7 @@ func (r *Remote) postBatch(op operation, pieces []Piece, opts []CallOption) Requ
 	local, extents, err := r.gather(op.right(), pieces)
 	w.lock()
 	defer w.unlock()
-	return posted(r.postExtents(op, extents, local, opts, err))
+	return finishPost(r.postExtents(op, extents, local, opts, err))
 }
 
 func (r *Remote) postExtents(op operation, extents []uct.Extent, local ucm.Buffer, opts []CallOption, err error) Request {
@@ -200,7 +200,7 @@ func (r *Remote) PostFlush(opts ...CallOption) Request {
 	w := r.e.w
 	w.lock()
 	defer w.unlock()
-	return posted(r.postFlush(opts))
+	return finishPost(r.postFlush(opts))
 }
 
 func (r *Remote) postFlush(opts []CallOption) Request {
@@ -215,7 +215,7 @@ func (r *Remote) Fence() error {
 	defer w.unlock()
 	h := r.post(w.newRequest(opFence, r.e, 0, ucm.Bytes(nil), nil), nil)
 	if !h.ended() {
-		h.r.then = forget // if it fails, so do the operations behind it
+		h.r.onComplete = ignoreResult // if it fails, so do the operations behind it
 		return nil
 	}
 	_, err := w.wait(context.Background(), h)

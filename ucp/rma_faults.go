@@ -36,14 +36,14 @@ func applyTo(op uct.Atomic, word []byte) (old uint64, err error) {
 	return old, err
 }
 
-// lend has the transport send a frame from r's memory, and reports whether there was room. An
+// sendZcopy has the transport send a frame from r's memory, and reports whether there was room. An
 // answer's frame may be padded, since its verdict follows. For other frames, a fault ends the connection.
-func (e *Endpoint) lend(r *request, h uct.Header, payload ucm.Buffer) bool {
+func (e *Endpoint) sendZcopy(r *request, h uct.Header, payload ucm.Buffer) bool {
 	if !e.messenger.(uct.ZeroCopier).SendZeroCopy(h, payload) {
 		return false
 	}
 	padder, ok := e.messenger.(uct.Padder)
-	if ok && r.op == opAnswer {
+	if ok && r.op == opRMAReply {
 		padder.PadOnFault(&r.access.padded)
 	}
 	return true
@@ -51,16 +51,18 @@ func (e *Endpoint) lend(r *request, h uct.Header, payload ucm.Buffer) bool {
 
 // A guard has an attachment's number in its low bits, and a count of faults above them.
 const (
-	guardNumberBits = 40
-	guardMask       = 1<<63 - 1 // a frame has one bit less than a word for it
+	conditionNumberBits = 40
+	conditionMask       = 1<<63 - 1 // a frame has one bit less than a word for it
 )
 
-func guardOf(number, faults uint64) uint64 { return (number | faults<<guardNumberBits) & guardMask }
+func notifyConditionOf(number, faults uint64) uint64 {
+	return (number | faults<<conditionNumberBits) & conditionMask
+}
 
 // vouchesFor reports whether the writes before a notification with this guard have landed.
-func (e *Endpoint) vouchesFor(guard uint64) bool {
-	a := e.served[guard&(1<<guardNumberBits-1)]
-	return a.verdict() == verdictDone && guard == guardOf(a.number, a.writeFaults)
+func (e *Endpoint) writesLanded(condition uint64) bool {
+	a := e.attachments[condition&(1<<conditionNumberBits-1)]
+	return a.status() == statusOK && condition == notifyConditionOf(a.number, a.writeFaults)
 }
 
 // takeWriteFault returns an error once for the writes that are known to have faulted.
@@ -77,21 +79,21 @@ func (r *Remote) flushed(writes, faults uint64) {
 	r.landed, r.writeFaults = max(r.landed, writes), faults
 	for len(r.notifications) > 0 {
 		h := r.notifications[0]
-		if h.waitsToStart() && h.r.guardedWrites > writes {
+		if h.waitsToStart() && h.r.writesBeforeNotify > writes {
 			return
 		}
 		r.notifications = r.notifications[1:]
 		switch {
 		case !h.waitsToStart():
-		case h.r.guard == guardOf(r.number, faults):
-			h.r.guard = 0
+		case h.r.notifyCondition == notifyConditionOf(r.number, faults):
+			h.r.notifyCondition = 0
 		default:
 			h.r.finish(errWriteFault)
 		}
 	}
 }
 
-func (r Request) waitsToStart() bool { return r.live() && r.r.stage == stageQueued }
+func (r Request) waitsToStart() bool { return r.live() && r.r.phase == phaseQueued }
 
 // keepNotification remembers one that has a guard, and waits for credit or room.
 func (r *Remote) keepNotification(h Request) {

@@ -27,9 +27,9 @@ func (r *Remote) admitWrite() bool {
 	if e.passedBytes+r.reading > maxSnapshotBytes {
 		return false
 	}
-	for i := range e.questions {
-		if e.questions[i].remote == r {
-			e.questions[i].passed = true
+	for i := range e.requests {
+		if e.requests[i].remote == r {
+			e.requests[i].passed = true
 		}
 	}
 	e.passedBytes += r.reading
@@ -38,7 +38,7 @@ func (r *Remote) admitWrite() bool {
 }
 
 // endRead is for a question that has been answered.
-func (r *Remote) endRead(q question) {
+func (r *Remote) endRead(q rmaRequest) {
 	if q.passed {
 		r.e.passedBytes -= q.length
 	} else {
@@ -48,10 +48,10 @@ func (r *Remote) endRead(q question) {
 
 // snapshotReads makes the unfinished answers of a independent of the region. It accepts nil.
 func (a *attachment) snapshotReads() {
-	if a.verdict() != verdictDone || a.answering == 0 {
+	if a.status() != statusOK || a.pendingReplies == 0 {
 		return
 	}
-	for r := range a.e.answers.All() {
+	for r := range a.e.replies.All() {
 		if r.access.attachment == a && r.access.snapshot == 0 {
 			a.e.snapshot(r)
 		}
@@ -59,18 +59,18 @@ func (a *attachment) snapshotReads() {
 }
 
 func (e *Endpoint) snapshot(r *request) {
-	e.recall(r)
+	e.detachZcopy(r)
 	left := r.length - r.offset
-	if left == 0 || r.access.verdict != verdictDone {
+	if left == 0 || r.access.status != statusOK {
 		return
 	}
 	if e.snapshotBytes+left > maxSnapshotBytes {
-		r.access.verdict = verdictFailed
-		e.violate("it wrote behind too many bytes of gets")
+		r.access.status = statusFailed
+		e.protocolError("it wrote behind too many bytes of gets")
 		return
 	}
 	rest := make([]byte, left)
-	r.access.verdict = verdictOf(e.w.load(rest, r.buffer, r.offset))
+	r.access.status = rmaStatusOf(e.w.load(rest, r.buffer, r.offset))
 	r.buffer = ucm.Vector(r.buffer.Sub(0, r.offset), ucm.Bytes(rest))
 	r.access.snapshot = left
 	e.snapshotBytes += left

@@ -262,7 +262,7 @@ func TestNothingLandsAfterARegionIsClosed(t *testing.T) {
 		if busy, ok := errors.AsType[*ucp.BusyError](x.region.Close()); ok { // the machine stalled a writer
 			<-busy.Released
 		}
-		fill(t, x.memory, 2)
+		stageCopy(t, x.memory, 2)
 		writers.Wait()
 		x.settle(t)
 		require.True(t, holdsOnly(t, x.memory, 2))
@@ -327,7 +327,7 @@ func TestGrants(t *testing.T) {
 
 func TestACancelledGetIsNeverWrittenLater(t *testing.T) {
 	onEachWay(t, large, func(t *testing.T, x exposure, _ string) {
-		fill(t, x.memory, 1)
+		stageCopy(t, x.memory, 1)
 		buffer := ucm.Bytes(make([]byte, large))
 		for range 5 {
 			get := x.PostGet(0, buffer)

@@ -18,11 +18,11 @@ import (
 // tables caches selection for a path, filled on first use.
 type tables struct {
 	// thresholds is indexed by sync, by layout, and by memory type with 0 for shared memory.
-	thresholds [2][2][memtype.ROCmManaged + 1][]threshold
-	menus      map[transfer]*menu
-	latest     *menu // of those, since hashing a transfer is slow
-	routes     map[travel]Route
-	links      map[[2]gpuName]*gpuLink
+	thresholds           [2][2][memtype.ROCmManaged + 1][]threshold
+	candidatesByTransfer map[transfer]*candidates
+	latest               *candidates // of those, since hashing a transfer is slow
+	routes               map[packedRoute]Route
+	links                map[[2]gpuName]*gpuLink
 }
 
 // threshold is the sender's plan for sizes up to upTo. A rendezvous has no plan yet.
@@ -31,8 +31,8 @@ type threshold struct {
 	plan *plan
 }
 
-// menu is every plan for a transfer, and why the other protocols have none.
-type menu struct {
+// candidates is every plan for a transfer, and why the other protocols have none.
+type candidates struct {
 	of       transfer
 	plans    []plan
 	rejected [protocolEnd]error
@@ -41,22 +41,22 @@ type menu struct {
 
 var errProtocolLeftOut = errors.New("left out by " + settings.Protocols)
 
-func (p *path) menu(t transfer) *menu {
+func (p *path) candidatesFor(t transfer) *candidates {
 	if p.latest == nil || p.latest.of != t {
-		p.latest = p.menus[t]
+		p.latest = p.candidatesByTransfer[t]
 		if p.latest == nil {
-			p.latest = p.addMenu(t)
+			p.latest = p.addCandidates(t)
 		}
 	}
 	return p.latest
 }
 
-func (p *path) addMenu(t transfer) *menu {
-	m := &menu{of: t, tuning: p.tuningFor(t)}
+func (p *path) addCandidates(t transfer) *candidates {
+	m := &candidates{of: t, tuning: p.tuningFor(t)}
 	first, last := t.family()
 	for id := first; id <= last; id++ {
 		allowed := p.local.allowsProtocol(id, first, last)
-		plans, err := protocols[id].price(p, t)
+		plans, err := protocols[id].estimate(p, t)
 		switch {
 		case !allowed && id == last:
 			// It applies to everything, so it stays as the last resort.
@@ -72,10 +72,10 @@ func (p *path) addMenu(t transfer) *menu {
 			m.plans = append(m.plans, plan)
 		}
 	}
-	if p.menus == nil {
-		p.menus = map[transfer]*menu{}
+	if p.candidatesByTransfer == nil {
+		p.candidatesByTransfer = map[transfer]*candidates{}
 	}
-	p.menus[t] = m
+	p.candidatesByTransfer[t] = m
 	return m
 }
 
@@ -92,7 +92,7 @@ func (w *Worker) allowsProtocol(id, first, last protocolID) bool {
 }
 
 // cheapest returns the best plan for size among those that usable accepts.
-func (m *menu) cheapest(size int, usable func(*plan) bool) *plan {
+func (m *candidates) cheapest(size int, usable func(*plan) bool) *plan {
 	if best := m.measuredBest(size, usable); best != nil {
 		return best
 	}
@@ -100,7 +100,7 @@ func (m *menu) cheapest(size int, usable func(*plan) bool) *plan {
 }
 
 // cheapestBatch goes by price alone. An access may have several extents.
-func (m *menu) cheapestBatch(size, extents int, usable func(*plan) bool) (best *plan) {
+func (m *candidates) cheapestBatch(size, extents int, usable func(*plan) bool) (best *plan) {
 	var lowest float64
 	for i := range m.plans {
 		p := &m.plans[i]
@@ -117,7 +117,7 @@ func isRendezvous(p *plan) bool { return p.eager == nil }
 
 // boundaries returns sizes, ending with noLimit, between which the order of the
 // plans does not change.
-func (m *menu) boundaries() []int {
+func (m *candidates) boundaries() []int {
 	sizes := []int{noLimit}
 	for _, r := range m.tuning {
 		sizes = append(sizes, r.From-1)
@@ -142,26 +142,26 @@ func (p *path) senderThresholds(class ucm.Class, sync bool) []threshold {
 	if class.Shared {
 		column = 0
 	}
-	cached := &p.thresholds[index(sync)][index(class.Scattered)][column]
+	cached := &p.thresholds[boolToInt(sync)][boolToInt(class.Scattered)][column]
 	if *cached == nil {
-		*cached = p.menu(p.asSent(class, sync)).thresholds()
+		*cached = p.candidatesFor(p.asSent(class, sync)).thresholds()
 	}
 	return *cached
 }
 
 // asSent is a message as its sender prices it.
 func (p *path) asSent(class ucm.Class, sync bool) transfer {
-	return transfer{send: class, recv: class, sync: sync, receiverDrives: !p.drives}
+	return transfer{send: class, recv: class, sync: sync, receiverCopies: !p.issuesCopies}
 }
 
-func index(b bool) int {
+func boolToInt(b bool) int {
 	if b {
 		return 1
 	}
 	return 0
 }
 
-func (m *menu) thresholds() (table []threshold) {
+func (m *candidates) thresholds() (table []threshold) {
 	for _, size := range m.boundaries() {
 		best := m.cheapest(size, anyPlan)
 		if isRendezvous(best) {

@@ -32,7 +32,7 @@ var errCrowdedOut = &wireup.RefusalError{Reason: wireup.ErrBusy, Text: "the list
 type server struct {
 	w           *Worker
 	credentials func() (wireup.Credentials, error)
-	admit       func(context.Context, *wireup.Link, introduction) error
+	admit       func(context.Context, *wireup.Link, peerHello) error
 
 	places     chan struct{} // holds a token for each handshake
 	mu         sync.Mutex
@@ -56,7 +56,7 @@ func (s *server) serve(listeners []net.Listener) (stop func(), err error) {
 		return nil, errWorkerClosed
 	}
 	s.places = make(chan struct{}, maxHandshakes())
-	ctx, cancel := context.WithCancel(w.life)
+	ctx, cancel := context.WithCancel(w.closeCtx)
 	var accepting sync.WaitGroup
 	for _, listener := range listeners {
 		accepting.Go(func() { s.accept(ctx, listener) })
@@ -119,10 +119,10 @@ func (s *server) wireUp(ctx context.Context, h *handshake, conn net.Conn) error 
 		return err
 	}
 	defer func() { _ = link.Close() }()
-	var theirs introduction
+	var theirs peerHello
 	err = errCrowdedOut
 	if kept {
-		theirs, err = receiveIntroduction(link)
+		theirs, err = receiveHello(link)
 	}
 	if err == nil {
 		err = s.admit(ctx, link, theirs)

@@ -17,7 +17,7 @@ type state uint8
 const (
 	stateOpen     state = iota
 	stateDraining       // Shutdown waits for the transfers under way
-	stateLeaving        // our goodbye is queued or sent; all else is ignored
+	stateFINSent        // our goodbye is queued or sent; all else is ignored
 	stateDown
 )
 
@@ -25,7 +25,7 @@ type lifecycle struct {
 	state        state
 	closedHere   bool // the user has called Shutdown, Close or Abort
 	peerDraining bool
-	heardGoodbye bool
+	receivedFIN  bool
 	peerExited   bool
 	peerAborted  bool
 	readToTheEnd bool  // the peer exited, and all that it had sent has arrived
@@ -35,7 +35,7 @@ type lifecycle struct {
 	unfinished   int   // sends that the closing failed, beyond those counted as unconfirmed
 	result       error // of Shutdown
 	done         chan struct{}
-	holds        int // the endpoint itself and its direct copies, which keep the lanes open
+	refs         int // the endpoint itself and its direct copies, which keep the lanes open
 
 	linger         *linger // nil until Close
 	steps          uint64  // counts the pieces of transfers that have moved, to tell a slow peer from a stopped one
@@ -93,7 +93,7 @@ func (e *Endpoint) awaitShutdown(ctx context.Context) {
 	w := e.w
 	if e.state != stateDown {
 		w.sleepers++
-		w.summon()
+		w.handOffProgress()
 		w.unlock()
 		select {
 		case <-e.done:
@@ -103,7 +103,7 @@ func (e *Endpoint) awaitShutdown(ctx context.Context) {
 		w.dropSleeper()
 	}
 	if e.state != stateDown {
-		e.goDown(contextError(ctx))
+		e.terminate(contextError(ctx))
 	}
 }
 
@@ -114,7 +114,7 @@ func (e *Endpoint) Abort() error {
 	defer e.w.unlock()
 	e.closedHere = true
 	if e.state != stateDown {
-		e.goDown(errEndpointClosed)
+		e.terminate(errEndpointClosed)
 	}
 	e.dropUnmatched()
 	return nil
@@ -126,7 +126,7 @@ func (e *Endpoint) beginShutdown() {
 		e.dropUnmatched()
 	}
 	if e.state == stateOpen {
-		e.state, e.sendErr, e.arrivedAtClose = stateDraining, errEndpointClosed, e.arrived
+		e.state, e.sendErr, e.arrivedAtClose = stateDraining, errEndpointClosed, e.lastArrivedID
 		e.unpair()
 		e.advanceShutdown()
 		if e.state == stateDraining {
@@ -143,7 +143,7 @@ func (e *Endpoint) onDraining() {
 
 // refuses reports whether a sender would wait in vain for m to be matched: nothing
 // can be received any more, or each side is waiting for the other to go first.
-func (e *Endpoint) refuses(m *inbound) bool {
+func (e *Endpoint) refuses(m *recvDesc) bool {
 	return (m.rendezvous || m.sync) && e.state == stateDraining && (e.w.closed || e.peerDraining)
 }
 
@@ -157,8 +157,8 @@ func (e *Endpoint) refuseWaiting() {
 	}
 }
 
-func (m *inbound) refuse() {
-	m.e.sendRefusal(m.id)
+func (m *recvDesc) refuse() {
+	m.e.sendNACK(m.id)
 	m.sync = false
 	m.fail(errEndpointClosed)
 }
@@ -167,8 +167,8 @@ func (e *Endpoint) canAdvanceShutdown() bool {
 	switch e.state {
 	case stateDraining:
 		return !e.hasBacklog() && e.sends.Empty() && e.receiving == 0 && e.accesses == 0 && !e.stream.writing()
-	case stateLeaving:
-		return e.heardGoodbye && !e.backedUp
+	case stateFINSent:
+		return e.receivedFIN && !e.hasPending
 	default:
 		return false
 	}
@@ -180,24 +180,24 @@ func (e *Endpoint) advanceShutdown() bool {
 	case !e.canAdvanceShutdown():
 		return false
 	case e.state == stateDraining:
-		e.leave(errEndpointClosed, errEndpointClosed)
+		e.sendFIN(errEndpointClosed, errEndpointClosed)
 	default:
-		e.goDown(errPeerClosed)
+		e.terminate(errPeerClosed)
 	}
 	return true
 }
 
-func (e *Endpoint) onGoodbye(h uct.Header) {
-	e.heardGoodbye, e.confirmed = true, min(h.Key, e.announced)
-	if e.state != stateLeaving {
-		e.leave(errPeerClosed, io.EOF)
+func (e *Endpoint) onFIN(h uct.Header) {
+	e.receivedFIN, e.confirmedID = true, min(h.Key, e.lastSentID)
+	if e.state != stateFINSent {
+		e.sendFIN(errPeerClosed, io.EOF)
 	}
 }
 
-func (e *Endpoint) leave(sendErr, recvErr error) {
+func (e *Endpoint) sendFIN(sendErr, recvErr error) {
 	e.endOperations(sendErr, recvErr)
-	e.sendControl(uct.Header{Kind: frameGoodbye, Key: e.arrived}, nil)
-	e.state = stateLeaving
+	e.sendControl(uct.Header{Kind: frameFIN, Key: e.lastArrivedID}, nil)
+	e.state = stateFINSent
 }
 
 // endOperations fails all that is under way, and all that will be asked.
@@ -205,20 +205,20 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 	e.sendErr, e.recvErr = sendErr, recvErr
 	e.unfinished += e.accesses
 	e.endAccesses(sendErr)
-	e.endServing()
+	e.endAttachments()
 	if e.stream != nil {
 		e.unfinished += e.stream.failWrites(sendErr)
 	}
 	for s := range e.channels {
 		for r := e.channels[s].backlog.Front(); r != nil; r = e.channels[s].backlog.Front() {
-			if r.stage == stageQueued {
+			if r.phase == phaseQueued {
 				e.unfinished++
 			}
 			r.finish(sendErr)
 		}
 	}
 	for r := range e.sends.All() {
-		if r.id <= e.confirmed {
+		if r.id <= e.confirmedID {
 			e.unfinished++
 		}
 		r.finish(sendErr)
@@ -227,7 +227,7 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 		m.fail(sendErr)
 	}
 	e.endStaging()
-	e.channels[spaceTags].posted.fail(recvErr)
+	e.channels[classTag].posted.fail(recvErr)
 	if e.stream != nil {
 		e.stream.abortUncommitted()
 		e.stream.advance(false)
@@ -236,10 +236,10 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 	e.unpair()
 }
 
-// goDown ends the endpoint, for the given reason unless it was closing in order.
+// terminate ends the endpoint, for the given reason unless it was closing in order.
 // It must not be called from within Poll.
-func (e *Endpoint) goDown(cause error) {
-	if e.state != stateLeaving {
+func (e *Endpoint) terminate(cause error) {
+	if e.state != stateFINSent {
 		err := cause
 		if e.closedHere && !errors.Is(cause, ErrPeerLost) {
 			err = errEndpointClosed
@@ -247,10 +247,10 @@ func (e *Endpoint) goDown(cause error) {
 		e.endOperations(err, err)
 		e.sendReset()
 	}
-	if e.heardGoodbye {
+	if e.receivedFIN {
 		cause = errPeerClosed
 	}
-	if n := e.unfinished + int(e.announced-e.confirmed); n > 0 && !e.unreported {
+	if n := e.unfinished + int(e.lastSentID-e.confirmedID); n > 0 && !e.unreported {
 		e.result = &OpError{Op: "close", Peer: e.peer.String(), Err: fmt.Errorf("%s may not have been delivered: %w", countOf(n, "message"), cause)}
 	}
 	e.w.log.Debug("weft: endpoint ended", "peer", e.peer.String(), "cause", cause)
@@ -261,7 +261,7 @@ func (e *Endpoint) goDown(cause error) {
 	e.state, e.control = stateDown, nil
 	e.w.poller.Forget(e.messenger.FD())
 	e.w.poller.Forget(e.pidfd)
-	e.countAwaited()
+	e.countInlineRecv()
 	delete(e.w.endpoints, e)
 	if e.linger != nil {
 		e.linger.timer.Stop()
@@ -271,13 +271,13 @@ func (e *Endpoint) goDown(cause error) {
 	}
 	e.updateReservation()
 	close(e.done)
-	e.w.woke = true
+	e.w.wokeGoroutine = true
 	e.release()
 }
 
 // sendReset lets the peer tell an abort from an exit, if the transport has room for that.
 func (e *Endpoint) sendReset() {
-	if e.closedHere || e.violation != nil {
+	if e.closedHere || e.protocolErr != nil {
 		e.messenger.Send(uct.Header{Kind: frameReset}, nil)
 		e.messenger.Flush()
 	}
@@ -303,8 +303,8 @@ func (e *Endpoint) dropUnmatched() {
 
 // release closes the lanes with the last hold.
 func (e *Endpoint) release() {
-	e.holds--
-	if e.holds > 0 {
+	e.refs--
+	if e.refs > 0 {
 		return
 	}
 	e.logRelease(errors.Join(e.closeLanes(), e.w.release()))

@@ -41,7 +41,7 @@ type socket struct {
 
 // suitsSocket reports whether a stream to this peer should be the TCP connection itself:
 // both sides allow TCP, and they have no transport for messages within the host.
-func (w *Worker) suitsSocket(link *wireup.Link, theirs introduction) bool {
+func (w *Worker) suitsSocket(link *wireup.Link, theirs peerHello) bool {
 	shared := func(name string) bool { return slices.Contains(theirs.transports, name) }
 	return link.Addrs().Local != nil &&
 		shared("tcp") && slices.Contains(w.messengers(uct.Network, uct.Network), "tcp") &&
@@ -62,7 +62,7 @@ func (w *Worker) installSocket(link *wireup.Link) (*socket, error) {
 	}
 	// The worker's Close ends its life under the lock, and later waits for wireUps.
 	w.wireUps.Add(1)
-	s.detach = context.AfterFunc(w.life, func() { _ = s.close() })
+	s.detach = context.AfterFunc(w.closeCtx, func() { _ = s.close() })
 	return s, nil
 }
 

@@ -15,7 +15,7 @@ const (
 	hostStageWindow, deviceStageWindow = 8, 4  // lent to one peer at a time
 	hostStageLimit, deviceStageLimit   = 64, 8 // of one worker, on the host and on each GPU
 
-	stageLinger = 2 * time.Second
+	stageIdleTime = 2 * time.Second
 )
 
 // stageKind is where a stage is.
@@ -89,7 +89,7 @@ func (p *stagePools) discard(kind stageKind, stages ...*ucm.Allocation) {
 
 // trim reports whether idle stages are left for later.
 func (p *stagePools) trim(t time.Duration) (left bool) {
-	if t-p.lastUsed < stageLinger && !p.closed {
+	if t-p.lastUsed < stageIdleTime && !p.closed {
 		return len(p.idle) > 0
 	}
 	for kind, idle := range p.idle {

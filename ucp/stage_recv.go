@@ -8,17 +8,17 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// staging is an endpoint's staged receives. They share one window of stages.
-type staging struct {
-	waiting []*staged // that have pieces to ask for
-	slots   [max(hostStageWindow, deviceStageWindow)]slot
-	asking  bool
+// stagedRecvs is an endpoint's staged receives. They share one window of stages.
+type stagedRecvs struct {
+	waiting    []*stagedRecv // that have pieces to ask for
+	slots      [max(hostStageWindow, deviceStageWindow)]stageSlot
+	requesting bool
 
 	allocation stageAllocation
 }
 
-// staged is the receiver's part in a staged rendezvous.
-type staged struct {
+// stagedRecv is the receiver's part in a staged rendezvous.
+type stagedRecv struct {
 	r      *request // nil once it is released
 	e      *Endpoint
 	plan   *plan
@@ -26,98 +26,98 @@ type staged struct {
 	buffer ucm.Buffer // as long as what is to move
 	gpu    int
 
-	asked  int // bytes
-	slots  int // that have a piece of it
-	failed bool
+	requested int // bytes
+	slots     int // that have a piece of it
+	failed    bool
 }
 
-// slot is a stage that the sender fills, and that we then copy out. It stays the
+// stageSlot is a stage that the sender fills, and that we then copy out. It stays the
 // sender's until that answers, as it does even after a cancellation.
-type slot struct {
-	job
+type stageSlot struct {
+	copyTask
 	stage         *ucm.Allocation // nil while the slot is free
 	kind          stageKind
 	registrations registrations // empty once the sender has answered
-	transfer      *staged       // nil if that has ended
+	transfer      *stagedRecv   // nil if that has ended
 	piece         ucm.Buffer    // of its buffer
 }
 
-func (stageProtocol) accept(m *inbound, p *plan) bool {
+func (stageProtocol) accept(m *recvDesc, p *plan) bool {
 	e, r := m.e, m.receive
-	s := &staged{r: r, e: e, plan: p, kind: hostStage, buffer: r.buffer.Sub(0, r.length), gpu: e.w.locate(r.buffer).Ordinal}
+	s := &stagedRecv{r: r, e: e, plan: p, kind: hostStage, buffer: r.buffer.Sub(0, r.length), gpu: e.w.locate(r.buffer).Ordinal}
 	if p.protocol == protoRndvStageDevice {
 		s.kind = stageKind{deviceTypeOf(r.buffer.Type()), max(s.gpu, 0)}
 	}
 	if e.staged == nil {
-		e.staged = new(staging)
+		e.staged = new(stagedRecvs)
 	}
 	at := len(e.staged.waiting)
 	if size, _, _ := s.kind.geometry(); r.length < size { // a small message overtakes bulk
 		at = 0
 	}
 	e.staged.waiting, r.staged = slices.Insert(e.staged.waiting, at, s), s
-	e.holds++
-	e.askForPieces()
+	e.refs++
+	e.requestPieces()
 	return true
 }
 
-// askForPieces lends stages until the window is full.
-func (e *Endpoint) askForPieces() {
+// requestPieces lends stages until the window is full.
+func (e *Endpoint) requestPieces() {
 	g := e.staged
-	if g.asking {
+	if g.requesting {
 		return
 	}
-	for g.asking = true; len(g.waiting) > 0 && e.recvErr == nil; {
+	for g.requesting = true; len(g.waiting) > 0 && e.recvErr == nil; {
 		s := g.waiting[0]
 		_, window, _ := s.kind.geometry()
-		number := slices.IndexFunc(g.slots[:window], func(t slot) bool { return t.stage == nil })
+		number := slices.IndexFunc(g.slots[:window], func(t stageSlot) bool { return t.stage == nil })
 		if number < 0 || e.allocatesStage(s.kind) {
 			break
 		}
 		stage, err := e.w.takeStage(s.kind)
-		if err != nil && slices.ContainsFunc(g.slots[:], func(t slot) bool { return t.stage != nil && t.kind == s.kind }) {
+		if err != nil && slices.ContainsFunc(g.slots[:], func(t stageSlot) bool { return t.stage != nil && t.kind == s.kind }) {
 			break // that one comes back
 		}
 		if err != nil {
 			e.w.warnOnce("a slower protocol is used", "stages", e, err)
 		}
-		if err != nil || !s.ask(number, stage) {
+		if err != nil || !s.requestPiece(number, stage) {
 			s.fail()
 		}
 	}
-	g.asking = false
+	g.requesting = false
 }
 
-// ask has the sender copy the next piece, with: length, lane, key.
-func (s *staged) ask(number int, stage *ucm.Allocation) bool {
+// requestPiece has the sender copy the next piece, with: length, lane, key.
+func (s *stagedRecv) requestPiece(number int, stage *ucm.Allocation) bool {
 	e, t := s.e, &s.e.staged.slots[number]
-	n := min(stage.Buffer().Len(), s.buffer.Len()-s.asked)
-	if !t.registrations.add(e, s.plan.stage, stage.Buffer().Sub(0, n), Write) {
+	n := min(stage.Buffer().Len(), s.buffer.Len()-s.requested)
+	if !t.registrations.add(e, s.plan.stageLane, stage.Buffer().Sub(0, n), Write) {
 		e.w.putStage(s.kind, stage)
 		return false
 	}
-	t.e, t.owner, t.stage, t.kind, t.transfer, t.piece = e, t, stage, s.kind, s, s.buffer.Sub(s.asked, n)
+	t.e, t.owner, t.stage, t.kind, t.transfer, t.piece = e, t, stage, s.kind, s, s.buffer.Sub(s.requested, n)
 	e.scratch = t.registrations.appendKeys(wire.Writer(e.scratch[:0]).Int(n))
-	h := uct.Header{Kind: frameFill, Flags: uint8(number), Key: s.r.message.id, Arg: uint64(s.asked)}
-	s.asked, s.slots = s.asked+n, s.slots+1
-	if s.asked == s.buffer.Len() {
-		s.stopAsking()
+	h := uct.Header{Kind: frameStageRTR, Flags: uint8(number), Key: s.r.message.id, Arg: uint64(s.requested)}
+	s.requested, s.slots = s.requested+n, s.slots+1
+	if s.requested == s.buffer.Len() {
+		s.stopRequesting()
 	}
 	e.sendControl(h, e.scratch)
 	return true
 }
 
-func (s *staged) stopAsking() {
+func (s *stagedRecv) stopRequesting() {
 	g := s.e.staged
 	if i := slices.Index(g.waiting, s); i >= 0 {
 		g.waiting = slices.Delete(g.waiting, i, i+1)
 	}
 }
 
-func (e *Endpoint) onFilled(h uct.Header) {
+func (e *Endpoint) onStageATP(h uct.Header) {
 	g := e.staged
 	if g == nil || h.Key >= uint64(len(g.slots)) || len(g.slots[h.Key].registrations) == 0 {
-		e.violate("it filled a stage that was not lent")
+		e.protocolError("it filled a stage that was not lent")
 		return
 	}
 	t := &g.slots[h.Key]
@@ -130,35 +130,35 @@ func (e *Endpoint) onFilled(h uct.Header) {
 	if s := t.free(); s != nil {
 		s.fail()
 	}
-	e.askForPieces()
+	e.requestPieces()
 }
 
-func (t *slot) startChunk() bool {
+func (t *stageSlot) startChunk() bool {
 	t.started(t.e.w.startCopy(t.transfer.gpu, t.piece, t.stage.Buffer().Sub(0, t.piece.Len())))
 	return true
 }
 
-func (t *slot) copied(err error) {
+func (t *stageSlot) copied(err error) {
 	switch s := t.free(); {
 	case s.r == nil:
 	case err != nil:
 		s.r.cancel(err)
 	case s.failed:
 		s.fail()
-	case s.slots == 0 && s.asked == s.buffer.Len():
-		s.r.message.conclude()
+	case s.slots == 0 && s.requested == s.buffer.Len():
+		s.r.message.completeWithATS()
 	}
-	t.e.askForPieces()
+	t.e.requestPieces()
 }
 
 // free returns the transfer that the slot was for, if that is still there.
-func (t *slot) free() *staged {
+func (t *stageSlot) free() *stagedRecv {
 	t.queued.Remove()
 	t.e.w.putStage(t.kind, t.stage)
 	return t.vacate()
 }
 
-func (t *slot) vacate() *staged {
+func (t *stageSlot) vacate() *stagedRecv {
 	s := t.transfer
 	t.stage, t.transfer, t.piece = nil, nil, (ucm.Buffer{})
 	if s != nil {
@@ -168,23 +168,23 @@ func (t *slot) vacate() *staged {
 }
 
 // fail starts over by another protocol, once no piece is under way.
-func (s *staged) fail() {
+func (s *stagedRecv) fail() {
 	s.failed = true
-	s.stopAsking()
+	s.stopRequesting()
 	if s.slots > 0 {
 		return
 	}
 	r := s.r
 	s.release()
 	r.staged = nil
-	r.message.offer.noStage |= 1 << s.plan.protocol
+	r.message.rts.noStage |= 1 << s.plan.protocol
 	r.message.acceptRendezvous()
 }
 
 // release waits only for copies of our own: the sender never sees the buffer.
-func (s *staged) release() bool {
+func (s *stagedRecv) release() bool {
 	s.r = nil
-	s.stopAsking()
+	s.stopRequesting()
 	for i := range s.e.staged.slots {
 		switch t := &s.e.staged.slots[i]; {
 		case t.transfer != s:
@@ -199,7 +199,7 @@ func (s *staged) release() bool {
 	if s.slots > 0 {
 		return false
 	}
-	s.e.askForPieces()
+	s.e.requestPieces()
 	s.e.release()
 	return true
 }

@@ -51,14 +51,14 @@ var process struct {
 	closed  counters
 }
 
-func (w *Worker) enlist() {
+func (w *Worker) registerForStats() {
 	process.Lock()
 	defer process.Unlock()
 	process.workers = append(process.workers, w)
 }
 
-// retire runs without the lock.
-func (w *Worker) retire() {
+// unregisterFromStats runs without the lock.
+func (w *Worker) unregisterFromStats() {
 	process.Lock()
 	defer process.Unlock()
 	process.workers = slices.DeleteFunc(process.workers, func(other *Worker) bool { return other == w })
@@ -79,7 +79,7 @@ func ReadStats() Stats {
 		w.lock()
 		stats.Endpoints += len(w.endpoints)
 		for e := range w.endpoints {
-			e.countAwaited()
+			e.countInlineRecv()
 			unmatched := e.unmatched()
 			stats.UnmatchedMessages += unmatched.messages
 			stats.UnmatchedBytes += unmatched.bytes
@@ -118,7 +118,7 @@ func (c *counters) listTraffic() (list []Traffic) {
 // unmatched returns what the peer's messages take that nobody has received.
 func (e *Endpoint) unmatched() (held credit) {
 	for s := range e.channels {
-		l := &e.channels[s].ledger
+		l := &e.channels[s].account
 		held = held.plus(l.held).plus(l.requeued)
 	}
 	return held

@@ -25,7 +25,7 @@ type stream struct {
 	closed bool
 	streamReader
 	streamWriter
-	onOfferEnded func(*request) // made once, as a method value allocates
+	onRndvEnded func(*request) // made once, as a method value allocates
 
 	readDeadline, writeDeadline deadline
 }
@@ -33,7 +33,7 @@ type stream struct {
 func (e *Endpoint) byteStream() *stream {
 	if e.stream == nil {
 		s := &stream{e: e}
-		s.onOfferEnded = s.offerEnded
+		s.onRndvEnded = s.rndvEnded
 		s.readDeadline.renew()
 		s.writeDeadline.renew()
 		e.stream = s
@@ -65,7 +65,7 @@ func (e *Endpoint) PostStreamWrite(b ucm.Buffer, opts ...CallOption) Request {
 	b, err := e.w.resolve(b)
 	e.w.lock()
 	defer e.w.unlock()
-	return posted(e.byteStream().postWrite(b, opts, err))
+	return finishPost(e.byteStream().postWrite(b, opts, err))
 }
 
 // StreamRead is Stream's Read for any memory and layout, with a context in place of
@@ -83,7 +83,7 @@ func (e *Endpoint) PostStreamRead(b ucm.Buffer, opts ...CallOption) Request {
 	b, err := e.w.resolve(b)
 	e.w.lock()
 	defer e.w.unlock()
-	return posted(e.byteStream().postRead(b, opts, err))
+	return finishPost(e.byteStream().postRead(b, opts, err))
 }
 
 // write may let go of the lock.
@@ -96,15 +96,15 @@ func (s *stream) write(ctx context.Context, b ucm.Buffer, opts []CallOption, err
 }
 
 // read may let go of the lock.
-func (s *stream) read(ctx context.Context, b ucm.Buffer, opts []CallOption, err error, pullOnly bool) (int, error) {
+func (s *stream) read(ctx context.Context, b ucm.Buffer, opts []CallOption, err error, getOnly bool) (int, error) {
 	if host := b.Bytes(); err == nil && len(opts) == 0 && len(host) > 0 {
 		s.wasRead = true
-		if _, n, ok := s.e.recvNext(spaceStream, 0, 0, host); ok && n > 0 {
+		if _, n, ok := s.e.recvNext(classStream, 0, 0, host); ok && n > 0 {
 			return n, nil
 		}
 	}
-	if pullOnly {
-		opts = []CallOption{{pullOnly: true}}
+	if getOnly {
+		opts = []CallOption{{getOnly: true}}
 	}
 	status, err := s.e.w.wait(ctx, s.postRead(b, opts, err))
 	return status.Len, err

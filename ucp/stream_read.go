@@ -36,12 +36,12 @@ type segment struct {
 // segmentFetch is the rendezvous of a segment. It goes straight into the first reader's
 // buffer if it fits there, and else into a payload of its own.
 type segmentFetch struct {
-	id      uint64
-	offer   *inbound        // until the receive starts
-	receive *request        // while that runs
-	payload *bufpool.Buffer // nil while the bytes go to, or are in, the first reader's buffer
-	direct  bool            // that is the case
-	travel  travel
+	id          uint64
+	rts         *recvDesc       // until the receive starts
+	receive     *request        // while that runs
+	payload     *bufpool.Buffer // nil while the bytes go to, or are in, the first reader's buffer
+	intoReader  bool            // that is the case
+	packedRoute packedRoute
 	// The segment is delivered if the writer commits it, and else skipped.
 	committed, aborted bool
 }
@@ -51,7 +51,7 @@ func (s *stream) postRead(b ucm.Buffer, opts []CallOption, err error) Request {
 	e := s.e
 	r := e.w.newRequest(opRead, e, 0, b, opts)
 	r.status.From = e
-	err = r.unfit(err)
+	err = r.startError(err)
 	switch {
 	case s.closed:
 		r.complete(errStreamClosed)
@@ -62,7 +62,7 @@ func (s *stream) postRead(b ucm.Buffer, opts []CallOption, err error) Request {
 		s.wasRead = true
 		e.activate()
 		s.advance(false)
-		e.w.renewLease()
+		e.w.noteCall()
 	}
 	return r.handle()
 }
@@ -71,7 +71,7 @@ func (s *streamReader) empty() bool { return s.first == len(s.segments) }
 
 // idle reports whether the next frame may go straight to a caller.
 func (s *stream) idle() bool {
-	return s.readers.Empty() && s.empty() && s.readErr == nil && !s.e.channels[spaceStream].ledger.requested
+	return s.readers.Empty() && s.empty() && s.readErr == nil && !s.e.channels[classStream].account.requested
 }
 
 // readerStarves reports whether a read waits, and nothing is left for it.
@@ -81,35 +81,35 @@ func (s *streamReader) readerStarves() bool { return !s.readers.Empty() && s.emp
 func (s *stream) onFrame(h uct.Header, data []byte) {
 	e, size := s.e, len(data)
 	s.abortUncommitted()
-	e.wholeCount(opRecv, protocolOf(h)).add(1, uint64(size))
+	e.eagerOnlyCount(opRecv, protocolOf(h)).add(1, uint64(size))
 	if s.readErr != nil || size == 0 {
-		e.repay(spaceStream, chargeFor(size))
+		e.returnCredit(classStream, chargeFor(size))
 		return
 	}
 	r := s.readers.Front()
 	if r != nil && s.empty() && !r.awaitsStream && size <= r.buffer.Len() && e.w.store(r.buffer, 0, data) == nil {
-		e.repay(spaceStream, chargeFor(size))
-		r.status.Len, r.travel.protocol = size, protocolOf(h)
+		e.returnCredit(classStream, chargeFor(size))
+		r.status.Len, r.packedRoute.protocol = size, protocolOf(h)
 		r.finish(nil)
 		return
 	}
 	payload := bufpool.Get(size)
 	copy(payload.B, data)
 	s.segments = append(s.segments, segment{size: size, payload: payload})
-	e.w.noteStray()
+	e.w.noteUnmatched()
 	s.advance(false)
 }
 
-// onOffer takes a segment that is to be fetched. The segment takes over its credit.
-func (s *stream) onOffer(m *inbound) {
-	m.repaid = true
+// onRTS takes a segment that is to be fetched. The segment takes over its credit.
+func (s *stream) onRTS(m *recvDesc) {
+	m.creditReturned = true
 	s.abortUncommitted()
 	if s.readErr != nil {
-		s.e.repay(spaceStream, chargeFor(m.size))
+		s.e.returnCredit(classStream, chargeFor(m.size))
 		m.drop()
 		return
 	}
-	s.uncommittedFetch = &segmentFetch{id: m.id, offer: m}
+	s.uncommittedFetch = &segmentFetch{id: m.id, rts: m}
 	s.segments = append(s.segments, segment{size: m.size, fetch: s.uncommittedFetch})
 	s.advance(false)
 }
@@ -119,8 +119,8 @@ func (s *stream) onCommit(id uint64) {
 	if f == nil || f.id != id {
 		return // the stream was closed here meanwhile
 	}
-	if f.offer != nil || f.receive != nil && f.receive.stage < stageReleasing {
-		s.e.violate("it committed a segment that has not been received")
+	if f.rts != nil || f.receive != nil && f.receive.phase < phaseReleasing {
+		s.e.protocolError("it committed a segment that has not been received")
 		return
 	}
 	f.committed, s.uncommittedFetch = true, nil
@@ -145,10 +145,10 @@ func (s *stream) abortUncommitted() {
 		return
 	}
 	s.uncommittedFetch, f.aborted = nil, true
-	if f.offer != nil {
-		s.e.sendRefusal(f.id)
-		f.offer.free()
-		f.offer = nil
+	if f.rts != nil {
+		s.e.sendNACK(f.id)
+		f.rts.free()
+		f.rts = nil
 	}
 	if f.receive != nil {
 		f.receive.cancel(ErrAborted)
@@ -183,7 +183,7 @@ func (s *stream) advance(ahead bool) (moved bool) {
 	}
 	s.advancing = false
 	if s.readerStarves() {
-		s.e.repayIfDue(spaceStream)
+		s.e.sendCreditIfDue(classStream)
 	}
 	return moved
 }
@@ -216,8 +216,8 @@ func (s *stream) serveReader() bool {
 	switch next := s.segments[s.first]; {
 	case !next.readable():
 		return false
-	case next.fetch != nil && next.fetch.direct:
-		r.status.Len, r.travel = next.size, next.fetch.travel
+	case next.fetch != nil && next.fetch.intoReader:
+		r.status.Len, r.packedRoute = next.size, next.fetch.packedRoute
 		s.dropSegment()
 		r.finish(nil)
 	default:
@@ -267,33 +267,33 @@ func (s *stream) dropSegment() {
 		clear(s.segments[n:])
 		s.segments, s.first = s.segments[:n], 0
 	}
-	s.e.repay(spaceStream, chargeFor(dropped.size))
+	s.e.returnCredit(classStream, chargeFor(dropped.size))
 }
 
 // fetchSegment starts the rendezvous of the last segment, if a reader wants it or ahead is set.
 func (s *stream) fetchSegment(ahead bool) bool {
 	f, reader := s.uncommittedFetch, s.readers.Front()
-	if f == nil || f.offer == nil || reader == nil && !ahead || reader != nil && reader.awaitsStream {
+	if f == nil || f.rts == nil || reader == nil && !ahead || reader != nil && reader.awaitsStream {
 		return false
 	}
-	m, target := f.offer, ucm.Buffer{}
-	f.offer = nil
-	f.direct = reader != nil && s.segments[s.first].fetch == f && m.size <= reader.buffer.Len()
-	if f.direct {
+	m, target := f.rts, ucm.Buffer{}
+	f.rts = nil
+	f.intoReader = reader != nil && s.segments[s.first].fetch == f && m.size <= reader.buffer.Len()
+	if f.intoReader {
 		target = reader.buffer
 	} else {
 		f.payload = bufpool.Get(m.size)
 		target = ucm.Bytes(f.payload.B)
 	}
 	f.receive = s.e.w.newRequest(opRecv, s.e, 0, target, nil)
-	f.receive.pullOnly = f.direct && reader.pullOnly
-	f.receive.then = func(r *request) { s.fetched(f, r) }
+	f.receive.getOnly = f.intoReader && reader.getOnly
+	f.receive.onComplete = func(r *request) { s.fetched(f, r) }
 	m.match(f.receive)
 	return true
 }
 
 func (s *stream) fetched(f *segmentFetch, r *request) {
-	f.receive, f.travel = nil, r.travel
+	f.receive, f.packedRoute = nil, r.packedRoute
 	if cause := errors.Unwrap(r.err); cause != nil {
 		s.fetchFailed(f, cause)
 	}
@@ -314,10 +314,10 @@ func (s *stream) fetchFailed(f *segmentFetch, cause error) {
 		f.payload = nil // a copy still uses it, so it must not go back to the pool
 	}
 	byPeer := errors.Is(cause, ErrAborted) || s.e.recvErr != nil
-	if f.direct && (busy || !byPeer) {
+	if f.intoReader && (busy || !byPeer) {
 		s.readers.Front().finish(cause)
 	}
-	f.direct = false
+	f.intoReader = false
 }
 
 // breakOff ends the stream at a gap.
@@ -339,15 +339,15 @@ func (s *stream) cancelRead(r *request, cause error) {
 		f = s.segments[s.first].fetch
 	}
 	switch {
-	case f == nil || !f.direct:
+	case f == nil || !f.intoReader:
 		r.finish(cause)
 	case f.receive == nil:
 		s.copyBack(f, r.buffer, s.segments[s.first].size, nil)
 		r.finish(cause)
 	case f.receive.message == nil:
 		// The receive has ended, and waits only for the buffer. So does r.
-		then := f.receive.then
-		f.receive.then = func(receive *request) {
+		then := f.receive.onComplete
+		f.receive.onComplete = func(receive *request) {
 			h := r.handle()
 			then(receive)
 			if !h.ended() {
@@ -361,7 +361,7 @@ func (s *stream) cancelRead(r *request, cause error) {
 
 // copyBack gives f a payload, with the first n bytes of b.
 func (s *stream) copyBack(f *segmentFetch, b ucm.Buffer, n int, err error) {
-	f.payload, f.direct = bufpool.Get(s.segments[s.first].size), false
+	f.payload, f.intoReader = bufpool.Get(s.segments[s.first].size), false
 	if err := cmp.Or(err, s.e.w.load(f.payload.B[:n], b, 0)); err != nil {
 		s.breakOff(err)
 	}
@@ -370,13 +370,13 @@ func (s *stream) copyBack(f *segmentFetch, b ucm.Buffer, n int, err error) {
 // redirect has a running rendezvous go on into a payload, and ends r.
 func (s *stream) redirect(f *segmentFetch, r *request, cause error) {
 	receive, m := f.receive, f.receive.message
-	s.copyBack(f, receive.buffer, m.streamed, receive.endRelay(true))
+	s.copyBack(f, receive.buffer, m.received, receive.endBounce(true))
 	receive.buffer = ucm.Bytes(f.payload.B)
-	r.direct, r.staged, receive.direct, receive.staged = receive.direct, receive.staged, nil, nil
-	restart := r.loan() != nil
+	r.zcopy, r.staged, receive.zcopy, receive.staged = receive.zcopy, receive.staged, nil, nil
+	restart := r.bufferHold() != nil
 	r.finish(cause) // which takes the buffer back from the direct copy
 	if restart {
-		m.offer.noPush = allLanes // the sender may still be on the last order
+		m.rts.noPut = allLanes // the sender may still be on the last order
 		m.acceptRendezvous()
 	}
 }

@@ -35,20 +35,20 @@ const (
 // streamWriter cuts writes into segments, one write after another.
 type streamWriter struct {
 	writers     list.Queue[request]
-	offer       *request // the first writer's rendezvous, until that has ended
+	rndv        *request // the first writer's rendezvous, until that has ended
 	uncommitted receivedSegment
 	writeErr    error
 	sentEnd     bool
 	asked       bool // credit was requested for the next segment, so that takes what there is
 	framesOnly  bool // a rendezvous was interrupted; frames make progress under any deadline
-	cutting     bool
+	sending     bool
 }
 
 // receivedSegment is a rendezvous that the peer has fetched. Its id is 0 if there is none.
 type receivedSegment struct {
-	id     uint64
-	size   int
-	travel travel
+	id          uint64
+	size        int
+	packedRoute packedRoute
 }
 
 // sendRoom returns the longest payload that the transport would pass on at once.
@@ -62,7 +62,7 @@ func (e *Endpoint) sendRoom() int {
 // writeShort is a whole write, if nothing makes it wait.
 func (s *stream) writeShort(p []byte) bool {
 	e := s.e
-	return s.writeErr == nil && s.writers.Empty() && e.sendQueue == nil && e.goesWhole(p, len(p)) && e.sendWhole(spaceStream, 0, p)
+	return s.writeErr == nil && s.writers.Empty() && e.sendQueue == nil && e.fitsEagerOnly(p, len(p)) && e.sendEagerOnly(classStream, 0, p)
 }
 
 // postWrite starts a write, or ends it with err.
@@ -70,7 +70,7 @@ func (s *stream) postWrite(b ucm.Buffer, opts []CallOption, err error) Request {
 	e := s.e
 	r := e.w.newRequest(opWrite, e, 0, b, opts)
 	r.status.From = e
-	err = cmp.Or(r.unfit(err), s.writeErr, e.sendErr)
+	err = cmp.Or(r.startError(err), s.writeErr, e.sendErr)
 	if s.closed {
 		err = errStreamClosed
 	}
@@ -79,39 +79,39 @@ func (s *stream) postWrite(b ucm.Buffer, opts []CallOption, err error) Request {
 		return r.handle()
 	}
 	s.writers.Push(&r.link, r)
-	s.cut()
-	e.w.renewLease()
+	s.sendSegments()
+	e.w.noteCall()
 	return r.handle()
 }
 
 // writing reports whether a write has yet to end. It accepts nil.
 func (s *stream) writing() bool { return s != nil && !s.writers.Empty() }
 
-// cut sends a bounded number of segments, and ends the writes that are done. It reports
+// sendSegments sends a bounded number of segments, and ends the writes that are done. It reports
 // whether it did either. Endpoint.pump calls it for the rest.
-func (s *stream) cut() (moved bool) {
+func (s *stream) sendSegments() (moved bool) {
 	const stepsPerCall = 8
-	if s.cutting || s.writers.Empty() {
+	if s.sending || s.writers.Empty() {
 		return false
 	}
 	if s.e.slot < 0 {
 		s.e.activate()
 	}
-	s.cutting = true
+	s.sending = true
 	for i := 0; i < stepsPerCall && !s.writers.Empty() && s.advanceWrite(s.writers.Front()); i++ {
 		moved = true
 	}
-	s.cutting = false
-	s.e.lively = s.e.lively || moved
-	s.e.backedUp = s.e.backedUp || s.writing()
+	s.sending = false
+	s.e.usedSinceSweep = s.e.usedSinceSweep || moved
+	s.e.hasPending = s.e.hasPending || s.writing()
 	return moved
 }
 
 // advanceWrite takes the first write one step on, and reports whether it could.
 func (s *stream) advanceWrite(r *request) bool {
 	switch {
-	case s.offer != nil:
-		return s.offer.stage == stageQueued && s.sendOffer()
+	case s.rndv != nil:
+		return s.rndv.phase == phaseQueued && s.sendRTS()
 	case r.awaitsStream:
 		return false
 	case r.status.Len == r.buffer.Len():
@@ -124,7 +124,7 @@ func (s *stream) advanceWrite(r *request) bool {
 
 // finishIfFlushed flushes, and ends r if that was the last of it.
 func (s *stream) finishIfFlushed(r *request) bool {
-	if !s.e.push() || r.status.Len < r.buffer.Len() {
+	if !s.e.flushTransport() || r.status.Len < r.buffer.Len() {
 		return false
 	}
 	s.framesOnly = false
@@ -134,18 +134,18 @@ func (s *stream) finishIfFlushed(r *request) bool {
 
 // sendSegment sends as much of r as there is credit and room for, in one segment.
 func (s *stream) sendSegment(r *request) bool {
-	e, c := s.e, &s.e.channels[spaceStream]
+	e, c := s.e, &s.e.channels[classStream]
 	if !c.answered {
 		return false
 	}
 	rest := r.buffer.Sub(r.status.Len, min(r.buffer.Len()-r.status.Len, maxSegment))
 	needed := credit{1, 1}
 	if !s.asked && s.prefersRendezvous(rest, r.sync) {
-		needed.bytes = min(chargeFor(rest.Len()), windowCap(spaceStream, e.peerRoom).bytes)
+		needed.bytes = min(chargeFor(rest.Len()), windowCap(classStream, e.peerMaxWindow).bytes)
 	}
 	if !c.credit.covers(needed) {
 		s.asked = true
-		e.requestCredit(spaceStream, needed.minus(c.credit).atLeast(credit{}))
+		e.requestCredit(classStream, needed.minus(c.credit).atLeast(credit{}))
 		return false
 	}
 	s.asked = false
@@ -155,9 +155,9 @@ func (s *stream) sendSegment(r *request) bool {
 	if !s.prefersRendezvous(rest, r.sync) {
 		return s.sendFrame(r, rest)
 	}
-	s.offer = e.w.newRequest(opSend, e, 0, rest, nil)
-	s.offer.space, s.offer.status.Len, s.offer.then = spaceStream, rest.Len(), s.onOfferEnded
-	return s.sendOffer()
+	s.rndv = e.w.newRequest(opSend, e, 0, rest, nil)
+	s.rndv.msgClass, s.rndv.status.Len, s.rndv.onComplete = classStream, rest.Len(), s.onRndvEnded
+	return s.sendRTS()
 }
 
 // prefersRendezvous reports whether b would be copied directly or through stages.
@@ -165,14 +165,14 @@ func (s *stream) prefersRendezvous(b ucm.Buffer, sync bool) bool {
 	if s.framesOnly || !sync && b.Type() == memtype.Host && b.Len() <= maxFramed {
 		return false
 	}
-	best := s.e.menu(s.e.asSent(b.Class(), false)).cheapest(b.Len(), anyPlan)
+	best := s.e.candidatesFor(s.e.asSent(b.Class(), false)).cheapest(b.Len(), anyPlan)
 	return sync || isRendezvous(best) && best.protocol != protoRndvPipeline
 }
 
-func (s *stream) sendOffer() bool {
+func (s *stream) sendRTS() bool {
 	s.e.raceSync()
-	sent := s.e.startRendezvous(s.offer)
-	s.e.push()
+	sent := s.e.startRendezvous(s.rndv)
+	s.e.flushTransport()
 	return sent
 }
 
@@ -187,31 +187,31 @@ func (s *stream) sendFrame(r *request, b ucm.Buffer) bool {
 	if room == nil {
 		return false
 	}
-	if err := cmp.Or(e.w.load(room, b, 0), r.hold.overtaken()); err != nil {
+	if err := cmp.Or(e.w.load(room, b, 0), r.streamHold.releasedEarly()); err != nil {
 		r.finish(err)
 		return true
 	}
 	e.raceSync()
-	e.messenger.Commit(uct.Header{Kind: frameWhole, Flags: flagsOf(spaceStream, protoEagerCopy)})
-	e.spend(&e.channels[spaceStream], n)
-	e.tally(opSend, travel{protocol: protoEagerCopy}.with(b.Type()), n)
-	r.status.Len, r.travel = r.status.Len+n, travel{protocol: protoEagerCopy}
+	e.messenger.Commit(uct.Header{Kind: frameEagerOnly, Flags: flagsOf(classStream, protoEagerCopy)})
+	e.spend(&e.channels[classStream], n)
+	e.countTransfer(opSend, packedRoute{protocol: protoEagerCopy}.with(b.Type()), n)
+	r.status.Len, r.packedRoute = r.status.Len+n, packedRoute{protocol: protoEagerCopy}
 	s.finishIfFlushed(r)
 	return true
 }
 
-// offerEnded takes the result of the first writer's rendezvous.
-func (s *stream) offerEnded(offer *request) {
-	s.offer = nil
+// rndvEnded takes the result of the first writer's rendezvous.
+func (s *stream) rndvEnded(offer *request) {
+	s.rndv = nil
 	switch cause := errors.Unwrap(offer.err); {
 	case cause == nil:
-		s.uncommitted = receivedSegment{offer.id, offer.status.Len, offer.travel}
+		s.uncommitted = receivedSegment{offer.id, offer.status.Len, offer.packedRoute}
 	case errors.Is(cause, ErrAborted) && !errors.Is(cause, &BusyError{}):
 		s.framesOnly = true // the reader could not fetch it, and nothing of it is delivered
 	default:
 		s.writers.Front().finish(cause)
 	}
-	s.cut()
+	s.sendSegments()
 }
 
 func (s *stream) commit(r *request) bool {
@@ -220,7 +220,7 @@ func (s *stream) commit(r *request) bool {
 		return false
 	}
 	s.uncommitted = receivedSegment{}
-	r.status.Len, r.travel = r.status.Len+segment.size, segment.travel
+	r.status.Len, r.packedRoute = r.status.Len+segment.size, segment.packedRoute
 	s.finishIfFlushed(r)
 	return true
 }
@@ -231,34 +231,34 @@ func (s *stream) cancelWrite(r *request, cause error) {
 		r.finish(cause)
 		return
 	}
-	offer := s.offer
+	offer := s.rndv
 	s.framesOnly = s.framesOnly || offer != nil || s.uncommitted.id != 0
-	s.offer, s.uncommitted = nil, receivedSegment{}
+	s.rndv, s.uncommitted = nil, receivedSegment{}
 	if offer == nil {
 		r.finish(cause)
 	} else {
 		r.link.Remove()
-		r.stage = stageReleasing
-		offer.then = func(offer *request) { r.finish(cmp.Or(errors.Unwrap(offer.err), cause)) }
+		r.phase = phaseReleasing
+		offer.onComplete = func(offer *request) { r.finish(cmp.Or(errors.Unwrap(offer.err), cause)) }
 		offer.cancel(cause)
 	}
-	s.cut()
+	s.sendSegments()
 }
 
 // stopWriting fails the writes that have not ended, and tells the peer that no data follows.
 func (s *stream) stopWriting(cause error) {
 	s.writeErr, s.sentEnd = cause, true
 	s.failWrites(cause)
-	s.e.sendControl(uct.Header{Kind: frameStreamEnd, Arg: uint64(index(s.closed))}, nil)
+	s.e.sendControl(uct.Header{Kind: frameStreamEnd, Arg: uint64(boolToInt(s.closed))}, nil)
 }
 
 // failWrites ends every write, and counts them.
 func (s *stream) failWrites(cause error) (n int) {
-	cutting := s.cutting
-	s.cutting = true // so that the end of one does not start the next
+	cutting := s.sending
+	s.sending = true // so that the end of one does not start the next
 	for ; !s.writers.Empty(); n++ {
 		s.cancelWrite(s.writers.Front(), cause)
 	}
-	s.cutting = cutting
+	s.sending = cutting
 	return n
 }

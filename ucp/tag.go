@@ -25,9 +25,9 @@ type Status struct {
 // original, an error, or nothing.
 func (e *Endpoint) Send(ctx context.Context, t Tag, b ucm.Buffer, opts ...CallOption) error {
 	w := e.w
-	if host := b.Bytes(); len(opts) == 0 && e.goesWhole(host, len(host)) && ctx.Err() == nil {
+	if host := b.Bytes(); len(opts) == 0 && e.fitsEagerOnly(host, len(host)) && ctx.Err() == nil {
 		w.lock()
-		sent := e.sendWhole(spaceTags, uint64(t), host)
+		sent := e.sendEagerOnly(classTag, uint64(t), host)
 		w.unlock()
 		if sent {
 			return nil
@@ -43,15 +43,15 @@ func (e *Endpoint) Send(ctx context.Context, t Tag, b ucm.Buffer, opts ...CallOp
 // PostSend starts a Send. b belongs to the request until that has ended.
 func (e *Endpoint) PostSend(t Tag, b ucm.Buffer, opts ...CallOption) Request {
 	w := e.w
-	if host := b.Bytes(); len(opts) == 0 && !e.costlyCalls && e.goesWhole(host, len(host)) {
+	if host := b.Bytes(); len(opts) == 0 && !e.pollIsSyscall && e.fitsEagerOnly(host, len(host)) {
 		w.lock()
-		if !e.sendWhole(spaceTags, uint64(t), host) {
-			h := e.postHeldUp(t, host)
+		if !e.sendEagerOnly(classTag, uint64(t), host) {
+			h := e.postDeclinedSend(t, host)
 			w.unlock()
 			return h
 		}
-		r := w.spareRequest()
-		r.endBare(e, t, len(host))
+		r := w.allocRequest()
+		r.completeInline(e, t, len(host))
 		h := r.handle()
 		w.unlock()
 		return h
@@ -59,10 +59,10 @@ func (e *Endpoint) PostSend(t Tag, b ucm.Buffer, opts ...CallOption) Request {
 	b, err := w.resolve(b)
 	w.lock()
 	var h Request
-	if r := w.newRequest(opSend, e, t, b, opts); e.costlyCalls {
-		h = posted(e.postOnCostlyLane(r, err))
+	if r := w.newRequest(opSend, e, t, b, opts); e.pollIsSyscall {
+		h = finishPost(e.postInBurst(r, err))
 	} else {
-		h = posted(e.postSend(r, err))
+		h = finishPost(e.postSend(r, err))
 	}
 	w.unlock()
 	return h
@@ -75,7 +75,7 @@ func (e *Endpoint) Recv(ctx context.Context, t, mask Tag, b ucm.Buffer, opts ...
 	w := e.w
 	if host := b.Bytes(); len(opts) == 0 && len(host) > 0 && ctx.Err() == nil {
 		w.lock()
-		tag, n, received := e.recvNext(spaceTags, uint64(t), uint64(mask), host)
+		tag, n, received := e.recvNext(classTag, uint64(t), uint64(mask), host)
 		w.unlock()
 		if received {
 			return Status{Tag: Tag(tag), Len: n, From: e}, nil
@@ -112,12 +112,12 @@ func (w *Worker) prepare(ctx context.Context, b ucm.Buffer) (ucm.Buffer, error) 
 // postSend starts a send, or ends it with err.
 func (e *Endpoint) postSend(r *request, err error) Request {
 	r.status = Status{Tag: r.tag, Len: r.buffer.Len(), From: e}
-	if err = r.unfit(err); err != nil {
+	if err = r.startError(err); err != nil {
 		r.complete(err)
 	} else {
 		e.submit(r)
 	}
-	e.w.renewLease()
+	e.w.noteCall()
 	return r.handle()
 }
 
@@ -134,35 +134,35 @@ func (w *Worker) recv(ctx context.Context, e *Endpoint, t, mask Tag, b ucm.Buffe
 func (w *Worker) postRecv(e *Endpoint, t, mask Tag, b ucm.Buffer, opts []CallOption) Request {
 	if len(opts) == 0 && b.Bytes() != nil && recording.Load() == nil {
 		w.lock()
-		r := w.spareRequest()
-		r.op, r.stage, r.space, r.plain, r.bare = opRecv, stageQueued, spaceTags, true, false
+		r := w.allocRequest()
+		r.op, r.phase, r.msgClass, r.fastPathOK, r.completedInline = opRecv, phaseQueued, classTag, true, false
 		r.e, r.tag, r.mask, r.buffer = e, t, mask, b
 		h := r.handle()
-		if e != nil && e.awaitsAnything() {
-			w.enqueue(&e.channels[spaceTags].posted, r)
-			e.lively = true
+		if e != nil && e.canPostDirectly() {
+			w.enqueue(&e.channels[classTag].posted, r)
+			e.usedSinceSweep = true
 		} else {
 			w.post(r)
 		}
-		w.renewLease()
+		w.noteCall()
 		w.unlock()
 		return h
 	}
 	b, err := w.resolve(b)
 	w.lock()
-	h := posted(w.startMatching(w.newRequest(opRecv, e, t, b, opts), mask, err))
+	h := finishPost(w.startMatching(w.newRequest(opRecv, e, t, b, opts), mask, err))
 	w.unlock()
 	return h
 }
 
 // startMatching posts a receive or probe, or ends it with err.
 func (w *Worker) startMatching(r *request, mask Tag, err error) Request {
-	r.mask, err = mask, r.unfit(err)
+	r.mask, err = mask, r.startError(err)
 	if err != nil {
 		r.complete(err)
 	} else {
 		w.post(r)
 	}
-	w.renewLease()
+	w.noteCall()
 	return r.handle()
 }

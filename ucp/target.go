@@ -11,10 +11,10 @@ import (
 
 // target is the side of an endpoint that does a peer's accesses for it.
 type target struct {
-	served        map[uint64]*attachment
-	answers       list.Queue[request] // that wait for room, in the order they were asked
-	unanswered    int
-	snapshotBytes int // in those answers
+	attachments    map[uint64]*attachment
+	replies        list.Queue[request] // that wait for room, in the order they were asked
+	pendingReplies int
+	snapshotBytes  int // in those answers
 
 	// The extents of the peer's latest list, as one buffer.
 	listed    ucm.Buffer
@@ -22,134 +22,134 @@ type target struct {
 }
 
 func (e *Endpoint) onList(number uint64, payload []byte) {
-	var v verdict
-	e.listedFor = e.served[number]
-	e.listed, v = e.listedFor.reachAll(Write, payload)
-	e.listedFor.note(v)
+	var v rmaStatus
+	e.listedFor = e.attachments[number]
+	e.listed, v = e.listedFor.checkedExtents(Write, payload)
+	e.listedFor.recordWriteStatus(v)
 }
 
 // placePut returns where the data of a put goes.
-func (e *Endpoint) placePut(h uct.Header, n int) (ucm.Buffer, verdict) {
-	a := e.served[h.Key]
+func (e *Endpoint) placePut(h uct.Header, n int) (ucm.Buffer, rmaStatus) {
+	a := e.attachments[h.Key]
 	a.snapshotReads()
 	switch {
 	case h.Kind == framePut:
-		return a.reach(Write, h.Arg, n)
-	case a.verdict() != verdictDone:
-		return ucm.Buffer{}, a.verdict()
+		return a.checkedRange(Write, h.Arg, n)
+	case a.status() != statusOK:
+		return ucm.Buffer{}, a.status()
 	case a != e.listedFor || h.Arg > wire.MaxInt || uct.CheckRange(int(h.Arg), n, e.listed.Len()) != nil:
-		return ucm.Buffer{}, verdictDenied
+		return ucm.Buffer{}, statusDenied
 	}
-	return e.listed.Sub(int(h.Arg), n), verdictDone
+	return e.listed.Sub(int(h.Arg), n), statusOK
 }
 
 func (e *Endpoint) onPut(h uct.Header, data []byte) {
 	b, v := e.placePut(h, len(data))
-	if v == verdictDone {
-		v = verdictOf(e.w.store(b, 0, data))
+	if v == statusOK {
+		v = rmaStatusOf(e.w.store(b, 0, data))
 	}
-	e.served[h.Key].note(v)
+	e.attachments[h.Key].recordWriteStatus(v)
 }
 
-func (e *Endpoint) onQuestion(h uct.Header, payload []byte) {
-	a := e.served[h.Arg]
+func (e *Endpoint) onRMARequest(h uct.Header, payload []byte) {
+	a := e.attachments[h.Arg]
 	if h.Kind == frameAtomic && h.Key == 0 {
 		_, v := e.doAtomic(a, payload)
-		a.note(v)
+		a.recordWriteStatus(v)
 		return
 	}
-	e.unanswered++
-	if e.unanswered > maxQuestions || len(payload) > uct.MinCopy {
-		e.violate("it asked too much at a time")
+	e.pendingReplies++
+	if e.pendingReplies > maxRMARequests || len(payload) > uct.MinCopy {
+		e.protocolError("it asked too much at a time")
 		return
 	}
-	r := e.w.newRequest(opAnswer, e, Tag(h.Key), ucm.Buffer{}, nil)
-	r.then = forget
-	answer := &r.access
-	answer.attachment = a
+	r := e.w.newRequest(opRMAReply, e, Tag(h.Key), ucm.Buffer{}, nil)
+	r.onComplete = ignoreResult
+	reply := &r.access
+	reply.attachment = a
 	switch h.Kind {
 	case frameAttach:
-		r.header, answer.verdict = e.attach(h.Arg, payload, nil)
+		r.header, reply.status = e.attach(h.Arg, payload, nil)
 	case frameAtomic:
-		answer.value, answer.verdict = e.doAtomic(a, payload)
+		reply.value, reply.status = e.doAtomic(a, payload)
 	case frameGet:
-		r.buffer, answer.verdict = a.reachAll(Read, payload)
+		r.buffer, reply.status = a.checkedExtents(Read, payload)
 		r.length = r.buffer.Len()
 	default:
-		answer.verdict = a.verdict()
+		reply.status = a.status()
 		if a != nil {
-			answer.value = a.writeFaults
+			reply.value = a.writeFaults
 		}
 	}
 
 	// A short answer overtakes those of other attachments.
-	overtakes := r.length <= minFragment && (a == nil || a.answering == 0)
-	inTurn := e.answers.Empty()
-	e.answers.Push(&r.link, r)
+	overtakes := r.length <= minFragment && (a == nil || a.pendingReplies == 0)
+	inTurn := e.replies.Empty()
+	e.replies.Push(&r.link, r)
 	if a != nil {
-		a.answering++
+		a.pendingReplies++
 	}
-	e.backedUp = true
+	e.hasPending = true
 	if inTurn || overtakes {
-		e.sendAnswer(r)
-		e.push()
+		e.sendRMAReply(r)
+		e.flushTransport()
 	}
 }
 
-// sendAnswer sends a turn's worth of r, and reports whether any went out.
-func (e *Endpoint) sendAnswer(r *request) (moved bool) {
+// sendRMAReply sends a turn's worth of r, and reports whether any went out.
+func (e *Endpoint) sendRMAReply(r *request) (moved bool) {
 	e.raceSync()
-	answer := &r.access
-	for start := r.offset; r.offset < r.length && answer.verdict == verdictDone && !answer.padded; moved = true {
-		answer.verdict = answer.attachment.verdict()
-		if answer.verdict != verdictDone {
+	reply := &r.access
+	for start := r.offset; r.offset < r.length && reply.status == statusOK && !reply.padded; moved = true {
+		reply.status = reply.attachment.status()
+		if reply.status != statusOK {
 			break
 		}
-		h := uct.Header{Kind: frameReply, Key: uint64(r.tag), Arg: uint64(r.offset)}
-		n, err := e.sendData(r, h, r.buffer.Sub(r.offset, r.length-r.offset), minBorrowed)
+		h := uct.Header{Kind: frameGetData, Key: uint64(r.tag), Arg: uint64(r.offset)}
+		n, err := e.sendData(r, h, r.buffer.Sub(r.offset, r.length-r.offset), minZcopyPiece)
 		if err != nil {
-			answer.verdict = verdictOf(err)
+			reply.status = rmaStatusOf(err)
 			break
 		}
 		r.offset += n
-		if n == 0 || r.offset-start >= bytesPerTurn {
+		if n == 0 || r.offset-start >= bytesPerBatch {
 			return moved || n > 0
 		}
 	}
-	if answer.padded && answer.verdict == verdictDone {
-		answer.verdict = verdictFault
+	if reply.padded && reply.status == statusOK {
+		reply.status = statusFault
 	}
-	if e.lender == r || !e.put(uct.Header{Kind: frameAnswer, Flags: uint8(answer.verdict), Key: uint64(r.tag), Arg: answer.value}, r.header) {
+	if e.zcopySender == r || !e.sendFrame(uct.Header{Kind: frameRMAReply, Flags: uint8(reply.status), Key: uint64(r.tag), Arg: reply.value}, r.header) {
 		return moved
 	}
-	e.unanswered--
-	e.snapshotBytes -= answer.snapshot
-	if answer.attachment != nil {
-		answer.attachment.answering--
+	e.pendingReplies--
+	e.snapshotBytes -= reply.snapshot
+	if reply.attachment != nil {
+		reply.attachment.pendingReplies--
 	}
 	r.finish(nil)
 	return true
 }
 
 // doAtomic does what sendAtomic describes.
-func (e *Endpoint) doAtomic(a *attachment, payload []byte) (old uint64, _ verdict) {
+func (e *Endpoint) doAtomic(a *attachment, payload []byte) (old uint64, _ rmaStatus) {
 	a.snapshotReads()
 	in := wire.NewReader(payload)
 	off := in.Uint64()
 	op := uct.Atomic{Op: uct.AtomicOp(in.Byte()), Size: int(in.Byte()), Value: in.Uint64(), Compare: in.Uint64()}
-	word, v := a.reach(Atomic, off, op.Size)
+	word, v := a.checkedRange(Atomic, off, op.Size)
 	var err error
 	switch {
-	case v != verdictDone:
+	case v != statusOK:
 		return 0, v
 	case in.Err() != nil || op.Size != 4 && op.Size != 8 || word.Pointer()%uintptr(op.Size) != 0:
-		return 0, verdictDenied
+		return 0, statusDenied
 	case word.Bytes() != nil:
 		old, err = applyTo(op, word.Bytes())
 	default:
 		old, err = e.w.applyOnDevice(op, word)
 	}
-	return old, verdictOf(err)
+	return old, rmaStatusOf(err)
 }
 
 // deviceAtomics makes atomics on device memory indivisible against each other.
@@ -170,12 +170,12 @@ func (w *Worker) applyOnDevice(op uct.Atomic, word ucm.Buffer) (uint64, error) {
 	return old, w.store(word, 0, copied)
 }
 
-// endServing is for an endpoint that has ended.
-func (e *Endpoint) endServing() {
-	for r := range e.answers.All() {
+// endAttachments is for an endpoint that has ended.
+func (e *Endpoint) endAttachments() {
+	for r := range e.replies.All() {
 		r.finish(nil)
 	}
-	for _, a := range e.served {
+	for _, a := range e.attachments {
 		a.end()
 	}
 }

@@ -69,22 +69,22 @@ func (t *trace) add(event TraceEvent, began time.Duration) {
 	t.total++
 }
 
-func (t *trace) addWhole(e *Endpoint, op operation, p protocolID, key uint64, n int) {
+func (t *trace) addEagerOnly(e *Endpoint, op operation, p protocolID, key uint64, n int) {
 	t.add(TraceEvent{
 		Op: op.String(), Worker: e.w.id.String(), Peer: e.peer.Worker, Tag: Tag(key), Len: n,
-		Route: e.routeOf(travel{protocol: p}),
+		Route: e.routeOf(packedRoute{protocol: p}),
 	}, now())
 }
 
 func (t *trace) addRequest(r *request) {
-	if r.op == opWait || r.op == opAnswer || r.op == opProbe && r.space != spaceTags {
+	if r.op == opWait || r.op == opRMAReply || r.op == opProbe && r.msgClass != classTag {
 		return
 	}
 	event := TraceEvent{Op: r.op.String(), Worker: r.w.id.String(), Tag: r.status.Tag, Len: r.status.Len, Err: r.err}
 	if r.e != nil {
 		event.Peer = r.e.peer.Worker
-		if r.travel.protocol != 0 {
-			event.Route = r.e.routeOf(r.travel.with(r.buffer.Type()))
+		if r.packedRoute.protocol != 0 {
+			event.Route = r.e.routeOf(r.packedRoute.with(r.buffer.Type()))
 		}
 	}
 	t.add(event, r.tracedAt)

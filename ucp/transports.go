@@ -31,7 +31,7 @@ type transports struct {
 	all     []*transport // those that carry messages first, fastest first
 	copiers [memtype.ROCmManaged + 1]copiers
 	stages  stagePools
-	streamOrders
+	streamQueues
 	lastLaunch time.Duration // of a copy on a GPU
 }
 

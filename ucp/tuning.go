@@ -81,7 +81,7 @@ func (t tuning) at(size int) profile.Range {
 }
 
 // measuredBest returns the plan that the profile prefers among those that usable accepts, or nil.
-func (m *menu) measuredBest(size int, usable func(*plan) bool) *plan {
+func (m *candidates) measuredBest(size int, usable func(*plan) bool) *plan {
 	for _, rank := range m.tuning.at(size).Ranking {
 		best := m.cheapestBatch(size, 1, func(p *plan) bool {
 			return m.rejected[p.protocol] == nil && p.protocol.String() == rank.Protocol && usable(p)

@@ -100,7 +100,7 @@ func awaitAny(ctx context.Context, requests []Request) {
 			waiters = append(waiters, r.r.w.newWait(nil).handle())
 		}
 		r.r.anyOf = append(slices.DeleteFunc(r.r.anyOf, Request.ended), waiters[i])
-		r.r.plain = false
+		r.r.fastPathOK = false
 		return true
 	})
 	switch {

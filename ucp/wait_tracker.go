@@ -64,9 +64,9 @@ func (t *tracker) track(index int, h Request) {
 		return
 	}
 	// A plain receive would end without a report, and a bare request would be freed with its tie.
-	r.tracker, r.plain = t, false
-	if r.bare {
-		r.bare, r.status = false, Status{r.tag, r.length, r.e}
+	r.tracker, r.fastPathOK = t, false
+	if r.completedInline {
+		r.completedInline, r.status = false, Status{r.tag, r.length, r.e}
 	}
 	if h.ended() {
 		r.reportToTracker()

@@ -22,20 +22,20 @@ type Worker struct {
 	// request and transport of the worker. Unexported methods of those types
 	// expect it to be held, unless they say otherwise.
 	engine
-	anyPeer      [spaceCount]queues
-	lastPost     uint64 // orders receives across queues
-	lastArrival  uint64 // and messages
-	freeRequests []*request
-	spareDirects []*direct
-	freeInbound  []*inbound
-	endpoints    map[*Endpoint]struct{} // that are not down
-	pairs        map[wireup.Signature]*pairing
-	handlers     map[HandlerID]*dispatcher
-	regions      map[Key]*Region // that are open
-	warned       map[[2]string]bool
-	counters     counters
-	closed       bool
-	holds        int // the worker itself and its endpoints, which keep the transports open
+	anyPeer            [classCount]queues
+	lastPost           uint64 // orders receives across queues
+	lastArrival        uint64 // and messages
+	freeRequests       []*request
+	freeZcopyTransfers []*zcopyTransfer
+	freeRecvDescs      []*recvDesc
+	endpoints          map[*Endpoint]struct{} // that are not down
+	pairs              map[wireup.Signature]*pairing
+	handlers           map[HandlerID]*dispatcher
+	regions            map[Key]*Region // that are open
+	loggedWarnings     map[[2]string]bool
+	counters           counters
+	closed             bool
+	refs               int // the worker itself and its endpoints, which keep the transports open
 
 	unmatchedBound
 
@@ -49,10 +49,10 @@ type Worker struct {
 	transports
 	predictedLink *gpuLink // only in a model from predict: between the sender's GPU and the receiver's
 
-	life    context.Context // ends when Close begins
-	endLife context.CancelCauseFunc
-	wireUps sync.WaitGroup // listeners and handshakes
-	close   func() error
+	closeCtx       context.Context // ends when Close begins
+	cancelCloseCtx context.CancelCauseFunc
+	wireUps        sync.WaitGroup // listeners and handshakes
+	close          func() error
 
 	addressMu sync.Mutex
 	address   Address
@@ -66,23 +66,23 @@ func NewWorker(opts ...Option) (*Worker, error) {
 		opt(&config)
 	}
 	w := &Worker{
-		endpoints: map[*Endpoint]struct{}{},
-		pairs:     map[wireup.Signature]*pairing{},
-		handlers:  map[HandlerID]*dispatcher{},
-		regions:   map[Key]*Region{},
-		warned:    map[[2]string]bool{},
-		holds:     1,
-		log:       config.logger,
-		secret:    new(wireup.NewSecret()),
+		endpoints:      map[*Endpoint]struct{}{},
+		pairs:          map[wireup.Signature]*pairing{},
+		handlers:       map[HandlerID]*dispatcher{},
+		regions:        map[Key]*Region{},
+		loggedWarnings: map[[2]string]bool{},
+		refs:           1,
+		log:            config.logger,
+		secret:         new(wireup.NewSecret()),
 	}
 	if err := w.open(config); err != nil {
 		return nil, &OpError{Op: "new worker", Err: errors.Join(err, w.closeTransports())}
 	}
 	w.id = w.secret.ID()
-	w.life, w.endLife = context.WithCancelCause(context.Background())
+	w.closeCtx, w.cancelCloseCtx = context.WithCancelCause(context.Background())
 	w.close = sync.OnceValue(w.shutDown)
 	w.startBackground()
-	w.enlist()
+	w.registerForStats()
 	return w, nil
 }
 
@@ -118,7 +118,7 @@ func (w *Worker) Close() error { return w.close() }
 func (w *Worker) shutDown() error {
 	w.lock()
 	w.closed = true
-	w.endLife(errWorkerClosed)
+	w.cancelCloseCtx(errWorkerClosed)
 	for s := range w.anyPeer {
 		w.anyPeer[s].posted.fail(errWorkerClosed)
 	}
@@ -135,7 +135,7 @@ func (w *Worker) shutDown() error {
 	w.unlock()
 	w.wireUps.Wait()
 	w.stopBackground()
-	w.retire()
+	w.unregisterFromStats()
 
 	w.lock()
 	defer w.unlock()
@@ -149,8 +149,8 @@ func (w *Worker) shutDown() error {
 // release closes the transports with the last hold. A stalled copy can keep an
 // endpoint, and so a hold, beyond Close.
 func (w *Worker) release() error {
-	w.holds--
-	if w.holds > 0 {
+	w.refs--
+	if w.refs > 0 {
 		return nil
 	}
 	return w.closeTransports()
@@ -159,8 +159,8 @@ func (w *Worker) release() error {
 // warnOnce counts a fall from a fast path, and logs it once for each message and subject.
 func (w *Worker) warnOnce(message, subject string, e *Endpoint, cause error) {
 	w.counters.fellBack(subject, 1)
-	if key := [2]string{message, subject}; !w.warned[key] {
-		w.warned[key] = true
+	if key := [2]string{message, subject}; !w.loggedWarnings[key] {
+		w.loggedWarnings[key] = true
 		w.log.Warn("weft: "+message, "what", subject, "peer", e.peer.String(), "cause", cause)
 	}
 }
