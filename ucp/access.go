@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
@@ -72,12 +73,12 @@ func (r *request) skip(n int) {
 func (r *Remote) post(op *request, err error) Request {
 	e, h := r.e, op.handle()
 	op.status = Status{Len: op.buffer.Len(), From: e}
-	if err = cmp.Or(op.startError(err), e.sendErr, r.err); err != nil {
+	if err = cmp.Or(op.startError(err), e.life.sendErr, r.err); err != nil {
 		op.complete(err)
 		return h
 	}
 	op.access.remote, op.length = r, op.buffer.Len()
-	e.accesses++
+	e.initiator.accesses++
 	r.queue.Push(&op.link, op)
 	if r.queue.Front() == op {
 		r.advance()
@@ -95,7 +96,7 @@ func (r *Remote) advance() (moved bool) {
 	}
 	r.advancing = true
 	r.waitLink.Remove()
-	framesBefore := r.e.accessFrames
+	framesBefore := r.e.initiator.accessFrames
 	for op := r.queue.Front(); op != nil && r.err == nil && r.pending == nil && r.orphanedPuts == 0; op = r.queue.Front() {
 		r.issue(op)
 		if r.queue.Front() == op {
@@ -108,7 +109,7 @@ func (r *Remote) advance() (moved bool) {
 	if clear := r.host != nil && r.err == nil && r.pending == nil && r.queue.Empty() && r.allLanded() && r.writeFaults == r.reportedFaults; clear != r.fastPathOK.Load() {
 		r.fastPathOK.Store(clear)
 	}
-	if r.e.accessFrames == framesBefore {
+	if r.e.initiator.accessFrames == framesBefore {
 		return moved
 	}
 	r.e.activate()
@@ -124,7 +125,7 @@ func (r *Remote) issue(op *request) {
 	r.e.raceSync()
 	switch op.op {
 	case opAttach:
-		r.sendRequest(op, uct.Header{Kind: frameAttach}, op.header, 0)
+		r.sendRequest(op, uct.Header{Kind: frame.Attach}, op.header, 0)
 	case opFence:
 		if r.awaitLanding() {
 			op.finish(nil)
@@ -191,7 +192,7 @@ func (r *Remote) issueAtomic(op *request) {
 // issueUnmappedAtomic uses a lane that has atomics, or else the target's CPU.
 func (r *Remote) issueUnmappedAtomic(op *request) {
 	state := &op.access
-	for l := range r.e.reaching(uct.Atomics, r.class) {
+	for l := range r.e.path.reaching(uct.Atomics, r.class) {
 		if w := r.mappingOn(l); w != nil && l.guarded() && r.class.Type == memtype.Host && !state.inFrames {
 			if r.awaitLanding() {
 				op.packedRoute = packedRoute{protocol: protoRMADirect, lanes: l.bit()}
@@ -230,7 +231,7 @@ func (r *Remote) applied(op *request, err error) {
 func (r *Remote) choosePlan(op *request) {
 	state := &op.access
 	local := ucm.Class{Type: op.buffer.Type(), Scattered: !op.buffer.Contiguous()}
-	if r.e.guarded != 0 { // nothing else cares whether it is shared
+	if r.e.path.guarded != 0 { // nothing else cares whether it is shared
 		local = op.buffer.Class()
 	}
 	t := r.transfer(op.op.right(), local)
@@ -269,7 +270,7 @@ func (r *Remote) issueCopy(op *request) {
 // candidatesFor is the endpoint's, with the last one at hand.
 func (r *Remote) candidatesFor(t transfer) *candidates {
 	if r.lastCandidates == nil || t != r.lastTransfer {
-		r.lastTransfer, r.lastCandidates = t, r.e.candidatesFor(t)
+		r.lastTransfer, r.lastCandidates = t, r.e.path.candidatesFor(t)
 	}
 	return r.lastCandidates
 }
@@ -297,28 +298,28 @@ func (r *Remote) startChunk() bool {
 		r.pending, state.chunk, state.pipelined = state.pipelined, op.length, nil
 		return true
 	}
-	state.chunk = e.nextExtents(op, state.plan.chunk(op.buffer.Type(), r.class.Type), maxChunkExtents)
+	state.chunk = e.initiator.nextExtents(op, state.plan.chunk(op.buffer.Type(), r.class.Type), maxChunkExtents)
 	local, w := op.buffer.Sub(op.offset, state.chunk), r.mappingOn(state.plan.lane())
 	if state.plan.protocol == protoRMAMapped {
-		r.started(r.copyThroughMapping(w, e.extents, local, op.op == opPut))
+		r.started(r.copyThroughMapping(w, e.initiator.extents, local, op.op == opPut))
 	} else {
-		r.started(copyThroughLane(w, e.extents, local, op.op == opPut, &state.chunk))
+		r.started(copyThroughLane(w, e.initiator.extents, local, op.op == opPut, &state.chunk))
 	}
 	return true
 }
 
 func (r *Remote) copyThroughMapping(w *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool) (uct.Pending, error) {
-	gpu := r.e.w.locate(local).Ordinal
+	gpu := r.e.w.transports.locate(local).Ordinal
 	if err := w.mapLocally(gpu); err != nil {
 		return nil, err
 	}
 	region := w.mapped.Sub(extents[0].Offset, extents[0].Len)
 	if len(extents) > 1 {
-		parts := r.e.parts[:0]
+		parts := r.e.initiator.parts[:0]
 		for _, x := range extents {
 			parts = append(parts, w.mapped.Sub(x.Offset, x.Len))
 		}
-		r.e.parts, region = parts, ucm.Vector(parts...)
+		r.e.initiator.parts, region = parts, ucm.Vector(parts...)
 	}
 	if put {
 		return r.e.w.startCopy(gpu, region, local)
@@ -394,7 +395,7 @@ func (r *request) putLanded(inFrames bool) {
 	remote.removeOperation(r)
 	r.countTransfer()
 	if r.route != nil {
-		*r.route, r.route = e.routeOf(r.packedRoute), nil
+		*r.route, r.route = e.path.routeOf(r.packedRoute), nil
 	}
 	r.access = accessState{}
 	r.op, r.tag, r.buffer, r.packedRoute = opSend, r.notifyTag, ucm.Bytes(nil), packedRoute{protocol: protoEagerShort}
@@ -414,14 +415,14 @@ func (r *request) putLanded(inFrames bool) {
 // removeOperation drops all that refers to an operation that has left the queue. It reports
 // whether a chunk of it is still being copied.
 func (r *Remote) removeOperation(op *request) (copying bool) {
-	r.e.accesses--
+	r.e.initiator.accesses--
 	if op.access.chunk > 0 { // it has the job
 		r.queued.Remove()
 		r.copying = nil
 		copying = !r.idle()
 	}
 	for i := 0; op.access.openRequests > 0; i++ {
-		if q := &r.e.requests[i]; q.request == op {
+		if q := &r.e.initiator.requests[i]; q.request == op {
 			q.request = nil
 			op.access.openRequests--
 		}

@@ -21,9 +21,9 @@ const MaxHeader = 1024
 // dropped it. Messages for which no handler is registered yet wait for one.
 func (e *Endpoint) SendActive(ctx context.Context, id HandlerID, header []byte, payload ucm.Buffer, opts ...CallOption) error {
 	w := e.w
-	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.fitsEagerOnly(data, joinedSize(header, data)) && ctx.Err() == nil {
+	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.limits.fitsEagerOnly(data, joinedSize(header, data)) && ctx.Err() == nil {
 		w.lock()
-		sent := e.sendEagerOnly(classActive, keyOf(Tag(id), header), e.join(header, data))
+		sent := e.sendEagerOnly(classActive, keyOf(Tag(id), header), e.tx.join(header, data))
 		w.unlock()
 		if sent {
 			return nil
@@ -40,14 +40,14 @@ func (e *Endpoint) SendActive(ctx context.Context, id HandlerID, header []byte, 
 // request until that has ended.
 func (e *Endpoint) PostSendActive(id HandlerID, header []byte, payload ucm.Buffer, opts ...CallOption) Request {
 	w := e.w
-	payload, err := w.resolve(payload)
+	payload, err := w.transports.resolve(payload)
 	w.lock()
 	defer w.unlock()
 	if e.pollIsSyscall {
 		return finishPost(e.postInBurst(e.newActive(id, header, payload, opts, err)))
 	}
-	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.fitsEagerOnly(data, joinedSize(header, data)) &&
-		e.sendEagerOnly(classActive, keyOf(Tag(id), header), e.join(header, data)) {
+	if data := payload.Bytes(); len(opts) == 0 && (data != nil || payload == noPayload) && e.limits.fitsEagerOnly(data, joinedSize(header, data)) &&
+		e.sendEagerOnly(classActive, keyOf(Tag(id), header), e.tx.join(header, data)) {
 		r := w.allocRequest()
 		r.completeInline(e, Tag(id), payload.Len())
 		return r.handle()
@@ -66,12 +66,12 @@ func joinedSize(header, data []byte) int {
 }
 
 // join returns a header and a payload as one.
-func (e *Endpoint) join(header, data []byte) []byte {
+func (o *outbox) join(header, data []byte) []byte {
 	if len(header) == 0 {
 		return data
 	}
-	e.scratch = append(append(e.scratch[:0], header...), data...)
-	return e.scratch
+	o.scratch = append(append(o.scratch[:0], header...), data...)
+	return o.scratch
 }
 
 // newActive returns the send of an active message, and why it must not start.
@@ -222,13 +222,13 @@ func (d *dispatcher) next(ctx context.Context) bool {
 	d.w.lock()
 	d.current.message.drop()
 	if d.serving != nil {
-		d.serving.handling--
+		d.serving.rx.handling--
 		d.serving = nil
 	}
 	ok := ctx.Err() == nil && (d.takeNext() || d.probe(ctx))
 	if ok {
 		d.serving = d.current.From()
-		d.serving.handling++
+		d.serving.rx.handling++
 	}
 	d.w.unlock()
 	return ok
@@ -248,7 +248,7 @@ func (d *dispatcher) takeNext() bool {
 	if !ok {
 		e.protocolError("it sent an active message with a malformed header")
 	}
-	m.message.status.Len, m.message.status.From, m.protocol, m.copied = len(m.data), e, e.inlineRecv.protocol, true
+	m.message.status.Len, m.message.status.From, m.protocol, m.copied = len(m.data), e, e.rx.inlineRecv.protocol, true
 	return ok
 }
 

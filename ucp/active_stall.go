@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -33,14 +34,14 @@ type peerLiveness struct {
 }
 
 // inHandler reports whether a handler is running for a message of e's. It accepts nil.
-func (e *Endpoint) inHandler() bool { return e != nil && e.handling > 0 }
+func (e *Endpoint) inHandler() bool { return e != nil && e.rx.handling > 0 }
 
 // awaitInHandler is await for a request on an endpoint for which a handler is running. It
 // returns why h is to be cancelled, or nil if it has ended. It may let go of the lock.
 func (w *Worker) awaitInHandler(ctx context.Context, h Request) error {
 	e := h.r.e
 	// Most calls end before it is worth finding out whether they are the handler's.
-	if !e.stopped && w.awaitInterval(ctx, h) {
+	if !e.liveness.stopped && w.awaitInterval(ctx, h) {
 		return nil
 	}
 	d := w.callingDispatcher(e)
@@ -52,12 +53,12 @@ func (w *Worker) awaitInHandler(ctx context.Context, h Request) error {
 		if silence >= stoppedAfter {
 			e.takeForStopped()
 		}
-		if e.stopped && w.anyPeer[classActive].unmatched.find(Tag(d.id), Exact) != nil {
+		if e.liveness.stopped && w.anyPeer[classActive].unmatched.find(Tag(d.id), Exact) != nil {
 			w.warnOnce("a call in a handler is cancelled, since its peer is silent and others wait", "peer", e, errPeerStopped)
 			return errPeerStopped
 		}
 		e.ping()
-		heard, outstanding := e.lastArrivedID+e.steps+e.pongs, e.outstanding()
+		heard, outstanding := e.rx.lastArrivedID+e.life.steps+e.liveness.pongs, e.outstanding()
 		if w.awaitInterval(ctx, h) {
 			return nil
 		}
@@ -65,7 +66,7 @@ func (w *Worker) awaitInHandler(ctx context.Context, h Request) error {
 		// the ping itself, so a few bytes are no sign of life.
 		const fewBytes = 1 << 10
 		silence += pingInterval
-		if e.lastArrivedID+e.steps+e.pongs != heard || e.outstanding() < outstanding-fewBytes {
+		if e.rx.lastArrivedID+e.life.steps+e.liveness.pongs != heard || e.outstanding() < outstanding-fewBytes {
 			silence = 0
 		}
 	}
@@ -99,33 +100,33 @@ func goroutineName() string {
 }
 
 func (e *Endpoint) ping() {
-	if !e.pinged {
-		e.pinged = true
-		e.sendControl(uct.Header{Kind: framePing}, nil)
+	if !e.liveness.pinged {
+		e.liveness.pinged = true
+		e.sendControl(uct.Header{Kind: frame.Ping}, nil)
 	}
 }
 
 // sendPongIfOwed holds the pong back while frames queue, as repayIfDue does credit.
 func (e *Endpoint) sendPongIfOwed() {
-	if e.owesPong && len(e.control) == 0 {
-		e.owesPong = false
-		e.sendControl(uct.Header{Kind: framePong}, nil)
+	if e.liveness.owesPong && len(e.tx.control) == 0 {
+		e.liveness.owesPong = false
+		e.sendControl(uct.Header{Kind: frame.Pong}, nil)
 	}
 }
 
 func (e *Endpoint) onPong() {
-	e.pinged = false
-	e.pongs++
+	e.liveness.pinged = false
+	e.liveness.pongs++
 	e.resumeDispatch()
 }
 
 // takeForStopped hides e's active messages from the dispatchers.
 func (e *Endpoint) takeForStopped() {
-	if e.stopped || e.state >= stateFINSent {
+	if e.liveness.stopped || e.life.state >= stateFINSent {
 		return
 	}
 	e.ping()
-	e.stopped = true
+	e.liveness.stopped = true
 	for m := range e.channels[classActive].unmatched.all.All() {
 		m.inWorker.remove()
 	}
@@ -133,10 +134,10 @@ func (e *Endpoint) takeForStopped() {
 
 // resumeDispatch undoes takeForStopped.
 func (e *Endpoint) resumeDispatch() {
-	if !e.stopped {
+	if !e.liveness.stopped {
 		return
 	}
-	e.stopped = false
+	e.liveness.stopped = false
 	for m := range e.channels[classActive].unmatched.all.All() {
 		if m.err == nil && !m.matchPosted() {
 			e.w.lastArrival++

@@ -72,14 +72,14 @@ func (w *Worker) Address() (Address, error) {
 
 func (w *Worker) listenForPairs() (_ wireup.Address, err error) {
 	var listeners []net.Listener
-	a := wireup.NewAddress(*w.secret, w.messengers(uct.SameProcess, uct.SameHost))
-	if len(w.messengers(uct.Network, uct.Network)) > 0 {
-		if listeners, err = w.network.ListenTCP(w.closeCtx, &a); err != nil {
+	a := wireup.NewAddress(*w.secret, w.transports.messengers(uct.SameProcess, uct.SameHost))
+	if len(w.transports.messengers(uct.Network, uct.Network)) > 0 {
+		if listeners, err = w.admission.network.ListenTCP(w.closeCtx, &a); err != nil {
 			return wireup.Address{}, err
 		}
 	}
 	if len(a.Local) > 0 {
-		local, err := w.network.Listen(w.closeCtx, w.id.SocketName())
+		local, err := w.admission.network.Listen(w.closeCtx, w.id.SocketName())
 		if err != nil {
 			wireup.CloseListeners(listeners)
 			return wireup.Address{}, err

@@ -30,25 +30,25 @@ func (w *Worker) openAdmission(config workerConfig) (err error) {
 	for _, stray := range w.settings.UnknownSettings {
 		w.warnOfSetting(stray)
 	}
-	if w.network, err = wireup.NewNetwork(w.settings, w.warnOfSetting); err != nil {
+	if w.admission.network, err = wireup.NewNetwork(w.settings, w.warnOfSetting); err != nil {
 		return err
 	}
-	w.tokens = cleanTokens(config.tokens)
+	w.admission.tokens = cleanTokens(config.tokens)
 	switch {
-	case w.tokens != nil:
+	case w.admission.tokens != nil:
 	case w.settings.TokenFile != "":
-		w.tokens = func() ([]string, error) { return settings.ReadTokens(w.settings.TokenFile) }
+		w.admission.tokens = func() ([]string, error) { return settings.ReadTokens(w.settings.TokenFile) }
 	default:
-		w.tokens, w.settings.Token = fixedToken(w.settings.Token), "" // see redact.go
+		w.admission.tokens, w.settings.Token = fixedToken(w.settings.Token), "" // see redact.go
 	}
 	switch {
 	case config.tls == nil && w.settings.Encrypt:
-		w.tls = func() (*tls.Config, error) { return wireup.LoadTLS(w.settings.AccessValues) }
+		w.admission.tls = func() (*tls.Config, error) { return wireup.LoadTLS(w.settings.AccessValues) }
 	case config.tls == nil:
 	case config.tls.MaxVersion != 0 && config.tls.MaxVersion < tls.VersionTLS13:
 		return errors.New("the tls.Config rules out TLS 1.3, which Weft requires")
 	default:
-		w.tls = func() (*tls.Config, error) { return config.tls, nil }
+		w.admission.tls = func() (*tls.Config, error) { return config.tls, nil }
 	}
 	_, err = w.credentials(w.connConfig(nil)) // so that a bad file shows now
 	return err
@@ -90,7 +90,7 @@ func cleanTokens(source func() ([]string, error)) func() ([]string, error) {
 }
 
 func (w *Worker) connConfig(opts []ConnOption) connConfig {
-	config := connConfig{tokens: w.tokens, anyone: w.settings.InsecureNoAuth}
+	config := connConfig{tokens: w.admission.tokens, anyone: w.settings.InsecureNoAuth}
 	for _, opt := range opts {
 		opt(&config)
 	}
@@ -119,8 +119,8 @@ func (w *Worker) credentials(config connConfig) (wireup.Credentials, error) {
 // withTLS adds what the worker's settings say about encryption.
 func (w *Worker) withTLS(c wireup.Credentials) (_ wireup.Credentials, err error) {
 	c.Plaintext = w.settings.Plaintext
-	if w.tls != nil {
-		c.TLS, err = w.tls()
+	if w.admission.tls != nil {
+		c.TLS, err = w.admission.tls()
 	}
 	return c, err
 }
@@ -140,7 +140,7 @@ func (a *admission) checkEncryption(t *transport) error {
 // checkRoom says whether the worker may have another endpoint. It runs with the lock.
 func (w *Worker) checkRoom() error {
 	most := w.settings.MaxEndpoints
-	if len(w.endpoints)+int(w.reserved.Load()) >= most {
+	if len(w.endpoints)+int(w.admission.reserved.Load()) >= most {
 		return &wireup.RefusalError{Reason: wireup.ErrUnavailable,
 			Text: fmt.Sprintf("worker %s has %s, which is its %s", w.id, countOf(most, "endpoint"), settings.MaxEndpoints)}
 	}
@@ -156,9 +156,9 @@ func (w *Worker) reserve() error {
 	if err := w.checkRoom(); err != nil {
 		return err
 	}
-	w.reserved.Add(1)
+	w.admission.reserved.Add(1)
 	return nil
 }
 
 // unreserve gives a place back. It needs no lock.
-func (w *Worker) unreserve() { w.reserved.Add(-1) }
+func (w *Worker) unreserve() { w.admission.reserved.Add(-1) }

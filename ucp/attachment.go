@@ -6,6 +6,7 @@ import (
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/claim"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -76,12 +77,12 @@ func (e *Endpoint) attach(number uint64, secret []byte, out wire.Writer) (wire.W
 		return nil, statusClosed
 	case region.grantee != nil && region.grantee != e:
 		return nil, statusDenied
-	case len(e.attachments) == maxAttachments || e.attachments[number] != nil:
+	case len(e.target.attachments) == maxAttachments || e.target.attachments[number] != nil:
 		return nil, statusFailed
 	}
 	a := &attachment{e: e, number: number, region: region}
-	e.attachments[number], region.attachments[a] = a, struct{}{}
-	e.refs++
+	e.target.attachments[number], region.attachments[a] = a, struct{}{}
+	e.life.refs++
 
 	b, class := region.buffer, region.buffer.Class()
 	if b.Len() > 0 {
@@ -93,7 +94,7 @@ func (e *Endpoint) attach(number uint64, secret []byte, out wire.Writer) (wire.W
 
 func (a *attachment) openLanes(class ucm.Class) {
 	e := a.e
-	for l := range e.reaching(uct.Get|uct.Put|uct.Map, class) {
+	for l := range e.path.reaching(uct.Get|uct.Put|uct.Map, class) {
 		if l.guarded() || a.openGate() {
 			a.registrations.add(e, l, a.region.buffer, a.region.access)
 		}
@@ -103,10 +104,10 @@ func (a *attachment) openLanes(class ucm.Class) {
 // openGate reports whether the attachment has a gate.
 func (a *attachment) openGate() (ok bool) {
 	e := a.e
-	if a.gate.Number != 0 || e.noPut != nil {
+	if a.gate.Number != 0 || e.path.noPut != nil {
 		return a.gate.Number != 0
 	}
-	a.gate, ok = e.claims.OpenGate()
+	a.gate, ok = e.path.claims.OpenGate()
 	if !ok {
 		e.w.warnOnce("a slower protocol is used", "gates", e, errOutOfClaims)
 	}
@@ -141,7 +142,7 @@ func (a *attachment) checkedExtents(right Access, list []byte) (ucm.Buffer, rmaS
 	if v := a.status(); v != statusOK {
 		return ucm.Buffer{}, v
 	}
-	parts := a.e.parts[:0]
+	parts := a.e.initiator.parts[:0]
 	defer func() { clear(parts) }()
 	for in := wire.NewReader(list); in.More(); {
 		part, v := a.checkedRange(right, in.Uint64(), in.Int())
@@ -150,7 +151,7 @@ func (a *attachment) checkedExtents(right Access, list []byte) (ucm.Buffer, rmaS
 		}
 		parts = append(parts, part)
 	}
-	a.e.parts = parts
+	a.e.initiator.parts = parts
 	return ucm.Vector(parts...), statusOK
 }
 
@@ -168,13 +169,13 @@ func (a *attachment) recordWriteStatus(v rmaStatus) {
 // stopAccess stops every access that has not begun.
 func (a *attachment) stopAccess() {
 	a.stickyStatus = statusClosed
-	if a.e.listedFor == a {
-		a.e.listed, a.e.listedFor = ucm.Buffer{}, nil
+	if a.e.target.listedFor == a {
+		a.e.target.listed, a.e.target.listedFor = ucm.Buffer{}, nil
 	}
 	if a.region != nil && a.gate.Number != 0 {
 		a.gate.Shut()
 	}
-	if lender := a.e.zcopySender; lender != nil && lender.op == opRMAReply && lender.access.attachment == a {
+	if lender := a.e.tx.zcopySender; lender != nil && lender.op == opRMAReply && lender.access.attachment == a {
 		a.e.detachZcopy(lender)
 	}
 }
@@ -182,7 +183,7 @@ func (a *attachment) stopAccess() {
 // revoke is shut on our initiative. The gate stays the peer's until it detaches.
 func (a *attachment) revoke() {
 	a.stopAccess()
-	a.e.sendControl(uct.Header{Kind: frameRevoked, Key: a.number}, nil)
+	a.e.sendControl(uct.Header{Kind: frame.Revoked, Key: a.number}, nil)
 }
 
 // release lets go of the region of a shut attachment.
@@ -190,7 +191,7 @@ func (a *attachment) release() bool {
 	if a.region == nil {
 		return true
 	}
-	if a.gate.Number != 0 && !a.gate.Empty() && !a.e.exited() {
+	if a.gate.Number != 0 && !a.gate.Empty() && !a.e.path.exited() {
 		return false
 	}
 	delete(a.region.attachments, a)
@@ -202,7 +203,7 @@ func (a *attachment) release() bool {
 
 // end is for an attachment that the peer has given up, or whose endpoint has ended.
 func (a *attachment) end() (released bool) {
-	delete(a.e.attachments, a.number)
+	delete(a.e.target.attachments, a.number)
 	a.stopAccess()
 	released = a.release()
 	if !released {
@@ -211,8 +212,8 @@ func (a *attachment) end() (released bool) {
 	return released
 }
 
-func (e *Endpoint) onDetach(number uint64) {
-	if a := e.attachments[number]; a != nil && a.end() && a.gate.Number != 0 {
+func (t *target) onDetach(number uint64) {
+	if a := t.attachments[number]; a != nil && a.end() && a.gate.Number != 0 {
 		a.gate.Free()
 	}
 }

@@ -80,7 +80,7 @@ func (w *Worker) progressForCall() {
 	const frames = 64
 	for i := 0; i < frames && w.copying.Empty() && w.progress(); i++ {
 	}
-	underWay := func(e *Endpoint) bool { return e.hasPending || e.receiving > 0 }
+	underWay := func(e *Endpoint) bool { return e.tx.hasPending || e.rx.receiving > 0 }
 	if w.copying.Empty() && !slices.ContainsFunc(w.active, underWay) {
 		w.callerActive.Store(true)
 	}
@@ -228,7 +228,7 @@ func (w *Worker) checkIdleEndpoints() {
 			w.scheduleIdleWork()
 		}
 	}
-	if w.stages.trim(t) {
+	if w.transports.stages.trim(t) {
 		w.scheduleIdleWork()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
@@ -26,27 +27,27 @@ const (
 // postInBurst is postSend for a caller that does not wait yet.
 func (e *Endpoint) postInBurst(r *request, err error) Request {
 	backlog, t := &e.channels[r.msgClass].backlog, now()
-	e.burstLength++
-	if t-e.burstAt > burstGap || r.buffer.Len() > burstBytes || r.buffer.Type() != memtype.Host {
-		e.burstLength = 0
+	e.tx.burst.burstLength++
+	if t-e.tx.burst.burstAt > burstGap || r.buffer.Len() > burstBytes || r.buffer.Type() != memtype.Host {
+		e.tx.burst.burstLength = 0
 	}
-	if e.burstLength < loneSends || r.startError(err) != nil || e.sendErr != nil {
+	if e.tx.burst.burstLength < loneSends || r.startError(err) != nil || e.life.sendErr != nil {
 		if !backlog.Empty() {
 			e.progressPending()
 		}
 		h := e.postSend(r, err)
-		e.burstAt = now()
+		e.tx.burst.burstAt = now()
 		return h
 	}
 	host := r.buffer.Bytes()
-	r.fastPathOK = r.msgClass == classTag && r.CallOption == CallOption{} && len(host) <= e.shortUpTo && e.fitsEagerOnly(host, len(host))
+	r.fastPathOK = r.msgClass == classTag && r.CallOption == CallOption{} && len(host) <= e.limits.shortUpTo && e.limits.fitsEagerOnly(host, len(host))
 	e.holdBack(r)
-	e.burstAt = t
-	if e.burstLength%sendsPerFlush == 0 {
+	e.tx.burst.burstAt = t
+	if e.tx.burst.burstLength%sendsPerFlush == 0 {
 		if c := &e.channels[r.msgClass]; c.credit.bytes < c.window.bytes/2 {
 			e.pollForCredit()
 		}
-		if e.state != stateDown {
+		if e.life.state != stateDown {
 			e.progressPending()
 		}
 	}
@@ -58,7 +59,7 @@ func (e *Endpoint) postInBurst(r *request, err error) Request {
 func (e *Endpoint) holdBack(r *request) {
 	r.status = Status{Tag: r.tag, Len: r.buffer.Len(), From: e}
 	e.channels[r.msgClass].backlog.Push(&r.link, r)
-	e.hasPending = true
+	e.tx.hasPending = true
 	e.activate()
 }
 
@@ -68,12 +69,12 @@ func (e *Endpoint) startWaiting(r *request) bool {
 	c, payload := &e.channels[r.msgClass], r.buffer.Bytes()
 	e.raceSync()
 	if !r.fastPathOK || c.credit.messages == 0 || c.credit.bytes < chargeFor(len(payload)) || recording.Load() != nil ||
-		!e.messenger.Send(uct.Header{Kind: frameEagerOnly, Flags: flagsOf(classTag, protoEagerShort), Key: uint64(r.tag)}, payload) {
+		!e.messenger.Send(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(classTag, protoEagerShort), Key: uint64(r.tag)}, payload) {
 		r.fastPathOK = false
 		return e.start(r)
 	}
-	e.spend(c, len(payload))
-	e.eagerOnlyCount(opSend, protoEagerShort).add(1, uint64(len(payload)))
+	e.tx.spend(c, len(payload))
+	e.counts.eagerOnlyCount(opSend, protoEagerShort).add(1, uint64(len(payload)))
 	r.link.Remove()
 	r.buffer, r.status, r.tracedAt = ucm.Buffer{}, Status{}, 0
 	r.completeInline(e, r.tag, len(payload))

@@ -21,7 +21,7 @@ type pairing struct {
 	changed            chan struct{} // closed and replaced on every change
 }
 
-func (p *pairing) connected() bool { return p.e != nil && p.e.sendErr == nil }
+func (p *pairing) connected() bool { return p.e != nil && p.e.life.sendErr == nil }
 
 func (w *Worker) pairing(s wireup.Signature) *pairing {
 	if w.pairs[s] == nil {
@@ -47,7 +47,7 @@ func (w *Worker) settle(s wireup.Signature, e *Endpoint) {
 // and close before our Connect is called, so that gets the old one for as long as
 // it holds messages, unless the peer connects again.
 func (e *Endpoint) unpair() {
-	if e.pairedAs == nil || !e.known && !e.closedHere && e.holdsMessages() {
+	if e.pairedAs == nil || !e.known && !e.life.closedHere && e.holdsMessages() {
 		return
 	}
 	if p := e.w.pairs[*e.pairedAs]; p != nil && p.e == e {
@@ -162,10 +162,10 @@ func (w *Worker) dialOther(ctx context.Context, target wireup.Address, p *pairin
 
 // reach runs without the lock.
 func (w *Worker) reach(ctx context.Context, target wireup.Address) (uncommitted, error) {
-	local := slices.ContainsFunc(w.messengers(uct.SameProcess, uct.SameHost), func(name string) bool {
+	local := slices.ContainsFunc(w.transports.messengers(uct.SameProcess, uct.SameHost), func(name string) bool {
 		return slices.Contains(target.Local, name)
 	})
-	candidates := target.Candidates(local, len(w.messengers(uct.Network, uct.Network)) > 0)
+	candidates := target.Candidates(local, len(w.transports.messengers(uct.Network, uct.Network)) > 0)
 	if len(candidates) == 0 {
 		return uncommitted{}, fmt.Errorf("%w: the two workers have no transport for messages in common", ErrUnsupported)
 	}

@@ -135,7 +135,7 @@ func (w *Worker) copyNow(dst, src ucm.Buffer, t memtype.Type) error {
 	if src.Len() == 0 || dst.Type() == memtype.Host && src.Type() == memtype.Host {
 		return ucm.Copy(dst, src)
 	}
-	c := &w.copiers[t]
+	c := &w.transports.copiers[t]
 	c.usedBAR = c.prefersBAR(src.Len(), dst.Type() == memtype.Host)
 	if c.usedBAR {
 		err := c.bar.copy(dst, src)
@@ -179,7 +179,7 @@ func (ts *transports) locate(b ucm.Buffer) uct.GPU {
 // startCopy copies within this process: by the CPU if both buffers are host memory,
 // and else by the GPU with this ordinal, or with -1 by that of either buffer.
 func (w *Worker) startCopy(gpu int, dst, src ucm.Buffer) (uct.Pending, error) {
-	copier := w.copierFor(dst.Type(), src.Type())
+	copier := w.transports.copierFor(dst.Type(), src.Type())
 	switch {
 	case dst.Type() == memtype.Host && src.Type() == memtype.Host:
 		return nil, ucm.Copy(dst, src)

@@ -71,9 +71,9 @@ type counterRef struct {
 }
 
 func (e *Endpoint) initCounterRefs() {
-	for op := range e.eagerOnly {
+	for op := range e.counts.eagerOnly {
 		for _, p := range []protocolID{protoEagerShort, protoEagerCopy} {
-			e.eagerOnly[op][p%2] = e.w.counters.of(e.kindOf(operation(op), packedRoute{protocol: p}))
+			e.counts.eagerOnly[op][p%2] = e.w.counters.of(e.path.kindOf(operation(op), packedRoute{protocol: p}))
 		}
 	}
 }
@@ -96,9 +96,9 @@ func (p *path) kindOf(op operation, t packedRoute) trafficKind {
 
 // countTransfer counts a transfer of n bytes.
 func (e *Endpoint) countTransfer(op operation, t packedRoute, n int) {
-	last := &e.last[op]
+	last := &e.counts.last[op]
 	if last.count == nil || last.packedRoute != t {
-		*last = counterRef{t, e.w.counters.of(e.kindOf(op, t))}
+		*last = counterRef{t, e.w.counters.of(e.path.kindOf(op, t))}
 	}
 	last.count.add(1, uint64(n))
 }
@@ -114,10 +114,10 @@ func (r *request) countTransfer() {
 	case r.op == opRecv && r.dropping && r.packedRoute.protocol < protoRndvMapped: // it came all the same
 		n = r.status.Len
 	case r.op == opSend && whole:
-		r.e.eagerOnlyCount(opSend, r.packedRoute.protocol).add(1, uint64(n))
+		r.e.counts.eagerOnlyCount(opSend, r.packedRoute.protocol).add(1, uint64(n))
 		return
 	case r.op == opRecv && whole:
-		r.e.eagerOnlyCount(opRecv, r.packedRoute.protocol).add(1, uint64(min(n, r.status.Len)))
+		r.e.counts.eagerOnlyCount(opRecv, r.packedRoute.protocol).add(1, uint64(min(n, r.status.Len)))
 		return
 	case r.op == opRecv:
 		n = min(n, r.status.Len)
@@ -151,7 +151,7 @@ func (r *Remote) addMappedCounts(to *counters) {
 	}
 	for i := range r.mappedCounts {
 		c := &r.mappedCounts[i]
-		to.of(r.e.kindOf(opPut+operation(i), packedRoute{protocol: protoRMAMapped, lanes: r.hostLane.bit()})).
+		to.of(r.e.path.kindOf(opPut+operation(i), packedRoute{protocol: protoRMAMapped, lanes: r.hostLane.bit()})).
 			add(c.first.messages.Load()+c.others.messages.Load(), c.first.bytes.Load()+c.others.bytes.Load())
 	}
 }

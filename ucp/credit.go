@@ -8,6 +8,7 @@ import (
 	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -77,8 +78,8 @@ type sendWindow struct {
 }
 
 // spend accounts for a message whose first frame has gone out.
-func (e *Endpoint) spend(c *channel, payload int) {
-	e.lastSentID++
+func (o *outbox) spend(c *channel, payload int) {
+	o.lastSentID++
 	c.credit.messages--
 	c.credit.bytes -= chargeFor(payload)
 }
@@ -86,14 +87,14 @@ func (e *Endpoint) spend(c *channel, payload int) {
 // requestCredit asks for what is lacking. The answer also returns all that is owed.
 func (e *Endpoint) requestCredit(s msgClass, lacking credit) {
 	e.channels[s].answered = false
-	e.sendControl(uct.Header{Kind: frameCreditRequest, Flags: flagsOf(s, 0), Key: uint64(lacking.messages), Arg: uint64(lacking.bytes)}, nil)
+	e.sendControl(uct.Header{Kind: frame.CreditRequest, Flags: flagsOf(s, 0), Key: uint64(lacking.messages), Arg: uint64(lacking.bytes)}, nil)
 }
 
 // awaitsCredit asks for a larger window if the peer may grant one. It reports whether
 // an answer is on its way.
 func (e *Endpoint) awaitsCredit(s msgClass, lacking credit) bool {
 	c := &e.channels[s]
-	atCap := lacking.messages > 0 && c.window.messages == e.peerMaxWindow.messages || lacking.bytes > 0 && c.window.bytes == e.peerMaxWindow.bytes
+	atCap := lacking.messages > 0 && c.window.messages == e.tx.peerMaxWindow.messages || lacking.bytes > 0 && c.window.bytes == e.tx.peerMaxWindow.bytes
 	if c.answered && !c.backOff && (!atCap || c.released) {
 		e.requestCredit(s, lacking)
 	}
@@ -102,14 +103,14 @@ func (e *Endpoint) awaitsCredit(s msgClass, lacking credit) bool {
 
 // hasEagerCredit reports whether a payload may be sent before it is matched. A worker
 // at its bound grants no bytes, and then does not keep empty messages either.
-func (e *Endpoint) hasEagerCredit(c *channel, payload int) bool {
-	return chargeFor(payload) <= c.credit.bytes && (c.window.bytes > 0 || e.peerMaxWindow.bytes == 0)
+func (o *outbox) hasEagerCredit(c *channel, payload int) bool {
+	return chargeFor(payload) <= c.credit.bytes && (c.window.bytes > 0 || o.peerMaxWindow.bytes == 0)
 }
 
 func (e *Endpoint) onCredit(s msgClass, h uct.Header, payload []byte) {
 	c, in := &e.channels[s], wire.NewReader(payload)
 	granted, window := credit{in.Int(), in.Int()}, credit{in.Int(), in.Int()}
-	limit := windowCap(s, e.peerMaxWindow)
+	limit := windowCap(s, e.tx.peerMaxWindow)
 	if in.Err() != nil || !limit.covers(window) || !limit.covers(c.credit.plus(granted)) {
 		e.protocolError("it granted more credit than it has room for")
 		return
@@ -126,7 +127,7 @@ func (e *Endpoint) onCredit(s msgClass, h uct.Header, payload []byte) {
 		c.stalledAt = 0
 	}
 	c.used, c.grown = true, !c.idleWindow().covers(window)
-	e.confirmedID = max(e.confirmedID, min(h.Key, e.lastSentID))
+	e.tx.confirmedID = max(e.tx.confirmedID, min(h.Key, e.tx.lastSentID))
 	if c.backOff || c.grown {
 		e.w.scheduleIdleWork()
 	}
@@ -140,9 +141,9 @@ func (c *sendWindow) idleWindow() credit {
 // checkIdleWindows runs a few times a second while it reports true. It lets a sender that
 // was held back ask again, and gives a window that is not used back to the peer's worker.
 func (e *Endpoint) checkIdleWindows() (again bool) {
-	e.silentChecks++
-	if e.lastArrivedID != e.arrivedAtIdleCheck {
-		e.arrivedAtIdleCheck, e.silentChecks = e.lastArrivedID, 0
+	e.rx.silentChecks++
+	if e.rx.lastArrivedID != e.rx.arrivedAtIdleCheck {
+		e.rx.arrivedAtIdleCheck, e.rx.silentChecks = e.rx.lastArrivedID, 0
 	}
 	for s := range classCount {
 		c := &e.channels[s]
@@ -167,7 +168,7 @@ func (e *Endpoint) streamMayBeInFlight() bool {
 	if e.sendQueue == nil || e.stream == nil || e.stream.readErr != nil {
 		return false
 	}
-	return time.Duration(e.silentChecks)*idleWorkInterval < e.w.settings.Keepalive
+	return time.Duration(e.rx.silentChecks)*idleWorkInterval < e.w.settings.Keepalive
 }
 
 func (e *Endpoint) releaseCredit(s msgClass) {
@@ -176,7 +177,7 @@ func (e *Endpoint) releaseCredit(s msgClass) {
 	released := c.credit.minus(kept)
 	c.credit, c.window = kept, kept
 	c.grown, c.released = false, true
-	e.sendControl(uct.Header{Kind: frameCreditRelease, Flags: flagsOf(s, 0), Key: uint64(released.messages), Arg: uint64(released.bytes)}, nil)
+	e.sendControl(uct.Header{Kind: frame.CreditRelease, Flags: flagsOf(s, 0), Key: uint64(released.messages), Arg: uint64(released.bytes)}, nil)
 }
 
 // stallLoggedAfter tells a stall from a sender that is only ahead of its receiver.
@@ -200,7 +201,7 @@ func (e *Endpoint) explainStalls(t time.Duration) (again bool) {
 			again = true
 		default:
 			c.stallLogged = true
-			e.w.log.Warn("weft: sends are stalled until the peer receives", "peer", e.peer.String(), "cause", e.stallCause(c))
+			e.w.log.Warn("weft: sends are stalled until the peer receives", "peer", e.peer.String(), "cause", e.tx.stallCause(c))
 		}
 	}
 	return again
@@ -213,10 +214,10 @@ var (
 )
 
 // stallCause says why c has no credit for a message.
-func (e *Endpoint) stallCause(c *channel) error {
+func (o *outbox) stallCause(c *channel) error {
 	switch {
-	case c.window.messages == e.peerMaxWindow.messages:
-		return fmt.Errorf("the peer holds %s unmatched, which is its %s", countOf(e.peerMaxWindow.messages, "message"), settings.UnmatchedMessages)
+	case c.window.messages == o.peerMaxWindow.messages:
+		return fmt.Errorf("the peer holds %s unmatched, which is its %s", countOf(o.peerMaxWindow.messages, "message"), settings.UnmatchedMessages)
 	case c.limited:
 		return errPeerAtBound
 	}
@@ -224,8 +225,8 @@ func (e *Endpoint) stallCause(c *channel) error {
 }
 
 // noBytesCause says why c has no credit for a payload.
-func (e *Endpoint) noBytesCause(c *channel) error {
-	if c.window.bytes == e.peerMaxWindow.bytes {
+func (o *outbox) noBytesCause(c *channel) error {
+	if c.window.bytes == o.peerMaxWindow.bytes {
 		return errNoCredit
 	}
 	return errPeerAtBound

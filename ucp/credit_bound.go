@@ -35,16 +35,16 @@ func windowMemory(s msgClass, window credit) int {
 	return memoryFor(s, window)
 }
 
-func (w *Worker) unreserved() int { return w.settings.UnmatchedTotal - w.reservedBytes }
+func (w *Worker) unreserved() int { return w.settings.UnmatchedTotal - w.bound.reservedBytes }
 
 // hasSpareRoom reports whether a window may grow before its sender asks for that.
-func (w *Worker) hasSpareRoom() bool { return w.reservedBytes < w.settings.UnmatchedTotal/2 }
+func (w *Worker) hasSpareRoom() bool { return w.bound.reservedBytes < w.settings.UnmatchedTotal/2 }
 
 // firstWindow returns the window of a new endpoint. These are never taken back, so they
 // get smaller with each endpoint, and together take at most a quarter of the bound.
 func (w *Worker) firstWindow() credit {
 	const shares, bytesPerMessage = 256, 1 << 10
-	bytes := min(w.settings.UnmatchedTotal/4-w.reservedBytes, 64<<20) / shares
+	bytes := min(w.settings.UnmatchedTotal/4-w.bound.reservedBytes, 64<<20) / shares
 	if bytes < minWindowBytes {
 		bytes = 0
 	}
@@ -76,36 +76,36 @@ func (e *Endpoint) updateReservation() {
 	for s := range classCount {
 		l := &e.channels[s].account
 		memory += memoryFor(s, l.requeued)
-		if e.state == stateDown {
+		if e.life.state == stateDown {
 			memory += memoryFor(s, l.held)
 		} else {
 			memory += windowMemory(s, l.granted)
 		}
 	}
 	switch {
-	case e.state != stateDown:
+	case e.life.state != stateDown:
 	case memory > 0:
-		memory += departedSize + e.failedMessages*recordSize
-		if w.departed == nil {
-			w.departed = map[*Endpoint]struct{}{}
+		memory += departedSize + e.rx.failedMessages*recordSize
+		if w.bound.departed == nil {
+			w.bound.departed = map[*Endpoint]struct{}{}
 		}
-		w.departed[e] = struct{}{}
+		w.bound.departed[e] = struct{}{}
 	default:
-		delete(w.departed, e)
+		delete(w.bound.departed, e)
 		e.unpair()
 	}
-	w.reservedBytes += memory - e.reserved
-	e.reserved = memory
+	w.bound.reservedBytes += memory - e.rx.reserved
+	e.rx.reserved = memory
 }
 
 // warnAtBound counts that e's sender is held back, and logs that once.
 func (e *Endpoint) warnAtBound() {
 	w := e.w
 	w.counters.fellBack("credit", 1)
-	if w.boundLogged {
+	if w.bound.boundLogged {
 		return
 	}
-	w.boundLogged = true
+	w.bound.boundLogged = true
 	w.log.Warn("weft: senders are held back, since unmatched messages have reached "+settings.UnmatchedTotal,
-		"bound", w.settings.UnmatchedTotal, "peer", e.peer.String(), "departed_peers", len(w.departed))
+		"bound", w.settings.UnmatchedTotal, "peer", e.peer.String(), "departed_peers", len(w.bound.departed))
 }

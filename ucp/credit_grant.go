@@ -2,6 +2,7 @@ package ucp
 
 import (
 	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -68,7 +69,7 @@ func (e *Endpoint) admit(s msgClass, bytes int) bool {
 		return false
 	}
 	l.held.add(bytes)
-	e.lastArrivedID++
+	e.rx.lastArrivedID++
 	if l.left().messages == 0 {
 		e.sendCreditIfDue(s)
 	}
@@ -80,7 +81,7 @@ func (e *Endpoint) returnCredit(s msgClass, bytes int) {
 	l := &e.channels[s].account
 	l.held = l.held.minus(credit{1, bytes})
 	switch {
-	case e.state == stateDown:
+	case e.life.state == stateDown:
 		e.updateReservation()
 	case l.heldAtRelease > 0:
 		l.heldAtRelease--
@@ -106,7 +107,7 @@ func (l *creditAccount) due() bool {
 // sendCreditIfDue answers a request, or returns credit unasked.
 func (e *Endpoint) sendCreditIfDue(s msgClass) {
 	switch l := &e.channels[s].account; {
-	case len(e.control) > 0 || e.state >= stateFINSent:
+	case len(e.tx.control) > 0 || e.life.state >= stateFINSent:
 		// Holding credit back while frames queue bounds that queue for a peer that never reads.
 	case l.requested:
 		e.answerRequest(s)
@@ -186,8 +187,8 @@ func (e *Endpoint) sendCredit(s msgClass, window credit, flags uint8) {
 	granted := l.owed.plus(window).minus(l.granted)
 	l.granted, l.owed = window, credit{}
 	e.updateReservation()
-	e.scratch = wire.Writer(e.scratch[:0]).Int(granted.messages).Int(granted.bytes).Int(window.messages).Int(window.bytes)
-	e.sendControl(uct.Header{Kind: frameCredit, Flags: flagsOf(s, 0) | flags, Key: e.lastArrivedID}, e.scratch)
+	e.tx.scratch = wire.Writer(e.tx.scratch[:0]).Int(granted.messages).Int(granted.bytes).Int(window.messages).Int(window.bytes)
+	e.sendControl(uct.Header{Kind: frame.Credit, Flags: flagsOf(s, 0) | flags, Key: e.rx.lastArrivedID}, e.tx.scratch)
 }
 
 // onCreditRelease shrinks the window by what the sender gives back, and by what it is owed.

@@ -37,14 +37,14 @@ type zcopyTransfer struct {
 }
 
 func (e *Endpoint) newZcopyTransfer(r *request) *zcopyTransfer {
-	e.refs++
+	e.life.refs++
 	var d *zcopyTransfer
 	if spare := e.w.freeZcopyTransfers; len(spare) > 0 {
 		d, e.w.freeZcopyTransfers = spare[len(spare)-1], spare[:len(spare)-1]
 	} else {
 		d = new(zcopyTransfer)
 	}
-	d.e, d.owner, d.r, d.buffer, d.gpu = e, d, r, r.buffer, e.w.locate(r.buffer)
+	d.e, d.owner, d.r, d.buffer, d.gpu = e, d, r, r.buffer, e.w.transports.locate(r.buffer)
 	return d
 }
 
@@ -60,7 +60,7 @@ var errOutOfClaims = errors.New("too many transfers or attachments on one endpoi
 
 // openClaim opens a claim on our buffer, and reports whether one was free.
 func (d *zcopyTransfer) openClaim(chunks int) (ok bool) {
-	d.claim, ok = d.e.claims.Lend(chunks)
+	d.claim, ok = d.e.path.claims.Lend(chunks)
 	if !ok {
 		d.e.w.warnOnce("a slower protocol is used", "claims", d.e, errOutOfClaims)
 	}
@@ -141,7 +141,7 @@ func (d *zcopyTransfer) startChunk() bool {
 func (d *zcopyTransfer) copied(err error) {
 	d.failed = err
 	if d.plan == nil {
-		d.e.steps++
+		d.e.life.steps++
 	} else if m := d.r.message; m != nil {
 		d.e.noteFetched(m.id)
 	}
@@ -154,7 +154,7 @@ func (d *zcopyTransfer) copied(err error) {
 // release takes our buffer back and lets go of the peer's.
 func (d *zcopyTransfer) release() bool {
 	d.queued.Remove()
-	beingWritten := d.claim.Open() && !d.claim.Revoke() && !d.e.exited()
+	beingWritten := d.claim.Open() && !d.claim.Revoke() && !d.e.path.exited()
 	if filling := !d.stopStageCopies(); !d.idle() || beingWritten || filling {
 		return false
 	}

@@ -3,6 +3,7 @@ package ucp
 import (
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucp/internal/claim"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
@@ -52,7 +53,7 @@ func (d *zcopyTransfer) importSource(m *recvDesc) bool {
 		return false // the sender has said why
 	}
 	if !l.guarded() {
-		d.held = d.e.claims.Hold(m.rts.ticket)
+		d.held = d.e.path.claims.Hold(m.rts.ticket)
 	}
 	if !d.stillExported(l) {
 		return false
@@ -70,8 +71,8 @@ func (d *zcopyTransfer) sendRTR(m *recvDesc) bool {
 	if !l.guarded() && !d.openClaim(d.chunks()) || !d.registrations.add(e, l, d.buffer.Sub(0, d.length), Write) {
 		return false
 	}
-	e.scratch = d.appendTicketAndKeys(wire.Writer(e.scratch[:0]).Int(d.chunk))
-	e.sendControl(uct.Header{Kind: frameRTR, Flags: uint8(d.plan.protocol), Key: m.id, Arg: uint64(d.length)}, e.scratch)
+	e.tx.scratch = d.appendTicketAndKeys(wire.Writer(e.tx.scratch[:0]).Int(d.chunk))
+	e.sendControl(uct.Header{Kind: frame.RTR, Flags: uint8(d.plan.protocol), Key: m.id, Arg: uint64(d.length)}, e.tx.scratch)
 	return true
 }
 

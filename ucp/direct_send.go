@@ -4,13 +4,14 @@ import (
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/claim"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
 
 // exportForGet opens the buffer on every lane through which the peer could read it.
 func (d *zcopyTransfer) exportForGet(class ucm.Class) {
-	for l := range d.e.reaching(uct.Get|uct.Map, class) {
+	for l := range d.e.path.reaching(uct.Get|uct.Map, class) {
 		if l.guarded() && d.worthRegistering(l, class) || !l.guarded() && (d.claim.Open() || d.openClaim(0)) {
 			d.registrations.add(d.e, l, d.buffer, Read)
 		}
@@ -20,7 +21,7 @@ func (d *zcopyTransfer) exportForGet(class ucm.Class) {
 // worthRegistering reports whether the receiver might read through l, even if its
 // own buffer costs nothing to register.
 func (d *zcopyTransfer) worthRegistering(l *lane, class ucm.Class) bool {
-	best := d.e.candidatesFor(transfer{send: class, recv: ucm.Class{Type: memtype.Host, Shared: true}}).cheapest(d.buffer.Len(), isRendezvous)
+	best := d.e.path.candidatesFor(transfer{send: class, recv: ucm.Class{Type: memtype.Host, Shared: true}}).cheapest(d.buffer.Len(), isRendezvous)
 	return best.getLane == l || registrationCost(l, class) == cost{}
 }
 
@@ -30,7 +31,7 @@ func (r *request) onRTR(h uct.Header, payload []byte) {
 	e, d, in := r.e, r.zcopy, wire.NewReader(payload)
 	chunk, ticket, index, key := in.Int(), claim.Ticket(in.Uint64()), int(in.Byte()), in.Bytes()
 	if in.Err() != nil || !r.sentRTS || d != nil && d.queued.Linked() || chunk == 0 || h.Arg > uint64(r.buffer.Len()) ||
-		index >= len(e.lanes) || e.lanes[index].domain == nil || e.claims == nil && !e.lanes[index].guarded() {
+		index >= len(e.path.lanes) || e.path.lanes[index].domain == nil || e.path.claims == nil && !e.path.lanes[index].guarded() {
 		e.protocolError("it sent a malformed order to push")
 		return
 	}
@@ -38,9 +39,9 @@ func (r *request) onRTR(h uct.Header, payload []byte) {
 		r.sendATP(false)
 		return
 	}
-	d.length, d.chunk, d.next, d.lane = int(h.Arg), min(chunk, max(int(h.Arg), 1)), 0, e.lanes[index]
+	d.length, d.chunk, d.next, d.lane = int(h.Arg), min(chunk, max(int(h.Arg), 1)), 0, e.path.lanes[index]
 	if !d.lane.guarded() {
-		d.held = e.claims.Hold(ticket)
+		d.held = e.path.claims.Hold(ticket)
 	}
 	if d.stillExported(d.lane) { // or else the receiver has finished alone, or given up
 		d.failed = d.importBuffer(d.lane, key, protocolOf(h))
@@ -69,5 +70,5 @@ func (d *zcopyTransfer) putsDone() {
 }
 
 func (r *request) sendATP(all bool) {
-	r.e.sendControl(uct.Header{Kind: frameATP, Key: r.id, Arg: uint64(boolToInt(all))}, nil)
+	r.e.sendControl(uct.Header{Kind: frame.ATP, Key: r.id, Arg: uint64(boolToInt(all))}, nil)
 }

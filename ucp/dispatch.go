@@ -2,6 +2,7 @@ package ucp
 
 import (
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -15,9 +16,9 @@ func (f *frameReceiver) Receive(h uct.Header, payload []byte) {
 	e := (*Endpoint)(f)
 	e.raceSync()
 	switch {
-	case h.Kind != frameEagerOnly || h.Arg != 0 || !protocolOf(h).isEagerOnly():
+	case h.Kind != frame.EagerOnly || h.Arg != 0 || !protocolOf(h).isEagerOnly():
 		e.receive(h, payload)
-	case e.inlineRecv.buffer != nil:
+	case e.rx.inlineRecv.buffer != nil:
 		e.receiveInline(h, payload)
 	default:
 		e.receivePosted(h, payload)
@@ -27,10 +28,10 @@ func (f *frameReceiver) Receive(h uct.Header, payload []byte) {
 // receive is the general path, for any frame.
 func (e *Endpoint) receive(h uct.Header, payload []byte) {
 	switch s := msgClassOf(h); {
-	case e.state == stateFINSent && h.Kind != frameFIN:
+	case e.life.state == stateFINSent && h.Kind != frame.FIN:
 	case s >= classCount:
 		e.protocolError("unknown space %d", s)
-	case h.Kind == frameEagerOnly:
+	case h.Kind == frame.EagerOnly:
 		e.onEagerOnly(s, h, payload)
 	default:
 		e.dispatch(s, h, payload)
@@ -39,63 +40,63 @@ func (e *Endpoint) receive(h uct.Header, payload []byte) {
 
 func (e *Endpoint) dispatch(s msgClass, h uct.Header, payload []byte) {
 	switch h.Kind {
-	case frameEagerFirst:
+	case frame.EagerFirst:
 		e.onEagerFirst(s, h, payload)
-	case frameRTS:
+	case frame.RTS:
 		e.onRTS(s, h, payload)
-	case frameData, frameAbort, frameATP, frameStreamReady:
-		if m := e.incomplete.Find(h.Key); m != nil {
+	case frame.Data, frame.Abort, frame.ATP, frame.StreamReady:
+		if m := e.rx.incomplete.Find(h.Key); m != nil {
 			m.onFrame(h, payload)
 		}
-	case frameCTS, frameRTR, frameATS, frameNACK:
-		if r := e.sends.Find(h.Key); r != nil {
-			e.confirmedID = max(e.confirmedID, r.id)
+	case frame.CTS, frame.RTR, frame.ATS, frame.NACK:
+		if r := e.tx.sends.Find(h.Key); r != nil {
+			e.tx.confirmedID = max(e.tx.confirmedID, r.id)
 			r.onReply(h, payload)
 		}
-	case frameStageRTR:
+	case frame.StageRTR:
 		e.onStageRTR(h, payload)
-	case frameStageATP:
+	case frame.StageATP:
 		e.onStageATP(h)
-	case frameCredit:
+	case frame.Credit:
 		e.onCredit(s, h, payload)
-	case frameCreditRequest:
+	case frame.CreditRequest:
 		e.onCreditRequest(s, h)
-	case frameCreditRelease:
+	case frame.CreditRelease:
 		e.onCreditRelease(s, h)
-	case frameCommit:
+	case frame.Commit:
 		e.byteStream().onCommit(h.Key)
-	case frameStreamEnd:
+	case frame.StreamEnd:
 		e.byteStream().onEnd(h.Arg != 0)
-	case framePing:
-		e.owesPong = true
+	case frame.Ping:
+		e.liveness.owesPong = true
 		e.sendPongIfOwed()
-	case framePong:
+	case frame.Pong:
 		e.onPong()
-	case frameProgress:
-		if e.sends.Find(h.Key) != nil || s == classStream && e.stream.writing() {
-			e.steps++
+	case frame.Progress:
+		if e.tx.sends.Find(h.Key) != nil || s == classStream && e.stream.writing() {
+			e.life.steps++
 		}
-	case frameReset:
-		e.peerAborted = true
-	case frameDraining:
+	case frame.Reset:
+		e.life.peerAborted = true
+	case frame.Draining:
 		e.onDraining()
-	case frameFIN:
+	case frame.FIN:
 		e.onFIN(h)
-	case frameAttach, frameGet, frameFlush, frameAtomic:
+	case frame.Attach, frame.Get, frame.Flush, frame.Atomic:
 		e.onRMARequest(h, payload)
-	case frameExtentList:
-		e.onList(h.Key, payload)
-	case framePut, framePutExtents:
+	case frame.ExtentList:
+		e.target.onList(h.Key, payload)
+	case frame.Put, frame.PutExtents:
 		e.onPut(h, payload)
-	case frameDetach:
-		e.onDetach(h.Key)
-	case frameGetData:
-		e.steps++
+	case frame.Detach:
+		e.target.onDetach(h.Key)
+	case frame.GetData:
+		e.life.steps++
 		e.onGetData(h, payload)
-	case frameRMAReply:
+	case frame.RMAReply:
 		e.onRMAReply(h, payload)
-	case frameRevoked:
-		if remote := e.remotes[h.Key]; remote != nil {
+	case frame.Revoked:
+		if remote := e.initiator.remotes[h.Key]; remote != nil {
 			remote.end(errRegionClosed)
 		}
 	default:
@@ -105,31 +106,31 @@ func (e *Endpoint) dispatch(s msgClass, h uct.Header, payload []byte) {
 
 func (m *recvDesc) onFrame(h uct.Header, payload []byte) {
 	switch h.Kind {
-	case frameData:
+	case frame.Data:
 		m.onData(h, payload)
-	case frameAbort:
+	case frame.Abort:
 		m.onAbort()
-	case frameATP:
+	case frame.ATP:
 		m.onATP(h)
-	case frameStreamReady:
+	case frame.StreamReady:
 		m.onReady()
 	}
 }
 
 func (r *request) onReply(h uct.Header, payload []byte) {
 	switch h.Kind {
-	case frameCTS:
+	case frame.CTS:
 		r.onCTS(h)
-	case frameRTR:
+	case frame.RTR:
 		r.onRTR(h, payload)
-	case frameATS:
+	case frame.ATS:
 		if h.Arg != 0 {
 			r.packedRoute = unpackRoute(h.Arg)
 		}
 		r.finish(nil)
-	case frameNACK:
-		if r.e.state == stateDraining {
-			r.e.unfinished++
+	case frame.NACK:
+		if r.e.life.state == stateDraining {
+			r.e.life.unfinished++
 		}
 		r.finish(ErrAborted)
 	}
@@ -137,28 +138,28 @@ func (r *request) onReply(h uct.Header, payload []byte) {
 
 func (f *frameReceiver) Place(h uct.Header, n int) (b ucm.Buffer) {
 	switch e := (*Endpoint)(f); {
-	case e.state == stateFINSent:
-	case h.Kind == frameData && e.incomplete.Find(h.Key) != nil:
-		b = e.incomplete.Find(h.Key).place(h, n)
-	case h.Kind == framePut || h.Kind == framePutExtents:
-		b, _ = e.placePut(h, n)
-	case h.Kind == frameGetData:
-		b = e.placeGetData(h, n)
+	case e.life.state == stateFINSent:
+	case h.Kind == frame.Data && e.rx.incomplete.Find(h.Key) != nil:
+		b = e.rx.incomplete.Find(h.Key).place(h, n)
+	case h.Kind == frame.Put || h.Kind == frame.PutExtents:
+		b, _ = e.target.placePut(h, n)
+	case h.Kind == frame.GetData:
+		b = e.initiator.placeGetData(h, n)
 	}
 	return inPlace(b)
 }
 
 func (f *frameReceiver) Placed(h uct.Header, n int) {
 	switch h.Kind {
-	case frameData:
-		m := f.incomplete.Find(h.Key)
+	case frame.Data:
+		m := f.rx.incomplete.Find(h.Key)
 		if m.landsInReceive() {
 			m.receive.placed(n)
 		}
 		m.advance(n)
-	case frameGetData:
-		f.steps++
-		q := (*Endpoint)(f).openRequest(h.Key)
+	case frame.GetData:
+		f.life.steps++
+		q := f.initiator.openRequest(h.Key)
 		q.request.placed(n)
 		q.received += n
 	}

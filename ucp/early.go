@@ -63,7 +63,7 @@ type orphanedPut struct {
 func (r *Remote) orphan(op *request) *orphanedPut {
 	r.removeOperation(op)
 	r.orphanedPuts++
-	r.e.refs++
+	r.e.life.refs++
 	return &orphanedPut{r, op.access.pipelined}
 }
 

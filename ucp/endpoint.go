@@ -40,24 +40,24 @@ type Endpoint struct {
 	peer PeerInfo
 	tcp  wireup.Addrs // of the connection that wire-up used; they do not change
 
-	messenger uct.Messenger
-	sendQueue uct.SendQueue // the messenger, if it is one
-	eagerOnlyLimits
+	messenger      uct.Messenger
+	sendQueue      uct.SendQueue // the messenger, if it is one
+	limits         eagerOnlyLimits
 	pollIsSyscall  bool // a poll or flush of the messenger takes longer than many messages do
 	slot           int  // in the worker's active slice; -1 while parked
 	usedSinceSweep bool // it has been used since the last sweep
 	protocolErr    error
 
-	channels [classCount]channel
-	stream   *stream // made on first use
-	outbox
-	inbox
-	initiator
-	target
-	path
-	lifecycle
-	counterRefs
-	peerLiveness
+	channels  [classCount]channel
+	stream    *stream // made on first use
+	tx        outbox
+	rx        inbox
+	initiator initiator
+	target    target
+	path      path
+	life      lifecycle
+	counts    counterRefs
+	liveness  peerLiveness
 
 	armed    uct.Wait
 	parkedAt time.Duration
@@ -76,20 +76,20 @@ const framesPerRun = 32
 // progress handles one frame or a run of small messages, and sends what it can.
 func (e *Endpoint) progress() bool {
 	moved, err := e.messenger.Poll((*frameReceiver)(e))
-	for i := 1; e.expectsMore && err == nil; i++ {
-		e.expectsMore = false
+	for i := 1; e.rx.expectsMore && err == nil; i++ {
+		e.rx.expectsMore = false
 		if i < framesPerRun && !e.pollIsSyscall {
 			_, err = e.messenger.Poll((*frameReceiver)(e))
 		}
 	}
-	if err != nil || e.protocolErr != nil || e.peerExited && !moved {
+	if err != nil || e.protocolErr != nil || e.life.peerExited && !moved {
 		e.losePeer(err)
 		return true
 	}
-	if e.hasPending {
+	if e.tx.hasPending {
 		moved = e.progressPending() || moved
 	}
-	if e.state != stateOpen {
+	if e.life.state != stateOpen {
 		moved = e.advanceShutdown() || moved
 	}
 	e.usedSinceSweep = e.usedSinceSweep || moved
@@ -102,16 +102,16 @@ func (e *Endpoint) losePeer(err error) {
 	case e.protocolErr != nil:
 		e.w.log.Warn("weft: dropping a peer that broke the protocol", "peer", e.peer.String(), "cause", e.protocolErr)
 		err = e.protocolErr
-	case e.peerAborted:
+	case e.life.peerAborted:
 		err = errors.New("it aborted the endpoint")
 	case err == nil:
-		e.readToTheEnd = e.sendQueue == nil
+		e.life.readToTheEnd = e.sendQueue == nil
 		err = errors.New("its process exited")
 	case errors.Is(err, io.EOF) || e.stream.resetByAnswer(err):
-		e.readToTheEnd = true
+		e.life.readToTheEnd = true
 		err = errors.New("it exited or aborted without closing the endpoint")
 	}
-	if !e.receivedFIN {
+	if !e.life.receivedFIN {
 		e.w.counters.peersLost++
 	}
 	e.terminate(fmt.Errorf("%w: %w", ErrPeerLost, err))
@@ -128,7 +128,7 @@ func (e *Endpoint) protocolError(format string, args ...any) {
 // activate goes with every use of the lanes, which may undo their arming.
 func (e *Endpoint) activate() {
 	e.usedSinceSweep = true
-	if e.slot < 0 && e.state != stateDown {
+	if e.slot < 0 && e.life.state != stateDown {
 		e.unpark()
 	}
 }
@@ -146,7 +146,7 @@ func (e *Endpoint) unpark() {
 // park stops polling the endpoint, unless it has work.
 func (e *Endpoint) park() {
 	// After a pump that moves nothing, what waits has been refused, or needs credit.
-	if e.peerExited || e.protocolErr != nil || e.hasPending && e.progressPending() || e.canAdvanceShutdown() ||
+	if e.life.peerExited || e.protocolErr != nil || e.tx.hasPending && e.progressPending() || e.canAdvanceShutdown() ||
 		e.stream != nil && e.stream.readAhead() {
 		return
 	}
@@ -180,7 +180,7 @@ func (e *Endpoint) notify() {
 // trim has a parked endpoint's lanes give back what they can.
 func (e *Endpoint) trim() {
 	e.trimmed = true
-	for _, l := range e.lanes {
+	for _, l := range e.path.lanes {
 		if t, ok := l.conn.(uct.Trimmer); ok && !t.Trim() {
 			e.trimmed = false
 		}

@@ -38,7 +38,7 @@ func (w *Worker) call(ctx context.Context, candidates []string, c wireup.Credent
 		return uncommitted{}, ownError{err}
 	}
 	for {
-		link, err := w.network.Reach(ctx, candidates, c)
+		link, err := w.admission.network.Reach(ctx, candidates, c)
 		if err != nil {
 			return uncommitted{}, err
 		}
@@ -143,17 +143,17 @@ func (u uncommitted) abandon(cause error) error {
 	if u.e == nil {
 		return cause
 	}
-	return errors.Join(cause, u.e.closeLanes())
+	return errors.Join(cause, u.e.path.closeLanes())
 }
 
 func (w *Worker) newEndpoint(peer PeerInfo, peerRoom credit) *Endpoint {
 	e := &Endpoint{
 		w: w, peer: peer, slot: -1,
-		outbox:    outbox{peerMaxWindow: peerRoom},
+		tx:        outbox{peerMaxWindow: peerRoom},
 		initiator: initiator{remotes: map[uint64]*Remote{}},
 		target:    target{attachments: map[uint64]*attachment{}},
 		path:      path{local: w, distance: peer.Distance, peerBytes: peerRoom.bytes, pidfd: -1},
-		lifecycle: lifecycle{done: make(chan struct{}), refs: 1},
+		life:      lifecycle{done: make(chan struct{}), refs: 1},
 	}
 	return e
 }
@@ -162,35 +162,35 @@ func (w *Worker) establish(ctx context.Context, link *wireup.Link, theirs peerHe
 	peer := link.Peer()
 	trusted := peer.SameUser && theirs.trusts
 	e := w.newEndpoint(PeerInfo{theirs.worker.String(), peer.Distance, peer.SameUser, peer.PID, link.RemoteAddr()}, theirs.room)
-	e.issuesCopies = !peer.Dialer
+	e.path.issuesCopies = !peer.Dialer
 	e.tcp = link.Addrs()
 
-	candidates := slices.Clone(w.all)
+	candidates := slices.Clone(w.transports.all)
 	slices.SortStableFunc(candidates, func(a, b *transport) int { return slices.Index(order, a.Name) - slices.Index(order, b.Name) })
 	for _, t := range candidates {
-		err := cmp.Or(w.checkEncryption(t), e.ruleOut(t, trusted))
+		err := cmp.Or(w.admission.checkEncryption(t), e.path.ruleOut(t, trusted))
 		if err == nil && !slices.Contains(theirs.transports, t.Name) {
 			err = errors.New("the peer does not have it")
 		}
 		if err == nil {
-			err = e.connectLane(t, func() (uct.Conn, error) { return link.Connect(ctx, t.iface) })
+			err = e.path.connectLane(t, func() (uct.Conn, error) { return link.Connect(ctx, t.iface) })
 		}
 		if err != nil {
-			e.missing = append(e.missing, missingLane{t, err})
+			e.path.missing = append(e.path.missing, missingLane{t, err})
 		}
 	}
 
 	err := link.Err()
 	switch {
 	case err != nil:
-	case e.messageLane == nil:
-		err = e.noMessageLane()
+	case e.path.messageLane == nil:
+		err = e.path.noMessageLane()
 	case trusted:
-		err = e.shareClaims(link)
+		err = e.path.shareClaims(link)
 	default:
-		e.noZcopy = errUntrusted
+		e.path.noZcopy = errUntrusted
 		if peer.PID != 0 {
-			e.pidfd, _ = unix.PidfdOpen(peer.PID, 0) // -1 without; the socket tells of most exits
+			e.path.pidfd, _ = unix.PidfdOpen(peer.PID, 0) // -1 without; the socket tells of most exits
 		}
 	}
 	if err != nil {
@@ -226,7 +226,7 @@ func (p *path) noMessageLane() error {
 
 // shareClaims swaps claim tables and pidfds. Each side sends its own pidfd, which
 // names it in any PID namespace and cannot be mistaken for a later process.
-func (e *Endpoint) shareClaims(link *wireup.Link) error {
+func (p *path) shareClaims(link *wireup.Link) error {
 	var offer uct.Offer
 	if pidfd, err := unix.PidfdOpen(os.Getpid(), 0); err == nil {
 		offer.Files = append(offer.Files, os.NewFile(uintptr(pidfd), "pidfd"))
@@ -237,7 +237,7 @@ func (e *Endpoint) shareClaims(link *wireup.Link) error {
 		offer.Files = append(offer.Files, file)
 	}
 	defer func() {
-		if e.claims == nil {
+		if p.claims == nil {
 			_ = shmem.Unmap(ours)
 		}
 	}()
@@ -248,23 +248,23 @@ func (e *Endpoint) shareClaims(link *wireup.Link) error {
 		return exchangeErr
 	}
 	if in := wire.NewReader(theirs.Data); in.Bool() && len(theirs.Files) > 0 {
-		e.pidfd, exchangeErr = sys.Dup(theirs.Files[0].Fd())
+		p.pidfd, exchangeErr = sys.Dup(theirs.Files[0].Fd())
 		if exchangeErr != nil {
 			return exchangeErr
 		}
 		theirs.Files = theirs.Files[1:]
 	} else {
-		e.noPut = errors.New("without a pidfd, a peer that died while writing could not be told from a frozen one")
+		p.noPut = errors.New("without a pidfd, a peer that died while writing could not be told from a frozen one")
 	}
 	if err != nil || len(theirs.Files) == 0 {
-		e.noZcopy = errors.New("one side cannot make shared memory for claims")
+		p.noZcopy = errors.New("one side cannot make shared memory for claims")
 		return nil
 	}
 	theirMemory, err := shmem.Map(theirs.Files[0], claim.Size)
 	if err != nil {
 		return err
 	}
-	e.claims = claim.NewTable(ours, theirMemory, func(mem []byte) { _ = shmem.Unmap(mem) })
+	p.claims = claim.NewTable(ours, theirMemory, func(mem []byte) { _ = shmem.Unmap(mem) })
 	return nil
 }
 
@@ -272,7 +272,7 @@ func (e *Endpoint) shareClaims(link *wireup.Link) error {
 func (e *Endpoint) discard() error {
 	e.w.lock()
 	defer e.w.unlock()
-	return e.closeLanes()
+	return e.path.closeLanes()
 }
 
 // connectSelf makes the endpoint from w to itself. It runs with the lock.
@@ -281,20 +281,20 @@ func (w *Worker) connectSelf(ctx context.Context) (*Endpoint, error) {
 		return nil, ownError{err}
 	}
 	e := w.newEndpoint(PeerInfo{Worker: w.id.String(), Distance: uct.SameWorker, SameUser: true, PID: os.Getpid()}, w.maxWindow())
-	for _, t := range w.all {
-		err := e.ruleOut(t, true)
+	for _, t := range w.transports.all {
+		err := e.path.ruleOut(t, true)
 		if err == nil {
-			err = e.connectLane(t, func() (uct.Conn, error) { return t.iface.Connect(ctx, wireup.Loopback) })
+			err = e.path.connectLane(t, func() (uct.Conn, error) { return t.iface.Connect(ctx, wireup.Loopback) })
 		}
 		if err != nil {
-			e.missing = append(e.missing, missingLane{t, err})
+			e.path.missing = append(e.path.missing, missingLane{t, err})
 		}
 	}
-	if e.messageLane == nil {
-		return nil, errors.Join(e.noMessageLane(), e.closeLanes())
+	if e.path.messageLane == nil {
+		return nil, errors.Join(e.path.noMessageLane(), e.path.closeLanes())
 	}
 	memory := make([]byte, claim.Size)
-	e.claims = claim.NewTable(memory, memory, func([]byte) {})
+	e.path.claims = claim.NewTable(memory, memory, func([]byte) {})
 	return e, e.install()
 }
 
@@ -302,34 +302,34 @@ func (w *Worker) connectSelf(ctx context.Context) (*Endpoint, error) {
 func (e *Endpoint) install() (err error) {
 	w := e.w
 	var ok bool
-	e.messenger, ok = e.messageLane.conn.(uct.Messenger)
+	e.messenger, ok = e.path.messageLane.conn.(uct.Messenger)
 	switch {
 	case !ok:
-		err = fmt.Errorf("transport %s claims to carry messages, but is no uct.Messenger", e.messageLane.name)
+		err = fmt.Errorf("transport %s claims to carry messages, but is no uct.Messenger", e.path.messageLane.name)
 	case w.closed:
 		err = errWorkerClosed
 	case e.messenger.FD() >= 0:
 		err = w.poller.Watch(e.messenger.FD(), e.notify)
 	}
 	if err != nil {
-		return errors.Join(err, e.closeLanes())
+		return errors.Join(err, e.path.closeLanes())
 	}
-	if e.pidfd >= 0 {
-		_ = w.poller.Watch(e.pidfd, e.notifyExit) // failing that, the socket tells of most exits
+	if e.path.pidfd >= 0 {
+		_ = w.poller.Watch(e.path.pidfd, e.notifyExit) // failing that, the socket tells of most exits
 	}
-	e.eagerOnlyLimits = e.findEagerOnlyLimits()
-	e.pollIsSyscall = e.messageLane.attrs.Message.Overhead >= syscallOverhead
+	e.limits = e.path.findEagerOnlyLimits()
+	e.pollIsSyscall = e.path.messageLane.attrs.Message.Overhead >= syscallOverhead
 	e.initCounterRefs()
 	w.endpoints[e] = struct{}{}
 	w.refs++
 	e.sendQueue, _ = e.messenger.(uct.SendQueue)
 	e.grantFirstWindows()
 
-	for _, m := range e.missing {
+	for _, m := range e.path.missing {
 		if _, unexpected := errors.AsType[connectError](m.why); unexpected {
 			w.warnOnce("a transport cannot reach a peer, so slower ones are used", m.Name, e, m.why)
 		}
 	}
-	w.log.Debug("weft: endpoint is up", "peer", e.peer.String(), "messages", e.messageLane.name, "lanes", len(e.lanes))
+	w.log.Debug("weft: endpoint is up", "peer", e.peer.String(), "messages", e.path.messageLane.name, "lanes", len(e.path.lanes))
 	return nil
 }

@@ -69,7 +69,7 @@ func (p *path) routeOf(t packedRoute) Route {
 		}
 	}
 	if t.device.Valid() {
-		if c := p.local.copiers[t.device]; t.viaBAR && c.bar != nil {
+		if c := p.local.transports.copiers[t.device]; t.viaBAR && c.bar != nil {
 			route.Transports = append(route.Transports, c.bar.Name)
 		} else if c.main != nil {
 			route.Transports = append(route.Transports, c.main.Name)
@@ -90,21 +90,21 @@ func (p *path) routeOf(t packedRoute) Route {
 func (e *Endpoint) Explain(send, recv ucm.Class, opts ...CallOption) ([]Choice, error) {
 	e.w.lock()
 	defer e.w.unlock()
-	return e.explain(send, recv, nil, opts)
+	return e.path.explain(send, recv, nil, opts)
 }
 
 // Explain returns the route for each size of put (for Write) or get (for Read) with
 // a local buffer of the given class, and why every other protocol loses.
 func (r *Remote) Explain(a Access, local ucm.Class) ([]Choice, error) {
 	w := r.e.w
-	if err := w.checkType(local.Type); err != nil || a != Read && a != Write {
+	if err := w.transports.checkType(local.Type); err != nil || a != Read && a != Write {
 		return nil, &OpError{Op: "explain", Err: cmp.Or(err, errors.New("the access must be Read or Write"))}
 	}
 	w.lock()
 	defer w.unlock()
 	t := r.transfer(a, normalizedClass(local))
-	m := r.e.candidatesFor(t)
-	return r.e.choices(t, m.boundaries(),
+	m := r.e.path.candidatesFor(t)
+	return r.e.path.choices(t, m.boundaries(),
 		func(size int) *plan { return m.cheapest(size, r.allows) },
 		func(id protocolID, winner *plan, size int) string {
 			if best := m.cheapest(size, anyPlan); best.protocol == id {
@@ -121,7 +121,7 @@ func normalizedClass(c ucm.Class) ucm.Class {
 }
 
 func (p *path) explain(send, recv ucm.Class, peerGPU *gpuLink, opts []CallOption) ([]Choice, error) {
-	if err := cmp.Or(p.local.checkType(send.Type), p.local.checkType(recv.Type)); err != nil {
+	if err := cmp.Or(p.local.transports.checkType(send.Type), p.local.transports.checkType(recv.Type)); err != nil {
 		return nil, &OpError{Op: "explain", Err: err}
 	}
 	var call CallOption

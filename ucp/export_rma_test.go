@@ -14,14 +14,14 @@ func (r Request) Tracker() Tracker {
 func (e *Endpoint) RemotesTried() (tried, waiting int) {
 	e.w.lock()
 	defer e.w.unlock()
-	for _, r := range e.remotes {
+	for _, r := range e.initiator.remotes {
 		if r.waitLink.Linked() {
 			waiting++
 			r.fastPathOK.Store(true) // advance takes that back
 		}
 	}
 	e.progressAccesses()
-	for _, r := range e.remotes {
+	for _, r := range e.initiator.remotes {
 		if r.waitLink.Linked() && !r.fastPathOK.Swap(false) {
 			tried++
 		}

@@ -48,8 +48,8 @@ func (e *Endpoint) HasStreamReader() bool {
 func (w *Worker) Stages() (made, idle int) {
 	w.lock()
 	defer w.unlock()
-	for kind, n := range w.stages.made {
-		made, idle = made+n, idle+len(w.stages.idle[kind])
+	for kind, n := range w.transports.stages.made {
+		made, idle = made+n, idle+len(w.transports.stages.idle[kind])
 	}
 	return made, idle
 }
@@ -105,7 +105,7 @@ func (e *Endpoint) StayBusy(stop func() bool) {
 func (e *Endpoint) Hurry() {
 	e.w.lock()
 	defer e.w.unlock()
-	e.burstAt = now() + time.Hour
+	e.tx.burst.burstAt = now() + time.Hour
 }
 
 // Ended is Test without the progress that it makes.
@@ -152,14 +152,14 @@ func (e *Endpoint) Ping() {
 func (e *Endpoint) PeerDrains() bool {
 	e.w.lock()
 	defer e.w.unlock()
-	return e.peerDraining
+	return e.life.peerDraining
 }
 
 // Reserved returns how much of its bound on unmatched messages the worker has reserved.
 func (w *Worker) Reserved() int {
 	w.lock()
 	defer w.unlock()
-	return w.reservedBytes
+	return w.bound.reservedBytes
 }
 
 // Landed returns how much of its message a receive has in its buffer, by data frames.

@@ -25,14 +25,14 @@ type inlineRecv struct {
 // receiveInline takes a whole message that needs no receipt or guard, if it matches,
 // fits, and has no older receive.
 func (e *Endpoint) receiveInline(h uct.Header, payload []byte) {
-	a := &e.inlineRecv
+	a := &e.rx.inlineRecv
 	if a.msgClass != msgClassOf(h) || (a.key^h.Key)&a.mask != 0 || len(payload) > len(a.buffer) ||
 		a.hasPostedRecvs && e.findReceive(a.msgClass, Tag(h.Key)) != nil {
 		e.receivePosted(h, payload)
 		return
 	}
 	a.key, a.protocol, a.length, a.uncounted = h.Key, protocolOf(h), len(payload), true
-	e.lastArrivedID++
+	e.rx.lastArrivedID++
 	if e.channels[a.msgClass].account.deferCredit(chargeFor(len(payload))) || recording.Load() != nil {
 		e.reportInline(h, len(payload))
 	}
@@ -41,7 +41,7 @@ func (e *Endpoint) receiveInline(h uct.Header, payload []byte) {
 
 // receivePosted takes such a message if its receive is plain and has room.
 func (e *Endpoint) receivePosted(h uct.Header, payload []byte) {
-	if msgClassOf(h) != classTag || e.state == stateFINSent {
+	if msgClassOf(h) != classTag || e.life.state == stateFINSent {
 		e.receive(h, payload)
 		return
 	}
@@ -58,9 +58,9 @@ func (e *Endpoint) receivePosted(h uct.Header, payload []byte) {
 	r.link.Remove()
 	r.buffer = ucm.Buffer{}
 	r.completeInline(e, Tag(h.Key), len(payload))
-	e.expectsMore = !own.empty() || !shared.empty()
-	e.lastArrivedID++
-	e.eagerOnlyCount(opRecv, protocolOf(h)).add(1, uint64(len(payload)))
+	e.rx.expectsMore = !own.empty() || !shared.empty()
+	e.rx.lastArrivedID++
+	e.counts.eagerOnlyCount(opRecv, protocolOf(h)).add(1, uint64(len(payload)))
 	if e.channels[classTag].account.deferCredit(chargeFor(len(payload))) || recording.Load() != nil {
 		e.reportInline(h, len(payload))
 	}
@@ -70,9 +70,9 @@ func (e *Endpoint) receivePosted(h uct.Header, payload []byte) {
 // countInlineRecv counts the last awaited message. That is put off until the next wait, so that
 // it delays no reply, or until the counts are read or the endpoint ends.
 func (e *Endpoint) countInlineRecv() {
-	if a := &e.inlineRecv; a.uncounted {
+	if a := &e.rx.inlineRecv; a.uncounted {
 		a.uncounted = false
-		e.eagerOnlyCount(opRecv, a.protocol).add(1, uint64(a.length))
+		e.counts.eagerOnlyCount(opRecv, a.protocol).add(1, uint64(a.length))
 	}
 }
 
@@ -87,7 +87,7 @@ func (e *Endpoint) reportInline(h uct.Header, n int) {
 
 // canPostDirectly reports whether a tagged receive has only to join the queue.
 func (e *Endpoint) canPostDirectly() bool {
-	return e.channels[classTag].unmatched.all.Empty() && e.slot >= 0 && e.recvErr == nil && !e.w.closed
+	return e.channels[classTag].unmatched.all.Empty() && e.slot >= 0 && e.life.recvErr == nil && !e.w.closed
 }
 
 // hasOlder reports whether a receive must look at something before the next frame.
@@ -102,7 +102,7 @@ const pollsPerRelax = 2
 // recvNext is a whole receive, if e is all that the worker has to poll, and the
 // next frame comes soon and is the message. It returns its key and length.
 func (e *Endpoint) recvNext(s msgClass, key, mask uint64, buffer []byte) (uint64, int, bool) {
-	w, a := e.w, &e.inlineRecv
+	w, a := e.w, &e.rx.inlineRecv
 	if w.polling || e.slot != 0 || e.hasOlder(s) { // a caller that will not poll must not take the lease
 		return 0, 0, false
 	}
@@ -116,8 +116,8 @@ func (e *Endpoint) recvNext(s msgClass, key, mask uint64, buffer []byte) (uint64
 		}
 	}
 	w.coverSleepers() // now, since the lock is held to the end
-	if len(w.active) != 1 || e.slot != 0 || !w.copying.Empty() || e.state != stateOpen ||
-		e.hasPending || e.protocolErr != nil || !e.discards.empty() {
+	if len(w.active) != 1 || e.slot != 0 || !w.copying.Empty() || e.life.state != stateOpen ||
+		e.tx.hasPending || e.protocolErr != nil || !e.rx.discards.empty() {
 		return 0, 0, false
 	}
 	e.countInlineRecv()

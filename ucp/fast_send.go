@@ -2,6 +2,7 @@ package ucp
 
 import (
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
@@ -48,18 +49,18 @@ func (e *Endpoint) sendEagerOnly(s msgClass, key uint64, payload []byte) bool {
 	}
 	var sent bool
 	p := protoEagerShort
-	if len(payload) <= e.shortUpTo {
-		sent = e.messenger.Send(uct.Header{Kind: frameEagerOnly, Flags: flagsOf(s, p), Key: key}, payload)
+	if len(payload) <= e.limits.shortUpTo {
+		sent = e.messenger.Send(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(s, p), Key: key}, payload)
 	} else {
 		p = protoEagerCopy
-		sent = e.sendFrame(uct.Header{Kind: frameEagerOnly, Flags: flagsOf(s, p), Key: key}, payload)
+		sent = e.sendFrame(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(s, p), Key: key}, payload)
 	}
 	if !sent {
 		return false
 	}
 	e.flushTransport()
-	e.spend(c, len(payload))
-	e.eagerOnlyCount(opSend, p).add(1, uint64(len(payload)))
+	e.tx.spend(c, len(payload))
+	e.counts.eagerOnlyCount(opSend, p).add(1, uint64(len(payload)))
 	if t := recording.Load(); t != nil {
 		t.addEagerOnly(e, opSend, p, key, len(payload))
 	}
@@ -69,13 +70,13 @@ func (e *Endpoint) sendEagerOnly(s msgClass, key uint64, payload []byte) bool {
 }
 
 func (e *Endpoint) maySend(c *channel, size int) bool {
-	return e.sendErr == nil && c.credit.messages > 0 && c.credit.bytes >= 2*size
+	return e.life.sendErr == nil && c.credit.messages > 0 && c.credit.bytes >= 2*size
 }
 
 // postDeclinedSend posts a send that sendWhole has declined.
 func (e *Endpoint) postDeclinedSend(t Tag, payload []byte) Request {
 	r := e.w.newRequest(opSend, e, t, ucm.Bytes(payload), nil)
-	if len(payload) > e.shortUpTo || !e.maySend(&e.channels[classTag], len(payload)) {
+	if len(payload) > e.limits.shortUpTo || !e.maySend(&e.channels[classTag], len(payload)) {
 		return e.postSend(r, nil)
 	}
 	r.fastPathOK = true

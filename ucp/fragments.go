@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft/weft/internal/pool/bufpool"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
@@ -15,19 +16,19 @@ import (
 const minFragment = 8 << 10
 
 // startPipeline queues the first length bytes of r for data frames.
-func (e *Endpoint) startPipeline(r *request, length int) {
+func (o *outbox) startPipeline(r *request, length int) {
 	r.length = length
-	e.pipelines.Push(&r.link, r)
-	e.hasPending = true
+	o.pipelines.Push(&r.link, r)
+	o.hasPending = true
 }
 
 // progressPipeline sends a turn's worth of the oldest stream, and reports whether any went out.
 func (e *Endpoint) progressPipeline() (moved bool) {
-	r := e.pipelines.Front()
+	r := e.tx.pipelines.Front()
 	if r == nil {
 		return false
 	}
-	for end := r.offset + bytesPerBatch; e.pipelines.Front() == r && r.offset < end && e.sendFragment(r); {
+	for end := r.offset + bytesPerBatch; e.tx.pipelines.Front() == r && r.offset < end && e.sendFragment(r); {
 		moved = true
 	}
 	return moved
@@ -35,21 +36,21 @@ func (e *Endpoint) progressPipeline() (moved bool) {
 
 // sendFragment sends r's next data frame, and reports whether there was room.
 func (e *Endpoint) sendFragment(r *request) bool {
-	h := uct.Header{Kind: frameData, Key: r.id, Arg: uint64(r.offset)}
+	h := uct.Header{Kind: frame.Data, Key: r.id, Arg: uint64(r.offset)}
 	left, zcopyFrom := r.length-r.offset, 1
 	if r.packedRoute.protocol == protoEagerMulti {
 		zcopyFrom = noLimit
 	}
 	n, err := e.sendData(r, h, r.buffer.Sub(r.offset, left), zcopyFrom)
 	r.offset += n
-	if r.packedRoute.protocol == protoRndvPipeline && e.lastSentID != r.id {
+	if r.packedRoute.protocol == protoRndvPipeline && e.tx.lastSentID != r.id {
 		r.awaitsATS = true // a later message has overtaken it, which the receiver sees too
 	}
 	switch {
 	case err != nil:
 		r.cancel(err)
 	case n < left:
-	case e.zcopySender == r || r.awaitsATS:
+	case e.tx.zcopySender == r || r.awaitsATS:
 		r.link.Remove() // flush or the receipt finishes it
 	default:
 		r.finish(nil)
@@ -60,8 +61,8 @@ func (e *Endpoint) sendFragment(r *request) bool {
 // sendData sends the start of b, which is at r.offset, in one frame, and returns its length: 0 if there is
 // no room. From borrowFrom bytes on, the transport may borrow it on r's account.
 func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, zcopyFrom int) (int, error) {
-	attrs := &e.messageLane.attrs
-	if e.zcopySender != nil {
+	attrs := &e.path.messageLane.attrs
+	if e.tx.zcopySender != nil {
 		return 0, nil
 	}
 	if r.usesBounce() {
@@ -78,7 +79,7 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, zcopyFrom in
 			if !e.sendZcopy(r, h, loan) {
 				return 0, nil
 			}
-			e.zcopySender = r
+			e.tx.zcopySender = r
 			r.noteSent()
 			return loan.Len(), nil
 		}
@@ -104,7 +105,7 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, zcopyFrom in
 // those do not count.
 func (r *request) noteSent() {
 	if r.op != opRMAReply {
-		r.e.steps++
+		r.e.life.steps++
 	}
 }
 
@@ -142,7 +143,7 @@ func (m *recvDesc) onData(h uct.Header, piece []byte) {
 	} else if err := m.receive.store(m.received, piece); err != nil {
 		e, id := m.e, m.id
 		m.receive.cancel(err)
-		if e.incomplete.Find(id) != nil { // it was requeued
+		if e.rx.incomplete.Find(id) != nil { // it was requeued
 			m.onData(h, piece)
 		}
 		return
@@ -170,12 +171,12 @@ func (m *recvDesc) payloadBuffer() []byte {
 }
 
 func (m *recvDesc) advance(n int) {
-	m.e.noteReceived(m.id)
+	m.e.life.noteReceived(m.id)
 	m.received += n
 	if m.received < m.expected {
 		return
 	}
-	m.e.incomplete.Remove(m.id)
+	m.e.rx.incomplete.Remove(m.id)
 	if m.senderAwaitsATS() {
 		m.e.sendATS(m.id, packedRoute{})
 	}

@@ -12,7 +12,7 @@ import (
 
 // exportGPUBuffer is ucphook.Export. It runs without the lock.
 func (e *Endpoint) exportGPUBuffer(key []byte, b ucm.Buffer) ([]byte, ucphook.BufferRef, error) {
-	b, err := e.w.resolve(b)
+	b, err := e.w.transports.resolve(b)
 	e.w.lock()
 	defer e.w.unlock()
 	var r uct.Registration
@@ -52,13 +52,13 @@ func (e *Endpoint) importGPUBuffer(key []byte, t memtype.Type, gpu int) (ucm.Buf
 
 func (e *Endpoint) gpuMappingLane(class ucm.Class) (*lane, error) {
 	switch {
-	case e.sendErr != nil:
-		return nil, e.sendErr
+	case e.life.sendErr != nil:
+		return nil, e.life.sendErr
 	case class.Type == memtype.Host:
 		return nil, fmt.Errorf("%w: only GPU memory can be exported", ErrUnsupported)
 	}
-	for l := range e.reaching(uct.Map, class) {
+	for l := range e.path.reaching(uct.Map, class) {
 		return l, nil
 	}
-	return nil, fmt.Errorf("%w: %w", ErrUnsupported, e.whyNotReaching(uct.Map, class))
+	return nil, fmt.Errorf("%w: %w", ErrUnsupported, e.path.whyNotReaching(uct.Map, class))
 }

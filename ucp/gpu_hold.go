@@ -82,8 +82,8 @@ func (h *streamHold) end() error {
 // blockStream lets go of the lock, since the driver may block. r may end meanwhile.
 func (r *request) blockStream() {
 	w, h := r.w, r.handle()
-	if len(w.groups) > 0 {
-		if group := w.groups[groupKeyOf(r.stream)]; group != nil {
+	if len(w.transports.gpuStreams.groups) > 0 {
+		if group := w.transports.gpuStreams.groups[groupKeyOf(r.stream)]; group != nil {
 			*group = append(*group, h)
 			return
 		}
@@ -149,13 +149,13 @@ func (w *Worker) Together(s uintptr, post func()) {
 func (w *Worker) beginGroup(key groupKey) bool {
 	w.lock()
 	defer w.unlock()
-	if w.groups[key] != nil {
+	if w.transports.gpuStreams.groups[key] != nil {
 		return false
 	}
-	if w.groups == nil {
-		w.groups = map[groupKey]*[]Request{}
+	if w.transports.gpuStreams.groups == nil {
+		w.transports.gpuStreams.groups = map[groupKey]*[]Request{}
 	}
-	w.groups[key] = new([]Request)
+	w.transports.gpuStreams.groups[key] = new([]Request)
 	return true
 }
 
@@ -163,8 +163,8 @@ func (w *Worker) beginGroup(key groupKey) bool {
 func (w *Worker) endGroup(key groupKey) {
 	w.lock()
 	defer w.unlock()
-	group := *w.groups[key]
-	delete(w.groups, key)
+	group := *w.transports.gpuStreams.groups[key]
+	delete(w.transports.gpuStreams.groups, key)
 	for _, h := range group {
 		finishPost(h)
 	}

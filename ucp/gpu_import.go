@@ -88,7 +88,7 @@ func (r *Remote) importsFirst(op *request) bool {
 	if w.mapped.Len() > 0 || r.checkGate() != nil {
 		return false
 	}
-	waits := r.startsImport(w, r.e.w.locate(op.buffer).Ordinal)
+	waits := r.startsImport(w, r.e.w.transports.locate(op.buffer).Ordinal)
 	if waits {
 		r.copying, op.access.chunk = op, op.length-op.offset
 	}
@@ -100,7 +100,7 @@ func (r *Remote) awaitMapping() error {
 	if r.err != nil || !r.permits(Map, 0, 0) {
 		return nil // Map says what is wrong
 	}
-	for l := range r.e.reaching(uct.Map, r.class) {
+	for l := range r.e.path.reaching(uct.Map, r.class) {
 		if w := r.mappingOn(l); w != nil {
 			return r.e.w.awaitImport(w, noGPU.Ordinal)
 		}

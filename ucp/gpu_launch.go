@@ -35,10 +35,10 @@ func (ts *transports) takeLaunch() func() {
 // nextLaunch starts the copies that are ready, and returns a launch that the caller is to make
 // itself, without the lock, or nil.
 func (w *Worker) nextLaunch(callerUsesGPU bool) func() {
-	for launch := w.takeLaunch(); launch != nil; launch = w.takeLaunch() {
+	for launch := w.transports.takeLaunch(); launch != nil; launch = w.transports.takeLaunch() {
 		t := now()
-		inRun := w.lastLaunch != 0 && t-w.lastLaunch < launchRun
-		w.lastLaunch = t
+		inRun := w.transports.lastLaunch != 0 && t-w.transports.lastLaunch < launchRun
+		w.transports.lastLaunch = t
 		if callerUsesGPU && inRun {
 			return launch
 		}
@@ -84,7 +84,7 @@ func (w *Worker) launchForPost() {
 
 // launchUnderLock is for a caller that keeps the lock until its copy has ended.
 func (w *Worker) launchUnderLock() {
-	for launch := w.takeLaunch(); launch != nil; launch = w.takeLaunch() {
+	for launch := w.transports.takeLaunch(); launch != nil; launch = w.transports.takeLaunch() {
 		launch()
 	}
 }

@@ -12,7 +12,7 @@ type stageAllocation struct {
 // allocatesStage reports whether a staged receive has to wait for a new stage. If so,
 // askForPieces is called once that is there.
 func (e *Endpoint) allocatesStage(kind stageKind) bool {
-	pools, allocation := &e.w.stages, &e.staged.allocation
+	pools, allocation := &e.w.transports.stages, &e.rx.staged.allocation
 	size, _, limit := kind.geometry()
 	switch {
 	case kind == hostStage || len(pools.idle[kind]) > 0:

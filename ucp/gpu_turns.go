@@ -11,15 +11,15 @@ import (
 
 // electCopyingSide is for a side that receives from a GPU to a GPU. The first to do so
 // drives, since one-way traffic then takes two frames a message and not four.
-func (e *Endpoint) electCopyingSide() {
-	if !e.elected && e.claims != nil {
-		e.elected, e.issuesCopies = true, e.claims.Elect(e.issuesCopies)
+func (p *path) electCopyingSide() {
+	if !p.elected && p.claims != nil {
+		p.elected, p.issuesCopies = true, p.claims.Elect(p.issuesCopies)
 	}
 }
 
 // contextSwitch is the price of t's GPU turning to another process.
 func (p *path) contextSwitch(t transfer) cost {
-	copier := p.local.copierFor(t.send.Type, t.recv.Type)
+	copier := p.local.transports.copierFor(t.send.Type, t.recv.Type)
 	if copier == nil || p.distance != uct.SameHost || t.peerGPU != nil || t.access != 0 {
 		return cost{}
 	}

@@ -81,7 +81,7 @@ func (e *Endpoint) newRecvDesc(s msgClass, key uint64, payload []byte, charge in
 		}
 	}
 	m := e.blankRecvDesc(s)
-	m.id, m.tag, m.header, m.charge = e.lastArrivedID, t, append(m.header, header...), charge
+	m.id, m.tag, m.header, m.charge = e.rx.lastArrivedID, t, append(m.header, header...), charge
 	return m, payload
 }
 
@@ -99,12 +99,12 @@ func (m *recvDesc) hasAllPayload() bool { return !m.rendezvous && m.err == nil &
 func (m *recvDesc) free() {
 	e := m.e
 	m.unqueue()
-	e.incomplete.Remove(m.id)
+	e.rx.incomplete.Remove(m.id)
 	if m.receive != nil {
-		e.receiving--
+		e.rx.receiving--
 	}
 	if m.err != nil {
-		e.failedMessages--
+		e.rx.failedMessages--
 	}
 	m.returnCredit()
 	bufpool.Put(m.payload)
@@ -163,7 +163,7 @@ func (m *recvDesc) matchPosted() bool {
 	case r != nil:
 		r.link.Remove()
 		m.match(r)
-	case m.msgClass == classTag && m.e.discards.find(m.tag, nil) != nil:
+	case m.msgClass == classTag && m.e.rx.discards.find(m.tag, nil) != nil:
 		m.drop()
 	default:
 		return false
@@ -186,8 +186,8 @@ func (w *Worker) post(r *request) {
 		r.complete(errWorkerClosed)
 	case m != nil:
 		m.match(r)
-	case e != nil && e.recvErr != nil:
-		r.complete(e.recvErr)
+	case e != nil && e.life.recvErr != nil:
+		r.complete(e.life.recvErr)
 	default:
 		w.enqueue(&q.posted, r)
 		if e != nil {
@@ -220,7 +220,7 @@ func (m *recvDesc) match(r *request) {
 	}
 	r.message, m.receive, r.counted = m, r, m.counted
 	r.phase, r.packedRoute, r.length = phaseStarted, m.packedRoute, min(m.size, r.buffer.Len())
-	e.receiving++
+	e.rx.receiving++
 	m.returnCredit()
 	m.proceed()
 }
@@ -264,7 +264,7 @@ func (m *recvDesc) acceptEager() {
 func (r *request) storeStart(data []byte) error {
 	err := r.w.store(r.buffer, 0, data)
 	if r.route != nil {
-		r.packedRoute.viaBAR = len(data) == r.status.Len && r.w.copiers[r.buffer.Type()].usedBAR
+		r.packedRoute.viaBAR = len(data) == r.status.Len && r.w.transports.copiers[r.buffer.Type()].usedBAR
 	}
 	return err
 }
@@ -289,9 +289,9 @@ func (m *recvDesc) fail(err error) {
 		m.free()
 	default:
 		m.err = err
-		m.e.failedMessages++
+		m.e.rx.failedMessages++
 		m.inWorker.remove()
-		m.e.incomplete.Remove(m.id)
+		m.e.rx.incomplete.Remove(m.id)
 		bufpool.Put(m.payload)
 		m.payload = nil
 		m.returnCredit()

@@ -67,14 +67,14 @@ func (w *Worker) inspect() WorkerState {
 
 func (e *Endpoint) inspect() EndpointState {
 	held := e.unmatched()
-	state := EndpointState{Peer: e.peer, Closing: e.state != stateOpen, UnmatchedMessages: held.messages, UnmatchedBytes: held.bytes}
-	for _, l := range e.lanes {
+	state := EndpointState{Peer: e.peer, Closing: e.life.state != stateOpen, UnmatchedMessages: held.messages, UnmatchedBytes: held.bytes}
+	for _, l := range e.path.lanes {
 		state.Transports = append(state.Transports, l.name)
 	}
 	for m := e.channels[classTag].unmatched.all.Front(); m != nil && len(state.UnmatchedTags) < maxListed; m = m.inEndpoint.all.Next() {
 		state.UnmatchedTags = append(state.UnmatchedTags, m.tag)
 	}
-	state.Pending = slices.Concat(e.channels[classTag].posted.describe(), e.describeReceiving(), e.describeSending(), e.describeAccesses())
+	state.Pending = slices.Concat(e.channels[classTag].posted.describe(), e.rx.describeReceiving(), e.describeSending(), e.initiator.describeAccesses())
 	if s := e.stream; s != nil {
 		state.Pending = slices.Concat(state.Pending, describeQueue(&s.readers, "data"), describeQueue(&s.writers, "the peer to read"))
 	}
@@ -92,8 +92,8 @@ func (q *postedQueue) describe() []Operation {
 	return append(describeQueue(&q.listed, waitsFor), hashed...)
 }
 
-func (e *Endpoint) describeReceiving() (ops listing) {
-	for m := range e.incomplete.All() {
+func (in *inbox) describeReceiving() (ops listing) {
+	for m := range in.incomplete.All() {
 		if m.receive != nil && m.msgClass != classStream && !ops.add(m.receive, "the payload") {
 			break
 		}
@@ -102,7 +102,7 @@ func (e *Endpoint) describeReceiving() (ops listing) {
 }
 
 func (e *Endpoint) describeSending() (ops listing) {
-	for r := range e.sends.All() {
+	for r := range e.tx.sends.All() {
 		waitsFor := "the peer to receive it"
 		if !r.sentRTS && !r.sync && r.offset < r.length {
 			waitsFor = "room in the transport"
@@ -114,21 +114,21 @@ func (e *Endpoint) describeSending() (ops listing) {
 	for s := range classStream {
 		waitsFor := "room in the transport"
 		if e.channels[s].credit.messages == 0 {
-			waitsFor = "credit: " + e.stallCause(&e.channels[s]).Error()
+			waitsFor = "credit: " + e.tx.stallCause(&e.channels[s]).Error()
 		}
 		ops = append(ops, describeQueue(&e.channels[s].backlog, waitsFor)...)
 	}
 	return ops
 }
 
-func (e *Endpoint) describeAccesses() (ops listing) {
+func (in *initiator) describeAccesses() (ops listing) {
 	var last *request
-	for _, q := range e.requests {
+	for _, q := range in.requests {
 		if r := q.request; r != nil && r != last && !r.link.Linked() && ops.add(r, "the peer's answer") {
 			last = r
 		}
 	}
-	for _, remote := range e.remotes {
+	for _, remote := range in.remotes {
 		if len(ops) < maxListed {
 			ops = append(ops, describeQueue(&remote.queue, "its copy, or earlier accesses")...)
 		}

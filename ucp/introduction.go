@@ -24,8 +24,8 @@ type purpose struct {
 
 func (w *Worker) hello(link *wireup.Link, p purpose) peerHello {
 	i := peerHello{worker: w.id, signature: p.signature, socket: p.socket, trusts: link.Peer().SameUser, room: w.maxWindow()}
-	for _, t := range w.all {
-		if t.Err == nil && w.checkEncryption(t) == nil {
+	for _, t := range w.transports.all {
+		if t.Err == nil && w.admission.checkEncryption(t) == nil {
 			i.transports = append(i.transports, t.Name)
 		}
 	}

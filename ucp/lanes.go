@@ -113,9 +113,9 @@ func (p *path) workingLanes() (set laneSet) {
 // laneFailed reports a fall from l's fast path, and gives l up if it is for good.
 func (e *Endpoint) laneFailed(l *lane, err error) {
 	if errors.Is(err, uct.ErrUnreachable) {
-		l.broken, e.tables = err, tables{}
+		l.broken, e.path.tables = err, tables{}
 	}
-	if !errors.Is(err, os.ErrProcessDone) && !e.exited() { // a death is reported as such
+	if !errors.Is(err, os.ErrProcessDone) && !e.path.exited() { // a death is reported as such
 		e.w.warnOnce("a transport failed, so a slower protocol is used", l.name, e, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/settings"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -25,11 +26,11 @@ type linger struct {
 
 // startLinger follows beginShutdown.
 func (e *Endpoint) startLinger() {
-	if e.linger != nil || e.state == stateDown {
+	if e.life.linger != nil || e.life.state == stateDown {
 		return
 	}
-	e.linger = &linger{e: e, steps: e.lastSentID + e.steps, outstanding: e.outstanding()}
-	e.linger.timer = time.AfterFunc(e.w.settings.Linger/lingerChecks, e.linger.check)
+	e.life.linger = &linger{e: e, steps: e.tx.lastSentID + e.life.steps, outstanding: e.outstanding()}
+	e.life.linger.timer = time.AfterFunc(e.w.settings.Linger/lingerChecks, e.life.linger.check)
 }
 
 // check runs without the lock.
@@ -37,10 +38,10 @@ func (l *linger) check() {
 	e, limit := l.e, l.e.w.settings.Linger
 	e.w.lock()
 	defer e.w.unlock()
-	if e.state == stateDown {
+	if e.life.state == stateDown {
 		return
 	}
-	steps, outstanding := e.lastSentID+e.steps, e.outstanding()
+	steps, outstanding := e.tx.lastSentID+e.life.steps, e.outstanding()
 	l.quietChecks++
 	if steps != l.steps || outstanding < l.outstanding {
 		l.steps, l.outstanding, l.quietChecks = steps, outstanding, 0
@@ -61,17 +62,17 @@ func (e *Endpoint) outstanding() int {
 }
 
 // noteReceived counts a piece of message id as progress, unless that began after closing did.
-func (e *Endpoint) noteReceived(id uint64) {
-	if e.state == stateOpen || id <= e.arrivedAtClose {
-		e.steps++
+func (l *lifecycle) noteReceived(id uint64) {
+	if l.state == stateOpen || id <= l.arrivedAtClose {
+		l.steps++
 	}
 }
 
 // noteFetched is noteReceived for a piece that this side copied, which the sender cannot see.
 func (e *Endpoint) noteFetched(id uint64) {
-	e.noteReceived(id)
-	if e.peerDraining && len(e.control) == 0 {
-		e.sendControl(uct.Header{Kind: frameProgress, Key: id}, nil)
+	e.life.noteReceived(id)
+	if e.life.peerDraining && len(e.tx.control) == 0 {
+		e.sendControl(uct.Header{Kind: frame.Progress, Key: id}, nil)
 	}
 }
 
@@ -79,8 +80,8 @@ func (e *Endpoint) noteFetched(id uint64) {
 // The credit itself comes only when a quarter of the window is free.
 func (s *stream) noteRead() {
 	e := s.e
-	if e.peerDraining && e.channels[classStream].account.requested && len(e.control) == 0 {
+	if e.life.peerDraining && e.channels[classStream].account.requested && len(e.tx.control) == 0 {
 		s.answeredAt = s.exchanged()
-		e.sendControl(uct.Header{Kind: frameProgress, Flags: flagsOf(classStream, 0)}, nil)
+		e.sendControl(uct.Header{Kind: frame.Progress, Flags: flagsOf(classStream, 0)}, nil)
 	}
 }

@@ -30,7 +30,7 @@ func (w *Worker) Listen(hostport string, opts ...ConnOption) (*Listener, error) 
 	if err := wireup.CheckHostPort(hostport); err != nil {
 		return nil, &OpError{Op: "listen", Err: err}
 	}
-	listeners, err := w.network.Listen(context.Background(), hostport)
+	listeners, err := w.admission.network.Listen(context.Background(), hostport)
 	if err != nil {
 		return nil, &OpError{Op: "listen", Err: withoutOp(err)}
 	}

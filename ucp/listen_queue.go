@@ -70,7 +70,7 @@ func (c connection) hasLeft() bool {
 	if c.socket != nil {
 		return c.socket.peerHasLeft()
 	}
-	return c.e.recvErr != nil
+	return c.e.life.recvErr != nil
 }
 
 // add uses the place that takePlace has made.

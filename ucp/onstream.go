@@ -5,6 +5,7 @@ import (
 	"runtime"
 
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -77,7 +78,7 @@ func (r *request) recordStreamEvent() {
 		return // r is about to fail
 	}
 	w.unlock()
-	stream, mark, err := w.recordEvent(r.stream, r.buffer)
+	stream, mark, err := w.transports.recordEvent(r.stream, r.buffer)
 	w.lock()
 	if err != nil {
 		r.err = streamError(err)
@@ -93,15 +94,15 @@ func (r *request) recordStreamEvent() {
 }
 
 func (w *Worker) dependenciesOf(stream appStream) *streamDependencies {
-	if order := w.orders[stream]; order != nil {
+	if order := w.transports.gpuStreams.orders[stream]; order != nil {
 		return order
 	}
-	if w.orders == nil {
-		w.orders = map[appStream]*streamDependencies{}
+	if w.transports.gpuStreams.orders == nil {
+		w.transports.gpuStreams.orders = map[appStream]*streamDependencies{}
 	}
 	order := &streamDependencies{w: w, stream: stream}
 	order.owner = order
-	w.orders[stream] = order
+	w.transports.gpuStreams.orders[stream] = order
 	w.copying.Push(&order.queued, &order.copyTask)
 	w.wakeProgress()
 	return order
@@ -123,7 +124,7 @@ func (r *request) startError(err error) error {
 func (o *streamDependencies) startChunk() bool {
 	if len(o.waits) == 0 {
 		o.queued.Remove()
-		delete(o.w.orders, o.stream)
+		delete(o.w.transports.gpuStreams.orders, o.stream)
 		return false
 	}
 	o.started(o.waits[0].event, nil)
@@ -147,7 +148,7 @@ func (r *request) resume() {
 	r.awaitsStream = false
 	switch {
 	case r.op == opSend && r.sentRTS:
-		r.e.sendControl(uct.Header{Kind: frameStreamReady, Key: r.id}, nil)
+		r.e.sendControl(uct.Header{Kind: frame.StreamReady, Key: r.id}, nil)
 	case r.op == opRecv && r.message != nil:
 		r.message.proceed()
 	case r.op == opWrite:
@@ -170,7 +171,7 @@ func (m *recvDesc) onReady() {
 
 // endStreamWaits is for a worker that nobody drives any more.
 func (w *Worker) endStreamWaits() {
-	for _, order := range w.orders {
+	for _, order := range w.transports.gpuStreams.orders {
 		order.queued.Remove()
 		for _, wait := range order.waits {
 			if h := wait.request; !h.ended() {
@@ -178,5 +179,5 @@ func (w *Worker) endStreamWaits() {
 			}
 		}
 	}
-	clear(w.orders)
+	clear(w.transports.gpuStreams.orders)
 }

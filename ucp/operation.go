@@ -185,7 +185,7 @@ func (r *request) cancel(cause error) {
 	case r.op == opWrite:
 		r.e.stream.cancelWrite(r, cause)
 	case r.phase == phaseQueued && r.op == opSend && r.e.channels[r.msgClass].credit.messages == 0:
-		r.finish(fmt.Errorf("%w (%s)", cause, r.e.stallCause(&r.e.channels[r.msgClass]).Error()))
+		r.finish(fmt.Errorf("%w (%s)", cause, r.e.tx.stallCause(&r.e.channels[r.msgClass]).Error()))
 	case r.phase == phaseQueued || r.op >= opAttach:
 		r.finish(cause)
 	case r.op == opSend:
@@ -205,10 +205,10 @@ func (r *request) finish(err error) {
 	r.link.Remove()
 	if r.e != nil {
 		r.e.detachZcopy(r)
-		if r.e.state == stateDraining {
+		if r.e.life.state == stateDraining {
 			r.e.activate() // Shutdown may have been waiting for r alone
 			if r.op == opSend || r.op >= opAttach {
-				r.e.steps++
+				r.e.life.steps++
 			}
 		}
 	}
@@ -216,7 +216,7 @@ func (r *request) finish(err error) {
 		err = cmp.Or(err, r.endBounce(err == nil))
 	}
 	if r.id != 0 {
-		r.e.sends.Remove(r.id)
+		r.e.tx.sends.Remove(r.id)
 	}
 	if r.message != nil {
 		r.message.free()
@@ -230,7 +230,7 @@ func (r *request) finish(err error) {
 	case r.op >= opAttach:
 		remote := r.access.remote
 		if remote.removeOperation(r) {
-			r.e.refs++
+			r.e.life.refs++
 			r.phase = phaseReleasing
 			go r.w.awaitRelease(r, remote, err)
 			return
@@ -252,7 +252,7 @@ func (r *request) complete(err error) {
 	if err != nil {
 		r.err = r.describe(err)
 	} else if r.countTransfer(); r.route != nil && r.packedRoute.protocol != 0 {
-		*r.route = r.e.routeOf(r.packedRoute.with(r.buffer.Type()))
+		*r.route = r.e.path.routeOf(r.packedRoute.with(r.buffer.Type()))
 	}
 	if t := recording.Load(); t != nil && !r.counted {
 		t.addRequest(r)

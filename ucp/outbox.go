@@ -22,7 +22,7 @@ type outbox struct {
 	confirmedID   uint64                 // of those, how many are known to have arrived
 	peerMaxWindow credit                 // the largest window that the peer grants
 
-	burst
+	burst   burst
 	scratch []byte // for building a frame's payload
 }
 
@@ -39,7 +39,7 @@ type controlFrame struct {
 
 // sendFrame hands the transport a frame, if it has room.
 func (e *Endpoint) sendFrame(h uct.Header, payload []byte) bool {
-	if len(payload) <= e.messageLane.attrs.MaxShort {
+	if len(payload) <= e.path.messageLane.attrs.MaxShort {
 		return e.messenger.Send(h, payload)
 	}
 	room := e.messenger.Reserve(len(payload))
@@ -53,13 +53,13 @@ func (e *Endpoint) sendFrame(h uct.Header, payload []byte) bool {
 
 // sendControl sends a frame that needs no credit, now or when there is room.
 func (e *Endpoint) sendControl(h uct.Header, payload []byte) {
-	if e.state >= stateFINSent {
+	if e.life.state >= stateFINSent {
 		return
 	}
 	e.raceSync()
 	e.activate()
-	if len(e.control) > 0 || !e.sendFrame(h, payload) {
-		e.control, e.hasPending = append(e.control, controlFrame{h, slices.Clone(payload)}), true
+	if len(e.tx.control) > 0 || !e.sendFrame(h, payload) {
+		e.tx.control, e.tx.hasPending = append(e.tx.control, controlFrame{h, slices.Clone(payload)}), true
 	}
 	if !e.w.corked {
 		e.flushTransport()
@@ -71,7 +71,7 @@ func (e *Endpoint) sendControl(h uct.Header, payload []byte) {
 // uncork pushes the control frames that were sent while the worker was corked.
 func (w *Worker) uncork() {
 	for _, e := range w.unflushed {
-		if e.state != stateDown {
+		if e.life.state != stateDown {
 			e.flushTransport()
 		}
 	}
@@ -83,8 +83,8 @@ func (w *Worker) uncork() {
 // whether all frames are gone.
 func (e *Endpoint) flushTransport() (gone bool) {
 	gone = e.messenger.Flush()
-	if !gone || e.zcopySender != nil {
-		e.hasPending = true
+	if !gone || e.tx.zcopySender != nil {
+		e.tx.hasPending = true
 	}
 	return gone
 }
@@ -95,8 +95,8 @@ func (e *Endpoint) submit(r *request) {
 	if c := &e.channels[r.msgClass]; !c.answered || c.credit.bytes < r.buffer.Len()*2 && c.credit.bytes < c.window.bytes/2 {
 		e.pollForCredit()
 	}
-	if e.sendErr != nil {
-		r.complete(e.sendErr)
+	if e.life.sendErr != nil {
+		r.complete(e.life.sendErr)
 		return
 	}
 	e.startOrQueue(r)
@@ -106,13 +106,13 @@ func (e *Endpoint) submit(r *request) {
 func (e *Endpoint) startOrQueue(r *request) {
 	if backlog := &e.channels[r.msgClass].backlog; !backlog.Empty() || !e.start(r) {
 		backlog.Push(&r.link, r)
-		e.hasPending = true
+		e.tx.hasPending = true
 	}
 }
 
 // pollForCredit reads what has arrived, since a caller that only sends never polls.
 func (e *Endpoint) pollForCredit() {
-	for i := 0; i < 16 && e.state != stateDown && e.progress(); i++ {
+	for i := 0; i < 16 && e.life.state != stateDown && e.progress(); i++ {
 	}
 }
 
@@ -133,12 +133,12 @@ func (e *Endpoint) start(r *request) bool {
 	if r.notifies { // its put must not wait for a match
 		return eagerShort{}.start(r)
 	}
-	p := e.eagerPlan(r.buffer, size, r.sync)
-	if p != nil && !e.hasEagerCredit(c, size) {
+	p := e.path.eagerPlan(r.buffer, size, r.sync)
+	if p != nil && !e.tx.hasEagerCredit(c, size) {
 		if e.awaitsCredit(r.msgClass, credit{bytes: max(chargeFor(size), 1)}) {
 			return false
 		}
-		e.w.warnOnce("sends wait to be matched", "credit", e, e.noBytesCause(c))
+		e.w.warnOnce("sends wait to be matched", "credit", e, e.tx.noBytesCause(c))
 		p = nil
 	}
 	if p == nil || r.awaitsStream {
@@ -155,31 +155,31 @@ func (r *request) firstFrame(kind uint8, arg uint64) uct.Header {
 
 // markStarted accounts for a send whose first frame has gone out.
 func (e *Endpoint) markStarted(r *request, payload int) {
-	e.spend(&e.channels[r.msgClass], payload)
+	e.tx.spend(&e.channels[r.msgClass], payload)
 	r.link.Remove()
 	r.phase = phaseStarted
 }
 
 // track keeps the send that has just begun, for the frames that will name it.
-func (e *Endpoint) track(r *request) {
-	r.id = e.lastSentID
-	e.sends.Add(r.id, r)
+func (o *outbox) track(r *request) {
+	r.id = o.lastSentID
+	o.sends.Add(r.id, r)
 }
 
 // detachZcopy ends the loan of r's memory, if the transport has it.
 func (e *Endpoint) detachZcopy(r *request) {
-	if e.zcopySender == r {
+	if e.tx.zcopySender == r {
 		e.messenger.(uct.ZeroCopier).Detach()
-		e.zcopySender = nil
+		e.tx.zcopySender = nil
 	}
 }
 
 // progressPending sends a bounded part of what is waiting, and reports whether any went out.
 func (e *Endpoint) progressPending() (moved bool) {
-	if len(e.control) > 0 {
+	if len(e.tx.control) > 0 {
 		moved = e.progressControl()
 	}
-	if len(e.control) == 0 {
+	if len(e.tx.control) == 0 {
 		for s := range e.channels {
 			backlog := &e.channels[s].backlog
 			for i := 0; i < sendsPerFlush && !backlog.Empty() && e.startWaiting(backlog.Front()); i++ {
@@ -192,20 +192,20 @@ func (e *Endpoint) progressPending() (moved bool) {
 		moved = e.progressBulk() || moved
 	}
 	moved = e.flush() || moved
-	if moved && e.burstLength >= loneSends {
-		e.burstAt = now()
+	if moved && e.tx.burst.burstLength >= loneSends {
+		e.tx.burst.burstAt = now()
 	}
 	return moved
 }
 
 func (e *Endpoint) progressControl() bool {
 	sent := 0
-	for sent < len(e.control) && e.sendFrame(e.control[sent].header, e.control[sent].payload) {
+	for sent < len(e.tx.control) && e.sendFrame(e.tx.control[sent].header, e.tx.control[sent].payload) {
 		sent++
 	}
-	e.control = e.control[sent:]
-	if len(e.control) == 0 {
-		e.control = nil
+	e.tx.control = e.tx.control[sent:]
+	if len(e.tx.control) == 0 {
+		e.tx.control = nil
 		for s := range classCount {
 			e.sendCreditIfDue(s)
 		}
@@ -218,14 +218,14 @@ func (e *Endpoint) progressControl() bool {
 func (e *Endpoint) progressBulk() (moved bool) {
 	const kinds = 3
 	for i := 0; i < kinds && !moved; i++ {
-		e.roundRobin = (e.roundRobin + 1) % kinds
-		switch e.roundRobin {
+		e.tx.roundRobin = (e.tx.roundRobin + 1) % kinds
+		switch e.tx.roundRobin {
 		case 0:
 			moved = e.progressPipeline()
 		case 1:
 			moved = e.progressAccesses()
 		default:
-			moved = !e.replies.Empty() && e.sendRMAReply(e.replies.Front())
+			moved = !e.target.replies.Empty() && e.sendRMAReply(e.target.replies.Front())
 		}
 	}
 	return moved
@@ -234,13 +234,13 @@ func (e *Endpoint) progressBulk() (moved bool) {
 // flush pushes frames out, and reports whether that returned a loan.
 func (e *Endpoint) flush() (returned bool) {
 	gone := e.messenger.Flush()
-	e.hasPending = false
-	if r := e.zcopySender; gone && r != nil {
-		e.zcopySender, returned = nil, true
+	e.tx.hasPending = false
+	if r := e.tx.zcopySender; gone && r != nil {
+		e.tx.zcopySender, returned = nil, true
 		r.zcopySent() // which may send more
 	}
-	if !gone || len(e.control) > 0 || e.hasBacklog() || e.stream.writing() || !e.pipelines.Empty() || e.hasWaitingAccesses() || !e.replies.Empty() {
-		e.hasPending = true
+	if !gone || len(e.tx.control) > 0 || e.hasBacklog() || e.stream.writing() || !e.tx.pipelines.Empty() || e.hasWaitingAccesses() || !e.target.replies.Empty() {
+		e.tx.hasPending = true
 	}
 	return returned
 }

@@ -13,10 +13,10 @@ const exitCheckInterval = 50 * time.Millisecond
 
 // notifyExit is called when the peer's pidfd is ready.
 func (e *Endpoint) notifyExit() {
-	e.w.poller.Forget(e.pidfd)
+	e.w.poller.Forget(e.path.pidfd)
 	e.activate()
 	if e.sendQueue == nil {
-		e.peerExited = true
+		e.life.peerExited = true
 		return
 	}
 	e.awaitLastFrames(0)
@@ -25,18 +25,18 @@ func (e *Endpoint) notifyExit() {
 // awaitLastFrames goes on reading what the peer's kernel still sends. A stream that has
 // not ended waits longer, since its writer was told that those bytes would arrive.
 func (e *Endpoint) awaitLastFrames(silence time.Duration) {
-	heard := e.lastArrivedID + e.steps
+	heard := e.rx.lastArrivedID + e.life.steps
 	time.AfterFunc(exitCheckInterval, func() {
 		e.w.lock()
 		defer e.w.unlock()
 		switch streaming := e.stream != nil && e.stream.readErr == nil; {
-		case e.state == stateDown:
-		case e.lastArrivedID+e.steps != heard:
+		case e.life.state == stateDown:
+		case e.rx.lastArrivedID+e.life.steps != heard:
 			e.awaitLastFrames(0)
 		case streaming && silence < e.w.settings.Keepalive:
 			e.awaitLastFrames(silence + exitCheckInterval)
 		default:
-			e.peerExited = true
+			e.life.peerExited = true
 			e.activate()
 		}
 	})
@@ -47,7 +47,7 @@ func (e *Endpoint) awaitLastFrames(silence time.Duration) {
 func (e *Endpoint) drainTransport() {
 	const maxFrames = 1024
 	e.activate()
-	for i := 0; i < maxFrames && e.sendQueue != nil && e.state != stateDown && e.progress(); i++ {
+	for i := 0; i < maxFrames && e.sendQueue != nil && e.life.state != stateDown && e.progress(); i++ {
 	}
 }
 
@@ -59,7 +59,7 @@ type exchanged struct {
 }
 
 func (s *stream) exchanged() exchanged {
-	return exchanged{true, s.e.lastArrivedID, s.e.lastSentID, s.sentEnd}
+	return exchanged{true, s.e.rx.lastArrivedID, s.e.tx.lastSentID, s.sentEnd}
 }
 
 // resetByAnswer reports whether err only means that the writer exited before it had read

@@ -24,10 +24,10 @@ func (w *Worker) Explain(d uct.Distance, send, recv ucm.Class, opts ...CallOptio
 // predict is ucphook.Predict.
 func (w *Worker) predict(p ucphook.Placement) *Worker {
 	model := &Worker{settings: w.settings, profile: w.profile}
-	for _, t := range w.all {
-		model.all = append(model.all, t.predictBoth(p))
+	for _, t := range w.transports.all {
+		model.transports.all = append(model.transports.all, t.predictBoth(p))
 	}
-	model.rankTransports()
+	model.transports.rankTransports()
 	if p.SendGPU != nil && p.RecvGPU != nil && p.SendGPU != p.RecvGPU {
 		model.predictedLink = linkOf(p.Topology.PeerCopy(p.SendGPU, p.RecvGPU))
 	}
@@ -56,7 +56,7 @@ func (w *Worker) explainAt(d uct.Distance, send, recv ucm.Class, peerGPU *gpuLin
 	if d > uct.SameHost {
 		p.noZcopy = errUntrusted
 	}
-	for _, t := range w.all {
+	for _, t := range w.transports.all {
 		if err := p.ruleOut(t, p.noZcopy == nil); err != nil {
 			p.missing = append(p.missing, missingLane{t, err})
 		} else {

@@ -67,7 +67,7 @@ func (m *Message) Recv(ctx context.Context, b ucm.Buffer, opts ...CallOption) (S
 // PostRecv starts a Recv. b belongs to the request until that has ended.
 func (m *Message) PostRecv(b ucm.Buffer, opts ...CallOption) Request {
 	w := m.From().w
-	b, err := w.resolve(b)
+	b, err := w.transports.resolve(b)
 	w.lock()
 	defer w.unlock()
 	return finishPost(m.post(b, opts, err))
@@ -115,7 +115,7 @@ func (e *Endpoint) Discard(t, mask Tag) (stop func()) {
 	filter := &request{requestHead: requestHead{tag: t, mask: mask}}
 	w.lock()
 	defer w.unlock()
-	e.discards.add(filter)
+	e.rx.discards.add(filter)
 	unmatched := &e.channels[classTag].unmatched
 	for m := unmatched.find(t, mask); m != nil; m = unmatched.find(t, mask) {
 		m.drop()

@@ -13,7 +13,7 @@ func (eagerCopy) estimate(p *path, t transfer) ([]plan, error) {
 	c := costOf(attrs.Message)
 	c = cost{c.fixed, 2 * c.perByte}.plus(fixed(attrs.Message.Overhead))
 	plans := []plan{{cost: c.plus(p.staging(t, noLimit)), limit: attrs.MaxCopy}}
-	if bar := p.local.copiers[t.send.Type]; bar.bar != nil && t.recv.Type == t.send.Type {
+	if bar := p.local.transports.copiers[t.send.Type]; bar.bar != nil && t.recv.Type == t.send.Type {
 		c = c.plus(bar.bar.loadCost()).plus(costOf(bar.bar.Attrs.Access))
 		plans = append(plans, plan{cost: c, limit: min(attrs.MaxCopy, bar.loadUpTo, bar.storeUpTo), viaBAR: true})
 	}
@@ -33,7 +33,7 @@ func (eagerCopy) start(r *request) bool {
 		r.finish(err)
 		return true
 	}
-	r.packedRoute.viaBAR = e.w.copiers[r.buffer.Type()].usedBAR
+	r.packedRoute.viaBAR = e.w.transports.copiers[r.buffer.Type()].usedBAR
 	e.messenger.Commit(r.eagerOnlyFrame())
 	r.sentEagerOnly()
 	return true

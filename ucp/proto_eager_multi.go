@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -52,12 +53,12 @@ func (r *request) startEagerFirst() bool {
 	if size == 0 {
 		return eagerCopy{}.start(r)
 	}
-	if !e.sendFrame(r.firstFrame(frameEagerFirst, uint64(size)), r.header) {
+	if !e.sendFrame(r.firstFrame(frame.EagerFirst, uint64(size)), r.header) {
 		return false
 	}
-	e.spend(&e.channels[r.msgClass], size)
+	e.tx.spend(&e.channels[r.msgClass], size)
 	r.phase, r.length = phaseStarted, size
-	e.track(r)
+	e.tx.track(r)
 	return e.sendFragments(r)
 }
 
@@ -82,7 +83,7 @@ func (e *Endpoint) onEagerFirst(s msgClass, h uct.Header, payload []byte) {
 	}
 	if m, _ := e.newRecvDesc(s, h.Key, payload, chargeFor(size)); m != nil {
 		m.packedRoute.protocol, m.size, m.expected = protocolOf(h), size, size
-		e.incomplete.Add(m.id, m)
+		e.rx.incomplete.Add(m.id, m)
 		// A handler must not wait for the rest, since the sender may stop before that.
 		m.assembling = s == classActive
 		if !m.assembling {

@@ -3,6 +3,7 @@ package ucp
 import (
 	"errors"
 
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
@@ -40,13 +41,13 @@ func (r *request) eagerOnlyFrame() uct.Header {
 	if r.sync {
 		arg |= 1
 	}
-	return r.firstFrame(frameEagerOnly, arg)
+	return r.firstFrame(frame.EagerOnly, arg)
 }
 
 func (r *request) sentEagerOnly() {
 	r.e.markStarted(r, len(r.header)+r.buffer.Len())
 	if r.sync {
-		r.e.track(r)
+		r.e.tx.track(r)
 	} else {
 		r.finish(nil) // an earlier try may have prepared a rendezvous
 	}
@@ -64,9 +65,9 @@ func (e *Endpoint) onEagerOnly(s msgClass, h uct.Header, payload []byte) {
 	r := e.findReceive(s, Tag(h.Key))
 	sync, condition := h.Arg&1 != 0, h.Arg>>1
 	switch {
-	case condition != 0 && !e.writesLanded(condition):
+	case condition != 0 && !e.target.writesLanded(condition):
 		if sync { // it is dropped, as it would tell of a put that did not land
-			e.sendNACK(e.lastArrivedID)
+			e.sendNACK(e.rx.lastArrivedID)
 		}
 	case r == nil || r.op == opProbe || r.awaitsStream || !e.deliverEagerOnly(r, h, payload, sync):
 		if m, payload := e.newRecvDesc(s, h.Key, payload, charge); m != nil {
@@ -87,7 +88,7 @@ func (e *Endpoint) deliverEagerOnly(r *request, h uct.Header, payload []byte, sy
 	if err != nil {
 		r.status = Status{}
 	} else if sync {
-		e.sendATS(e.lastArrivedID, packedRoute{})
+		e.sendATS(e.rx.lastArrivedID, packedRoute{})
 	}
 	r.complete(err)
 	return err == nil

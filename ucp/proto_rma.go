@@ -54,7 +54,7 @@ func (rmaMapped) estimate(p *path, t transfer) (plans []plan, err error) {
 
 // mappingCopier returns the transport that copies through a mapping; nil for the CPU.
 func (p *path) mappingCopier(t transfer) (*transport, error) {
-	copier := p.local.copierFor(t.send.Type, t.recv.Type)
+	copier := p.local.transports.copierFor(t.send.Type, t.recv.Type)
 	if copier == nil && !t.onHost() {
 		return nil, errors.New("no transport of this worker copies between the two types")
 	}

@@ -1,6 +1,9 @@
 package ucp
 
-import "github.com/weft/weft/uct"
+import (
+	"github.com/weft/weft/ucp/internal/frame"
+	"github.com/weft/weft/uct"
+)
 
 // rndvPipeline has the sender stream data frames once the message is matched. It
 // needs only messages, so it serves any memory and any peer. Three trips, and a fourth
@@ -19,7 +22,7 @@ func (rndvPipeline) estimate(p *path, t transfer) ([]plan, error) {
 
 func (rndvPipeline) accept(m *recvDesc, _ *plan) bool {
 	m.expected, m.pipelined, m.atsRequested = m.receive.length, true, !m.mayRequeue()
-	m.e.sendControl(uct.Header{Kind: frameCTS, Flags: uint8(boolToInt(m.atsRequested)), Key: m.id, Arg: uint64(m.expected)}, nil)
+	m.e.sendControl(uct.Header{Kind: frame.CTS, Flags: uint8(boolToInt(m.atsRequested)), Key: m.id, Arg: uint64(m.expected)}, nil)
 	return true
 }
 
@@ -30,5 +33,5 @@ func (r *request) onCTS(h uct.Header) {
 	}
 	r.sentRTS, r.packedRoute = false, packedRoute{protocol: protoRndvPipeline}
 	r.awaitsATS = h.Flags != 0
-	r.e.startPipeline(r, int(h.Arg))
+	r.e.tx.startPipeline(r, int(h.Arg))
 }

@@ -33,7 +33,7 @@ func (rndvStageHost) estimate(p *path, t transfer) ([]plan, error) {
 
 // hostStaging is the price of one side's copy to or from a host stage.
 func (p *path) hostStaging(memory memtype.Type) cost {
-	if copier := p.local.copierFor(memory, memtype.Host); copier != nil {
+	if copier := p.local.transports.copierFor(memory, memtype.Host); copier != nil {
 		return copier.pinnedCost()
 	}
 	return memoryCopy

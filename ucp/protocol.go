@@ -169,7 +169,7 @@ func (p *path) frames(n float64) cost {
 // staging is the price of copying device memory to and from frames of this size.
 func (p *path) staging(t transfer, frameSize int) (total cost) {
 	for _, side := range []memtype.Type{t.send.Type, t.recv.Type} {
-		if copier := p.local.copierFor(side, memtype.Host); copier != nil {
+		if copier := p.local.transports.copierFor(side, memtype.Host); copier != nil {
 			c := costOf(copier.Attrs.Access)
 			total = total.plus(cost{c.fixed, c.perByte + c.fixed/float64(frameSize)})
 		}

@@ -3,6 +3,7 @@ package ucp
 import (
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucp/internal/list"
 	"github.com/weft/weft/uct"
 )
@@ -48,48 +49,48 @@ type rmaRequest struct {
 }
 
 // openRequest returns an open question, or nil.
-func (e *Endpoint) openRequest(number uint64) *rmaRequest {
-	if number-1 >= uint64(len(e.requests)) || e.requests[number-1].remote == nil {
+func (in *initiator) openRequest(number uint64) *rmaRequest {
+	if number-1 >= uint64(len(in.requests)) || in.requests[number-1].remote == nil {
 		return nil
 	}
-	return &e.requests[number-1]
+	return &in.requests[number-1]
 }
 
 // waitToSend has the endpoint's pump try r again.
 func (r *Remote) waitToSend() {
 	if e := r.e; !r.waitLink.Linked() {
-		e.waitingForRoom.Push(&r.waitLink, r)
-		e.hasPending = true
+		e.initiator.waitingForRoom.Push(&r.waitLink, r)
+		e.tx.hasPending = true
 		e.activate()
 	}
 }
 
 // hasFreeRequestID reports whether a question is free.
-func (e *Endpoint) hasFreeRequestID() bool {
-	return len(e.freeRequestIDs) > 0 || len(e.requests) < maxRMARequests
+func (in *initiator) hasFreeRequestID() bool {
+	return len(in.freeRequestIDs) > 0 || len(in.requests) < maxRMARequests
 }
 
 // hasWaitingAccesses reports whether pumpAccesses has a remote to try.
 func (e *Endpoint) hasWaitingAccesses() bool {
-	return !e.waitingForRoom.Empty() || !e.waitingForID.Empty() && e.hasFreeRequestID()
+	return !e.initiator.waitingForRoom.Empty() || !e.initiator.waitingForID.Empty() && e.initiator.hasFreeRequestID()
 }
 
 // progressAccesses gives the remotes that wait their turns, and reports whether any moved. Once one
 // finds no room the others would find none either, so its cost does not grow with their number.
 func (e *Endpoint) progressAccesses() (moved bool) {
-	for !e.waitingForID.Empty() && e.hasFreeRequestID() {
-		r := e.waitingForID.Front()
+	for !e.initiator.waitingForID.Empty() && e.initiator.hasFreeRequestID() {
+		r := e.initiator.waitingForID.Front()
 		moved = r.advance() || moved
 		if r.waitLink.Linked() {
 			break
 		}
 	}
-	for !e.waitingForRoom.Empty() {
-		r := e.waitingForRoom.Front()
+	for !e.initiator.waitingForRoom.Empty() {
+		r := e.initiator.waitingForRoom.Front()
 		if r.advance() {
 			return true
 		}
-		if r.waitLink.In(&e.waitingForRoom) {
+		if r.waitLink.In(&e.initiator.waitingForRoom) {
 			break
 		}
 	}
@@ -100,27 +101,27 @@ func (e *Endpoint) progressAccesses() (moved bool) {
 // nil if that has to wait. With its last question, op leaves the queue.
 func (r *Remote) sendRequest(op *request, h uct.Header, payload []byte, length int) *rmaRequest {
 	e := r.e
-	if !e.hasFreeRequestID() {
+	if !e.initiator.hasFreeRequestID() {
 		if !r.waitLink.Linked() {
-			e.waitingForID.Push(&r.waitLink, r)
+			e.initiator.waitingForID.Push(&r.waitLink, r)
 		}
 		return nil
 	}
-	if len(e.freeRequestIDs) == 0 {
-		e.requests = append(e.requests, rmaRequest{})
-		e.freeRequestIDs = append(e.freeRequestIDs, uint64(len(e.requests)))
+	if len(e.initiator.freeRequestIDs) == 0 {
+		e.initiator.requests = append(e.initiator.requests, rmaRequest{})
+		e.initiator.freeRequestIDs = append(e.initiator.freeRequestIDs, uint64(len(e.initiator.requests)))
 	}
-	last := len(e.freeRequestIDs) - 1
-	h.Key, h.Arg = e.freeRequestIDs[last], r.number
+	last := len(e.initiator.freeRequestIDs) - 1
+	h.Key, h.Arg = e.initiator.freeRequestIDs[last], r.number
 	if !e.sendFrame(h, payload) {
 		r.waitToSend()
 		return nil
 	}
-	e.freeRequestIDs = e.freeRequestIDs[:last]
-	e.accessFrames++
+	e.initiator.freeRequestIDs = e.initiator.freeRequestIDs[:last]
+	e.initiator.accessFrames++
 	r.openRequests++
 	r.reading += length
-	q := &e.requests[h.Key-1]
+	q := &e.initiator.requests[h.Key-1]
 	*q = (rmaRequest{remote: r, request: op})
 	if op != nil {
 		q.offset, q.length = op.offset, length
@@ -134,25 +135,25 @@ func (r *Remote) sendRequest(op *request, h uct.Header, payload []byte, length i
 }
 
 func (r *Remote) sendFlush(op *request) {
-	if q := r.sendRequest(op, uct.Header{Kind: frameFlush}, nil, 0); q != nil {
+	if q := r.sendRequest(op, uct.Header{Kind: frame.Flush}, nil, 0); q != nil {
 		q.flush, q.flushedWrites, r.flushRequested = true, r.written, r.written
 	}
 }
 
 // listExtents encodes as many of op's next extents as a frame holds, and counts their bytes.
 func (e *Endpoint) listExtents(op *request) (list []byte, n int) {
-	n = e.nextExtents(op, noLimit, uct.MinCopy/extentSize)
-	w := wire.Writer(e.scratch[:0])
-	for _, x := range e.extents {
+	n = e.initiator.nextExtents(op, noLimit, uct.MinCopy/extentSize)
+	w := wire.Writer(e.tx.scratch[:0])
+	for _, x := range e.initiator.extents {
 		w = w.Int(x.Offset).Int(x.Len)
 	}
-	e.scratch = w
+	e.tx.scratch = w
 	return w, n
 }
 
 func (r *Remote) sendGet(op *request) {
 	for op.offset < op.length {
-		if list, n := r.e.listExtents(op); r.sendRequest(op, uct.Header{Kind: frameGet}, list, n) == nil {
+		if list, n := r.e.listExtents(op); r.sendRequest(op, uct.Header{Kind: frame.Get}, list, n) == nil {
 			return
 		}
 	}
@@ -164,12 +165,12 @@ func (r *Remote) sendAtomic(op *request) {
 		return
 	}
 	e, a := r.e, op.access.atomic
-	e.scratch = wire.Writer(e.scratch[:0]).Int(op.access.one[0].Offset).Byte(uint8(a.Op)).Byte(uint8(a.Size)).Uint64(a.Value).Uint64(a.Compare)
-	switch h := (uct.Header{Kind: frameAtomic, Arg: r.number}); {
+	e.tx.scratch = wire.Writer(e.tx.scratch[:0]).Int(op.access.one[0].Offset).Byte(uint8(a.Op)).Byte(uint8(a.Size)).Uint64(a.Value).Uint64(a.Compare)
+	switch h := (uct.Header{Kind: frame.Atomic, Arg: r.number}); {
 	case op.access.old != nil:
-		r.sendRequest(op, h, e.scratch, 0)
-	case e.sendFrame(h, e.scratch):
-		e.accessFrames++
+		r.sendRequest(op, h, e.tx.scratch, 0)
+	case e.sendFrame(h, e.tx.scratch):
+		e.initiator.accessFrames++
 		r.written++
 		op.finish(nil)
 	default:
@@ -184,7 +185,7 @@ func (r *Remote) sendPut(op *request) {
 	e := r.e
 	for start := op.offset; op.offset < op.length; {
 		n, err := 0, error(nil)
-		if op.offset-start < bytesPerBatch && e.zcopySender == nil {
+		if op.offset-start < bytesPerBatch && e.tx.zcopySender == nil {
 			n, err = r.sendPutFrame(op)
 		}
 		switch {
@@ -195,11 +196,11 @@ func (r *Remote) sendPut(op *request) {
 			r.waitToSend()
 			return
 		}
-		e.accessFrames++
+		e.initiator.accessFrames++
 		r.written++
 		op.skip(n)
 	}
-	if e.zcopySender != op { // or else flush ends it
+	if e.tx.zcopySender != op { // or else flush ends it
 		op.putLanded(true)
 	}
 }
@@ -209,37 +210,37 @@ func (r *Remote) sendPut(op *request) {
 func (r *Remote) sendPutFrame(op *request) (int, error) {
 	e := r.e
 	if x := op.access.extents; len(x) == 1 {
-		return e.sendData(op, uct.Header{Kind: framePut, Key: r.number, Arg: uint64(x[0].Offset)}, op.buffer.Sub(op.offset, x[0].Len), minZcopyPiece)
+		return e.sendData(op, uct.Header{Kind: frame.Put, Key: r.number, Arg: uint64(x[0].Offset)}, op.buffer.Sub(op.offset, x[0].Len), minZcopyPiece)
 	}
-	if e.listedPut != op.handle() || op.offset >= e.listEnd {
+	if e.initiator.listedPut != op.handle() || op.offset >= e.initiator.listEnd {
 		list, n := e.listExtents(op)
-		if !e.sendFrame(uct.Header{Kind: frameExtentList, Key: r.number}, list) {
+		if !e.sendFrame(uct.Header{Kind: frame.ExtentList, Key: r.number}, list) {
 			return 0, nil
 		}
-		e.accessFrames++
-		e.listedPut, e.listStart, e.listEnd = op.handle(), op.offset, op.offset+n
+		e.initiator.accessFrames++
+		e.initiator.listedPut, e.initiator.listStart, e.initiator.listEnd = op.handle(), op.offset, op.offset+n
 	}
-	h := uct.Header{Kind: framePutExtents, Key: r.number, Arg: uint64(op.offset - e.listStart)}
-	return e.sendData(op, h, op.buffer.Sub(op.offset, e.listEnd-op.offset), minZcopyPiece)
+	h := uct.Header{Kind: frame.PutExtents, Key: r.number, Arg: uint64(op.offset - e.initiator.listStart)}
+	return e.sendData(op, h, op.buffer.Sub(op.offset, e.initiator.listEnd-op.offset), minZcopyPiece)
 }
 
 // expects returns the question whose next n bytes are due at this offset.
-func (e *Endpoint) expects(h uct.Header, n int) *rmaRequest {
-	if q := e.openRequest(h.Key); q != nil && h.Arg == uint64(q.received) && n <= q.length-q.received {
+func (in *initiator) expects(h uct.Header, n int) *rmaRequest {
+	if q := in.openRequest(h.Key); q != nil && h.Arg == uint64(q.received) && n <= q.length-q.received {
 		return q
 	}
 	return nil
 }
 
-func (e *Endpoint) placeGetData(h uct.Header, n int) ucm.Buffer {
-	if q := e.expects(h, n); q != nil && q.request != nil {
+func (in *initiator) placeGetData(h uct.Header, n int) ucm.Buffer {
+	if q := in.expects(h, n); q != nil && q.request != nil {
 		return q.request.place(q.offset+q.received, n)
 	}
 	return ucm.Buffer{}
 }
 
 func (e *Endpoint) onGetData(h uct.Header, data []byte) {
-	q := e.expects(h, len(data))
+	q := e.initiator.expects(h, len(data))
 	if q == nil {
 		e.protocolError("it sent a reply that was not due")
 		return
@@ -249,18 +250,18 @@ func (e *Endpoint) onGetData(h uct.Header, data []byte) {
 			op.finish(err)
 		}
 	}
-	e.openRequest(h.Key).received += len(data) // finish may have moved q
+	e.initiator.openRequest(h.Key).received += len(data) // finish may have moved q
 }
 
 func (e *Endpoint) onRMAReply(h uct.Header, payload []byte) {
-	open := e.openRequest(h.Key)
+	open := e.initiator.openRequest(h.Key)
 	err := rmaStatus(h.Flags).err()
 	if open == nil || err == nil && open.received != open.length {
 		e.protocolError("it sent an answer that was not due")
 		return
 	}
 	q := *open
-	*open, e.freeRequestIDs = rmaRequest{}, append(e.freeRequestIDs, h.Key)
+	*open, e.initiator.freeRequestIDs = rmaRequest{}, append(e.initiator.freeRequestIDs, h.Key)
 	r, op := q.remote, q.request
 	r.openRequests--
 	r.endRead(q)
@@ -274,10 +275,10 @@ func (e *Endpoint) onRMAReply(h uct.Header, payload []byte) {
 	if err != nil && rmaStatus(h.Flags) != statusFault {
 		r.end(err) // the target refuses all that follows
 	}
-	if !e.waitingForID.Empty() {
-		e.hasPending = true // the pump gives the free question to the remote that has waited longest
+	if !e.initiator.waitingForID.Empty() {
+		e.tx.hasPending = true // the pump gives the free question to the remote that has waited longest
 	}
-	if !r.waitLink.In(&e.waitingForID) {
+	if !r.waitLink.In(&e.initiator.waitingForID) {
 		r.advance()
 	}
 }
@@ -298,8 +299,8 @@ func (r *request) onRMAReply(value uint64, payload []byte, err error) {
 }
 
 // endAccesses is for an endpoint that has ended.
-func (e *Endpoint) endAccesses(cause error) {
-	for _, r := range e.remotes {
+func (in *initiator) endAccesses(cause error) {
+	for _, r := range in.remotes {
 		r.end(cause)
 	}
 }

@@ -27,7 +27,7 @@ func (p *path) reaching(ability uct.Ability, class ucm.Class) iter.Seq[*lane] {
 // accepts is l's own word on a class, except that a machine with no such GPU cannot
 // tell whether the peer's NIC reaches one. There the peer's key will tell.
 func (p *path) accepts(l *lane, class ucm.Class) bool {
-	return l.attrs.Accepts(class) || l.guarded() && !class.Scattered && p.local.checkType(class.Type) != nil
+	return l.attrs.Accepts(class) || l.guarded() && !class.Scattered && p.local.transports.checkType(class.Type) != nil
 }
 
 // whyNotReaching explains that reaching yields nothing.

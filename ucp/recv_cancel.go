@@ -41,7 +41,7 @@ func (r *request) cancelMatched(cause error) {
 
 func (m *recvDesc) senderAwaitsATS() bool {
 	if m.pipelined {
-		return m.atsRequested || m.e.lastArrivedID != m.id
+		return m.atsRequested || m.e.rx.lastArrivedID != m.id
 	}
 	return m.rendezvous
 }
@@ -58,7 +58,7 @@ func (m *recvDesc) mayRequeue() bool {
 func (m *recvDesc) requeue(claim *Message) {
 	e := m.e
 	m.receive, m.rendezvous = nil, false
-	e.receiving--
+	e.rx.receiving--
 	m.charge, m.requeued = chargeFor(m.size), true
 	e.channels[m.msgClass].account.requeued.add(m.charge)
 	e.updateReservation()

@@ -60,7 +60,7 @@ type RegionOption struct{ _ struct{} }
 // Expose opens b to the peers that are given its key, until the region is closed.
 // Memory from ucm.Alloc is the fastest for peers on this host.
 func (w *Worker) Expose(b ucm.Buffer, a Access, _ ...RegionOption) (*Region, error) {
-	b, err := w.resolve(b)
+	b, err := w.transports.resolve(b)
 	w.lock()
 	defer w.unlock()
 	if err = cmp.Or(err, w.checkExposure(b, a)); err != nil {

@@ -46,7 +46,7 @@ func (r *request) startBounce() bool {
 		w.warnOnce("GPU memory is copied frame by frame", "stages", r.e, err)
 		return false
 	}
-	r.bounce = &bouncePipeline{current: bounceBuffer{stage: first}, other: bounceBuffer{stage: second}, gpu: w.locate(r.buffer).Ordinal}
+	r.bounce = &bouncePipeline{current: bounceBuffer{stage: first}, other: bounceBuffer{stage: second}, gpu: w.transports.locate(r.buffer).Ordinal}
 	return true
 }
 

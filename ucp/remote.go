@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/claim"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucp/internal/list"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
@@ -74,9 +75,9 @@ func (e *Endpoint) Attach(ctx context.Context, k Key, opts ...CallOption) (*Remo
 	}
 	w.lock()
 	defer w.unlock()
-	e.lastRemote++
-	remote := &Remote{number: e.lastRemote}
-	remote.e, remote.owner, e.remotes[remote.number] = e, remote, remote
+	e.initiator.lastRemote++
+	remote := &Remote{number: e.initiator.lastRemote}
+	remote.e, remote.owner, e.initiator.remotes[remote.number] = e, remote, remote
 	r := w.newRequest(opAttach, e, 0, none, opts)
 	r.header = []byte(k.secret.Value())
 	if _, err := w.wait(ctx, remote.post(r, err)); err != nil {
@@ -96,10 +97,10 @@ func (r *Remote) attached(description []byte) error {
 	if in.Err() != nil || !sound {
 		return wire.ErrMalformed
 	}
-	if gate != 0 && e.claims != nil {
-		r.gate = e.claims.PeerGate(gate)
+	if gate != 0 && e.path.claims != nil {
+		r.gate = e.path.claims.PeerGate(gate)
 	}
-	for l := range e.reaching(uct.Get|uct.Put|uct.Map, class) {
+	for l := range e.path.reaching(uct.Get|uct.Put|uct.Map, class) {
 		if key := findKey(keys, l); key != nil && (l.guarded() || r.gate.Number != 0) {
 			r.mappings = append(r.mappings, remoteMapping{})
 			if err := r.mappings[len(r.mappings)-1].open(l, key, r.length); err != nil {
@@ -115,7 +116,7 @@ func (r *Remote) attached(description []byte) error {
 
 // mapHost prepares the fastest path, if selection takes the mapping at every size.
 func (r *Remote) mapHost() {
-	p := r.e.candidatesFor(r.transfer(Write, ucm.Class{Type: memtype.Host})).cheapest(0, r.allows)
+	p := r.e.path.candidatesFor(r.transfer(Write, ucm.Class{Type: memtype.Host})).cheapest(0, r.allows)
 	if p.protocol != protoRMAMapped {
 		return
 	}
@@ -175,7 +176,7 @@ func (r *Remote) mapForUser() (ucm.Buffer, error) {
 	if err := cmp.Or(interrupted, r.err, r.check(Map, 0, 0)); err != nil || r.length == 0 {
 		return ucm.Bytes(nil), err
 	}
-	for l := range r.e.reaching(uct.Map, r.class) {
+	for l := range r.e.path.reaching(uct.Map, r.class) {
 		if w := r.mappingOn(l); w != nil {
 			if err := w.mapLocally(noGPU.Ordinal); err != nil {
 				return ucm.Buffer{}, fmt.Errorf("%w: %w", ErrUnsupported, err)
@@ -184,7 +185,7 @@ func (r *Remote) mapForUser() (ucm.Buffer, error) {
 			return w.mapped.Sub(0, r.length), nil
 		}
 	}
-	return ucm.Buffer{}, fmt.Errorf("%w: %w", ErrUnsupported, r.e.whyNotReaching(uct.Map, r.class))
+	return ucm.Buffer{}, fmt.Errorf("%w: %w", ErrUnsupported, r.e.path.whyNotReaching(uct.Map, r.class))
 }
 
 // closeMapping leaves to Close a mapping that the user has.
@@ -259,13 +260,13 @@ func (r *Remote) end(cause error) {
 	for op := r.queue.Front(); op != nil; op = r.queue.Front() {
 		op.finish(cause)
 	}
-	for i := range e.requests {
-		if q := &e.requests[i]; q.remote == r && q.request != nil {
+	for i := range e.initiator.requests {
+		if q := &e.initiator.requests[i]; q.remote == r && q.request != nil {
 			q.request.finish(cause)
 		}
 	}
 	r.endNotifications(cause)
-	delete(e.remotes, r.number)
+	delete(e.initiator.remotes, r.number)
 	if r.pending == nil { // or else release does
 		r.detach()
 	}
@@ -283,7 +284,7 @@ func (r *Remote) detach() {
 	if r.closed {
 		r.closeUserMapping()
 	}
-	r.e.sendControl(uct.Header{Kind: frameDetach, Key: r.number}, nil)
+	r.e.sendControl(uct.Header{Kind: frame.Detach, Key: r.number}, nil)
 }
 
 // release waits out the chunk of a cancelled operation, which holds up the next.

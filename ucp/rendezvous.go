@@ -4,6 +4,7 @@ import (
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/claim"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
@@ -26,24 +27,24 @@ func (p *path) hasZcopyLanes() bool { return p.claims != nil || p.guarded != 0 }
 // startRendezvous offers r to the peer, with a key for each lane that can read it.
 func (e *Endpoint) startRendezvous(r *request) bool {
 	class := r.buffer.Class()
-	if r.zcopy == nil && e.hasZcopyLanes() && r.buffer.Len() > 0 {
+	if r.zcopy == nil && e.path.hasZcopyLanes() && r.buffer.Len() > 0 {
 		r.zcopy = e.newZcopyTransfer(r)
 		r.zcopy.exportForGet(class)
 	}
-	payload := appendClass(wire.Writer(e.scratch[:0]).Fixed(r.header), class).Bool(r.awaitsStream).Uint64(uint64(e.workingLanes()))
+	payload := appendClass(wire.Writer(e.tx.scratch[:0]).Fixed(r.header), class).Bool(r.awaitsStream).Uint64(uint64(e.path.workingLanes()))
 	if d := r.zcopy; d != nil {
 		if name := nameOf(d.gpu); class.Type != memtype.Host {
 			payload = payload.Fixed(name[:])
 		}
 		payload = d.appendTicketAndKeys(payload)
 	}
-	e.scratch = payload
-	if !e.sendFrame(r.firstFrame(frameRTS, uint64(r.buffer.Len())), payload) {
+	e.tx.scratch = payload
+	if !e.sendFrame(r.firstFrame(frame.RTS, uint64(r.buffer.Len())), payload) {
 		return false
 	}
 	r.sentRTS = true
 	e.markStarted(r, rtsCharge(r.msgClass, r.buffer.Len()))
-	e.track(r)
+	e.tx.track(r)
 	return true
 }
 
@@ -78,19 +79,19 @@ func (e *Endpoint) onRTS(s msgClass, h uct.Header, payload []byte) {
 		return
 	}
 	if s == classStream { // a cancelled write cannot wait for a put to cross a network
-		m.rts.noPut |= e.guarded
+		m.rts.noPut |= e.path.guarded
 	}
-	if e.hasZcopyLanes() && in.More() {
+	if e.path.hasZcopyLanes() && in.More() {
 		if class.Type != memtype.Host {
 			m.rts.gpu = gpuName(in.Fixed(len(gpuName{})))
 		}
 		m.rts.ticket = claim.Ticket(in.Uint64())
-		if e.claims != nil {
-			e.claims.Hold(m.rts.ticket).Prefetch()
+		if e.path.claims != nil {
+			e.path.claims.Hold(m.rts.ticket).Prefetch()
 		}
 		m.keys = append(m.keys, in.Rest()...)
 	}
-	e.incomplete.Add(m.id, m)
+	e.rx.incomplete.Add(m.id, m)
 	if s == classStream {
 		e.byteStream().onRTS(m)
 	} else {
@@ -109,12 +110,12 @@ func (m *recvDesc) acceptRendezvous() {
 	e.activate()
 	t := transfer{send: m.rts.class, recv: r.buffer.Class()}
 	if t.betweenGPUs() {
-		e.electCopyingSide()
-		t.receiverCopies = e.issuesCopies
-		t.peerGPU = e.linkBetween(m.rts.gpu, nameOf(e.w.locate(r.buffer)))
+		e.path.electCopyingSide()
+		t.receiverCopies = e.path.issuesCopies
+		t.peerGPU = e.path.linkBetween(m.rts.gpu, nameOf(e.w.transports.locate(r.buffer)))
 	}
 	if r.getOnly && t.onHost() {
-		m.rts.noPut |= ^e.guarded
+		m.rts.noPut |= ^e.path.guarded
 	}
 	if r.length == 0 {
 		r.packedRoute = packedRoute{protocol: protoRndvPipeline}
@@ -122,7 +123,7 @@ func (m *recvDesc) acceptRendezvous() {
 		return
 	}
 	for {
-		p := e.candidatesFor(t).cheapest(r.length, m.allows)
+		p := e.path.candidatesFor(t).cheapest(r.length, m.allows)
 		r.packedRoute = p.packedRoute(t)
 		if protocols[p.protocol].(rendezvousProtocol).accept(m, p) {
 			return

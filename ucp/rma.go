@@ -83,7 +83,7 @@ func (r *Remote) run(ctx context.Context, op operation, off int, b ucm.Buffer, o
 // postOne runs without the lock.
 func (r *Remote) postOne(op operation, off int, b ucm.Buffer, opts []CallOption) Request {
 	w := r.e.w
-	b, err := w.resolve(b)
+	b, err := w.transports.resolve(b)
 	w.lock()
 	defer w.unlock()
 	return finishPost(r.postExtent(op, off, b, opts, err))
@@ -177,7 +177,7 @@ func (r *Remote) gather(right Access, pieces []Piece) (ucm.Buffer, []uct.Extent,
 			extents = append(extents, uct.Extent{Offset: p.Offset, Len: n})
 		}
 	}
-	local, err := r.e.w.resolve(ucm.Vector(buffers...))
+	local, err := r.e.w.transports.resolve(ucm.Vector(buffers...))
 	return local, extents, err
 }
 

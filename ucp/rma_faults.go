@@ -60,8 +60,8 @@ func notifyConditionOf(number, faults uint64) uint64 {
 }
 
 // vouchesFor reports whether the writes before a notification with this guard have landed.
-func (e *Endpoint) writesLanded(condition uint64) bool {
-	a := e.attachments[condition&(1<<conditionNumberBits-1)]
+func (t *target) writesLanded(condition uint64) bool {
+	a := t.attachments[condition&(1<<conditionNumberBits-1)]
 	return a.status() == statusOK && condition == notifyConditionOf(a.number, a.writeFaults)
 }
 

@@ -24,15 +24,15 @@ func (r *Remote) admitWrite() bool {
 	if r.reading == 0 {
 		return true
 	}
-	if e.passedBytes+r.reading > maxSnapshotBytes {
+	if e.initiator.passedBytes+r.reading > maxSnapshotBytes {
 		return false
 	}
-	for i := range e.requests {
-		if e.requests[i].remote == r {
-			e.requests[i].passed = true
+	for i := range e.initiator.requests {
+		if e.initiator.requests[i].remote == r {
+			e.initiator.requests[i].passed = true
 		}
 	}
-	e.passedBytes += r.reading
+	e.initiator.passedBytes += r.reading
 	r.reading = 0
 	return true
 }
@@ -40,7 +40,7 @@ func (r *Remote) admitWrite() bool {
 // endRead is for a question that has been answered.
 func (r *Remote) endRead(q rmaRequest) {
 	if q.passed {
-		r.e.passedBytes -= q.length
+		r.e.initiator.passedBytes -= q.length
 	} else {
 		r.reading -= q.length
 	}
@@ -51,7 +51,7 @@ func (a *attachment) snapshotReads() {
 	if a.status() != statusOK || a.pendingReplies == 0 {
 		return
 	}
-	for r := range a.e.replies.All() {
+	for r := range a.e.target.replies.All() {
 		if r.access.attachment == a && r.access.snapshot == 0 {
 			a.e.snapshot(r)
 		}
@@ -64,7 +64,7 @@ func (e *Endpoint) snapshot(r *request) {
 	if left == 0 || r.access.status != statusOK {
 		return
 	}
-	if e.snapshotBytes+left > maxSnapshotBytes {
+	if e.target.snapshotBytes+left > maxSnapshotBytes {
 		r.access.status = statusFailed
 		e.protocolError("it wrote behind too many bytes of gets")
 		return
@@ -73,14 +73,14 @@ func (e *Endpoint) snapshot(r *request) {
 	r.access.status = rmaStatusOf(e.w.load(rest, r.buffer, r.offset))
 	r.buffer = ucm.Vector(r.buffer.Sub(0, r.offset), ucm.Bytes(rest))
 	r.access.snapshot = left
-	e.snapshotBytes += left
+	e.target.snapshotBytes += left
 }
 
 // peekWrites is peek for a put. It stops before an extent that overlaps an earlier one, since
 // a GPU or a NIC may write the extents of one copy in any order.
-func (e *Endpoint) peekWrites(a *accessState, maxBytes, maxExtents int) (extents []uct.Extent, n int) {
+func (in *initiator) peekWrites(a *accessState, maxBytes, maxExtents int) (extents []uct.Extent, n int) {
 	byOffset := func(x uct.Extent, offset int) int { return cmp.Compare(x.Offset, offset) }
-	sorted := e.sortedExtents[:0]
+	sorted := in.sortedExtents[:0]
 	for _, x := range a.extents[:min(len(a.extents), maxExtents)] {
 		i := len(sorted)
 		if i > 0 && x.Offset < sorted[i-1].Offset {
@@ -94,16 +94,16 @@ func (e *Endpoint) peekWrites(a *accessState, maxBytes, maxExtents int) (extents
 		sorted = slices.Insert(sorted, i, x)
 		n += x.Len
 	}
-	e.sortedExtents = sorted
-	return a.peek(e.extents[:0], maxBytes, len(sorted))
+	in.sortedExtents = sorted
+	return a.peek(in.extents[:0], maxBytes, len(sorted))
 }
 
 // nextExtents puts those of op's next copy in e.extents, and counts their bytes.
-func (e *Endpoint) nextExtents(op *request, maxBytes, maxExtents int) (n int) {
+func (in *initiator) nextExtents(op *request, maxBytes, maxExtents int) (n int) {
 	if op.op == opPut && len(op.access.extents) > 1 {
-		e.extents, n = e.peekWrites(&op.access, maxBytes, maxExtents)
+		in.extents, n = in.peekWrites(&op.access, maxBytes, maxExtents)
 	} else {
-		e.extents, n = op.access.peek(e.extents[:0], maxBytes, maxExtents)
+		in.extents, n = op.access.peek(in.extents[:0], maxBytes, maxExtents)
 	}
 	return n
 }

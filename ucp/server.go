@@ -133,7 +133,7 @@ func (s *server) wireUp(ctx context.Context, h *handshake, conn net.Conn) error 
 
 // authenticate closes conn if it fails.
 func (s *server) authenticate(ctx context.Context, conn net.Conn) (*wireup.Link, error) {
-	if err := s.w.network.CheckLocal(conn.LocalAddr()); err != nil {
+	if err := s.w.admission.network.CheckLocal(conn.LocalAddr()); err != nil {
 		wireup.Refuse(conn, err)
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -143,7 +143,7 @@ func (s *server) authenticate(ctx context.Context, conn net.Conn) (*wireup.Link,
 		wireup.Refuse(conn, &wireup.RefusalError{Reason: wireup.ErrUnavailable, Text: "the listener cannot read its tokens or certificates"})
 		return nil, errors.Join(err, conn.Close())
 	}
-	return s.w.network.Accept(ctx, conn, c)
+	return s.w.admission.network.Accept(ctx, conn, c)
 }
 
 // begin returns when h has a place. The one that it crowds out ends at once.

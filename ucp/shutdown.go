@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -44,17 +45,17 @@ type lifecycle struct {
 
 // Done returns a channel that closes when the endpoint has ended, for any reason.
 // Messages that had arrived from a closed or lost peer can still be received.
-func (e *Endpoint) Done() <-chan struct{} { return e.done }
+func (e *Endpoint) Done() <-chan struct{} { return e.life.done }
 
 // Err returns nil while the endpoint is open, and then the reason that it is not:
 // ErrPeerLost, or ErrClosed if either side closed it.
 func (e *Endpoint) Err() error {
 	e.w.lock()
 	defer e.w.unlock()
-	if e.sendErr == nil {
+	if e.life.sendErr == nil {
 		return nil
 	}
-	return &OpError{Op: "endpoint", Peer: e.peer.String(), Err: e.sendErr}
+	return &OpError{Op: "endpoint", Peer: e.peer.String(), Err: e.life.sendErr}
 }
 
 // Shutdown delivers what was sent and closes the endpoint. The peer can receive
@@ -66,7 +67,7 @@ func (e *Endpoint) Shutdown(ctx context.Context) error {
 	defer e.w.unlock()
 	e.beginShutdown()
 	e.awaitShutdown(ctx)
-	return e.result
+	return e.life.result
 }
 
 // Close is Shutdown, which gives up when nothing has moved for the worker's linger time.
@@ -76,14 +77,14 @@ func (e *Endpoint) Close() error {
 	e.beginShutdown()
 	e.startLinger()
 	e.awaitShutdown(context.Background())
-	return e.result
+	return e.life.result
 }
 
 // closeInBackground is a Close that does not wait. It runs without the lock.
 func (e *Endpoint) closeInBackground() {
 	e.w.lock()
 	defer e.w.unlock()
-	e.unreported = true
+	e.life.unreported = true
 	e.beginShutdown()
 	e.startLinger()
 }
@@ -91,18 +92,18 @@ func (e *Endpoint) closeInBackground() {
 // awaitShutdown returns when the endpoint is down. It may let go of the lock.
 func (e *Endpoint) awaitShutdown(ctx context.Context) {
 	w := e.w
-	if e.state != stateDown {
+	if e.life.state != stateDown {
 		w.sleepers++
 		w.handOffProgress()
 		w.unlock()
 		select {
-		case <-e.done:
+		case <-e.life.done:
 		case <-ctx.Done():
 		}
 		w.lock()
 		w.dropSleeper()
 	}
-	if e.state != stateDown {
+	if e.life.state != stateDown {
 		e.terminate(contextError(ctx))
 	}
 }
@@ -112,8 +113,8 @@ func (e *Endpoint) awaitShutdown(ctx context.Context) {
 func (e *Endpoint) Abort() error {
 	e.w.lock()
 	defer e.w.unlock()
-	e.closedHere = true
-	if e.state != stateDown {
+	e.life.closedHere = true
+	if e.life.state != stateDown {
 		e.terminate(errEndpointClosed)
 	}
 	e.dropUnmatched()
@@ -121,30 +122,30 @@ func (e *Endpoint) Abort() error {
 }
 
 func (e *Endpoint) beginShutdown() {
-	e.closedHere = true
-	if e.state == stateDown {
+	e.life.closedHere = true
+	if e.life.state == stateDown {
 		e.dropUnmatched()
 	}
-	if e.state == stateOpen {
-		e.state, e.sendErr, e.arrivedAtClose = stateDraining, errEndpointClosed, e.lastArrivedID
+	if e.life.state == stateOpen {
+		e.life.state, e.life.sendErr, e.life.arrivedAtClose = stateDraining, errEndpointClosed, e.rx.lastArrivedID
 		e.unpair()
 		e.advanceShutdown()
-		if e.state == stateDraining {
-			e.sendControl(uct.Header{Kind: frameDraining}, nil)
+		if e.life.state == stateDraining {
+			e.sendControl(uct.Header{Kind: frame.Draining}, nil)
 		}
 	}
 	e.refuseWaiting()
 }
 
 func (e *Endpoint) onDraining() {
-	e.peerDraining = true
+	e.life.peerDraining = true
 	e.refuseWaiting()
 }
 
 // refuses reports whether a sender would wait in vain for m to be matched: nothing
 // can be received any more, or each side is waiting for the other to go first.
 func (e *Endpoint) refuses(m *recvDesc) bool {
-	return (m.rendezvous || m.sync) && e.state == stateDraining && (e.w.closed || e.peerDraining)
+	return (m.rendezvous || m.sync) && e.life.state == stateDraining && (e.w.closed || e.life.peerDraining)
 }
 
 func (e *Endpoint) refuseWaiting() {
@@ -164,11 +165,11 @@ func (m *recvDesc) refuse() {
 }
 
 func (e *Endpoint) canAdvanceShutdown() bool {
-	switch e.state {
+	switch e.life.state {
 	case stateDraining:
-		return !e.hasBacklog() && e.sends.Empty() && e.receiving == 0 && e.accesses == 0 && !e.stream.writing()
+		return !e.hasBacklog() && e.tx.sends.Empty() && e.rx.receiving == 0 && e.initiator.accesses == 0 && !e.stream.writing()
 	case stateFINSent:
-		return e.receivedFIN && !e.hasPending
+		return e.life.receivedFIN && !e.tx.hasPending
 	default:
 		return false
 	}
@@ -179,7 +180,7 @@ func (e *Endpoint) advanceShutdown() bool {
 	switch {
 	case !e.canAdvanceShutdown():
 		return false
-	case e.state == stateDraining:
+	case e.life.state == stateDraining:
 		e.sendFIN(errEndpointClosed, errEndpointClosed)
 	default:
 		e.terminate(errPeerClosed)
@@ -188,42 +189,42 @@ func (e *Endpoint) advanceShutdown() bool {
 }
 
 func (e *Endpoint) onFIN(h uct.Header) {
-	e.receivedFIN, e.confirmedID = true, min(h.Key, e.lastSentID)
-	if e.state != stateFINSent {
+	e.life.receivedFIN, e.tx.confirmedID = true, min(h.Key, e.tx.lastSentID)
+	if e.life.state != stateFINSent {
 		e.sendFIN(errPeerClosed, io.EOF)
 	}
 }
 
 func (e *Endpoint) sendFIN(sendErr, recvErr error) {
 	e.endOperations(sendErr, recvErr)
-	e.sendControl(uct.Header{Kind: frameFIN, Key: e.lastArrivedID}, nil)
-	e.state = stateFINSent
+	e.sendControl(uct.Header{Kind: frame.FIN, Key: e.rx.lastArrivedID}, nil)
+	e.life.state = stateFINSent
 }
 
 // endOperations fails all that is under way, and all that will be asked.
 func (e *Endpoint) endOperations(sendErr, recvErr error) {
-	e.sendErr, e.recvErr = sendErr, recvErr
-	e.unfinished += e.accesses
-	e.endAccesses(sendErr)
-	e.endAttachments()
+	e.life.sendErr, e.life.recvErr = sendErr, recvErr
+	e.life.unfinished += e.initiator.accesses
+	e.initiator.endAccesses(sendErr)
+	e.target.endAttachments()
 	if e.stream != nil {
-		e.unfinished += e.stream.failWrites(sendErr)
+		e.life.unfinished += e.stream.failWrites(sendErr)
 	}
 	for s := range e.channels {
 		for r := e.channels[s].backlog.Front(); r != nil; r = e.channels[s].backlog.Front() {
 			if r.phase == phaseQueued {
-				e.unfinished++
+				e.life.unfinished++
 			}
 			r.finish(sendErr)
 		}
 	}
-	for r := range e.sends.All() {
-		if r.id <= e.confirmedID {
-			e.unfinished++
+	for r := range e.tx.sends.All() {
+		if r.id <= e.tx.confirmedID {
+			e.life.unfinished++
 		}
 		r.finish(sendErr)
 	}
-	for m := range e.incomplete.All() {
+	for m := range e.rx.incomplete.All() {
 		m.fail(sendErr)
 	}
 	e.endStaging()
@@ -239,46 +240,46 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 // terminate ends the endpoint, for the given reason unless it was closing in order.
 // It must not be called from within Poll.
 func (e *Endpoint) terminate(cause error) {
-	if e.state != stateFINSent {
+	if e.life.state != stateFINSent {
 		err := cause
-		if e.closedHere && !errors.Is(cause, ErrPeerLost) {
+		if e.life.closedHere && !errors.Is(cause, ErrPeerLost) {
 			err = errEndpointClosed
 		}
 		e.endOperations(err, err)
 		e.sendReset()
 	}
-	if e.receivedFIN {
+	if e.life.receivedFIN {
 		cause = errPeerClosed
 	}
-	if n := e.unfinished + int(e.lastSentID-e.confirmedID); n > 0 && !e.unreported {
-		e.result = &OpError{Op: "close", Peer: e.peer.String(), Err: fmt.Errorf("%s may not have been delivered: %w", countOf(n, "message"), cause)}
+	if n := e.life.unfinished + int(e.tx.lastSentID-e.tx.confirmedID); n > 0 && !e.life.unreported {
+		e.life.result = &OpError{Op: "close", Peer: e.peer.String(), Err: fmt.Errorf("%s may not have been delivered: %w", countOf(n, "message"), cause)}
 	}
 	e.w.log.Debug("weft: endpoint ended", "peer", e.peer.String(), "cause", cause)
 
 	if e.slot >= 0 {
 		e.leaveActive()
 	}
-	e.state, e.control = stateDown, nil
+	e.life.state, e.tx.control = stateDown, nil
 	e.w.poller.Forget(e.messenger.FD())
-	e.w.poller.Forget(e.pidfd)
+	e.w.poller.Forget(e.path.pidfd)
 	e.countInlineRecv()
 	delete(e.w.endpoints, e)
-	if e.linger != nil {
-		e.linger.timer.Stop()
+	if e.life.linger != nil {
+		e.life.linger.timer.Stop()
 	}
-	if e.closedHere {
+	if e.life.closedHere {
 		e.dropUnmatched()
 	}
 	e.updateReservation()
-	close(e.done)
+	close(e.life.done)
 	e.w.wokeGoroutine = true
 	e.release()
 }
 
 // sendReset lets the peer tell an abort from an exit, if the transport has room for that.
 func (e *Endpoint) sendReset() {
-	if e.closedHere || e.protocolErr != nil {
-		e.messenger.Send(uct.Header{Kind: frameReset}, nil)
+	if e.life.closedHere || e.protocolErr != nil {
+		e.messenger.Send(uct.Header{Kind: frame.Reset}, nil)
 		e.messenger.Flush()
 	}
 }
@@ -292,7 +293,7 @@ func countOf(n int, noun string) string {
 
 // dropUnmatched ends receiving, once the user has closed the endpoint.
 func (e *Endpoint) dropUnmatched() {
-	e.sendErr, e.recvErr = errEndpointClosed, errEndpointClosed
+	e.life.sendErr, e.life.recvErr = errEndpointClosed, errEndpointClosed
 	for s := range e.channels {
 		e.channels[s].dropUnmatched()
 	}
@@ -303,9 +304,9 @@ func (e *Endpoint) dropUnmatched() {
 
 // release closes the lanes with the last hold.
 func (e *Endpoint) release() {
-	e.refs--
-	if e.refs > 0 {
+	e.life.refs--
+	if e.life.refs > 0 {
 		return
 	}
-	e.logRelease(errors.Join(e.closeLanes(), e.w.release()))
+	e.logRelease(errors.Join(e.path.closeLanes(), e.w.release()))
 }

@@ -44,8 +44,8 @@ type socket struct {
 func (w *Worker) suitsSocket(link *wireup.Link, theirs peerHello) bool {
 	shared := func(name string) bool { return slices.Contains(theirs.transports, name) }
 	return link.Addrs().Local != nil &&
-		shared("tcp") && slices.Contains(w.messengers(uct.Network, uct.Network), "tcp") &&
-		!slices.ContainsFunc(w.messengers(link.Peer().Distance, uct.SameHost), shared)
+		shared("tcp") && slices.Contains(w.transports.messengers(uct.Network, uct.Network), "tcp") &&
+		!slices.ContainsFunc(w.transports.messengers(link.Peer().Distance, uct.SameHost), shared)
 }
 
 // installSocket takes over the link's TCP connection, and the place that reserve has

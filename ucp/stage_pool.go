@@ -42,7 +42,7 @@ type stagePools struct {
 }
 
 func (w *Worker) takeStage(kind stageKind) (*ucm.Allocation, error) {
-	p := &w.stages
+	p := &w.transports.stages
 	if idle := p.idle[kind]; len(idle) > 0 {
 		p.idle[kind] = idle[:len(idle)-1]
 		return idle[len(idle)-1], nil
@@ -68,7 +68,7 @@ func (p *stagePools) count(kind stageKind) {
 }
 
 func (w *Worker) putStage(kind stageKind, stage *ucm.Allocation) {
-	p := &w.stages
+	p := &w.transports.stages
 	if p.closed {
 		p.discard(kind, stage)
 		return

@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -44,30 +45,30 @@ type stageSlot struct {
 
 func (stageProtocol) accept(m *recvDesc, p *plan) bool {
 	e, r := m.e, m.receive
-	s := &stagedRecv{r: r, e: e, plan: p, kind: hostStage, buffer: r.buffer.Sub(0, r.length), gpu: e.w.locate(r.buffer).Ordinal}
+	s := &stagedRecv{r: r, e: e, plan: p, kind: hostStage, buffer: r.buffer.Sub(0, r.length), gpu: e.w.transports.locate(r.buffer).Ordinal}
 	if p.protocol == protoRndvStageDevice {
 		s.kind = stageKind{deviceTypeOf(r.buffer.Type()), max(s.gpu, 0)}
 	}
-	if e.staged == nil {
-		e.staged = new(stagedRecvs)
+	if e.rx.staged == nil {
+		e.rx.staged = new(stagedRecvs)
 	}
-	at := len(e.staged.waiting)
+	at := len(e.rx.staged.waiting)
 	if size, _, _ := s.kind.geometry(); r.length < size { // a small message overtakes bulk
 		at = 0
 	}
-	e.staged.waiting, r.staged = slices.Insert(e.staged.waiting, at, s), s
-	e.refs++
+	e.rx.staged.waiting, r.staged = slices.Insert(e.rx.staged.waiting, at, s), s
+	e.life.refs++
 	e.requestPieces()
 	return true
 }
 
 // requestPieces lends stages until the window is full.
 func (e *Endpoint) requestPieces() {
-	g := e.staged
+	g := e.rx.staged
 	if g.requesting {
 		return
 	}
-	for g.requesting = true; len(g.waiting) > 0 && e.recvErr == nil; {
+	for g.requesting = true; len(g.waiting) > 0 && e.life.recvErr == nil; {
 		s := g.waiting[0]
 		_, window, _ := s.kind.geometry()
 		number := slices.IndexFunc(g.slots[:window], func(t stageSlot) bool { return t.stage == nil })
@@ -90,32 +91,32 @@ func (e *Endpoint) requestPieces() {
 
 // requestPiece has the sender copy the next piece, with: length, lane, key.
 func (s *stagedRecv) requestPiece(number int, stage *ucm.Allocation) bool {
-	e, t := s.e, &s.e.staged.slots[number]
+	e, t := s.e, &s.e.rx.staged.slots[number]
 	n := min(stage.Buffer().Len(), s.buffer.Len()-s.requested)
 	if !t.registrations.add(e, s.plan.stageLane, stage.Buffer().Sub(0, n), Write) {
 		e.w.putStage(s.kind, stage)
 		return false
 	}
 	t.e, t.owner, t.stage, t.kind, t.transfer, t.piece = e, t, stage, s.kind, s, s.buffer.Sub(s.requested, n)
-	e.scratch = t.registrations.appendKeys(wire.Writer(e.scratch[:0]).Int(n))
-	h := uct.Header{Kind: frameStageRTR, Flags: uint8(number), Key: s.r.message.id, Arg: uint64(s.requested)}
+	e.tx.scratch = t.registrations.appendKeys(wire.Writer(e.tx.scratch[:0]).Int(n))
+	h := uct.Header{Kind: frame.StageRTR, Flags: uint8(number), Key: s.r.message.id, Arg: uint64(s.requested)}
 	s.requested, s.slots = s.requested+n, s.slots+1
 	if s.requested == s.buffer.Len() {
 		s.stopRequesting()
 	}
-	e.sendControl(h, e.scratch)
+	e.sendControl(h, e.tx.scratch)
 	return true
 }
 
 func (s *stagedRecv) stopRequesting() {
-	g := s.e.staged
+	g := s.e.rx.staged
 	if i := slices.Index(g.waiting, s); i >= 0 {
 		g.waiting = slices.Delete(g.waiting, i, i+1)
 	}
 }
 
 func (e *Endpoint) onStageATP(h uct.Header) {
-	g := e.staged
+	g := e.rx.staged
 	if g == nil || h.Key >= uint64(len(g.slots)) || len(g.slots[h.Key].registrations) == 0 {
 		e.protocolError("it filled a stage that was not lent")
 		return
@@ -123,7 +124,7 @@ func (e *Endpoint) onStageATP(h uct.Header) {
 	t := &g.slots[h.Key]
 	e.logRelease(t.registrations.close())
 	if s := t.transfer; s != nil && h.Arg != 0 && !s.failed {
-		e.noteReceived(s.r.message.id)
+		e.life.noteReceived(s.r.message.id)
 		t.enqueue()
 		return
 	}
@@ -185,8 +186,8 @@ func (s *stagedRecv) fail() {
 func (s *stagedRecv) release() bool {
 	s.r = nil
 	s.stopRequesting()
-	for i := range s.e.staged.slots {
-		switch t := &s.e.staged.slots[i]; {
+	for i := range s.e.rx.staged.slots {
+		switch t := &s.e.rx.staged.slots[i]; {
 		case t.transfer != s:
 		case len(t.registrations) > 0:
 			t.transfer, t.piece, s.slots = nil, ucm.Buffer{}, s.slots-1
@@ -207,13 +208,13 @@ func (s *stagedRecv) release() bool {
 // endStaging gives up the stages that the peer may still write. It is for an
 // endpoint whose receives have ended.
 func (e *Endpoint) endStaging() {
-	if e.staged == nil {
+	if e.rx.staged == nil {
 		return
 	}
-	for i := range e.staged.slots {
-		if t := &e.staged.slots[i]; len(t.registrations) > 0 {
+	for i := range e.rx.staged.slots {
+		if t := &e.rx.staged.slots[i]; len(t.registrations) > 0 {
 			e.logRelease(t.registrations.close())
-			e.w.stages.discard(t.kind, t.stage)
+			e.w.transports.stages.discard(t.kind, t.stage)
 			t.vacate()
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/uct"
 )
 
@@ -19,8 +20,8 @@ type stageCopy struct {
 
 // onStageRTR starts a fill. Whatever comes of that, one filled frame answers it.
 func (e *Endpoint) onStageRTR(h uct.Header, payload []byte) {
-	r, in := e.sends.Find(h.Key), wire.NewReader(payload)
-	if e.claims == nil {
+	r, in := e.tx.sends.Find(h.Key), wire.NewReader(payload)
+	if e.path.claims == nil {
 		e.protocolError("it lent a stage, and is not trusted")
 		return
 	}
@@ -31,14 +32,14 @@ func (e *Endpoint) onStageRTR(h uct.Header, payload []byte) {
 	d := r.zcopy
 	n, index, key := in.Int(), int(in.Byte()), in.Bytes()
 	if in.Err() != nil || !r.sentRTS || n == 0 || h.Arg > wire.MaxInt || uct.CheckRange(int(h.Arg), n, d.buffer.Len()) != nil ||
-		index >= len(e.lanes) || e.lanes[index].domain == nil || len(d.stageCopies) == len(stagedRecvs{}.slots) {
+		index >= len(e.path.lanes) || e.path.lanes[index].domain == nil || len(d.stageCopies) == len(stagedRecvs{}.slots) {
 		e.protocolError("it sent a malformed order to fill a stage")
 		return
 	}
-	e.confirmedID = max(e.confirmedID, r.id)
+	e.tx.confirmedID = max(e.tx.confirmedID, r.id)
 	f := &stageCopy{d: d, slot: h.Flags, piece: d.buffer.Sub(int(h.Arg), n)}
 	f.e, f.owner, d.stageCopies = e, f, append(d.stageCopies, f)
-	err := f.open(e.lanes[index], key, n)
+	err := f.open(e.path.lanes[index], key, n)
 	if err == nil {
 		err = f.startMapping(&f.remoteMapping, d.gpu.Ordinal)
 	}
@@ -58,7 +59,7 @@ func (f *stageCopy) copied(err error) {
 	if err != nil {
 		f.e.laneFailed(f.lane, err)
 	}
-	f.e.steps++
+	f.e.life.steps++
 	f.end(err == nil)
 }
 
@@ -82,5 +83,5 @@ func (d *zcopyTransfer) stopStageCopies() bool {
 }
 
 func (e *Endpoint) sendStageATP(slot uint8, filled bool) {
-	e.sendControl(uct.Header{Kind: frameStageATP, Key: uint64(slot), Arg: uint64(boolToInt(filled))}, nil)
+	e.sendControl(uct.Header{Kind: frame.StageATP, Key: uint64(slot), Arg: uint64(boolToInt(filled))}, nil)
 }

@@ -83,12 +83,12 @@ func ReadStats() Stats {
 			unmatched := e.unmatched()
 			stats.UnmatchedMessages += unmatched.messages
 			stats.UnmatchedBytes += unmatched.bytes
-			for _, r := range e.remotes {
+			for _, r := range e.initiator.remotes {
 				r.addMappedCounts(&sum)
 			}
 		}
-		stats.DepartedEndpoints += len(w.departed)
-		for e := range w.departed {
+		stats.DepartedEndpoints += len(w.bound.departed)
+		for e := range w.bound.departed {
 			unmatched := e.unmatched()
 			stats.UnmatchedMessages += unmatched.messages
 			stats.UnmatchedBytes += unmatched.bytes

@@ -62,7 +62,7 @@ func (e *Endpoint) StreamWrite(ctx context.Context, b ucm.Buffer, opts ...CallOp
 // PostStreamWrite starts a StreamWrite, behind those posted before. Its Status has
 // the count. b belongs to the request until that has ended.
 func (e *Endpoint) PostStreamWrite(b ucm.Buffer, opts ...CallOption) Request {
-	b, err := e.w.resolve(b)
+	b, err := e.w.transports.resolve(b)
 	e.w.lock()
 	defer e.w.unlock()
 	return finishPost(e.byteStream().postWrite(b, opts, err))
@@ -80,7 +80,7 @@ func (e *Endpoint) StreamRead(ctx context.Context, b ucm.Buffer, opts ...CallOpt
 // PostStreamRead starts a StreamRead, behind those posted before. Its Status has
 // the count. b belongs to the request until that has ended.
 func (e *Endpoint) PostStreamRead(b ucm.Buffer, opts ...CallOption) Request {
-	b, err := e.w.resolve(b)
+	b, err := e.w.transports.resolve(b)
 	e.w.lock()
 	defer e.w.unlock()
 	return finishPost(e.byteStream().postRead(b, opts, err))
@@ -121,7 +121,7 @@ func (s *stream) Read(p []byte) (int, error) {
 	}
 	// A net.Conn's caller knows no BusyError, so the peer may not write its buffer.
 	n, err := s.read(ctx, ucm.Bytes(p), nil, err, true)
-	if err != nil && s.e.readToTheEnd && errors.Is(err, ErrPeerLost) {
+	if err != nil && s.e.life.readToTheEnd && errors.Is(err, ErrPeerLost) {
 		err = io.EOF // the peer's exit closes its end, as it does a socket's
 	}
 	s.e.w.unlock()

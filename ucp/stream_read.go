@@ -81,7 +81,7 @@ func (s *streamReader) readerStarves() bool { return !s.readers.Empty() && s.emp
 func (s *stream) onFrame(h uct.Header, data []byte) {
 	e, size := s.e, len(data)
 	s.abortUncommitted()
-	e.eagerOnlyCount(opRecv, protocolOf(h)).add(1, uint64(size))
+	e.counts.eagerOnlyCount(opRecv, protocolOf(h)).add(1, uint64(size))
 	if s.readErr != nil || size == 0 {
 		e.returnCredit(classStream, chargeFor(size))
 		return
@@ -207,7 +207,7 @@ func (s *stream) serveReader() bool {
 		return false
 	}
 	if s.empty() {
-		err := cmp.Or(s.readErr, s.e.recvErr)
+		err := cmp.Or(s.readErr, s.e.life.recvErr)
 		if err != nil {
 			r.finish(err)
 		}
@@ -313,7 +313,7 @@ func (s *stream) fetchFailed(f *segmentFetch, cause error) {
 	if busy {
 		f.payload = nil // a copy still uses it, so it must not go back to the pool
 	}
-	byPeer := errors.Is(cause, ErrAborted) || s.e.recvErr != nil
+	byPeer := errors.Is(cause, ErrAborted) || s.e.life.recvErr != nil
 	if f.intoReader && (busy || !byPeer) {
 		s.readers.Front().finish(cause)
 	}

@@ -6,6 +6,7 @@ import (
 	"math/bits"
 
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucp/internal/list"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
@@ -62,7 +63,7 @@ func (e *Endpoint) sendRoom() int {
 // writeShort is a whole write, if nothing makes it wait.
 func (s *stream) writeShort(p []byte) bool {
 	e := s.e
-	return s.writeErr == nil && s.writers.Empty() && e.sendQueue == nil && e.fitsEagerOnly(p, len(p)) && e.sendEagerOnly(classStream, 0, p)
+	return s.writeErr == nil && s.writers.Empty() && e.sendQueue == nil && e.limits.fitsEagerOnly(p, len(p)) && e.sendEagerOnly(classStream, 0, p)
 }
 
 // postWrite starts a write, or ends it with err.
@@ -70,7 +71,7 @@ func (s *stream) postWrite(b ucm.Buffer, opts []CallOption, err error) Request {
 	e := s.e
 	r := e.w.newRequest(opWrite, e, 0, b, opts)
 	r.status.From = e
-	err = cmp.Or(r.startError(err), s.writeErr, e.sendErr)
+	err = cmp.Or(r.startError(err), s.writeErr, e.life.sendErr)
 	if s.closed {
 		err = errStreamClosed
 	}
@@ -103,7 +104,7 @@ func (s *stream) sendSegments() (moved bool) {
 	}
 	s.sending = false
 	s.e.usedSinceSweep = s.e.usedSinceSweep || moved
-	s.e.hasPending = s.e.hasPending || s.writing()
+	s.e.tx.hasPending = s.e.tx.hasPending || s.writing()
 	return moved
 }
 
@@ -141,7 +142,7 @@ func (s *stream) sendSegment(r *request) bool {
 	rest := r.buffer.Sub(r.status.Len, min(r.buffer.Len()-r.status.Len, maxSegment))
 	needed := credit{1, 1}
 	if !s.asked && s.prefersRendezvous(rest, r.sync) {
-		needed.bytes = min(chargeFor(rest.Len()), windowCap(classStream, e.peerMaxWindow).bytes)
+		needed.bytes = min(chargeFor(rest.Len()), windowCap(classStream, e.tx.peerMaxWindow).bytes)
 	}
 	if !c.credit.covers(needed) {
 		s.asked = true
@@ -165,7 +166,7 @@ func (s *stream) prefersRendezvous(b ucm.Buffer, sync bool) bool {
 	if s.framesOnly || !sync && b.Type() == memtype.Host && b.Len() <= maxFramed {
 		return false
 	}
-	best := s.e.candidatesFor(s.e.asSent(b.Class(), false)).cheapest(b.Len(), anyPlan)
+	best := s.e.path.candidatesFor(s.e.path.asSent(b.Class(), false)).cheapest(b.Len(), anyPlan)
 	return sync || isRendezvous(best) && best.protocol != protoRndvPipeline
 }
 
@@ -179,7 +180,7 @@ func (s *stream) sendRTS() bool {
 // sendFrame sends the start of b, which is the rest of r, in one frame.
 func (s *stream) sendFrame(r *request, b ucm.Buffer) bool {
 	e := s.e
-	n := min(b.Len(), e.messageLane.attrs.MaxCopy, e.sendRoom())
+	n := min(b.Len(), e.path.messageLane.attrs.MaxCopy, e.sendRoom())
 	if n == 0 {
 		return false
 	}
@@ -192,8 +193,8 @@ func (s *stream) sendFrame(r *request, b ucm.Buffer) bool {
 		return true
 	}
 	e.raceSync()
-	e.messenger.Commit(uct.Header{Kind: frameEagerOnly, Flags: flagsOf(classStream, protoEagerCopy)})
-	e.spend(&e.channels[classStream], n)
+	e.messenger.Commit(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(classStream, protoEagerCopy)})
+	e.tx.spend(&e.channels[classStream], n)
 	e.countTransfer(opSend, packedRoute{protocol: protoEagerCopy}.with(b.Type()), n)
 	r.status.Len, r.packedRoute = r.status.Len+n, packedRoute{protocol: protoEagerCopy}
 	s.finishIfFlushed(r)
@@ -216,7 +217,7 @@ func (s *stream) rndvEnded(offer *request) {
 
 func (s *stream) commit(r *request) bool {
 	e, segment := s.e, s.uncommitted
-	if e.sendRoom() == 0 || !e.messenger.Send(uct.Header{Kind: frameCommit, Key: segment.id}, nil) {
+	if e.sendRoom() == 0 || !e.messenger.Send(uct.Header{Kind: frame.Commit, Key: segment.id}, nil) {
 		return false
 	}
 	s.uncommitted = receivedSegment{}
@@ -249,7 +250,7 @@ func (s *stream) cancelWrite(r *request, cause error) {
 func (s *stream) stopWriting(cause error) {
 	s.writeErr, s.sentEnd = cause, true
 	s.failWrites(cause)
-	s.e.sendControl(uct.Header{Kind: frameStreamEnd, Arg: uint64(boolToInt(s.closed))}, nil)
+	s.e.sendControl(uct.Header{Kind: frame.StreamEnd, Arg: uint64(boolToInt(s.closed))}, nil)
 }
 
 // failWrites ends every write, and counts them.

@@ -25,7 +25,7 @@ type Status struct {
 // original, an error, or nothing.
 func (e *Endpoint) Send(ctx context.Context, t Tag, b ucm.Buffer, opts ...CallOption) error {
 	w := e.w
-	if host := b.Bytes(); len(opts) == 0 && e.fitsEagerOnly(host, len(host)) && ctx.Err() == nil {
+	if host := b.Bytes(); len(opts) == 0 && e.limits.fitsEagerOnly(host, len(host)) && ctx.Err() == nil {
 		w.lock()
 		sent := e.sendEagerOnly(classTag, uint64(t), host)
 		w.unlock()
@@ -43,7 +43,7 @@ func (e *Endpoint) Send(ctx context.Context, t Tag, b ucm.Buffer, opts ...CallOp
 // PostSend starts a Send. b belongs to the request until that has ended.
 func (e *Endpoint) PostSend(t Tag, b ucm.Buffer, opts ...CallOption) Request {
 	w := e.w
-	if host := b.Bytes(); len(opts) == 0 && !e.pollIsSyscall && e.fitsEagerOnly(host, len(host)) {
+	if host := b.Bytes(); len(opts) == 0 && !e.pollIsSyscall && e.limits.fitsEagerOnly(host, len(host)) {
 		w.lock()
 		if !e.sendEagerOnly(classTag, uint64(t), host) {
 			h := e.postDeclinedSend(t, host)
@@ -56,7 +56,7 @@ func (e *Endpoint) PostSend(t Tag, b ucm.Buffer, opts ...CallOption) Request {
 		w.unlock()
 		return h
 	}
-	b, err := w.resolve(b)
+	b, err := w.transports.resolve(b)
 	w.lock()
 	var h Request
 	if r := w.newRequest(opSend, e, t, b, opts); e.pollIsSyscall {
@@ -106,7 +106,7 @@ func (w *Worker) prepare(ctx context.Context, b ucm.Buffer) (ucm.Buffer, error) 
 	if ctx.Err() != nil {
 		return b, contextError(ctx)
 	}
-	return w.resolve(b)
+	return w.transports.resolve(b)
 }
 
 // postSend starts a send, or ends it with err.
@@ -148,7 +148,7 @@ func (w *Worker) postRecv(e *Endpoint, t, mask Tag, b ucm.Buffer, opts []CallOpt
 		w.unlock()
 		return h
 	}
-	b, err := w.resolve(b)
+	b, err := w.transports.resolve(b)
 	w.lock()
 	h := finishPost(w.startMatching(w.newRequest(opRecv, e, t, b, opts), mask, err))
 	w.unlock()

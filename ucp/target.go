@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp/internal/frame"
 	"github.com/weft/weft/ucp/internal/list"
 	"github.com/weft/weft/uct"
 )
@@ -21,45 +22,45 @@ type target struct {
 	listedFor *attachment
 }
 
-func (e *Endpoint) onList(number uint64, payload []byte) {
+func (t *target) onList(number uint64, payload []byte) {
 	var v rmaStatus
-	e.listedFor = e.attachments[number]
-	e.listed, v = e.listedFor.checkedExtents(Write, payload)
-	e.listedFor.recordWriteStatus(v)
+	t.listedFor = t.attachments[number]
+	t.listed, v = t.listedFor.checkedExtents(Write, payload)
+	t.listedFor.recordWriteStatus(v)
 }
 
 // placePut returns where the data of a put goes.
-func (e *Endpoint) placePut(h uct.Header, n int) (ucm.Buffer, rmaStatus) {
-	a := e.attachments[h.Key]
+func (t *target) placePut(h uct.Header, n int) (ucm.Buffer, rmaStatus) {
+	a := t.attachments[h.Key]
 	a.snapshotReads()
 	switch {
-	case h.Kind == framePut:
+	case h.Kind == frame.Put:
 		return a.checkedRange(Write, h.Arg, n)
 	case a.status() != statusOK:
 		return ucm.Buffer{}, a.status()
-	case a != e.listedFor || h.Arg > wire.MaxInt || uct.CheckRange(int(h.Arg), n, e.listed.Len()) != nil:
+	case a != t.listedFor || h.Arg > wire.MaxInt || uct.CheckRange(int(h.Arg), n, t.listed.Len()) != nil:
 		return ucm.Buffer{}, statusDenied
 	}
-	return e.listed.Sub(int(h.Arg), n), statusOK
+	return t.listed.Sub(int(h.Arg), n), statusOK
 }
 
 func (e *Endpoint) onPut(h uct.Header, data []byte) {
-	b, v := e.placePut(h, len(data))
+	b, v := e.target.placePut(h, len(data))
 	if v == statusOK {
 		v = rmaStatusOf(e.w.store(b, 0, data))
 	}
-	e.attachments[h.Key].recordWriteStatus(v)
+	e.target.attachments[h.Key].recordWriteStatus(v)
 }
 
 func (e *Endpoint) onRMARequest(h uct.Header, payload []byte) {
-	a := e.attachments[h.Arg]
-	if h.Kind == frameAtomic && h.Key == 0 {
+	a := e.target.attachments[h.Arg]
+	if h.Kind == frame.Atomic && h.Key == 0 {
 		_, v := e.doAtomic(a, payload)
 		a.recordWriteStatus(v)
 		return
 	}
-	e.pendingReplies++
-	if e.pendingReplies > maxRMARequests || len(payload) > uct.MinCopy {
+	e.target.pendingReplies++
+	if e.target.pendingReplies > maxRMARequests || len(payload) > uct.MinCopy {
 		e.protocolError("it asked too much at a time")
 		return
 	}
@@ -68,11 +69,11 @@ func (e *Endpoint) onRMARequest(h uct.Header, payload []byte) {
 	reply := &r.access
 	reply.attachment = a
 	switch h.Kind {
-	case frameAttach:
+	case frame.Attach:
 		r.header, reply.status = e.attach(h.Arg, payload, nil)
-	case frameAtomic:
+	case frame.Atomic:
 		reply.value, reply.status = e.doAtomic(a, payload)
-	case frameGet:
+	case frame.Get:
 		r.buffer, reply.status = a.checkedExtents(Read, payload)
 		r.length = r.buffer.Len()
 	default:
@@ -84,12 +85,12 @@ func (e *Endpoint) onRMARequest(h uct.Header, payload []byte) {
 
 	// A short answer overtakes those of other attachments.
 	overtakes := r.length <= minFragment && (a == nil || a.pendingReplies == 0)
-	inTurn := e.replies.Empty()
-	e.replies.Push(&r.link, r)
+	inTurn := e.target.replies.Empty()
+	e.target.replies.Push(&r.link, r)
 	if a != nil {
 		a.pendingReplies++
 	}
-	e.hasPending = true
+	e.tx.hasPending = true
 	if inTurn || overtakes {
 		e.sendRMAReply(r)
 		e.flushTransport()
@@ -105,7 +106,7 @@ func (e *Endpoint) sendRMAReply(r *request) (moved bool) {
 		if reply.status != statusOK {
 			break
 		}
-		h := uct.Header{Kind: frameGetData, Key: uint64(r.tag), Arg: uint64(r.offset)}
+		h := uct.Header{Kind: frame.GetData, Key: uint64(r.tag), Arg: uint64(r.offset)}
 		n, err := e.sendData(r, h, r.buffer.Sub(r.offset, r.length-r.offset), minZcopyPiece)
 		if err != nil {
 			reply.status = rmaStatusOf(err)
@@ -119,11 +120,11 @@ func (e *Endpoint) sendRMAReply(r *request) (moved bool) {
 	if reply.padded && reply.status == statusOK {
 		reply.status = statusFault
 	}
-	if e.zcopySender == r || !e.sendFrame(uct.Header{Kind: frameRMAReply, Flags: uint8(reply.status), Key: uint64(r.tag), Arg: reply.value}, r.header) {
+	if e.tx.zcopySender == r || !e.sendFrame(uct.Header{Kind: frame.RMAReply, Flags: uint8(reply.status), Key: uint64(r.tag), Arg: reply.value}, r.header) {
 		return moved
 	}
-	e.pendingReplies--
-	e.snapshotBytes -= reply.snapshot
+	e.target.pendingReplies--
+	e.target.snapshotBytes -= reply.snapshot
 	if reply.attachment != nil {
 		reply.attachment.pendingReplies--
 	}
@@ -171,11 +172,11 @@ func (w *Worker) applyOnDevice(op uct.Atomic, word ucm.Buffer) (uint64, error) {
 }
 
 // endAttachments is for an endpoint that has ended.
-func (e *Endpoint) endAttachments() {
-	for r := range e.replies.All() {
+func (t *target) endAttachments() {
+	for r := range t.replies.All() {
 		r.finish(nil)
 	}
-	for _, a := range e.attachments {
+	for _, a := range t.attachments {
 		a.end()
 	}
 }

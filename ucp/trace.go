@@ -72,7 +72,7 @@ func (t *trace) add(event TraceEvent, began time.Duration) {
 func (t *trace) addEagerOnly(e *Endpoint, op operation, p protocolID, key uint64, n int) {
 	t.add(TraceEvent{
 		Op: op.String(), Worker: e.w.id.String(), Peer: e.peer.Worker, Tag: Tag(key), Len: n,
-		Route: e.routeOf(packedRoute{protocol: p}),
+		Route: e.path.routeOf(packedRoute{protocol: p}),
 	}, now())
 }
 
@@ -84,7 +84,7 @@ func (t *trace) addRequest(r *request) {
 	if r.e != nil {
 		event.Peer = r.e.peer.Worker
 		if r.packedRoute.protocol != 0 {
-			event.Route = r.e.routeOf(r.packedRoute.with(r.buffer.Type()))
+			event.Route = r.e.path.routeOf(r.packedRoute.with(r.buffer.Type()))
 		}
 	}
 	t.add(event, r.tracedAt)

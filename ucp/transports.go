@@ -28,10 +28,10 @@ type transport struct {
 
 // transports is a worker's instances of the registered transports.
 type transports struct {
-	all     []*transport // those that carry messages first, fastest first
-	copiers [memtype.ROCmManaged + 1]copiers
-	stages  stagePools
-	streamQueues
+	all        []*transport // those that carry messages first, fastest first
+	copiers    [memtype.ROCmManaged + 1]copiers
+	stages     stagePools
+	gpuStreams streamQueues
 	lastLaunch time.Duration // of a copy on a GPU
 }
 
@@ -61,12 +61,12 @@ func (w *Worker) openTransports(overrides map[string]string) error {
 			t.Attrs = t.iface.Attrs()
 			t.gpu, _ = t.iface.(uct.GPUCopier)
 		}
-		w.all = append(w.all, t)
+		w.transports.all = append(w.transports.all, t)
 	}
-	w.rankTransports()
-	if len(w.messengers(uct.SameProcess, uct.Network)) == 0 && !filter.Allows("self") {
+	w.transports.rankTransports()
+	if len(w.transports.messengers(uct.SameProcess, uct.Network)) == 0 && !filter.Allows("self") {
 		var why string
-		for _, t := range w.all {
+		for _, t := range w.transports.all {
 			if t.Err != nil && filter.Allows(t.Name) {
 				why += fmt.Sprintf(" (%s: %v)", t.Name, t.Err)
 			}
@@ -109,8 +109,8 @@ func (ts *transports) messengers(nearest, farthest uct.Distance) (names []string
 
 // Transports describes every registered transport, usable or not.
 func (w *Worker) Transports() []TransportInfo {
-	infos := make([]TransportInfo, len(w.all))
-	for i, t := range w.all {
+	infos := make([]TransportInfo, len(w.transports.all))
+	for i, t := range w.transports.all {
 		infos[i] = t.TransportInfo
 		infos[i].Attrs.Memory = slices.Clone(t.Attrs.Memory)
 	}

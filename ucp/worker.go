@@ -37,16 +37,16 @@ type Worker struct {
 	closed             bool
 	refs               int // the worker itself and its endpoints, which keep the transports open
 
-	unmatchedBound
+	bound unmatchedBound
 
 	// These do not change.
-	settings settings.Values
-	profile  map[profile.Path][]profile.Range
-	log      *slog.Logger
-	admission
-	secret *wireup.Secret // see redact.go
-	id     wireup.ID
-	transports
+	settings      settings.Values
+	profile       map[profile.Path][]profile.Range
+	log           *slog.Logger
+	admission     admission
+	secret        *wireup.Secret // see redact.go
+	id            wireup.ID
+	transports    transports
 	predictedLink *gpuLink // only in a model from predict: between the sender's GPU and the receiver's
 
 	closeCtx       context.Context // ends when Close begins
@@ -76,7 +76,7 @@ func NewWorker(opts ...Option) (*Worker, error) {
 		secret:         new(wireup.NewSecret()),
 	}
 	if err := w.open(config); err != nil {
-		return nil, &OpError{Op: "new worker", Err: errors.Join(err, w.closeTransports())}
+		return nil, &OpError{Op: "new worker", Err: errors.Join(err, w.transports.closeTransports())}
 	}
 	w.id = w.secret.ID()
 	w.closeCtx, w.cancelCloseCtx = context.WithCancelCause(context.Background())
@@ -130,7 +130,7 @@ func (w *Worker) shutDown() error {
 	var errs []error
 	for _, e := range endpoints {
 		e.awaitShutdown(context.Background())
-		errs = append(errs, e.result)
+		errs = append(errs, e.life.result)
 	}
 	w.unlock()
 	w.wireUps.Wait()
@@ -153,7 +153,7 @@ func (w *Worker) release() error {
 	if w.refs > 0 {
 		return nil
 	}
-	return w.closeTransports()
+	return w.transports.closeTransports()
 }
 
 // warnOnce counts a fall from a fast path, and logs it once for each message and subject.
