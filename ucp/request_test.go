@@ -149,7 +149,7 @@ func raceCancellation(t *testing.T, round func(t *testing.T, p pair, src, dst uc
 			if c.class == device {
 				gputest.Require(t)
 			}
-			p := newPair(t, c.transports, ucp.WithProtocols(c.protocol), ucp.WithUnmatchedBytes(1<<30))
+			p := newPair(t, c.transports, ucp.WithProtocols(c.protocol), ucp.WithUnmatchedBytes(1<<30), ucp.WithUnmatchedTotal(8<<30))
 			src, dst := bufferOf(t, c.class, make([]byte, c.size)), bufferOf(t, c.class, make([]byte, c.size))
 			for i := range 16 {
 				round(t, p, src, dst, ucp.Tag(100+i), func() {

@@ -6,7 +6,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// This is the receiving side of the path in fast_send.go, with the same budget.
+// This is the receiving side of the path in eager_fast_send.go, with the same budget.
 
 func (p protocolID) isEagerOnly() bool { return p == protoEagerShort || p == protoEagerCopy }
 

@@ -7,7 +7,7 @@ import (
 
 // rndvPipeline has the sender stream data frames once the message is matched. It
 // needs only messages, so it serves any memory and any peer. Three trips, and a fourth
-// for a receipt where recv_cancel.go needs one.
+// for a receipt where tag_recv_cancel.go needs one.
 type rndvPipeline struct{}
 
 func (rndvPipeline) name() string { return "rndv_pipeline" }
