@@ -37,7 +37,7 @@ linters:
     depguard:
       rules:
         internal:
-          files: ["${base-path}/internal/**", "!**/internal/wireup/**", "!**/internal/testutil/gputest/**", "!**/internal/testutil/hiptest/**", "!$test"]
+          files: ["${base-path}/internal/**", "!**/internal/wireup/**", "!**/internal/ucphook/**", "!**/internal/testutil/**", "!$test"]
           deny:
             - &no-ucs { pkg: github.com/weft/weft/ucs, desc: imports point down only }
             - &no-ucm { pkg: github.com/weft/weft/ucm, desc: imports point down only }
@@ -85,6 +85,98 @@ linters:
             - *no-metrics
             - *no-debug
             - *no-plugin
+        # Each package of coll may import only the packages of coll that its rule allows.
+        coll-op:
+          files: ["${base-path}/coll/internal/op/*.go", "${base-path}/coll/internal/tags/*.go", "${base-path}/coll/internal/vote/*.go", "!$test"]
+          list-mode: lax
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        coll-fault:
+          files: ["${base-path}/coll/internal/fault/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/coll/internal/tags
+            - github.com/weft/weft/coll/internal/vote
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        coll-bootstrap:
+          files: ["${base-path}/coll/internal/bootstrap/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/coll/internal/fault
+            - github.com/weft/weft/coll/internal/tags
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        coll-shm:
+          files: ["${base-path}/coll/internal/shm/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/coll/internal/fault
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        coll-step:
+          files: ["${base-path}/coll/internal/step/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/coll/internal/fault
+            - github.com/weft/weft/coll/internal/op
+            - github.com/weft/weft/coll/internal/shm
+            - github.com/weft/weft/coll/internal/tags
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        coll-host:
+          files: ["${base-path}/coll/internal/host/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/coll/internal/fault
+            - github.com/weft/weft/coll/internal/op
+            - github.com/weft/weft/coll/internal/shm
+            - github.com/weft/weft/coll/internal/step
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        coll-gpu:
+          files: ["${base-path}/coll/internal/gpu/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/coll/internal/fault
+            - github.com/weft/weft/coll/internal/op
+            - github.com/weft/weft/coll/internal/shm
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        coll-gpu-backends:
+          files: ["${base-path}/coll/internal/gpu/shared/*.go", "${base-path}/coll/internal/gpu/staged/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/coll/internal/fault
+            - github.com/weft/weft/coll/internal/gpu$
+            - github.com/weft/weft/coll/internal/host
+            - github.com/weft/weft/coll/internal/op
+            - github.com/weft/weft/coll/internal/shm
+            - github.com/weft/weft/coll/internal/step
+            - github.com/weft/weft/coll/internal/tags
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        coll-p2p:
+          files: ["${base-path}/coll/internal/p2p/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/coll/internal/fault
+            - github.com/weft/weft/coll/internal/gpu
+            - github.com/weft/weft/coll/internal/op
+            - github.com/weft/weft/coll/internal/tags
+          deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
+        ucp-parts:
+          files: ["${base-path}/ucp/internal/**", "!$test"]
+          list-mode: lax
+          deny: [{ pkg: github.com/weft/weft/ucp, desc: the parts of ucp are independent of it and of each other }]
+        cpu:
+          files: ["${base-path}/internal/cpu/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/internal/cpu/
+          deny: [{ pkg: "github.com/weft/weft/", desc: CPU primitives import only each other }]
+        pool:
+          files: ["${base-path}/internal/pool/**", "!$test"]
+          list-mode: lax
+          deny: [{ pkg: "github.com/weft/weft/", desc: pools import nothing of Weft }]
+        diag:
+          files: ["${base-path}/internal/diag/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/weft/weft/internal/diag/
+          deny: [{ pkg: "github.com/weft/weft/", desc: diagnostics import only each other }]
         metrics:
           files: ["${base-path}/metrics/**", "${base-path}/debug/**", "!$test"]
           deny: [*no-metrics, *no-plugin]
@@ -98,12 +190,12 @@ linters:
           deny:
             - { pkg: github.com/prometheus, desc: metrics is the one library package that imports Prometheus }
         test-support:
-          files: ["!${base-path}/test/**", "!**/internal/testutil/gputest/**", "!**/uct/ucttest/**", "!**/internal/{ctest,gdr/gdrtest,hip/hiptest}/**", "!$test"]
+          files: ["!${base-path}/test/**", "!**/internal/testutil/**", "!**/uct/ucttest/**", "!$test"]
           deny:
             - { pkg: github.com/stretchr/testify, desc: for tests only }
             - { pkg: go.uber.org/goleak, desc: for tests only }
             - { pkg: pgregory.net/rapid, desc: for tests only }
-            - { pkg: github.com/weft/weft/internal/testutil/gputest, desc: for tests only }
+            - { pkg: github.com/weft/weft/internal/testutil, desc: for tests only }
             - { pkg: github.com/weft/weft/uct/ucttest, desc: for tests only }
 
     gocritic:

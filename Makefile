@@ -122,7 +122,7 @@ install: build libnccl
 	install -D -m 644 -t "$(ROOT)/lib/weft" $(LIBNCCL_DIR)/libnccl.so.2
 	ln -sf libnccl.so.2 "$(ROOT)/lib/weft/libnccl.so"
 	install -D -m 644 -t "$(ROOT)/share/weft" metrics/alerts.yml metrics/dashboard.json plugin/cfree/weft_free.h
-	install -D -m 644 -t "$(ROOT)/share/doc/weft" README.md LICENSE
+	install -D -m 644 -t "$(ROOT)/share/doc/weft" README.md CHANGELOG.md LICENSE
 	find docs -type f -exec install -D -m 644 {} "$(ROOT)/share/doc/weft/{}" ';'
 
 uninstall:
