@@ -76,8 +76,12 @@ func (o *Op) send(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signatu
 	var encoded op.Header
 	encoded.Encode(own)
 	header := e.PostSend(tags.P2PHeader, ucm.Bytes(o.kernel.AppendOffer(callCtx, encoded[:])))
-	if o.kernel.Op != nil {
+	switch {
+	case o.kernel.Op != nil:
 		err = o.kernel.AwaitReply(ctx, e)
+	case o.kernel.Eligible && callCtx.Err() != nil:
+		// The end of the context may have prevented the offer. The op fails before Start returns.
+		err = o.peer.WaitError(callCtx.Err())
 	}
 	if err == nil && o.kernel.Op == nil {
 		data, err = o.postData(ctx, e)
