@@ -176,9 +176,9 @@ func (c *Comm) makeSuccessor(ctx context.Context, config shrinkConfig) (*Comm, e
 func silenceTimeout(ctx context.Context) time.Duration {
 	deadline, ok := ctx.Deadline()
 	if !ok {
-		return vote.DefaultPatience
+		return vote.DefaultSilenceTimeout
 	}
-	return vote.Patience(time.Until(deadline))
+	return vote.SilenceTimeout(time.Until(deadline))
 }
 
 // elect holds the vote on c, and returns the chosen Comm, which is not set up yet. numbers maps
@@ -193,7 +193,7 @@ func (c *Comm) elect(ctx context.Context, config shrinkConfig, numbers fault.Num
 		s.nextWorker = worker
 		s.nextInfo, _ = json.Marshal(own) // no field can fail to encode
 	}
-	request := vote.Application{Card: s.nextInfo, Minority: config.minority}
+	request := vote.ShrinkRequest{Info: s.nextInfo, Minority: config.minority}
 	for rank := range c.Size() {
 		if slices.Contains(config.excluded, numbers.Of(rank)) {
 			request.Excluded = append(request.Excluded, rank)
@@ -208,8 +208,8 @@ func (c *Comm) elect(ctx context.Context, config shrinkConfig, numbers fault.Num
 	}
 
 	d := result.Decision
-	infos := make([]bootstrap.PeerInfo, len(d.Cards))
-	for i, encoded := range d.Cards {
+	infos := make([]bootstrap.PeerInfo, len(d.Infos))
+	for i, encoded := range d.Infos {
 		if err := json.Unmarshal(encoded, &infos[i]); err != nil {
 			return nil, fmt.Errorf("rank %d sent a malformed description of itself: %w", numbers.Of(d.Ranks[i]), err)
 		}

@@ -51,7 +51,7 @@ func (e *Election) SetWitnessLocked(w vote.Witness) { e.voter.SetWitness(w) }
 
 // Run makes one attempt to reach a decision. The outcome is vote.Pending if ctx ends first.
 // Warnings use the given rank numbers. The caller must not hold Monitor.Mu.
-func (e *Election) Run(ctx context.Context, request vote.Application, numbers Numbering) vote.Result {
+func (e *Election) Run(ctx context.Context, request vote.ShrinkRequest, numbers Numbering) vote.Result {
 	m := e.monitor
 	ticker := time.NewTicker(vote.StepInterval)
 	defer ticker.Stop()

@@ -27,12 +27,12 @@ func TestGoldenMessages(t *testing.T) {
 		controlMsg{1, true, &statusReply{2, true, "l"}, report, nil})
 
 	missing, opaque := vote.Missing(blame), json.RawMessage(`"c"`)
-	check(`{"Comm":"f","Kind":3,"Generation":1,"Application":{"Card":"c","Excluded":[2],"Minority":true,"TimeLeft":4},"Missing":BLAME,
-		"Promised":5,"Ballot":6,"Forced":true,"Value":{"Ranks":[0],"Cards":["c"],"Missing":BLAME,"Forced":true},"AcceptedIn":7}`,
+	check(`{"Comm":"f","Kind":3,"Generation":1,"ShrinkRequest":{"Info":"c","Excluded":[2],"Minority":true,"TimeLeft":4},"Missing":BLAME,
+		"Promised":5,"Ballot":6,"Forced":true,"Value":{"Ranks":[0],"Infos":["c"],"Missing":BLAME,"Forced":true},"AcceptedIn":7}`,
 		voteMsg{"f", vote.Message{
 			Kind: vote.Promise, Generation: 1, Missing: &missing, Promised: 5, Ballot: 6, Forced: true, AcceptedIn: 7,
-			Application: &vote.Application{Card: opaque, Excluded: []int{2}, Minority: true, TimeLeft: 4},
-			Value:       &vote.Decision{Ranks: []int{0}, Cards: []json.RawMessage{opaque}, Missing: missing, Forced: true},
+			ShrinkRequest: &vote.ShrinkRequest{Info: opaque, Excluded: []int{2}, Minority: true, TimeLeft: 4},
+			Value:         &vote.Decision{Ranks: []int{0}, Infos: []json.RawMessage{opaque}, Missing: missing, Forced: true},
 		}})
 }
 

@@ -14,22 +14,23 @@ type ballot struct {
 	acceptors []int
 	forced    bool
 	awaited   map[int]bool // the acceptors that have not answered the current phase
-	earlier   proposal     // the latest that the promises report
+	earlier   proposal     // the latest accepted value that a Promise has reported
 	value     *Decision    // nil in phase 1
 }
 
 // lead starts, advances or abandons this rank's ballot.
 func (v *Voter) lead(now time.Duration) {
 	a := v.attempt
-	s := &a.survey
+	s := &a.summary
 	if s.leader != v.rank || s.waiting {
 		a.ballot = nil
 		return
 	}
 	switch b := a.ballot; {
 	case b == nil:
-	case v.highest > b.number: // another leader is at work, and gets time to finish
-		a.ballot, a.retryAt = nil, now+a.backoff
+	case v.highest > b.number: // another rank leads a higher ballot, and gets time to finish
+		a.ballot = nil
+		a.retryAt = now + a.backoff
 		a.backoff = min(2*a.backoff, maxBackoff)
 	case b.forced != s.minority || !slices.Equal(b.acceptors, s.candidates):
 		a.ballot = nil
@@ -55,7 +56,7 @@ func (v *Voter) prepare(now time.Duration) {
 	a := v.attempt
 	size := int64(len(v.peers))
 	number := (v.highest/size+1)*size + int64(v.rank) // no other rank can use it
-	a.ballot = &ballot{number: number, acceptors: a.survey.candidates, forced: a.survey.minority}
+	a.ballot = &ballot{number: number, acceptors: a.summary.candidates, forced: a.summary.minority}
 	a.ballot.earlier = v.promise(number, a.ballot.forced)
 	v.beginPhase(now, a.ballot)
 }
@@ -96,11 +97,11 @@ func (b *ballot) count(from int, m Message) {
 	}
 }
 
-// choose returns the value to propose. One that was accepted earlier may have been decided,
-// so it is kept even if some of its ranks have died since. A forced ballot is not bound
-// by that, and drops a value that has ranks which it cannot go on with.
+// choose returns the value to propose. A value that was accepted earlier may have been decided,
+// so it is kept even if some of its ranks have died since. A forced ballot need not keep
+// it, and drops a value that includes an excluded rank.
 func (v *Voter) choose(b *ballot) *Decision {
-	s := &v.attempt.survey
+	s := &v.attempt.summary
 	if d := b.earlier.value; d != nil {
 		hasExcluded := slices.ContainsFunc(d.Ranks, func(rank int) bool { return s.excluded[rank] })
 		if !b.forced || !hasExcluded {
@@ -110,9 +111,9 @@ func (v *Voter) choose(b *ballot) *Decision {
 	d := &Decision{Ranks: b.acceptors, Missing: s.missing.without(b.acceptors), Forced: b.forced}
 	for _, rank := range d.Ranks {
 		if rank == v.rank {
-			d.Cards = append(d.Cards, v.card)
+			d.Infos = append(d.Infos, v.info)
 		} else {
-			d.Cards = append(d.Cards, v.peers[rank].application.Card)
+			d.Infos = append(d.Infos, v.peers[rank].shrinkRequest.Info)
 		}
 	}
 	return d
@@ -143,7 +144,7 @@ func (v *Voter) claimQuorum(ranks []int) bool {
 	}
 	for rank := range v.peers {
 		_, inside := slices.BinarySearch(ranks, rank)
-		if !inside && !v.peers[rank].lost && !v.peers[rank].parted {
+		if !inside && !v.peers[rank].lost && !v.peers[rank].separated {
 			return false
 		}
 	}

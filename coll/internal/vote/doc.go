@@ -6,8 +6,18 @@
 //
 // The protocol is single-decree Paxos. The value is the list of survivors. Every rank is an
 // acceptor for as long as its communicator is open, so promises last across retries. The
-// lowest available rank leads. It waits until every other rank has applied or is out, and
-// then runs a ballot among the applicants, all of whom must answer.
+// lowest available rank leads. A participant is a rank that has called Shrink, and so sends a
+// [ShrinkRequest] with its messages. The leader waits until every other rank is a participant, or
+// is lost, excluded or silent for too long. It then runs a ballot, which all participants must answer:
+//
+//	leader                    participant
+//	        -- Ping -->
+//	        <-- Pong --       with its ShrinkRequest
+//	        -- Prepare -->
+//	        <-- Promise --    with the value that it has accepted before, if any
+//	        -- Accept -->     the list of survivors
+//	        <-- Accepted --
+//	        -- Decided -->
 //
 // A ballot needs a quorum of the communicator's original size. Ranks that have died, closed
 // or gone silent still count in that size. So timeouts and lost connections choose whom a
@@ -19,7 +29,7 @@
 //
 // # Forced decisions
 //
-// If all applicants allow a minority, the ballot is forced: it needs no quorum, and other
+// If all participants allow a minority, the ballot is forced: it needs no quorum, and other
 // groups may decide too. Forced values are stored apart, so they cannot displace a value
 // that a quorum has accepted. Only forced ballots can follow a decision. Each decision that
 // includes a rank starts a new generation of the protocol among its members.

@@ -11,7 +11,7 @@ type Kind int
 
 // The kinds of message. Each request has one reply.
 const (
-	Ping     Kind = iota // asks whether the receiver has applied
+	Ping     Kind = iota // asks whether the receiver has called Shrink
 	Pong                 // answers a Ping, or refuses a ballot
 	Prepare              // Paxos phase 1a
 	Promise              // phase 1b
@@ -24,14 +24,14 @@ const (
 type Message struct {
 	Kind       Kind
 	Generation int
-	// Application is the sender's. It is nil unless the sender is waiting for a decision.
-	Application *Application `json:",omitempty"`
-	// Missing is the sender's view of the other ranks. Only a rank that asks all others sends it.
+	// ShrinkRequest is the sender's. It is nil unless the sender is waiting for a decision.
+	ShrinkRequest *ShrinkRequest `json:",omitempty"`
+	// Missing is the sender's view of the other ranks. Only a rank that pings all others sends it.
 	Missing *Missing `json:",omitempty"`
 	// Promised is the highest ballot that the sender has promised.
 	Promised int64
 
-	// Ballot is the one that this message belongs to.
+	// Ballot is the number of the ballot that this message belongs to.
 	Ballot int64 `json:",omitempty"`
 	// Forced tells, in a Prepare, which of the two accepted values is asked for.
 	Forced bool `json:",omitempty"`
@@ -41,18 +41,19 @@ type Message struct {
 	AcceptedIn int64 `json:",omitempty"`
 }
 
-// Envelope is a message to be sent.
-type Envelope struct {
+// Outgoing is a message to be sent.
+type Outgoing struct {
 	Message
 	To int
 	// Optional is set if the message is not worth making a new connection for.
 	Optional bool
 }
 
-// Application is a rank's request for a place among the survivors.
-type Application struct {
-	// Card is opaque to the vote. It stays the same until a decision includes the rank.
-	Card json.RawMessage
+// ShrinkRequest says that a rank has called Shrink, and with which options.
+type ShrinkRequest struct {
+	// Info describes the rank to the other survivors, and is opaque to the vote.
+	// It stays the same until a decision includes the rank.
+	Info json.RawMessage
 	// Excluded lists the ranks that this one will not go on with.
 	Excluded []int `json:",omitempty"`
 	// Minority is set if the rank will go on without a quorum.
@@ -64,17 +65,17 @@ type Application struct {
 // Decision lists the survivors. It is never changed once it is made.
 type Decision struct {
 	Ranks []int // ascending
-	// Cards has one card for each of Ranks. Ranks that are left out do not get it.
-	Cards   []json.RawMessage `json:",omitempty"`
+	// Infos has the Info of each of Ranks. Ranks that are left out do not get it.
+	Infos   []json.RawMessage `json:",omitempty"`
 	Missing Missing           // the other ranks, as the leader saw them
 	Forced  bool              `json:",omitempty"`
 }
 
-// Missing lists ranks that have not applied, by cause. Each list is ascending.
+// Missing lists ranks that are not participants, by cause. Each list is ascending.
 type Missing struct {
 	Dead   []int // their connection is lost
 	Silent []int // they do not answer
-	Absent []int // they have not applied, or are excluded
+	Absent []int // they have not called Shrink, or are excluded
 }
 
 // Count returns the number of ranks in m.
@@ -98,7 +99,7 @@ func (d *Decision) includes(rank int) bool {
 	return found
 }
 
-// forRank returns d as that rank needs it. Without the cards the message is small, so it
+// forRank returns d as that rank needs it. Without Infos the message is small, so it
 // fits in the transport's buffer even if the receiver is stopped.
 func (d *Decision) forRank(rank int) *Decision {
 	if d.includes(rank) {
@@ -109,7 +110,7 @@ func (d *Decision) forRank(rank int) *Decision {
 
 // valid reports whether a voter of a communicator of this size can use m.
 func (m *Message) valid(size int) bool {
-	if m.Application != nil && !areRanks(m.Application.Excluded, size) {
+	if m.ShrinkRequest != nil && !areRanks(m.ShrinkRequest.Excluded, size) {
 		return false
 	}
 	if m.Missing != nil && !m.Missing.valid(size) {
@@ -122,7 +123,7 @@ func (m *Message) valid(size int) bool {
 	if len(d.Ranks) == 0 || !areRanks(d.Ranks, size) || !d.Missing.valid(size) {
 		return false
 	}
-	return len(d.Cards) == len(d.Ranks) || m.Kind == Decided && d.Cards == nil
+	return len(d.Infos) == len(d.Ranks) || m.Kind == Decided && d.Infos == nil
 }
 
 func (m *Missing) valid(size int) bool {

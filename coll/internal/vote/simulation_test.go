@@ -22,7 +22,7 @@ type simulation struct {
 	lossRate float64
 	lateRate float64 // of messages that take up to three seconds more
 
-	onSend    func(from int, e *Envelope) // may inject a fault
+	onSend    func(from int, e *Outgoing) // may inject a fault
 	onOutcome func(r *simRank)            // is the program that called Shrink
 
 	decision   *Decision // the first that a quorum made
@@ -76,7 +76,7 @@ const forever = 1000 * time.Hour
 func newSimulation(seed uint64, size int, w Witness) *simulation {
 	s := &simulation{
 		Rand: rand.New(rand.NewPCG(seed, 0)), cut: map[[2]int]bool{}, latency: time.Millisecond,
-		onSend: func(int, *Envelope) {}, onOutcome: func(*simRank) {},
+		onSend: func(int, *Outgoing) {}, onOutcome: func(*simRank) {},
 	}
 	for rank := range size {
 		r := &simRank{Voter: New(rank, size)}
@@ -136,17 +136,17 @@ func (s *simulation) report(r *simRank, lost int) {
 	})
 }
 
-func (r *simRank) ownCard() json.RawMessage { return fmt.Appendf(nil, "[%d,%d]", r.rank, r.generation) }
+func (r *simRank) ownInfo() json.RawMessage { return fmt.Appendf(nil, "[%d,%d]", r.rank, r.generation) }
 
 // shrink starts an attempt after d.
-func (s *simulation) shrink(r *simRank, d time.Duration, a Application) {
+func (s *simulation) shrink(r *simRank, d time.Duration, a ShrinkRequest) {
 	s.on(r, d, func() {
 		r.waiting, r.deadline = true, forever
 		if a.TimeLeft != 0 {
 			r.deadline = s.now + a.TimeLeft
 		}
 		r.minority = r.minority || a.Minority
-		a.Card = r.ownCard()
+		a.Info = r.ownInfo()
 		r.Start(s.now, a)
 		s.tick(r, r.attempts)
 	})
@@ -182,7 +182,7 @@ func (s *simulation) step(r *simRank) {
 	}
 }
 
-func (s *simulation) transmit(from *simRank, e Envelope) {
+func (s *simulation) transmit(from *simRank, e Outgoing) {
 	to := s.ranks[e.To]
 	switch {
 	case from.gone || s.cut[pair(from.rank, e.To)] || s.chance(s.lossRate):
@@ -229,8 +229,8 @@ func (s *simulation) checkResult(r *simRank) {
 	if included := r.result.Outcome == Included; included != (position >= 0) {
 		s.violate("rank %d has outcome %d with decision %v", r.rank, r.result.Outcome, d.Ranks)
 	} else if included {
-		if !reflect.DeepEqual(d.Cards[position], r.ownCard()) {
-			s.violate("rank %d is included with card %s in generation %d", r.rank, d.Cards[position], r.generation)
+		if !reflect.DeepEqual(d.Infos[position], r.ownInfo()) {
+			s.violate("rank %d is included with info %s in generation %d", r.rank, d.Infos[position], r.generation)
 		}
 		r.generation++
 	}

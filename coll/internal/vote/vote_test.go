@@ -39,23 +39,23 @@ func newHistory(seed uint64, w Witness) *history {
 	h.minorityRate = []float64{0, 0, 0, 0.5, 1}[h.IntN(5)]
 	h.lateRate = []float64{0, 0.5}[h.IntN(2)]
 	if h.chance(0.4) { // ranks 0 and 1 both lead, and compete for the same acceptors
-		h.sever(h.ranks[0], h.ranks[1], faultsEnd)
+		h.cutLink(h.ranks[0], h.ranks[1], faultsEnd)
 	}
-	h.onOutcome, h.onSend = h.react, h.strikeLeader
+	h.onOutcome, h.onSend = h.react, h.injectAtLeader
 	for _, r := range h.ranks {
-		h.apply(r, h.upTo(2*time.Second))
+		h.callShrink(r, h.upTo(2*time.Second))
 	}
 	for range h.IntN(2 * size) {
-		h.after(h.upTo(4*time.Second), func() { h.strike(h.ranks[h.IntN(size)]) })
+		h.after(h.upTo(4*time.Second), func() { h.injectFault(h.ranks[h.IntN(size)]) })
 	}
-	h.after(faultsEnd, h.settle)
+	h.after(faultsEnd, h.endFaults)
 	return h
 }
 
 func (h *history) faulty() bool { return h.now < faultsEnd }
 
-func (h *history) apply(r *simRank, delay time.Duration) {
-	a := Application{Minority: h.chance(h.minorityRate), TimeLeft: 20 * time.Second}
+func (h *history) callShrink(r *simRank, delay time.Duration) {
+	a := ShrinkRequest{Minority: h.chance(h.minorityRate), TimeLeft: 20 * time.Second}
 	if h.faulty() {
 		a.TimeLeft = []time.Duration{0, 300 * time.Millisecond, 2 * time.Second, 5 * time.Second}[h.IntN(4)]
 		for rank := range h.ranks {
@@ -74,20 +74,20 @@ func (h *history) react(r *simRank) {
 	case r.result.Outcome == LeftOut && finished, h.faulty() && finished && h.chance(h.exitRate), h.faulty() && h.chance(h.exitRate/10):
 		h.on(r, h.upTo(100*time.Millisecond), func() { h.kill(r) })
 	case !finished:
-		h.apply(r, h.upTo(time.Second))
+		h.callShrink(r, h.upTo(time.Second))
 	case h.faulty() && h.chance(0.2): // a second Shrink after a success
-		h.shrink(r, h.upTo(time.Second), Application{Minority: h.chance(h.minorityRate), TimeLeft: 3 * time.Second})
+		h.shrink(r, h.upTo(time.Second), ShrinkRequest{Minority: h.chance(h.minorityRate), TimeLeft: 3 * time.Second})
 	}
 }
 
-// strikeLeader aims faults at the moments when they matter most.
-func (h *history) strikeLeader(from int, e *Envelope) {
+// injectAtLeader aims faults at the moments when they matter most.
+func (h *history) injectAtLeader(from int, e *Outgoing) {
 	if h.faulty() && (e.Kind == Accept || e.Kind == Decided) && h.chance(0.15) {
-		h.strike(h.ranks[from])
+		h.injectFault(h.ranks[from])
 	}
 }
 
-func (h *history) strike(victim *simRank) {
+func (h *history) injectFault(victim *simRank) {
 	length := h.upTo(faultsEnd - h.now)
 	switch h.IntN(5) {
 	case 0:
@@ -95,23 +95,23 @@ func (h *history) strike(victim *simRank) {
 	case 1:
 		victim.pausedUntil = h.now + length
 	case 2: // one link
-		h.sever(victim, h.ranks[h.IntN(len(h.ranks))], length)
+		h.cutLink(victim, h.ranks[h.IntN(len(h.ranks))], length)
 	case 3: // one rank
 		for _, other := range h.ranks {
-			h.sever(victim, other, length)
+			h.cutLink(victim, other, length)
 		}
 	default: // two sides
 		order := h.Perm(len(h.ranks))
 		for _, a := range order[:len(order)/2] {
 			for _, b := range order[len(order)/2:] {
-				h.sever(h.ranks[a], h.ranks[b], length)
+				h.cutLink(h.ranks[a], h.ranks[b], length)
 			}
 		}
 	}
 }
 
-// sever cuts a link for a while. Each end may take the other for dead.
-func (h *history) sever(a, b *simRank, length time.Duration) {
+// cutLink cuts a link for a while. Each end may take the other for dead.
+func (h *history) cutLink(a, b *simRank, length time.Duration) {
 	if a == b {
 		return
 	}
@@ -124,7 +124,7 @@ func (h *history) sever(a, b *simRank, length time.Duration) {
 	}
 }
 
-func (h *history) settle() {
+func (h *history) endFaults() {
 	h.lossRate, h.lateRate = 0, 0
 	for _, r := range h.ranks {
 		if !h.chance(0.15) {
@@ -146,15 +146,15 @@ func (h *history) connected() []*simRank {
 	return slices.DeleteFunc(slices.Clone(h.ranks), func(r *simRank) bool { return r.gone || h.isolated[r.rank] })
 }
 
-// owesDecision reports whether a majority can talk, and has a rank without a decision.
-func (h *history) owesDecision() bool {
+// needsDecision reports whether a majority can talk, and has a rank without a decision.
+func (h *history) needsDecision() bool {
 	ranks := h.connected()
 	return 2*len(ranks) > len(h.ranks) && slices.ContainsFunc(ranks, func(r *simRank) bool { return r.generation == 0 })
 }
 
 func (h *history) run() {
 	h.runUntil(faultsEnd)
-	for h.now < historyEnd && h.owesDecision() {
+	for h.now < historyEnd && h.needsDecision() {
 		h.runUntil(h.now + time.Second)
 	}
 	h.runUntil(h.now + 5*time.Second)
@@ -165,12 +165,12 @@ func TestRandomHistories(t *testing.T) {
 	for seed := range *seeds {
 		h := newHistory(seed, new(firstClaim))
 		h.runUntil(faultsEnd)
-		if h.owesDecision() {
+		if h.needsDecision() {
 			late++
 		}
 		h.run()
 		require.Empty(t, h.violations, "seed %d", seed)
-		require.False(t, h.owesDecision(), "seed %d: a majority can talk, but has not decided", seed)
+		require.False(t, h.needsDecision(), "seed %d: a majority can talk, but has not decided", seed)
 		if h.decision != nil {
 			decided++
 			if 2*len(h.decision.Ranks) == len(h.ranks) {
@@ -194,8 +194,8 @@ func TestTheSimulationFindsPlantedBugs(t *testing.T) {
 		"both halves are quorums": func(seed uint64) *history { return newHistory(seed, grantAll{}) },
 		"promises omit the accepted value": func(seed uint64) *history {
 			h := newHistory(seed, new(firstClaim))
-			h.onSend = func(from int, e *Envelope) {
-				h.strikeLeader(from, e)
+			h.onSend = func(from int, e *Outgoing) {
+				h.injectAtLeader(from, e)
 				if e.Kind == Promise {
 					e.Value = nil
 				}
@@ -214,7 +214,7 @@ func TestTheSimulationFindsPlantedBugs(t *testing.T) {
 	}
 }
 
-func (s *simulation) shrinkAll(a Application) {
+func (s *simulation) shrinkAll(a ShrinkRequest) {
 	for _, r := range s.ranks {
 		s.shrink(r, 0, a)
 	}
@@ -233,14 +233,14 @@ func TestDeadRanksCostNoWait(t *testing.T) {
 	s := newSimulation(1, 5, nil)
 	s.kill(s.ranks[0])
 	s.kill(s.ranks[3])
-	s.shrinkAll(Application{TimeLeft: time.Hour})
+	s.shrinkAll(ShrinkRequest{TimeLeft: time.Hour})
 	s.runUntil(StepInterval / 2)
 	requireIncluded(t, s, 1, 2, 4)
 }
 
-func TestPatience(t *testing.T) {
-	for _, c := range []struct{ timeLeft, patience time.Duration }{
-		{20 * time.Second, 15 * time.Second}, {0, DefaultPatience}, {2 * time.Minute, 90 * time.Second},
+func TestSilenceTimeout(t *testing.T) {
+	for _, c := range []struct{ timeLeft, timeout time.Duration }{
+		{20 * time.Second, 15 * time.Second}, {0, DefaultSilenceTimeout}, {2 * time.Minute, 90 * time.Second},
 	} {
 		for _, sleepers := range [][]int{{0}, {4}, {0, 1}} {
 			paused := func(length time.Duration) *simulation {
@@ -248,17 +248,17 @@ func TestPatience(t *testing.T) {
 				for _, rank := range sleepers {
 					s.ranks[rank].pausedUntil = length
 				}
-				s.shrinkAll(Application{TimeLeft: c.timeLeft})
+				s.shrinkAll(ShrinkRequest{TimeLeft: c.timeLeft})
 				return s
 			}
-			s := paused(c.patience - time.Second)
-			s.runUntil(c.patience)
+			s := paused(c.timeout - time.Second)
+			s.runUntil(c.timeout)
 			requireIncluded(t, s, 0, 1, 2, 3, 4)
 
-			s = paused(c.patience + 2*time.Second)
-			s.runUntil(c.patience + time.Second)
+			s = paused(c.timeout + 2*time.Second)
+			s.runUntil(c.timeout + time.Second)
 			requireIncluded(t, s, slices.DeleteFunc([]int{0, 1, 2, 3, 4}, func(rank int) bool { return slices.Contains(sleepers, rank) })...)
-			s.runUntil(c.patience + 3*time.Second)
+			s.runUntil(c.timeout + 3*time.Second)
 			for _, rank := range sleepers {
 				assert.Equal(t, LeftOut, s.ranks[rank].result.Outcome)
 			}
@@ -270,7 +270,7 @@ func TestARankThatTheQuorumNeedsIsAwaitedToTheEnd(t *testing.T) {
 	s := newSimulation(1, 3, nil)
 	s.kill(s.ranks[2])
 	s.ranks[1].pausedUntil = 19 * time.Second
-	s.shrinkAll(Application{TimeLeft: 20 * time.Second})
+	s.shrinkAll(ShrinkRequest{TimeLeft: 20 * time.Second})
 	s.runUntil(20 * time.Second)
 	requireIncluded(t, s, 0, 1)
 }
@@ -278,16 +278,16 @@ func TestARankThatTheQuorumNeedsIsAwaitedToTheEnd(t *testing.T) {
 func TestWithoutADeadlineAMinorityGivesUp(t *testing.T) {
 	s := newSimulation(1, 3, nil)
 	s.ranks[0].pausedUntil, s.ranks[2].pausedUntil = forever, forever
-	s.shrinkAll(Application{})
-	s.runUntil(DefaultPatience + time.Second)
+	s.shrinkAll(ShrinkRequest{})
+	s.runUntil(DefaultSilenceTimeout + time.Second)
 	assert.Equal(t, Result{Outcome: NoQuorum, Missing: Missing{Silent: []int{0, 2}}}, s.ranks[1].result)
 }
 
 func TestTheEarliestDeadlineCounts(t *testing.T) {
 	s := newSimulation(1, 3, nil)
 	s.ranks[2].pausedUntil = forever
-	s.shrink(s.ranks[0], 0, Application{TimeLeft: time.Hour})
-	s.shrink(s.ranks[1], 0, Application{TimeLeft: 8 * time.Second})
+	s.shrink(s.ranks[0], 0, ShrinkRequest{TimeLeft: time.Hour})
+	s.shrink(s.ranks[1], 0, ShrinkRequest{TimeLeft: 8 * time.Second})
 	s.runUntil(7 * time.Second)
 	requireIncluded(t, s, 0, 1)
 }
@@ -295,11 +295,11 @@ func TestTheEarliestDeadlineCounts(t *testing.T) {
 func TestALeaderThatWasStoppedEvictsNobody(t *testing.T) {
 	s := newSimulation(1, 3, nil)
 	s.latency = 10 * time.Millisecond
-	s.shrink(s.ranks[0], 0, Application{Minority: true})
+	s.shrink(s.ranks[0], 0, ShrinkRequest{Minority: true})
 	s.runUntil(0)
 	s.ranks[0].pausedUntil = time.Minute // with its requests unanswered
-	s.shrink(s.ranks[1], time.Minute+time.Second, Application{Minority: true})
-	s.shrink(s.ranks[2], time.Minute+time.Second, Application{Minority: true})
+	s.shrink(s.ranks[1], time.Minute+time.Second, ShrinkRequest{Minority: true})
+	s.shrink(s.ranks[2], time.Minute+time.Second, ShrinkRequest{Minority: true})
 	s.runUntil(2 * time.Minute)
 	requireIncluded(t, s, 0, 1, 2)
 }
@@ -310,10 +310,10 @@ func TestARetryFindsRanksThatWereCutOff(t *testing.T) {
 		r.Lost((r.rank + 1) % 3)
 		r.Lost((r.rank + 2) % 3)
 	}
-	s.shrinkAll(Application{})
+	s.shrinkAll(ShrinkRequest{})
 	s.runUntil(time.Second)
 	require.Equal(t, Result{Outcome: NoQuorum, Missing: Missing{Dead: []int{1, 2}}}, s.ranks[0].result)
-	s.shrinkAll(Application{})
+	s.shrinkAll(ShrinkRequest{})
 	s.runUntil(2 * time.Second)
 	requireIncluded(t, s, 0, 1, 2)
 }
@@ -324,7 +324,7 @@ func TestGroupsThatExcludeEachOther(t *testing.T) {
 		for range 2 { // the second time is a new generation
 			for _, r := range s.ranks {
 				others := slices.DeleteFunc([]int{0, 1, 2, 3, 4, 5}, func(rank int) bool { return rank%3 == r.rank%3 })
-				s.shrink(r, s.upTo(5*time.Millisecond), Application{Excluded: others, Minority: true})
+				s.shrink(r, s.upTo(5*time.Millisecond), ShrinkRequest{Excluded: others, Minority: true})
 			}
 			s.runUntil(s.now + time.Second)
 			requireIncluded(t, s, 0, 3)
@@ -338,23 +338,23 @@ func TestGroupsThatExcludeEachOther(t *testing.T) {
 func TestASlowLeaderDoesNotMakeAllRanksConnect(t *testing.T) {
 	const size = 64
 	s, links := newSimulation(1, size, nil), map[[2]int]bool{}
-	s.onSend = func(from int, e *Envelope) { links[pair(from, e.To)] = true }
+	s.onSend = func(from int, e *Outgoing) { links[pair(from, e.To)] = true }
 	s.ranks[0].pausedUntil = 3 * time.Second
-	s.shrinkAll(Application{})
+	s.shrinkAll(ShrinkRequest{})
 	s.runUntil(4 * time.Second)
 	require.Len(t, s.decision.Ranks, size)
 	assert.Less(t, len(links), 3*size)
 }
 
 // Rank 2 answers two leaders that cannot reach each other. Their messages arrive in any order.
-func TestRivalLeaders(t *testing.T) {
+func TestCompetingLeaders(t *testing.T) {
 	for seed := range *seeds {
 		s := newSimulation(seed, 3, nil)
 		s.latency = 900 * time.Millisecond
 		s.cut[pair(0, 1)] = true
 		s.ranks[0].Lost(1)
 		s.ranks[1].Lost(0)
-		s.shrinkAll(Application{})
+		s.shrinkAll(ShrinkRequest{})
 		s.runUntil(time.Minute)
 		require.Empty(t, s.violations, "seed %d", seed)
 		require.NotNil(t, s.decision, "seed %d", seed)
@@ -364,18 +364,18 @@ func TestRivalLeaders(t *testing.T) {
 func TestAFollowerReportsWhomItsLeaderAwaits(t *testing.T) {
 	s := newSimulation(1, 5, nil)
 	s.ranks[4].pausedUntil = forever
-	s.shrink(s.ranks[0], 0, Application{TimeLeft: time.Hour})
-	s.shrink(s.ranks[1], 0, Application{TimeLeft: time.Hour})
-	s.shrink(s.ranks[2], 0, Application{TimeLeft: 3 * time.Second})
+	s.shrink(s.ranks[0], 0, ShrinkRequest{TimeLeft: time.Hour})
+	s.shrink(s.ranks[1], 0, ShrinkRequest{TimeLeft: time.Hour})
+	s.shrink(s.ranks[2], 0, ShrinkRequest{TimeLeft: 3 * time.Second})
 	s.runUntil(4 * time.Second)
 	assert.Equal(t, Result{Missing: Missing{Silent: []int{4}, Absent: []int{3}}}, s.ranks[2].result)
 }
 
 func FuzzReceive(f *testing.F) {
 	for _, seed := range []string{
-		`{"Kind":4}`, `{"Kind":6,"Value":{"Ranks":[0,9]}}`, `{"Kind":6,"Value":{"Ranks":[0,1],"Cards":[1]}}`,
-		`{"Application":{"Card":1,"Excluded":[-1]}}`, `{"Kind":6,"Generation":-1,"Value":{"Ranks":[0],"Cards":[0]}}`,
-		`{"Kind":6,"Value":{"Ranks":[0,1],"Cards":[0,1]}}`,
+		`{"Kind":4}`, `{"Kind":6,"Value":{"Ranks":[0,9]}}`, `{"Kind":6,"Value":{"Ranks":[0,1],"Infos":[1]}}`,
+		`{"ShrinkRequest":{"Info":1,"Excluded":[-1]}}`, `{"Kind":6,"Generation":-1,"Value":{"Ranks":[0],"Infos":[0]}}`,
+		`{"Kind":6,"Value":{"Ranks":[0,1],"Infos":[0,1]}}`,
 	} {
 		f.Add([]byte(seed))
 	}
@@ -385,11 +385,11 @@ func FuzzReceive(f *testing.F) {
 			return
 		}
 		v := New(0, 3)
-		v.Start(0, Application{Card: []byte("0")})
+		v.Start(0, ShrinkRequest{Info: []byte("0")})
 		v.Receive(0, 1, m)
 		if result := v.Step(0); result.Outcome == Included {
-			require.Len(t, result.Decision.Cards, len(result.Decision.Ranks))
-			assert.Equal(t, "0", string(result.Decision.Cards[0]))
+			require.Len(t, result.Decision.Infos, len(result.Decision.Ranks))
+			assert.Equal(t, "0", string(result.Decision.Infos[0]))
 		}
 	})
 }

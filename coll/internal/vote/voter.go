@@ -25,15 +25,15 @@ type Voter struct {
 	accepted map[bool]proposal // by whether the value is forced
 
 	highest   int64           // the highest ballot that any rank is known to have promised
-	card      json.RawMessage // of this generation; nil until the rank applies
-	history   []*Decision     // those that include this rank; its length is the generation
-	delivered int             // how many of history Step has returned
-	leftOutOf *Decision       // one that does not include this rank, if any is known
+	info      json.RawMessage // of this generation; nil until the rank calls Shrink
+	history   []*Decision     // the decisions that include this rank; their number is the generation
+	delivered int             // how many of those decisions Step has returned
+	leftOutOf *Decision       // a decision that does not include this rank, if any is known
 
 	attempt  *attempt // nil unless the rank is waiting for a decision
 	attempts int
 	lastStep time.Duration
-	outbox   []Envelope
+	outbox   []Outgoing
 }
 
 // proposal is a value and the ballot in which it was accepted.
@@ -48,11 +48,11 @@ type attempt struct {
 	minority  bool
 	started   time.Duration
 	deadline  time.Duration // zero for none
-	survey    survey        // of the latest Step
+	summary   peerSummary   // the result of the latest Step
 	recheckAt time.Duration // when lost ranks are next asked
 
-	ballot  *ballot       // that this rank leads, if any
-	retryAt time.Duration // before which it starts no other
+	ballot  *ballot       // the ballot that this rank leads, if any
+	retryAt time.Duration // this rank starts no ballot before that time
 	backoff time.Duration
 }
 
@@ -73,7 +73,7 @@ type Result struct {
 	Outcome Outcome
 	// Decision is set for Included, and for LeftOut if the others have decided.
 	Decision *Decision
-	// Missing is whom the attempt waits for or lacks.
+	// Missing lists the ranks that the attempt waits for or lacks.
 	Missing Missing
 }
 
@@ -87,13 +87,13 @@ func (v *Voter) SetWitness(w Witness) { v.witness = w }
 
 // Start begins an attempt. The owner then calls Step at once, after each Receive or Lost,
 // and at least every [StepInterval].
-func (v *Voter) Start(now time.Duration, a Application) {
+func (v *Voter) Start(now time.Duration, a ShrinkRequest) {
 	v.attempt = &attempt{excluded: a.Excluded, minority: a.Minority, started: now, backoff: pingInterval}
 	if a.TimeLeft != 0 {
 		v.attempt.deadline = now + max(a.TimeLeft, 1)
 	}
 	if v.delivered == len(v.history) {
-		v.card = a.Card
+		v.info = a.Info
 	}
 	v.attempts++
 	if v.attempts == 1 {
@@ -101,21 +101,23 @@ func (v *Voter) Start(now time.Duration, a Application) {
 	}
 	for rank := range v.peers {
 		p := &v.peers[rank]
-		p.heard, p.application, p.missing = false, nil, nil
+		p.heard = false
+		p.shrinkRequest = nil
+		p.missing = nil
 		p.nextRequest = now
 		// A connection that the network broke may work again in a later attempt.
 		if p.lost && v.attempts > 1 {
-			p.recheckUntil = now + AnswerTime
+			p.recheckUntil = now + ReplyTimeout
 		}
 	}
 }
 
-// Stop ends the attempt, and returns whom it was waiting for. A decision may still include
+// Stop ends the attempt, and returns the ranks that it was waiting for. A decision may still include
 // the rank. The next attempt then returns that decision.
 func (v *Voter) Stop() Missing {
-	missing, contact := &v.attempt.survey.missing, &v.peers[v.attempt.survey.contact]
+	missing, contact := &v.attempt.summary.missing, &v.peers[v.attempt.summary.contact]
 	if contact.missing != nil {
-		missing = contact.missing // it asks every rank, and this one does not
+		missing = contact.missing // the contact pings every rank, and this rank does not
 	}
 	awaited := missing.without(v.refused())
 	v.attempt = nil
@@ -128,18 +130,21 @@ func (v *Voter) Waiting() bool { return v.attempt != nil }
 // Lost records that the connection to a rank has ended or was refused.
 func (v *Voter) Lost(rank int) {
 	p := &v.peers[rank]
-	p.lost, p.recheckUntil = true, 0
-	p.application, p.missing, p.asked = nil, nil, false
+	p.lost = true
+	p.recheckUntil = 0
+	p.shrinkRequest = nil
+	p.missing = nil
+	p.asked = false
 }
 
 // TakeOutbox returns the messages to send, and forgets them.
-func (v *Voter) TakeOutbox() []Envelope {
+func (v *Voter) TakeOutbox() []Outgoing {
 	out := v.outbox
 	v.outbox = nil
 	return out
 }
 
-// Receive handles a message, whether or not an attempt is running. It ignores malformed ones.
+// Receive handles a message, whether or not an attempt is running. It ignores a malformed message.
 func (v *Voter) Receive(now time.Duration, from int, m Message) {
 	if from == v.rank || m.Generation < 0 || !m.valid(len(v.peers)) {
 		return
@@ -164,7 +169,9 @@ func (v *Voter) Receive(now time.Duration, from int, m Message) {
 	}
 
 	v.highest = max(v.highest, m.Promised)
-	p.heard, p.application, p.missing = true, m.Application, m.Missing
+	p.heard = true
+	p.shrinkRequest = m.ShrinkRequest
+	p.missing = m.Missing
 	p.reportedAt = now
 	if isRequest {
 		v.answer(now, from, m)
@@ -177,7 +184,7 @@ func (v *Voter) Receive(now time.Duration, from int, m Message) {
 	}
 }
 
-// answer is the acceptor.
+// answer does the part of a Paxos acceptor.
 func (v *Voter) answer(now time.Duration, from int, m Message) {
 	if d := v.leftOutOf; d != nil && !d.includes(from) {
 		v.announce(from, len(v.history), d, false) // its members may have closed without reaching the sender
@@ -210,55 +217,57 @@ func (v *Voter) learn(generation int, d *Decision) {
 	position, included := slices.BinarySearch(d.Ranks, v.rank)
 	if !included {
 		for _, rank := range d.Ranks {
-			v.peers[rank].parted = true
+			v.peers[rank].separated = true
 		}
 		if v.leftOutOf == nil || v.leftOutOf.Forced {
 			v.leftOutOf = d.forRank(v.rank)
 		}
 		return
 	}
-	if generation != len(v.history) || d.Cards == nil || !bytes.Equal(d.Cards[position], v.card) {
+	if generation != len(v.history) || d.Infos == nil || !bytes.Equal(d.Infos[position], v.info) {
 		return
 	}
 	for rank := range v.peers {
 		p := &v.peers[rank]
-		p.application, p.missing = nil, nil
+		p.shrinkRequest, p.missing = nil, nil
 		if !d.includes(rank) {
-			p.parted = true
+			p.separated = true
 			v.announce(rank, generation, d, true)
 		}
 	}
 	v.history = append(v.history, d)
-	v.card, v.promised = nil, 0
+	v.info = nil
+	v.promised = 0
 	clear(v.accepted)
 }
 
 func (v *Voter) announce(to, generation int, d *Decision, optional bool) {
 	m := Message{Kind: Decided, Generation: generation, Value: d.forRank(to)}
-	v.outbox = append(v.outbox, Envelope{Message: m, To: to, Optional: optional})
+	v.outbox = append(v.outbox, Outgoing{Message: m, To: to, Optional: optional})
 }
 
 // send adds this rank's state to m, and queues it.
 func (v *Voter) send(now time.Duration, to int, m Message) {
-	m.Generation, m.Promised = len(v.history), v.promised
-	if a := v.attempt; a != nil && v.card != nil {
-		m.Application = &Application{Card: v.card, Excluded: v.refused(), Minority: a.minority}
+	m.Generation = len(v.history)
+	m.Promised = v.promised
+	if a := v.attempt; a != nil && v.info != nil {
+		m.ShrinkRequest = &ShrinkRequest{Info: v.info, Excluded: v.refused(), Minority: a.minority}
 		if a.deadline != 0 {
-			m.Application.TimeLeft = max(a.deadline-now, 1)
+			m.ShrinkRequest.TimeLeft = max(a.deadline-now, 1)
 		}
-		if a.survey.candidates != nil && a.survey.contact == v.rank {
-			missing := a.survey.missing
+		if a.summary.candidates != nil && a.summary.contact == v.rank {
+			missing := a.summary.missing
 			m.Missing = &missing
 		}
 	}
-	v.outbox = append(v.outbox, Envelope{Message: m, To: to})
+	v.outbox = append(v.outbox, Outgoing{Message: m, To: to})
 }
 
 // refused lists the ranks that the running attempt will not go on with.
 func (v *Voter) refused() []int {
 	ranks := slices.Clone(v.attempt.excluded)
 	for rank := range v.peers {
-		if v.peers[rank].parted {
+		if v.peers[rank].separated {
 			ranks = append(ranks, rank)
 		}
 	}
@@ -272,19 +281,19 @@ func (v *Voter) Step(now time.Duration) Result {
 	a := v.attempt
 	result := v.knownResult()
 	if result.Outcome == Pending {
-		a.survey = v.survey(now)
+		a.summary = v.summarizePeers(now)
 		v.lead(now)
 		result = v.knownResult()
 	}
-	if result.Outcome == Pending && !a.minority && !v.claimQuorum(a.survey.possible) {
-		result = Result{Outcome: NoQuorum, Missing: a.survey.missing.without(a.survey.possible)}
-		if a.survey.rejected || v.leftOutOf != nil {
+	if result.Outcome == Pending && !a.minority && !v.claimQuorum(a.summary.possible) {
+		result = Result{Outcome: NoQuorum, Missing: a.summary.missing.without(a.summary.possible)}
+		if a.summary.rejected || v.leftOutOf != nil {
 			result.Outcome, result.Decision = LeftOut, v.leftOutOf
 		}
 	}
 	if result.Outcome == Pending {
 		v.poll(now)
-		result.Missing = a.survey.missing
+		result.Missing = a.summary.missing
 		return result
 	}
 	if result.Outcome == Included {

@@ -11,33 +11,36 @@ import (
 const (
 	// StepInterval is the longest time between two calls of Step.
 	StepInterval = 50 * time.Millisecond
-	// AnswerTime is how long a rank may take to answer before it is called silent.
-	AnswerTime = time.Second
-	// DefaultPatience is how long a silent rank is waited for if no rank has a deadline.
-	DefaultPatience = 30 * time.Second
+	// ReplyTimeout is how long a rank may take to answer before it is called silent.
+	ReplyTimeout = time.Second
+	// DefaultSilenceTimeout is how long a silent rank is waited for if no rank has a deadline.
+	DefaultSilenceTimeout = 30 * time.Second
 
 	pingInterval = 250 * time.Millisecond
 	// recheckInterval is how often lost ranks are asked, in case the network has healed.
 	recheckInterval = 5 * time.Second
-	// contactTime is how long a contact may take to answer or to apply before the next rank is asked.
-	contactTime = 500 * time.Millisecond
+	// contactTimeout is how long the contact may take to answer, or to call Shrink, before the next
+	// rank becomes the contact.
+	contactTimeout = 500 * time.Millisecond
 )
 
-// Patience returns how long to wait for a silent rank when this much time is left. The
+// SilenceTimeout returns how long to wait for a silent rank when this much time is left. The
 // last quarter is kept for going on without the rank.
-func Patience(timeLeft time.Duration) time.Duration { return max(timeLeft-timeLeft/4, AnswerTime) }
+func SilenceTimeout(timeLeft time.Duration) time.Duration {
+	return max(timeLeft-timeLeft/4, ReplyTimeout)
+}
 
 // peer is what a voter knows of another rank.
 type peer struct {
 	lost         bool          // its connection ended, and nothing has come from it since
-	recheckUntil time.Duration // until when a lost rank is waited for all the same
-	parted       bool          // a decision includes only one of the two ranks
+	recheckUntil time.Duration // until then, this rank still waits for the lost rank
+	separated    bool          // a decision includes either this rank or the peer, but not both
 
 	// These are from its latest message in the running attempt.
-	heard       bool
-	application *Application
-	missing     *Missing
-	reportedAt  time.Duration
+	heard         bool
+	shrinkRequest *ShrinkRequest
+	missing       *Missing
+	reportedAt    time.Duration
 
 	asked       bool // a request has had no reply
 	askedAt     time.Duration
@@ -51,20 +54,20 @@ func (p *peer) silence(now time.Duration) time.Duration {
 	return now - p.askedAt
 }
 
-func (p *peer) overdue(now time.Duration) bool { return p.silence(now) >= AnswerTime }
+func (p *peer) overdue(now time.Duration) bool { return p.silence(now) >= ReplyTimeout }
 
-// givenUp reports whether p has been silent for too long. A zero deadline means none.
-func (p *peer) givenUp(now, deadline time.Duration) bool {
+// timedOut reports whether p has been silent for too long. A zero deadline means none.
+func (p *peer) timedOut(now, deadline time.Duration) bool {
 	if deadline == 0 {
-		return p.silence(now) >= DefaultPatience
+		return p.silence(now) >= DefaultSilenceTimeout
 	}
-	return p.silence(now) >= Patience(deadline-p.askedAt)
+	return p.silence(now) >= SilenceTimeout(deadline-p.askedAt)
 }
 
 // discountOwnPause restarts the silence of all peers if this rank has not been running,
 // because their replies may be waiting to be read.
 func (v *Voter) discountOwnPause(now time.Duration) {
-	if now-v.lastStep >= AnswerTime {
+	if now-v.lastStep >= ReplyTimeout {
 		for rank := range v.peers {
 			v.peers[rank].askedAt = now
 		}
@@ -72,22 +75,22 @@ func (v *Voter) discountOwnPause(now time.Duration) {
 	v.lastStep = now
 }
 
-// survey sorts the ranks by their part in the running attempt.
-type survey struct {
-	leader     int    // the lowest rank that is neither out nor given up
-	contact    int    // the lowest of those that keeps up; it asks all ranks, and reports on them
-	candidates []int  // the applicants that this rank can go on with, itself included
+// peerSummary sorts the ranks by their part in the running attempt.
+type peerSummary struct {
+	leader     int    // the lowest rank that is not lost, excluded or timed out
+	contact    int    // the lowest such rank that answers promptly; it pings all ranks, and reports on them
+	candidates []int  // the participants that this rank can go on with, itself included
 	possible   []int  // the candidates, and the ranks that may still become candidates
 	excluded   []bool // by rank
-	waiting    bool   // for a rank that has neither applied nor been given up
-	minority   bool   // all candidates allow one
+	waiting    bool   // some rank is not a participant yet, and has not timed out
+	minority   bool   // all candidates allow a minority
 	rejected   bool   // some rank excludes this one
 	missing    Missing
 }
 
-func (v *Voter) survey(now time.Duration) survey {
+func (v *Voter) summarizePeers(now time.Duration) peerSummary {
 	deadline := v.earliestDeadline()
-	s := survey{leader: v.rank, contact: v.rank, minority: v.attempt.minority}
+	s := peerSummary{leader: v.rank, contact: v.rank, minority: v.attempt.minority}
 	s.excluded, s.rejected = v.exclusions()
 	for rank := range v.peers {
 		p := &v.peers[rank]
@@ -103,15 +106,15 @@ func (v *Voter) survey(now time.Duration) survey {
 			}
 		case s.excluded[rank]:
 			s.missing.Absent = append(s.missing.Absent, rank)
-		case p.givenUp(now, deadline):
+		case p.timedOut(now, deadline):
 			s.missing.Silent = append(s.missing.Silent, rank)
 			if v.attempt.deadline != 0 { // without a quorum, the rest of the time is best spent waiting
 				s.possible = append(s.possible, rank)
 			}
 		default:
 			s.addAvailable(rank, p, now)
-			late := p.heard && p.application == nil && now-v.attempt.started >= contactTime
-			if !late && p.silence(now) < contactTime {
+			late := p.heard && p.shrinkRequest == nil && now-v.attempt.started >= contactTimeout
+			if !late && p.silence(now) < contactTimeout {
 				s.contact = min(s.contact, rank)
 			}
 		}
@@ -119,32 +122,32 @@ func (v *Voter) survey(now time.Duration) survey {
 	return s
 }
 
-// addAvailable adds a rank that is neither out nor given up.
-func (s *survey) addAvailable(rank int, p *peer, now time.Duration) {
+// addAvailable adds a rank that is not lost, excluded or timed out.
+func (s *peerSummary) addAvailable(rank int, p *peer, now time.Duration) {
 	s.leader = min(s.leader, rank)
 	s.possible = append(s.possible, rank)
-	if p.application == nil {
+	if p.shrinkRequest == nil {
 		s.waiting = true
 	} else {
 		s.candidates = append(s.candidates, rank)
-		s.minority = s.minority && p.application.Minority
+		s.minority = s.minority && p.shrinkRequest.Minority
 	}
 	if p.overdue(now) {
 		s.missing.Silent = append(s.missing.Silent, rank)
-	} else if p.application == nil {
+	} else if p.shrinkRequest == nil {
 		s.missing.Absent = append(s.missing.Absent, rank)
 	}
 }
 
-// earliestDeadline returns the first deadline of any applicant, or zero.
+// earliestDeadline returns the first deadline of any participant, or zero.
 func (v *Voter) earliestDeadline() time.Duration {
 	earliest := v.attempt.deadline
 	for rank := range v.peers {
 		p := &v.peers[rank]
-		if p.application == nil || p.application.TimeLeft <= 0 || p.overdue(v.lastStep) {
+		if p.shrinkRequest == nil || p.shrinkRequest.TimeLeft <= 0 || p.overdue(v.lastStep) {
 			continue // a rank that is silent itself must not shorten the wait
 		}
-		deadline := p.reportedAt + p.application.TimeLeft
+		deadline := p.reportedAt + p.shrinkRequest.TimeLeft
 		if deadline > v.lastStep && (earliest == 0 || deadline < earliest) {
 			earliest = deadline
 		}
@@ -153,18 +156,19 @@ func (v *Voter) earliestDeadline() time.Duration {
 }
 
 // exclusions returns the ranks that this one excludes, those that exclude this one, and
-// those that the remaining applicants exclude. Of two that exclude each other, the lower stays.
+// those that the remaining participants exclude. Of two that exclude each other, the lower stays.
 func (v *Voter) exclusions() (excluded []bool, rejected bool) {
 	excluded = make([]bool, len(v.peers))
 	for _, rank := range v.refused() {
 		excluded[rank] = true
 	}
 	for rank := range v.peers {
-		a := v.peers[rank].application
+		a := v.peers[rank].shrinkRequest
 		switch {
 		case a == nil || excluded[rank]:
 		case slices.Contains(a.Excluded, v.rank):
-			excluded[rank], rejected = true, true
+			excluded[rank] = true
+			rejected = true
 		default:
 			for _, other := range a.Excluded {
 				excluded[other] = true
@@ -178,9 +182,9 @@ func (v *Voter) exclusions() (excluded []bool, rejected bool) {
 // every pair would overload a large job. The rest ask only the ranks up to their contact.
 func (v *Voter) poll(now time.Duration) {
 	a := v.attempt
-	last := a.survey.contact
-	// A contact that allows a minority never gives up, so this rank must see for itself if it has to.
-	if theirs := v.peers[last].application; last == v.rank || theirs != nil && theirs.Minority && !a.minority {
+	last := a.summary.contact
+	// A contact that allows a minority never gives up, so this rank must find out by itself whether to.
+	if theirs := v.peers[last].shrinkRequest; last == v.rank || theirs != nil && theirs.Minority && !a.minority {
 		last = len(v.peers) - 1
 	}
 	recheck := now >= a.recheckAt
@@ -191,7 +195,7 @@ func (v *Voter) poll(now time.Duration) {
 		p := &v.peers[rank]
 		wanted := rank <= last || p.asked
 		switch {
-		case rank == v.rank || p.parted || slices.Contains(a.excluded, rank):
+		case rank == v.rank || p.separated || slices.Contains(a.excluded, rank):
 		case p.lost && recheck:
 			v.send(now, rank, Message{Kind: Ping})
 		case !p.lost && wanted && now >= p.nextRequest:
@@ -200,12 +204,13 @@ func (v *Voter) poll(now time.Duration) {
 	}
 }
 
-// request repeats ever more slowly while there is no reply, so that the messages to a
-// stopped rank do not fill its buffer.
+// request sends m, and sets when to repeat it. The interval grows while there is no reply, so
+// that the messages to a stopped rank do not fill its buffer.
 func (v *Voter) request(now time.Duration, to int, m Message) {
 	p := &v.peers[to]
 	if !p.asked {
-		p.asked, p.askedAt = true, now
+		p.asked = true
+		p.askedAt = now
 	}
 	p.nextRequest = now + max(pingInterval, p.silence(now)/2)
 	v.send(now, to, m)
