@@ -17,7 +17,7 @@ import (
 func TestADeadlineNamesTheRankThatAPostOnAStreamWaitedFor(t *testing.T) {
 	gputest.Require(t)
 	for _, behindABarrier := range []bool{false, true} {
-		a, g, deadline := newApplication(t), joinGroup(t, 2, withPatience(time.Millisecond)), newExpiring(t)
+		a, g, deadline := newApplication(t), joinGroup(t, 2, withPostTimeout(time.Millisecond)), newExpiring(t)
 		if behindABarrier {
 			g[0].PostBarrier()
 		}
@@ -31,7 +31,7 @@ func TestADeadlineNamesTheRankThatAPostOnAStreamWaitedFor(t *testing.T) {
 func TestOneGoroutinePostsOnTheStreamsOfAllRanks(t *testing.T) {
 	gputest.Require(t)
 	apps := []application{newApplication(t), newApplication(t)}
-	ctx, g := testContext(t), joinGroup(t, 2, withPatience(8*time.Millisecond))
+	ctx, g := testContext(t), joinGroup(t, 2, withPostTimeout(8*time.Millisecond))
 	for round := range 3 {
 		require.NoError(t, WaitAll(ctx, apps[0].sum(g[0], round), apps[1].sum(g[1], 5)))
 		apps[0].requireSeen(t, round+5)
@@ -52,8 +52,11 @@ func TestOnlyTheCallThatARankIsLateForIsStaged(t *testing.T) {
 			)
 			if c.Rank() == 0 {
 				c.executor.kernels.Policy.PostTimeout = time.Millisecond
-			} else if require.NoError(t, c.Recv(ctx, noBuffer, 0)); inGroup {
-				on = calls.OnStream(a.Handle)
+			} else {
+				require.NoError(t, c.Recv(ctx, noBuffer, 0))
+				if inGroup {
+					on = calls.OnStream(a.Handle)
+				}
 			}
 			a.produce(2 + round)
 			request := c.PostAllReduce(a.in, a.out, Uint8, Sum, on, ReportAlgorithm(&algorithm))

@@ -14,9 +14,9 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// Cancel first tests whether the call has ended, and then cancels it. These tests make
-// the second step after the call has ended between the two.
-func TestLateCancelSparesLaterCalls(t *testing.T) {
+// Cancel first tests whether the call has ended, and then cancels it. This test makes only the second
+// step, as if the call had ended between the two.
+func TestLateCancelDoesNotAffectLaterCalls(t *testing.T) {
 	ctx, g := testContext(t), joinGroup(t, 2)
 	first, queued := g[0].PostBarrier(), g[0].PostBarrier()
 	require.NoError(t, g[1].Barrier(ctx))
@@ -46,7 +46,7 @@ func (h *stallingHandler) Handle(_ context.Context, r slog.Record) error {
 	return nil
 }
 
-// stallWorker returns rank 0 of two, in a Barrier, with its worker's lock held until resume.
+// stallWorker returns rank 0 of two while it waits in a Barrier. Its worker's lock is held until resume.
 func stallWorker(t *testing.T) (c *Comm, barrier Request, resume func()) {
 	h := &stallingHandler{Handler: slog.DiscardHandler, entered: make(chan struct{}), release: make(chan struct{})}
 	c = joinGroup(t, 2, onHosts(2), WithWorkerOptions(ucp.WithLogger(slog.New(h))))[0]
@@ -76,8 +76,8 @@ func requireEnds(t *testing.T, s fault.CancelScope) {
 	}
 }
 
-// GPU streams are released when life ends, and the stalled driver call waits for that.
-func TestAbortEndsLifeWhileTheWorkerIsStalled(t *testing.T) {
+// GPU streams are released when CloseScope is cancelled, and the stalled driver call waits for that.
+func TestAbortCancelsCallsWhileTheWorkerIsStalled(t *testing.T) {
 	c, barrier, resume := stallWorker(t)
 	aborted := inBackground(c.Abort)
 	requireEnds(t, c.monitor.CloseScope)
@@ -93,7 +93,7 @@ func TestAFailureIsRecordedWhileTheWorkerIsStalled(t *testing.T) {
 	ctx := testContext(t)
 	refused := inBackground(func() error { return c.Send(ctx, noBuffer, 7) })
 	requireEnds(t, c.monitor.P2PScope)
-	assert.Len(t, c.Recent(), 2, "Comm.mu is free")
+	assert.Len(t, c.Recent(), 2, "Monitor.Mu is free")
 	resume()
 	assert.ErrorContains(t, refused(), "no such rank")
 	assert.Error(t, barrier.Wait(ctx))

@@ -16,23 +16,23 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// everyWay runs each collective by each algorithm that serves it, and by the chosen one.
-func everyWay(t *testing.T, g group, counts []int, adjust func(*trial)) {
-	ctx, turn := testContext(t), len(g)
-	for _, tr := range everyForm() {
+// runWithEveryAlgorithm runs each collective with each algorithm that serves it, and with none forced.
+func runWithEveryAlgorithm(t *testing.T, g group, counts []int, adjust func(*testCase)) {
+	ctx, iteration := testContext(t), len(g)
+	for _, tc := range allCollectives() {
 		for _, a := range append(host.Algorithms, nil) {
-			k := op.Call{Signature: op.Signature{Kind: tr.kind}, Longest: 1}
+			k := op.Call{Signature: op.Signature{Kind: tc.kind}, Longest: 1}
 			if a != nil && (!a.Supports(planOf(g[0]), &k) || len(g) == 1) {
 				continue
 			}
 			g.force(a)
-			for _, tr.count = range counts {
-				turn++
-				tr.dtype, tr.op = []DType{Int64, Float16, Int8, Float32, Float8E4M3}[turn%5], []Op{Sum, Avg, Max}[turn%3]
-				tr.root, tr.inPlace, tr.posted = turn/2%len(g), turn%2 == 0, turn%7 < 3
-				tr.premultiplied = tr.kind.Traits().Reduces && tr.op == Sum && turn%4 < 2
-				adjust(&tr)
-				if used := tr.run(ctx, t, g); a != nil {
+			for _, tc.count = range counts {
+				iteration++
+				tc.dtype, tc.op = []DType{Int64, Float16, Int8, Float32, Float8E4M3}[iteration%5], []Op{Sum, Avg, Max}[iteration%3]
+				tc.root, tc.inPlace, tc.posted = iteration/2%len(g), iteration%2 == 0, iteration%7 < 3
+				tc.premultiplied = tc.kind.Traits().Reduces && tc.op == Sum && iteration%4 < 2
+				adjust(&tc)
+				if used := tc.run(ctx, t, g); a != nil {
 					require.Equal(t, a.Name, used)
 				}
 			}
@@ -44,12 +44,12 @@ func TestEveryCollectiveByEveryAlgorithm(t *testing.T) {
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
 		for _, c := range unlessShort([]int{1, 0, 29}, []int{2, 0, 1, 29}, []int{7, 9}, []int{4, 1, 17}) {
 			size, counts := c[0], c[1:]
-			everyWay(t, joinGroup(t, size, layout, tinySizes), counts, func(*trial) {})
+			runWithEveryAlgorithm(t, joinGroup(t, size, layout, tinySizes), counts, func(*testCase) {})
 		}
 	})
 }
 
-// Which way it takes depends on whether the ranks have a CPU each.
+// Two-shot returns results in the cells only if every rank has a CPU of its own.
 func TestTwoShotWithAndWithoutReturningResults(t *testing.T) {
 	for _, c := range []struct {
 		size, count int
@@ -59,9 +59,9 @@ func TestTwoShotWithAndWithoutReturningResults(t *testing.T) {
 			ctx, g := testContext(t), joinGroup(t, c.size, c.withSizes, onCPUs(mask), withTransports("all"))
 			require.Equal(t, returns, host.ReturnsResultsInCells(planOf(g[0]), op.AllReduce, 4*c.count))
 			g.force(&host.TwoShot)
-			for turn := range 4 {
-				tr := trial{kind: op.AllReduce, count: c.count, inPlace: turn%2 == 1, dtype: []DType{Float32, Int8, BFloat16}[turn%3], op: []Op{Sum, Avg}[turn/2]}
-				require.Equal(t, host.TwoShot.Name, tr.run(ctx, t, g))
+			for iteration := range 4 {
+				tc := testCase{kind: op.AllReduce, count: c.count, inPlace: iteration%2 == 1, dtype: []DType{Float32, Int8, BFloat16}[iteration%3], op: []Op{Sum, Avg}[iteration/2]}
+				require.Equal(t, host.TwoShot.Name, tc.run(ctx, t, g))
 			}
 		}
 	}
@@ -72,22 +72,22 @@ func TestScatteredBuffers(t *testing.T) {
 		return ucm.Strided(ucm.Bytes(make([]byte, 2*n+20)), 5, 9, n/5+1).Sub(0, n)
 	}
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
-		everyWay(t, joinGroup(t, 3, layout, tinySizes), []int{13}, func(tr *trial) { tr.memory = strided })
+		runWithEveryAlgorithm(t, joinGroup(t, 3, layout, tinySizes), []int{13}, func(tc *testCase) { tc.memory = strided })
 	})
 }
 
-// A small call takes one path on plain buffers, and another on the rest.
+// A small call takes the fast path on contiguous host memory, and one-shot on other buffers.
 func TestSmallCallsOnMixedBuffers(t *testing.T) {
-	oddlyScattered := func(_ *testing.T, rank int, _ bool, n int) ucm.Buffer {
+	scatteredOnOddRanks := func(_ *testing.T, rank int, _ bool, n int) ucm.Buffer {
 		return ucm.Strided(ucm.Bytes(make([]byte, 2*n)), 1, 1+rank%2, n)
 	}
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
 		ctx, g := testContext(t), joinGroup(t, 3, layout)
-		for i, tr := range everyForm() {
-			for _, tr.inPlace = range []bool{false, true} {
-				for _, tr.memory = range []func(*testing.T, int, bool, int) ucm.Buffer{nil, oddlyScattered} {
-					tr.dtype, tr.count, tr.root = Float32, 3, i%3
-					tr.run(ctx, t, g)
+		for i, tc := range allCollectives() {
+			for _, tc.inPlace = range []bool{false, true} {
+				for _, tc.memory = range []func(*testing.T, int, bool, int) ucm.Buffer{nil, scatteredOnOddRanks} {
+					tc.dtype, tc.count, tc.root = Float32, 3, i%3
+					tc.run(ctx, t, g)
 				}
 			}
 		}
@@ -106,7 +106,7 @@ func TestGPUBuffers(t *testing.T) {
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
 		for _, size := range unlessShort(1, 3) {
 			g := joinGroup(t, size, layout, tinySizes)
-			everyWay(t, g, []int{13}, func(tr *trial) { tr.memory = mixed })
+			runWithEveryAlgorithm(t, g, []int{13}, func(tc *testCase) { tc.memory = mixed })
 			checkScratch(t, g)
 		}
 	})
@@ -126,10 +126,10 @@ func TestLargeBuffersTakeBoundedMemory(t *testing.T) {
 			}
 		}
 		ctx, g := testContext(t), joinGroup(t, 3, layout, smallRounds)
-		for _, tr := range everyForm() {
-			tr.dtype, tr.count, tr.root = Int64, 1<<13+5, 1
-			if tr.kind != op.Reduce && tr.kind != op.Gather && !tr.varying {
-				tr.run(ctx, t, g)
+		for _, tc := range allCollectives() {
+			tc.dtype, tc.count, tc.root = Int64, 1<<13+5, 1
+			if tc.kind != op.Reduce && tc.kind != op.Gather && !tc.varying {
+				tc.run(ctx, t, g)
 			}
 		}
 		checkScratch(t, g)
@@ -157,8 +157,8 @@ func TestMoreThanTwoGibibytes(t *testing.T) {
 	}
 }
 
-// Where the transports allow it, the tests of one host are tests of the board.
-func TestRanksOfAHostShareABoard(t *testing.T) {
+// This makes sure that the tests on one host use shared memory, where the transports allow it.
+func TestRanksOfAHostShareMemory(t *testing.T) {
 	g := joinGroup(t, 3, onHosts(2), withTransports("all"))
 	assert.Equal(t, []int{0, 2}, g[2].executor.runner.Local.Ranks)
 	assert.Equal(t, []int{0, 0, 1}, []int{g[0].LocalRank(), g[1].LocalRank(), g[2].LocalRank()})

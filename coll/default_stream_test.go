@@ -46,7 +46,7 @@ func TestHostBuffersFollowTheDefaultStreamOfTheirThread(t *testing.T) {
 		require.NoError(t, received.Wait(ctx))
 		assert.Equal(t, bytes.Repeat([]byte{1}, n), out)
 
-		// A Group makes all but its first chain of calls on other threads.
+		// A Group makes all but its first sequence of calls on other threads.
 		produce(2)
 		var g Group
 		requests := []Request{

@@ -21,9 +21,9 @@ func TestDeadlineNamesTheRankThatSkipsACall(t *testing.T) {
 		// One rank's deadline ends the call on all.
 		brief, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
 		defer cancel()
-		patient := inBackground(func() []error { return callers[1:].each(func(c *Comm) error { return sumZeros(ctx, c, 1<<16) }) })
+		others := inBackground(func() []error { return callers[1:].each(func(c *Comm) error { return sumZeros(ctx, c, 1<<16) }) })
 		callers[1:].awaitCall(t, 1)
-		errs := append([]error{sumZeros(brief, g[0], 1<<16)}, patient()...)
+		errs := append([]error{sumZeros(brief, g[0], 1<<16)}, others()...)
 		errs = append(errs, sumZeros(ctx, g[2], 1<<16)) // too late
 
 		requireBlame(t, RankError{Absent: []int{2}}, errs...)
@@ -39,12 +39,12 @@ func TestCancellingNamesTheRankThatGaveUp(t *testing.T) {
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
 		ctx, g := testContext(t), joinGroup(t, 3, layout)
 		cancellable, cancel := context.WithCancel(ctx)
-		quitter := inBackground(func() error { return g[1].Barrier(cancellable) })
+		cancelled := inBackground(func() error { return g[1].Barrier(cancellable) })
 		other := inBackground(func() error { return g[0].Barrier(ctx) })
 		g[:2].awaitCall(t, 1)
 		cancel()
 
-		require.ErrorIs(t, quitter(), context.Canceled)
+		require.ErrorIs(t, cancelled(), context.Canceled)
 		err := other()
 		requireBlame(t, RankError{Absent: []int{1}}, err)
 		assert.NotErrorIs(t, err, context.Canceled)
@@ -126,7 +126,7 @@ func TestBuffersAreFreeAfterAFailureInMidCall(t *testing.T) {
 	})
 }
 
-func TestRollCallsCrossWhenSendsWaitToBeMatched(t *testing.T) {
+func TestStatusQueriesCrossWhenSendsWaitToBeMatched(t *testing.T) {
 	t.Setenv(settings.UnmatchedBytes, "0")
 	t.Setenv(settings.LogLevel, "error")
 	ctx, callers := newExpiring(t), joinGroup(t, 5)[:4]
@@ -137,7 +137,7 @@ func TestRollCallsCrossWhenSendsWaitToBeMatched(t *testing.T) {
 }
 
 // With 12 ranks on a host each, rank 0 has no connection to rank 5.
-func TestNewsOfADeathTravelsThroughIdleRanks(t *testing.T) {
+func TestAFailureReportTravelsThroughIdleRanks(t *testing.T) {
 	if testing.Short() {
 		t.Skip("needs many ranks")
 	}

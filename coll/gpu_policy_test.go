@@ -19,18 +19,18 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-func TestOneRankWithoutADriverMakesAllStage(t *testing.T) {
+func TestOneRankWithoutKernelsMakesAllStage(t *testing.T) {
 	gputest.Require(t)
 	stream, onGPU := newStreams(t, 3), inMemory(func(int, bool) memtype.Type { return memtype.CUDA })
-	for _, tr := range []trial{{}, {posted: true, stream: stream}} {
+	for _, tc := range []testCase{{}, {posted: true, stream: stream}} {
 		ctx, job, g := testContext(t), rand.Text(), make(group, 3)
 		inParallel(len(g), func(rank int) error {
 			driver := withSetting(settings.GPUDriver, []string{shared.ModeAuto, shared.ModeNone, shared.ModeAuto}[rank])
 			g[rank] = joinRanks(t, job, len(g), []int{rank}, withTransports("all"), driver)[0]
 			return nil
 		})
-		tr.kind, tr.count, tr.memory = op.AllReduce, 9, onGPU
-		assert.NotEqual(t, shared.Algorithm, tr.run(ctx, t, g))
+		tc.kind, tc.count, tc.memory = op.AllReduce, 9, onGPU
+		assert.NotEqual(t, shared.Algorithm, tc.run(ctx, t, g))
 		for rank, c := range g {
 			assert.Equal(t, rank != 1, c.monitor.HasWarned(shared.StagedWarning))
 			assert.False(t, c.executor.kernels.CollectivesEnabled())
@@ -47,28 +47,28 @@ func TestGPUsThatCannotReachEachOtherStage(t *testing.T) {
 	gputest.InNewProcess(t, func() {
 		t.Setenv("CUDA_DOUBLE_NO_PEERS", "1")
 		gputest.Require(t)
-		tr := trial{kind: op.AllReduce, count: 9, inPlace: true, memory: onGPUs(t, 2, func(rank int) int { return rank })}
-		assert.NotEqual(t, shared.Algorithm, tr.run(testContext(t), t, joinGroup(t, 2)))
+		tc := testCase{kind: op.AllReduce, count: 9, inPlace: true, memory: onGPUs(t, 2, func(rank int) int { return rank })}
+		assert.NotEqual(t, shared.Algorithm, tc.run(testContext(t), t, joinGroup(t, 2)))
 	})
 }
 
 func TestStagingOnOneHostIsExplained(t *testing.T) {
 	gputest.Require(t)
-	tr := trial{kind: op.AllReduce, count: 999, memory: inMemory(func(int, bool) memtype.Type { return memtype.CUDA })}
+	tc := testCase{kind: op.AllReduce, count: 999, memory: inMemory(func(int, bool) memtype.Type { return memtype.CUDA })}
 	for i, opt := range []JoinOption{WithAlgorithm("ring"), withTransports("^sm"), withSetting(settings.GPUDriver, shared.ModeNone), onHosts(2)} {
 		g := joinGroup(t, 2, opt)
-		assert.NotEqual(t, shared.Algorithm, tr.run(testContext(t), t, g))
+		assert.NotEqual(t, shared.Algorithm, tc.run(testContext(t), t, g))
 		assert.Equal(t, i < 2, g[0].monitor.HasWarned(shared.StagedWarning), i)
 	}
 }
 
-// twoSockets has the double's first two GPUs.
+// twoSockets is a topology with the first two GPUs of the CUDA double on different sockets.
 const twoSockets = `{"version":1,"nodes":[{"id":0,"socket":0,"cpus":"0"},{"id":1,"socket":1,"cpus":"1"}],
 "bridges":[{"id":"pci0000:00"},{"id":"pci0000:80"}],"gpus":[
 {"vendor":"nvidia","pci":"0000:3b:00.0","numa":0,"parent":"pci0000:00"},
 {"vendor":"nvidia","pci":"0000:af:00.0","numa":1,"parent":"pci0000:80"}]}`
 
-func TestKernelsLeaveAloneAGPUThatTransfersWould(t *testing.T) {
+func TestKernelsAvoidAGPUThatTransfersAvoid(t *testing.T) {
 	gputest.Require(t)
 	if gputest.Real() {
 		t.Skip("needs the double")
@@ -80,12 +80,12 @@ func TestKernelsLeaveAloneAGPUThatTransfersWould(t *testing.T) {
 		direct               bool
 	}{{"", "all", true}, {apart, "all", false}, {"", "^cuda_ipc", false}} {
 		t.Setenv(settings.TopologyFile, c.topology)
-		tr := trial{kind: op.AllReduce, count: 9, memory: onGPUs(t, 2, func(rank int) int { return rank })}
+		tc := testCase{kind: op.AllReduce, count: 9, memory: onGPUs(t, 2, func(rank int) int { return rank })}
 		ctx, g := testContext(t), joinGroup(t, 2, withTransports(c.transports))
-		assert.Equal(t, c.direct, tr.run(ctx, t, g) == shared.Algorithm, c)
+		assert.Equal(t, c.direct, tc.run(ctx, t, g) == shared.Algorithm, c)
 
 		var calls Group
-		from, to := tr.memory(t, 0, false, 8), tr.memory(t, 1, true, 8)
+		from, to := tc.memory(t, 0, false, 8), tc.memory(t, 1, true, 8)
 		streams := []uintptr{schedulerOf(g[0]).Stream(), schedulerOf(g[1]).Stream()}
 		sent, received := g[0].PostSend(from, 1, calls.OnStream(streams[0])), g[1].PostRecv(to, 0, calls.OnStream(streams[1]))
 		require.NoError(t, calls.Start(ctx))

@@ -35,12 +35,12 @@ import (
 )
 
 const (
-	oneQueue      = "CUDA_DEVICE_MAX_CONNECTIONS=1"
-	allDrive      = settings.GPUDriver + "=" + shared.ModeEveryRank
-	noneDrives    = settings.GPUDriver + "=" + shared.ModeNone
-	hostsVariable = "COLL_TEST_HOSTS"
-	twoHosts      = hostsVariable + "=2"
-	lastWords     = "this rank dies as planned"
+	oneQueue        = "CUDA_DEVICE_MAX_CONNECTIONS=1"
+	everyRankLeads  = settings.GPUDriver + "=" + shared.ModeEveryRank
+	noKernels       = settings.GPUDriver + "=" + shared.ModeNone
+	hostsVariable   = "COLL_TEST_HOSTS"
+	twoHosts        = hostsVariable + "=2"
+	plannedExitText = "this rank dies as planned"
 )
 
 // inProcesses runs body as each rank of a job, in a process of its own, once for each
@@ -67,7 +67,7 @@ func inProcesses(t *testing.T, size int, body func(ctx context.Context, t *testi
 			child := exec.CommandContext(testContext(t), "/proc/self/exe", "-test.v", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
 			child.Env = append(append(os.Environ(), fmt.Sprint(identity, "=", job, " ", rank), "GORACE=atexit_sleep_ms=0"), strings.Fields(env)...)
 			output, err := child.CombinedOutput()
-			if text := string(output); err == nil && strings.Contains(text, "--- PASS") || strings.HasSuffix(text, lastWords) {
+			if text := string(output); err == nil && strings.Contains(text, "--- PASS") || strings.HasSuffix(text, plannedExitText) {
 				return nil
 			}
 			return fmt.Errorf("rank %d with %q: %w\n%s", rank, env, err, output)
@@ -77,7 +77,7 @@ func inProcesses(t *testing.T, size int, body func(ctx context.Context, t *testi
 	}
 }
 
-// stall stands for a kernel that runs until resume is called.
+// stall blocks the stream until resume is called, as a long kernel would.
 func (a application) stall(t *testing.T) (resume func()) {
 	release, err := gputest.Require(t).(accel.StreamOrderer).BlockStream(accel.PrimaryStream(a.Handle, 0), func(error) {})
 	require.NoError(t, err)
@@ -123,25 +123,25 @@ func TestEveryCollectiveAmongProcessesOnAGPU(t *testing.T) {
 			defer func() { assert.NoError(t, free()) }()
 			arena = ucm.Pointer(addr, windowSize)
 		}
-		everyFormOnGPUs(t, group{c}, trial{memory: inArenas(func(int) ucm.Buffer { return arena }), stream: newStreams(t, 1)}, 150)
+		runAllOnGPUs(t, group{c}, testCase{memory: inArenas(func(int) ucm.Buffer { return arena }), stream: newStreams(t, 1)}, 150)
 		assert.NoError(t, c.Barrier(ctx))
-	}, oneQueue, allDrive)
+	}, oneQueue, everyRankLeads)
 }
 
 func TestMemoryThatChangesOrCannotBeShared(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
-		tr := trial{kind: op.AllReduce, count: 99, inPlace: true, posted: true, stream: newStreams(t, 1)}
-		for tr.dtype = range Int64 { // each has the address of the last
+		tc := testCase{kind: op.AllReduce, count: 99, inPlace: true, posted: true, stream: newStreams(t, 1)}
+		for tc.dtype = range Int64 { // each has the address of the last
 			memory, err := ucm.Alloc(memtype.CUDA, 2<<20)
 			require.NoError(t, err)
-			tr.memory = inArenas(func(int) ucm.Buffer { return memory.Buffer() })
-			assert.Equal(t, shared.Algorithm, tr.run(ctx, t, group{c}))
+			tc.memory = inArenas(func(int) ucm.Buffer { return memory.Buffer() })
+			assert.Equal(t, shared.Algorithm, tc.run(ctx, t, group{c}))
 			require.NoError(t, memory.Free())
 		}
 		pooled := ucm.Pointer(cudatest.Primary(t).AllocPooled(windowSize), windowSize)
 		cudatest.Primary(t).DefaultStream().Synchronize()
-		tr.memory = inArenas(func(int) ucm.Buffer { return pooled })
-		assert.NotEqual(t, shared.Algorithm, tr.run(ctx, t, group{c}))
+		tc.memory = inArenas(func(int) ucm.Buffer { return pooled })
+		assert.NotEqual(t, shared.Algorithm, tc.run(ctx, t, group{c}))
 	}, "")
 }
 
@@ -152,8 +152,8 @@ func TestAGPUWindowIsMappedWhenItIsRegistered(t *testing.T) {
 		require.NoError(t, err)
 		misses := cachestats.Mapping.Misses.Load()
 		assert.Equal(t, uint64(1-c.Rank()), misses)
-		tr := trial{kind: op.AllReduce, dtype: BFloat16, count: 99, memory: inHalves([]ucm.Buffer{arena, arena})}
-		assert.Equal(t, shared.Algorithm, tr.run(ctx, t, group{c}))
+		tc := testCase{kind: op.AllReduce, dtype: BFloat16, count: 99, memory: inHalves([]ucm.Buffer{arena, arena})}
+		assert.Equal(t, shared.Algorithm, tc.run(ctx, t, group{c}))
 		assert.Equal(t, misses, cachestats.Mapping.Misses.Load())
 		require.NoError(t, window.Deregister(ctx))
 
@@ -176,7 +176,7 @@ func TestPostingNeverWaitsForAStream(t *testing.T) {
 		resume()
 		a.requireSeen(t, 7-c.Rank())
 		assert.NoError(t, WaitAll(ctx, requests...))
-	}, "", allDrive, noneDrives)
+	}, "", everyRankLeads, noKernels)
 }
 
 func TestAFactorIsReadWhenTheStreamGetsThere(t *testing.T) {
@@ -196,16 +196,16 @@ func TestAFactorIsReadWhenTheStreamGetsThere(t *testing.T) {
 			a.requireSeen(t, 2*3+2*4)
 			assert.NoError(t, WaitAll(ctx, requests...))
 		}
-	}, "", allDrive, noneDrives)
+	}, "", everyRankLeads, noKernels)
 }
 
-func TestAFactorInHostMemoryDoesNotHoldTheStream(t *testing.T) {
+func TestAFactorInHostMemoryUsesTheStagingPipeline(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
 		a, factor := warmedUp(ctx, t, c), allocate(t, memtype.Host, 1)
 		post := func() Request {
 			return c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), PremultiplyAt(factor.Pointer()))
 		}
-		require.NoError(t, post().Wait(ctx)) // pins the conveyor's memory, which a stalled stream would prevent
+		require.NoError(t, post().Wait(ctx)) // pins the staging pipeline's memory, which a stalled stream would prevent
 		resume := a.stall(t)
 		request := post()
 		a.consume()
@@ -237,7 +237,7 @@ func TestCallsOnSeveralStreamsKeepTheirOrder(t *testing.T) {
 			slow.requireSeen(t, 4+2*round)
 			assert.NoError(t, WaitAll(ctx, first, second))
 		}
-	}, "", noneDrives)
+	}, "", noKernels)
 }
 
 // Goroutines use two Comms, so the ranks queue their calls in different orders.
@@ -245,7 +245,7 @@ func TestTwoCommsWhileMemoryIsFreed(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
 		other, err := c.Split(ctx, 0, -c.Rank())
 		require.NoError(t, err)
-		comms := []*Comm{c, adopt(t, other)}
+		comms := []*Comm{c, closeAtEnd(t, other)}
 		apps := []application{warmedUp(ctx, t, c), warmedUp(ctx, t, other)}
 		const rounds = 12
 		inParallel(3, func(i int) error {
@@ -263,23 +263,23 @@ func TestTwoCommsWhileMemoryIsFreed(t *testing.T) {
 		for i, a := range apps {
 			a.requireSeen(t, 2*(rounds-1+i))
 		}
-	}, oneQueue, oneQueue+" "+allDrive)
+	}, oneQueue, oneQueue+" "+everyRankLeads)
 }
 
 func TestEveryStagedCollectiveOnStreams(t *testing.T) {
 	inProcesses(t, 3, func(ctx context.Context, t *testing.T, c *Comm) {
 		arena, stream := allocate(t, []memtype.Type{memtype.CUDA, memtype.CUDAManaged, memtype.CUDA}[c.Rank()], windowSize), newStreams(t, 1)
-		for turn, tr := range append(everyForm(), everyForm()...) {
-			tr.dtype, tr.count, tr.root, tr.inPlace, tr.posted = []DType{Int64, Float16, Float32}[turn%3], 27, turn/2%3, turn%2 == 0, true
-			tr.reproducible, tr.premultiplied = true, tr.kind.Traits().Reduces
-			if c.Rank() != turn%5 { // that one is on the host, and has to be told of the rounds
-				tr.memory, tr.stream = inArenas(func(int) ucm.Buffer { return arena }), stream
+		for iteration, tc := range append(allCollectives(), allCollectives()...) {
+			tc.dtype, tc.count, tc.root, tc.inPlace, tc.posted = []DType{Int64, Float16, Float32}[iteration%3], 27, iteration/2%3, iteration%2 == 0, true
+			tc.reproducible, tc.premultiplied = true, tc.kind.Traits().Reduces
+			if c.Rank() != iteration%5 { // that rank has host buffers, and must learn that the call is chunked
+				tc.memory, tc.stream = inArenas(func(int) ucm.Buffer { return arena }), stream
 			}
-			tr.run(ctx, t, group{c})
+			tc.run(ctx, t, group{c})
 		}
-		assert.Greater(t, c.executor.staged.ChunksIssued(), uint32(2*len(everyForm())))
+		assert.Greater(t, c.executor.staged.ChunksIssued(), uint32(2*len(allCollectives())))
 		assert.NoError(t, c.PostBarrier(OnStream(stream(0))).Wait(ctx))
-	}, twoHosts+" "+oneQueue, hostsVariable+"=1 "+noneDrives)
+	}, twoHosts+" "+oneQueue, hostsVariable+"=1 "+noKernels)
 }
 
 // A free waits for the stream, and meanwhile keeps every copy from being queued.
@@ -298,10 +298,10 @@ func TestStagedCallsWithOneHardwareQueueAndAFree(t *testing.T) {
 		cudatest.Primary(t).AllocAndFree()
 		a.requireSeen(t, 10)
 		assert.NoError(t, WaitAll(ctx, requests...))
-	}, oneQueue+" "+noneDrives)
+	}, oneQueue+" "+noKernels)
 }
 
-func TestOnlyOneEndOfALetterIsOnAStream(t *testing.T) {
+func TestOnlyOneEndOfASendIsOnAStream(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
 		a, peer := newApplication(t), 1-c.Rank()
 		for round := range 8 {
@@ -323,11 +323,11 @@ func TestOnlyOneEndOfALetterIsOnAStream(t *testing.T) {
 	}, "")
 }
 
-// In these, one rank's stream never gets to the call, and the others' must go on all the same.
-func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
+// In each case, one rank's stream never reaches the call. The streams of the others must still continue.
+func TestAFailedCallReleasesItsStreams(t *testing.T) {
 	const failure = "COLL_TEST_FAILURE"
 	t.Parallel()
-	envs := []string{"kill,0,sum", "kill,2,sum " + allDrive, "abort,1,sum", "deadline,2,sum", "kill,1,shift", "kill,1,sum " + twoHosts, "abort,2,sum " + noneDrives}
+	envs := []string{"kill,0,sum", "kill,2,sum " + everyRankLeads, "abort,1,sum", "deadline,2,sum", "kill,1,shift", "kill,1,sum " + twoHosts, "abort,2,sum " + noKernels}
 	if !gputest.Real() { // a real GPU would log a fault, which may count against its health
 		envs = append(envs, "fault,0,sum")
 	}
@@ -336,22 +336,22 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 	}
 	inProcesses(t, 3, func(ctx context.Context, t *testing.T, c *Comm) {
 		var (
-			how, call string
-			culprit   int
+			how, call  string
+			faultyRank int
 		)
-		_, err := fmt.Sscan(strings.ReplaceAll(os.Getenv(failure), ",", " "), &how, &culprit, &call)
+		_, err := fmt.Sscan(strings.ReplaceAll(os.Getenv(failure), ",", " "), &how, &faultyRank, &call)
 		require.NoError(t, err)
-		bystanders, err := c.Split(ctx, 0, 0)
+		sideComm, err := c.Split(ctx, 0, 0)
 		require.NoError(t, err)
 		a, resume := warmedUp(ctx, t, c), func() {}
-		adopt(t, bystanders)
-		if c.Rank() == culprit {
+		closeAtEnd(t, sideComm)
+		if c.Rank() == faultyRank {
 			resume = a.stall(t)
 		}
-		if c.Rank() == culprit && how == "fault" {
+		if c.Rank() == faultyRank && how == "fault" {
 			g := schedulerOf(c)
-			stray := &accel.Task{Inputs: 1, Outputs: 1, Rows: []uint64{8, 8, 8}}
-			require.NoError(t, g.Launch(a.Handle, &accel.LaunchCounter{Words: g.Collectives.Counter.Words}, stray))
+			faulting := &accel.Task{Inputs: 1, Outputs: 1, Rows: []uint64{8, 8, 8}}
+			require.NoError(t, g.Launch(a.Handle, &accel.LaunchCounter{Words: g.Collectives.Counter.Words}, faulting))
 		}
 		var requests []Request
 		for range 2 {
@@ -360,19 +360,19 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 			}
 			requests = append(requests, a.sum(c, 3))
 		}
-		require.NoError(t, bystanders.Barrier(ctx))
+		require.NoError(t, sideComm.Barrier(ctx))
 
 		switch {
-		case c.Rank() == culprit && how == "kill":
-			fmt.Print(lastWords)
+		case c.Rank() == faultyRank && how == "kill":
+			fmt.Print(plannedExitText)
 			_, _ = endBy(syscall.SIGKILL)(ctx, c)
-		case c.Rank() == culprit && how == "fault":
+		case c.Rank() == faultyRank && how == "fault":
 			resume()
 			require.ErrorContains(t, WaitAll(ctx, requests...), "the GPU has failed")
-			require.NoError(t, bystanders.Barrier(ctx))
-			fmt.Print(lastWords) // it can free nothing
+			require.NoError(t, sideComm.Barrier(ctx))
+			fmt.Print(plannedExitText) // after a fault, the process cannot free its GPU memory
 			os.Exit(0)
-		case c.Rank() == culprit && how == "abort":
+		case c.Rank() == faultyRank && how == "abort":
 			aborted := inBackground(c.Abort)
 			err := WaitAll(ctx, requests...)
 			assert.ErrorIs(t, err, fault.ErrClosed)
@@ -384,7 +384,7 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 			}
 			assert.NoError(t, aborted())
 			return
-		case c.Rank() == culprit:
+		case c.Rank() == faultyRank:
 			assert.ErrorIs(t, WaitAll(ctx, requests...), context.DeadlineExceeded)
 			resume()
 		case c.Rank() == 1 && how == "deadline":
@@ -395,15 +395,15 @@ func TestAFailedCallLetsItsStreamsGo(t *testing.T) {
 		a.Synchronize()
 		if how == "deadline" {
 			assert.ErrorIs(t, c.Err(), context.DeadlineExceeded)
-			assert.NoError(t, bystanders.Barrier(ctx)) // every stream has passed, and no kernel has run
+			assert.NoError(t, sideComm.Barrier(ctx)) // every stream has passed, and no kernel has run
 			a.consume()
 			a.requireSeen(t, 3)
 			return
 		}
-		blame := RankError{Dead: []int{culprit}}
+		blame := RankError{Dead: []int{faultyRank}}
 		if how == "fault" {
-			blame = RankError{Absent: []int{culprit}}
-			defer func() { assert.NoError(t, bystanders.Barrier(ctx)) }()
+			blame = RankError{Absent: []int{faultyRank}}
+			defer func() { assert.NoError(t, sideComm.Barrier(ctx)) }()
 		}
 		requireBlame(t, blame, c.Err(), WaitAll(ctx, requests...))
 	}, envs...)

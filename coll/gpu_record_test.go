@@ -77,7 +77,7 @@ func TestAPostedKernelIsRecordedWhenItEnds(t *testing.T) {
 	}
 }
 
-func TestACallWhoseHoldStallsTheDriverIsRecordedAsFailed(t *testing.T) {
+func TestACallWhoseBlockedStreamStallsTheDriverIsRecordedAsFailed(t *testing.T) {
 	gputest.Require(t)
 	ctx, comms, a := testContext(t), joinGroup(t, 2, withSetting(settings.GPUDriver, shared.ModeNone)), newApplication(t)
 	onHost := ucm.Bytes([]byte{1})

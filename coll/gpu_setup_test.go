@@ -16,15 +16,15 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// interruptFirstCall ends a process's first call by a deadline, and another's by Abort. The
-// stream that busy chooses keeps CUDA from loading kernels all the while.
+// interruptFirstCall ends the first call of one Comm by a deadline, and that of another by Abort.
+// Meanwhile, the stream that busy returns keeps CUDA from loading kernels.
 func interruptFirstCall(t *testing.T, busy func(application) cudatest.Stream) {
 	gputest.Require(t)
 	a := newApplication(t)
 	late, aborted := joinGroup(t, 1, withTransports("all"))[0], joinGroup(t, 1, withTransports("all"))[0]
 	resume := busy(a).LongKernel()
 
-	// The longest wait for the stream counts as a miss only if it runs to its end.
+	// This selects the longest wait for the stream. The count would rise only if a wait ran to its end.
 	late.executor.kernels.IdleMisses, aborted.executor.kernels.IdleMisses = shared.MaxIdleShift, shared.MaxIdleShift
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()

@@ -23,9 +23,9 @@ func withSetting(name, value string) JoinOption {
 	return func(c *joinOptions) { c.Overrides[name] = value }
 }
 
-var driverSettings = []string{"gpu", shared.ModeEveryRank}
+var gpuDriverValues = []string{"gpu", shared.ModeEveryRank}
 
-// inArenas gives each rank the halves of its buffer, with inputs and outputs not aligned alike.
+// inArenas puts a rank's input in the first half of its arena, and its output in the second, with different alignments.
 func inArenas(arena func(rank int) ucm.Buffer) func(*testing.T, int, bool, int) ucm.Buffer {
 	return func(_ *testing.T, rank int, output bool, n int) ucm.Buffer {
 		if b := arena(rank); output {
@@ -45,22 +45,22 @@ func onGPUs(t *testing.T, size int, device func(rank int) int) func(*testing.T, 
 
 func firstGPU(int) int { return 0 }
 
-// everyFormOnGPUs requires each collective to run as kernels, however it is called.
-func everyFormOnGPUs(t *testing.T, g group, base trial, counts ...int) {
-	ctx, turn, stream := testContext(t), 0, base.stream
-	for _, form := range everyForm() {
+// runAllOnGPUs requires each collective to run as kernels, however it is called.
+func runAllOnGPUs(t *testing.T, g group, base testCase, counts ...int) {
+	ctx, iteration, stream := testContext(t), 0, base.stream
+	for _, form := range allCollectives() {
 		for _, count := range counts {
 			for _, inPlace := range []bool{false, true} {
-				turn++
-				tr := base
-				tr.kind, tr.varying, tr.count, tr.inPlace, tr.reproducible = form.kind, form.varying, count, inPlace, true
-				tr.dtype, tr.op = []DType{Int64, Float16, Int8, Float32, Float8E4M3}[turn%5], []Op{Sum, Avg, Max}[turn%3]
-				tr.root, tr.posted, tr.premultiplied = turn/2%g[0].Size(), turn%7 < 4, tr.kind.Traits().Reduces && tr.op == Sum
-				tr.stream = stream
-				if turn%3 == 0 && count > 0 {
-					tr.stream = nil
+				iteration++
+				tc := base
+				tc.kind, tc.varying, tc.count, tc.inPlace, tc.reproducible = form.kind, form.varying, count, inPlace, true
+				tc.dtype, tc.op = []DType{Int64, Float16, Int8, Float32, Float8E4M3}[iteration%5], []Op{Sum, Avg, Max}[iteration%3]
+				tc.root, tc.posted, tc.premultiplied = iteration/2%g[0].Size(), iteration%7 < 4, tc.kind.Traits().Reduces && tc.op == Sum
+				tc.stream = stream
+				if iteration%3 == 0 && count > 0 {
+					tc.stream = nil
 				}
-				require.Equal(t, shared.Algorithm, tr.run(ctx, t, g), "%s, %+v", tr.name(), tr)
+				require.Equal(t, shared.Algorithm, tc.run(ctx, t, g), "%s, %+v", tc.name(), tc)
 			}
 		}
 	}
@@ -81,20 +81,20 @@ func TestEveryCollectiveOnAGPU(t *testing.T) {
 		drivers string
 	}{{1, "gpu"}, {3, "gpu"}, {4, shared.ModeEveryRank}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			tr := trial{memory: onGPUs(t, c.size, firstGPU), stream: newStreams(t, c.size)}
-			everyFormOnGPUs(t, joinGroup(t, c.size, withTransports("all"), withSetting(settings.GPUDriver, c.drivers)), tr, 0, 150)
+			tc := testCase{memory: onGPUs(t, c.size, firstGPU), stream: newStreams(t, c.size)}
+			runAllOnGPUs(t, joinGroup(t, c.size, withTransports("all"), withSetting(settings.GPUDriver, c.drivers)), tc, 0, 150)
 		})
 	}
 }
 
 func TestEveryTypeAndReductionOnAGPU(t *testing.T) {
 	gputest.Require(t)
-	tr := trial{kind: op.AllReduce, count: 67, reproducible: true, memory: onGPUs(t, 3, firstGPU)}
+	tc := testCase{kind: op.AllReduce, count: 67, reproducible: true, memory: onGPUs(t, 3, firstGPU)}
 	ctx, g := testContext(t), joinGroup(t, 3, withTransports("all"))
-	for _, tr.dtype = range allDTypes {
-		for _, tr.op = range allOps {
-			tr.premultiplied = tr.op == Sum
-			assert.Equal(t, shared.Algorithm, tr.run(ctx, t, g))
+	for _, tc.dtype = range allDTypes {
+		for _, tc.op = range allOps {
+			tc.premultiplied = tc.op == Sum
+			assert.Equal(t, shared.Algorithm, tc.run(ctx, t, g))
 		}
 	}
 }
@@ -102,19 +102,19 @@ func TestEveryTypeAndReductionOnAGPU(t *testing.T) {
 func TestACallOfManyRanksTakesSeveralLaunches(t *testing.T) {
 	gputest.Require(t)
 	const size = 10
-	tr := trial{kind: op.AllToAll, count: 5, memory: onGPUs(t, size, firstGPU)}
+	tc := testCase{kind: op.AllToAll, count: 5, memory: onGPUs(t, size, firstGPU)}
 	g := joinGroup(t, size, withTransports("all"))
-	assert.Equal(t, shared.Algorithm, tr.run(testContext(t), t, g))
+	assert.Equal(t, shared.Algorithm, tc.run(testContext(t), t, g))
 	assert.Equal(t, uint32(2), schedulerOf(g[0]).Collectives.Counter.Launched)
 }
 
-func TestEachGPUHasOneDriver(t *testing.T) {
+func TestEachGPUHasOneLeader(t *testing.T) {
 	if len(gputest.Require(t).Devices()) < 2 {
 		t.Skip("needs two GPUs")
 	}
-	tr := trial{memory: onGPUs(t, 4, func(rank int) int { return rank / 2 })}
+	tc := testCase{memory: onGPUs(t, 4, func(rank int) int { return rank / 2 })}
 	g := joinGroup(t, 4, withTransports("all"))
-	everyFormOnGPUs(t, g, tr, 150)
+	runAllOnGPUs(t, g, tc, 150)
 	assert.Equal(t, []int{0, 0, 2, 2}, g[3].executor.kernels.LeaderOf)
 }
 
@@ -128,17 +128,17 @@ func TestWhatKernelsCannotTakeIsStaged(t *testing.T) {
 	stream, onGPU := newStreams(t, 3), oddOneIn(memtype.CUDA)
 	ctx, g := testContext(t), joinGroup(t, 3, withTransports("all"))
 	for i, odd := range []memtype.Type{memtype.Host, memtype.CUDAManaged, memtype.Host, memtype.CUDAManaged} {
-		tr := trial{kind: op.AllReduce, dtype: Float32, count: 9, inPlace: true, premultiplied: i > 0, posted: true, memory: oddOneIn(odd)}
+		tc := testCase{kind: op.AllReduce, dtype: Float32, count: 9, inPlace: true, premultiplied: i > 0, posted: true, memory: oddOneIn(odd)}
 		if i >= 2 {
-			tr.stream = stream
+			tc.stream = stream
 		}
-		assert.NotEqual(t, shared.Algorithm, tr.run(ctx, t, g))
-		tr.memory = onGPU
-		assert.Equal(t, shared.Algorithm, tr.run(ctx, t, g))
+		assert.NotEqual(t, shared.Algorithm, tc.run(ctx, t, g))
+		tc.memory = onGPU
+		assert.Equal(t, shared.Algorithm, tc.run(ctx, t, g))
 	}
 	for _, off := range []JoinOption{WithAlgorithm("ring"), withSetting(settings.GPUDriver, shared.ModeNone)} {
 		g := joinGroup(t, 3, off)
-		assert.NotEqual(t, shared.Algorithm, trial{kind: op.AllReduce, count: 9, memory: onGPU, stream: stream}.run(ctx, t, g))
+		assert.NotEqual(t, shared.Algorithm, testCase{kind: op.AllReduce, count: 9, memory: onGPU, stream: stream}.run(ctx, t, g))
 		assert.Nil(t, schedulerOf(g[0]))
 	}
 }
@@ -176,7 +176,7 @@ func TestMoreThanTwoGibibytesOnAGPU(t *testing.T) {
 	const n = 1<<32 + 24
 	b := []ucm.Buffer{allocate(t, memtype.CUDA, n), allocate(t, memtype.CUDA, n)}
 	spots := []int{0, 1<<31 - 4, 1<<32 - 4, n - 8}
-	for _, drivers := range unlessShort(driverSettings...) {
+	for _, drivers := range unlessShort(gpuDriverValues...) {
 		for i, at := range spots {
 			for rank := range b {
 				require.NoError(t, ucm.Copy(b[rank].Sub(at, 8), ucm.Slice([]int32{int32(i), int32(rank + 1)})))

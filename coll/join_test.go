@@ -54,7 +54,7 @@ func TestRanksStartInAnyOrderAndJoinAgain(t *testing.T) {
 	require.NoError(t, errors.Join(inParallel(3, func(rank int) error {
 		for round := range 6 {
 			if rank == round%3 {
-				time.Sleep(20 * time.Millisecond) // each takes a turn at being last
+				time.Sleep(20 * time.Millisecond) // each is last in some round
 			}
 			if err := joinAndClose(ctx, job, WithRank(rank, 3)); err != nil {
 				return err
@@ -73,7 +73,7 @@ func TestCommsOfOneJobAreIndependent(t *testing.T) {
 }
 
 func TestJoinSaysWhoIsMissing(t *testing.T) {
-	for name, impatient := range map[string]int{"rank 0's deadline": 0, "another rank's deadline": 1} {
+	for name, early := range map[string]int{"rank 0's deadline": 0, "another rank's deadline": 1} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			job := WithJob(rand.Text())
@@ -81,14 +81,14 @@ func TestJoinSaysWhoIsMissing(t *testing.T) {
 			for wait := 100 * time.Millisecond; ; wait *= 2 {
 				errs := inParallel(2, func(rank int) error {
 					limit := 4 * wait
-					if rank == impatient {
+					if rank == early {
 						limit = wait
 					}
 					ctx, cancel := context.WithTimeout(t.Context(), limit)
 					defer cancel()
 					return joinAndClose(ctx, job, WithRank(rank, 4))
 				})
-				if blame, ok := errors.AsType[*RankError](errs[impatient]); ok && len(blame.Absent) != 2 && wait < 5*time.Second {
+				if blame, ok := errors.AsType[*RankError](errs[early]); ok && len(blame.Absent) != 2 && wait < 5*time.Second {
 					continue
 				}
 				requireBlame(t, RankError{Absent: []int{2, 3}}, errs...)
@@ -170,7 +170,7 @@ func TestJoinLocalIsDrivenByOneGoroutine(t *testing.T) {
 	data := []int32{1, 20, 300}
 	for rank, c := range comms {
 		own := ucm.Slice(data[rank:][:1])
-		requests = append(requests, adopt(t, c).PostAllReduce(own, own, Int32, Sum))
+		requests = append(requests, closeAtEnd(t, c).PostAllReduce(own, own, Int32, Sum))
 	}
 	require.NoError(t, WaitAll(ctx, requests...))
 	assert.Equal(t, []int32{321, 321, 321}, data)
@@ -210,7 +210,7 @@ func TestConnectionsToOtherHostsGrowWithTheLogarithm(t *testing.T) {
 		for _, a := range []*host.Algorithm{nil, &host.Ring, &host.Tree, &host.Halving} {
 			g.force(a)
 			if kind != op.Barrier && kind != op.AllToAll {
-				trial{kind: kind, dtype: Int64, count: 3, root: 5}.run(ctx, t, g)
+				testCase{kind: kind, dtype: Int64, count: 3, root: 5}.run(ctx, t, g)
 			}
 		}
 	}

@@ -18,7 +18,7 @@ func setVariables(t *testing.T, assignments string) {
 func TestGrowNeedsAName(t *testing.T) {
 	c, err := Join(testContext(t), WithRank(0, 1))
 	require.NoError(t, err)
-	_, err = adopt(t, c).Grow(testContext(t), 1)
+	_, err = closeAtEnd(t, c).Grow(testContext(t), 1)
 	assert.ErrorContains(t, err, "set WEFT_JOB")
 }
 
@@ -34,7 +34,7 @@ func TestOwnRanksMeetAtARootWhateverStartedThem(t *testing.T) {
 	ctx, root := testContext(t), WithRoot(freeRoot(t))
 	for _, err := range inParallel(2, func(rank int) error {
 		c, err := Join(ctx, root, WithRank(rank, 2))
-		adopt(t, c)
+		closeAtEnd(t, c)
 		return err
 	}) {
 		assert.NoError(t, err)
@@ -56,7 +56,7 @@ func TestTwoLaunchesDoNotMeetAtOneRoot(t *testing.T) {
 		return err
 	})
 	c, err := rankOne.join(ctx)
-	adopt(t, c)
+	closeAtEnd(t, c)
 	assert.ErrorIs(t, err, ErrMismatch)
 	ctx.expire()
 	assert.Error(t, served())

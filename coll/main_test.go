@@ -28,7 +28,7 @@ import (
 
 func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
-		playRole(role)
+		runRole(role)
 	}
 	// The tests must not see the variables of a launcher that started them.
 	for _, variable := range os.Environ() {
@@ -78,8 +78,8 @@ func (e expiring) Err() error {
 // Value hides the inner context, from which derived ones would take their error.
 func (expiring) Value(any) any { return nil }
 
-// withPatience sets how late a rank may be, as on a busy machine, before a posted call is staged.
-func withPatience(d time.Duration) JoinOption { return func(c *joinOptions) { c.postTimeout = d } }
+// withPostTimeout sets how late a rank may be before a posted call is staged.
+func withPostTimeout(d time.Duration) JoinOption { return func(c *joinOptions) { c.postTimeout = d } }
 
 // tinySizes make a few hundred bytes take many steps, segments and rounds.
 func tinySizes(c *joinOptions) {
@@ -88,7 +88,7 @@ func tinySizes(c *joinOptions) {
 	}
 }
 
-// onHosts makes the ranks believe that they are dealt out to n hosts in turn.
+// onHosts makes the ranks believe that they are on n hosts, assigned round-robin.
 func onHosts(n int) JoinOption {
 	return func(c *joinOptions) { c.HostName = func(rank int) string { return strconv.Itoa(rank % n) } }
 }
@@ -96,7 +96,7 @@ func onHosts(n int) JoinOption {
 // layouts has the ways in which ranks can be placed.
 var layouts = map[string]JoinOption{"one host": onHosts(1), "two hosts": onHosts(2), "a host each": onHosts(settings.MaxRanks)}
 
-// inEachLayout runs a test for each, or under -short for the one that has both kinds of path.
+// inEachLayout runs a test in each layout. Under -short, it runs only the one that has both shared memory and messages.
 func inEachLayout(t *testing.T, test func(t *testing.T, layout JoinOption)) {
 	for name, layout := range layouts {
 		if !testing.Short() || name == "two hosts" {
@@ -115,7 +115,7 @@ func unlessShort[T any](all ...T) []T {
 
 func withTransports(list string) JoinOption { return WithWorkerOptions(ucp.WithTransports(list)) }
 
-// transportLists has the user's choice, and others unless there is one.
+// transportLists returns the value of WEFT_TLS if it is set, and otherwise others and "all".
 func transportLists(others ...string) []string {
 	if chosen := os.Getenv(settings.Transports); chosen != "" {
 		return []string{chosen}
@@ -141,7 +141,7 @@ func inBackground[T any](call func() T) func() T {
 	return func() T { return <-result }
 }
 
-// group is ranks that live in the test's process.
+// group is a list of ranks that run in the test's process.
 type group []*Comm
 
 func joinGroup(t testing.TB, size int, opts ...JoinOption) group {
@@ -155,7 +155,7 @@ func joinGroup(t testing.TB, size int, opts ...JoinOption) group {
 func joinRanks(t testing.TB, job string, size int, ranks []int, opts ...JoinOption) group {
 	ctx, g := testContext(t), make(group, len(ranks))
 	errs := inParallel(len(ranks), func(i int) (err error) {
-		g[i], err = Join(ctx, append([]JoinOption{WithJob(job), WithRank(ranks[i], size), withPatience(time.Hour)}, opts...)...)
+		g[i], err = Join(ctx, append([]JoinOption{WithJob(job), WithRank(ranks[i], size), withPostTimeout(time.Hour)}, opts...)...)
 		if err == nil {
 			t.Cleanup(func() { assert.NoError(t, g[i].Close()) })
 		}
@@ -198,7 +198,7 @@ func requireBlame(t *testing.T, want RankError, errs ...error) {
 	}
 }
 
-// force is WEFT_ALGO for ranks that have joined, and are between calls.
+// force has the effect of WEFT_ALGO. No call may be running.
 func (g group) force(a *host.Algorithm) {
 	for _, c := range g {
 		c.executor.host.Forced = a
@@ -210,15 +210,15 @@ func planOf(c *Comm) *step.Plan { return &c.executor.runner.Plan }
 // schedulerOf returns nil until the Comm has opened its GPU for kernels.
 func schedulerOf(c *Comm) *gpu.Scheduler { return c.executor.kernels.Scheduler() }
 
-// adopt has the test close a Comm that was made from another.
-func adopt(t testing.TB, c *Comm) *Comm {
+// closeAtEnd closes c at the end of the test. It accepts nil, and returns c.
+func closeAtEnd(t testing.TB, c *Comm) *Comm {
 	if c != nil {
 		t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	}
 	return c
 }
 
-// checkSum makes a call whose result shows that the Comm has the ranks that it claims.
+// checkSum makes a call whose result shows that the Comm has as many ranks as Size says.
 func checkSum(ctx context.Context, c *Comm) error {
 	sum := []int64{1 << c.Rank()}
 	if err := c.AllReduce(ctx, ucm.Slice(sum), ucm.Slice(sum), Int64, Sum); err != nil {

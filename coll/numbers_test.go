@@ -19,10 +19,10 @@ func TestEveryTypeAndReduction(t *testing.T) {
 		for i, dtype := range allDTypes {
 			for j, reduction := range allOps {
 				g.force(host.Algorithms[(i+j)%len(host.Algorithms)])
-				tr := trial{kind: op.AllReduce + op.Kind((i+2*j)%3), dtype: dtype, op: reduction, count: 131, root: j % 3, inPlace: j%2 == 0}
-				tr.run(ctx, t, g)
-				tr.reproducible, tr.premultiplied = true, reduction == Sum
-				tr.run(ctx, t, g)
+				tc := testCase{kind: op.AllReduce + op.Kind((i+2*j)%3), dtype: dtype, op: reduction, count: 131, root: j % 3, inPlace: j%2 == 0}
+				tc.run(ctx, t, g)
+				tc.reproducible, tc.premultiplied = true, reduction == Sum
+				tc.run(ctx, t, g)
 			}
 		}
 	})
@@ -36,7 +36,7 @@ func TestReproducibleBitsWhateverThePath(t *testing.T) {
 			g.force(a)
 			dtype := []DType{Float32, BFloat16, Float64}[i%3]
 			for _, count := range []int{1, 90} {
-				trial{kind: op.AllReduce, dtype: dtype, op: Avg, count: count, reproducible: true}.run(ctx, t, g)
+				testCase{kind: op.AllReduce, dtype: dtype, op: Avg, count: count, reproducible: true}.run(ctx, t, g)
 			}
 		}
 	})

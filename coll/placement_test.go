@@ -24,9 +24,9 @@ func onCPUs(mask string) JoinOption {
 	return func(c *joinOptions) { c.Affinity = func() string { return mask } }
 }
 
-// reportCrowding is a script.
-func reportCrowding(_ context.Context, c *Comm) (string, error) {
-	return fmt.Sprint("crowded ", planOf(c).Oversubscribed), nil
+// reportOversubscription is one of the scripts that a child process can run.
+func reportOversubscription(_ context.Context, c *Comm) (string, error) {
+	return fmt.Sprint("oversubscribed ", planOf(c).Oversubscribed), nil
 }
 
 func TestEachMachineHasItsOwnCPUs(t *testing.T) {
@@ -48,12 +48,12 @@ func TestPinnedProcessesFindOutWhetherTheyShareACPU(t *testing.T) {
 		j := newJob(t, 2)
 		var all []*process
 		for rank, cpu := range pair {
-			p := j.prepare(rank, "crowding")
+			p := j.prepare(rank, "oversubscription")
 			p.Path, p.Args = taskset, []string{taskset, "-c", cpu, os.Args[0]}
 			require.NoError(t, p.Start())
 			all = append(all, p)
 		}
-		assertReports(t, fmt.Sprintf("^crowded %t <nil>$", pair[0] == pair[1]), all...)
+		assertReports(t, fmt.Sprintf("^oversubscribed %t <nil>$", pair[0] == pair[1]), all...)
 	}
 }
 
@@ -63,7 +63,7 @@ func TestACommUsesItsWorkersLoggerAndSpinTime(t *testing.T) {
 	c := joinGroup(t, 1, WithWorkerOptions(ucp.WithLogger(logger), ucp.WithSpin(7*time.Microsecond)))[0]
 	part, err := c.Split(testContext(t), 0, 0)
 	require.NoError(t, err)
-	for i, c := range []*Comm{c, adopt(t, part)} {
+	for i, c := range []*Comm{c, closeAtEnd(t, part)} {
 		c.monitor.WarnOnce("a slow path", nil)
 		assert.Equal(t, i+1, strings.Count(log.String(), "a slow path"))
 		assert.Equal(t, 7*time.Microsecond, c.monitor.Spin)

@@ -76,7 +76,7 @@ func TestAGroupOfSendsAndReceives(t *testing.T) {
 				requests  []Request
 				got, want [][]int32
 			)
-			letter := func(from, to, i int) []int32 {
+			message := func(from, to, i int) []int32 {
 				data := make([]int32, lengths[i])
 				if len(data) > 0 {
 					data[len(data)-1] = int32(100*from + 10*to + i)
@@ -85,13 +85,13 @@ func TestAGroupOfSendsAndReceives(t *testing.T) {
 			}
 			for peer := range c.Size() {
 				for i := range lengths {
-					requests = append(requests, c.PostSend(ucm.Slice(letter(c.Rank(), peer, i)), peer, Label(uint64(i))))
+					requests = append(requests, c.PostSend(ucm.Slice(message(c.Rank(), peer, i)), peer, Label(uint64(i))))
 				}
 			}
 			requests = append(requests, c.PostBarrier())
 			for peer := range c.Size() {
 				for i, n := range lengths {
-					got, want = append(got, make([]int32, n)), append(want, letter(peer, c.Rank(), i))
+					got, want = append(got, make([]int32, n)), append(want, message(peer, c.Rank(), i))
 					requests = append(requests, c.PostRecv(ucm.Slice(got[len(got)-1]), peer, Label(uint64(i))))
 				}
 			}

@@ -139,7 +139,7 @@ func reference(t DType, op Op, inputs [][]byte, factors []int) (result []byte) {
 }
 
 // randomElements gives floats that need rounding, and now and then any bits at all. If
-// exact, it gives ones that any order combines alike.
+// exact, it gives floats whose reduction is the same in any order.
 func randomElements(random *rand.Rand, t DType, count int, exact bool) (b []byte) {
 	special := []float64{math.NaN(), math.Inf(1), math.Inf(-1), 0, math.Copysign(0, -1)}
 	for range count {

@@ -21,35 +21,35 @@ func directBytes() (n int) {
 	return n
 }
 
-func TestCardsAreNeverReadOrWrittenDirectly(t *testing.T) {
-	const ranks, cardSize = 3, 30_000
-	longCards := func(c *joinOptions) { c.Affinity = func() string { return strings.Repeat("f", cardSize) } }
+func TestPeerInfoIsNeverReadOrWrittenDirectly(t *testing.T) {
+	const ranks, infoSize = 3, 30_000
+	longInfos := func(c *joinOptions) { c.Affinity = func() string { return strings.Repeat("f", infoSize) } }
 	for _, protocol := range []string{"rndv_get", "rndv_put"} {
 		t.Run(protocol, func(t *testing.T) {
 			ctx, start := testContext(t), directBytes()
 			direct := WithWorkerOptions(ucp.WithProtocols(protocol))
-			id, err := NewID(direct) // A meeting on this host would have no direct protocol.
+			id, err := NewID(direct) // joining by the job name would use only shm, which has no direct protocol
 			require.NoError(t, err)
-			g := joinGroup(t, ranks, WithID(id), direct, longCards, onHosts(ranks))
-			require.Less(t, directBytes()-start, cardSize, "Join")
+			g := joinGroup(t, ranks, WithID(id), direct, longInfos, onHosts(ranks))
+			require.Less(t, directBytes()-start, infoSize, "Join")
 
 			g.succeed(t, func(c *Comm) error {
 				part, err := c.Split(ctx, 0, 0)
-				adopt(t, part)
+				closeAtEnd(t, part)
 				return err
 			})
-			require.Less(t, directBytes()-start, cardSize, "Split")
+			require.Less(t, directBytes()-start, infoSize, "Split")
 
 			next := make(group, ranks)
 			g.succeed(t, func(c *Comm) (err error) {
 				next[c.Rank()], err = c.Shrink(ctx)
-				adopt(t, next[c.Rank()])
+				closeAtEnd(t, next[c.Rank()])
 				return err
 			})
-			require.Less(t, directBytes()-start, cardSize, "Shrink")
+			require.Less(t, directBytes()-start, infoSize, "Shrink")
 
-			next.succeed(t, func(c *Comm) error { return c.Broadcast(ctx, ucm.Bytes(make([]byte, cardSize)), 0) })
-			require.Greater(t, directBytes()-start, cardSize, "other data does move directly")
+			next.succeed(t, func(c *Comm) error { return c.Broadcast(ctx, ucm.Bytes(make([]byte, infoSize)), 0) })
+			require.Greater(t, directBytes()-start, infoSize, "other data does move directly")
 		})
 	}
 }

@@ -34,7 +34,7 @@ const shrinkTimeVariable = "COLL_TEST_SHRINK_TIME"
 
 func shrinkAndReport(ctx context.Context, c *Comm) (string, error) {
 	if limit, err := time.ParseDuration(os.Getenv(shrinkTimeVariable)); err == nil {
-		// The deadline sets the patience. If the machine is too slow to finish by then, this tries again.
+		// The deadline sets how long Shrink waits for a silent rank. If the machine is too slow to finish by then, this tries again.
 		brief, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		if report, err := shrinkOnce(brief, c); !errors.Is(err, context.DeadlineExceeded) {
@@ -77,14 +77,14 @@ func TestAHalfThatWakesAfterTheOtherHasExitedIsExcluded(t *testing.T) {
 
 func TestShrinkWaitsForAPausedRank(t *testing.T) {
 	t.Parallel()
-	all := newJob(t, 4).startAll("shrinker", "paused shrinker", "quitter", "shrinker")
+	all := newJob(t, 4).startAll("shrinker", "paused shrinker", "killed", "shrinker")
 	awaitStop(t, all[1])
 	time.Sleep(2 * fault.ReplyTimeout)
 	require.NoError(t, all[1].Process.Signal(syscall.SIGCONT))
 	assertReports(t, "^rank [012] of 3 <nil>$", all[0], all[1], all[3])
 }
 
-// The witness alone must stop the second half, since the notice of a decision can be lost.
+// The witness alone must stop the second half, since the message that announces a decision can be lost.
 func TestHalfWithoutRankZero(t *testing.T) {
 	for _, transports := range transportLists("tcp") {
 		ctx := testContext(t)
@@ -92,7 +92,7 @@ func TestHalfWithoutRankZero(t *testing.T) {
 
 		g := joinGroup(t, 2, withTransports(transports))
 		g[1].monitor.Mu.Lock()
-		g[1].monitor.Election.Fingerprint = "it hears nothing of the vote"
+		g[1].monitor.Election.Fingerprint = "with another fingerprint, it ignores all votes"
 		g[1].monitor.Mu.Unlock()
 		g[:1].shrink(ctx, t, Exclude(1))
 		require.NoError(t, g[0].Close())
@@ -118,7 +118,7 @@ func TestShrinkReconnectsOnARetry(t *testing.T) {
 		_, err := c.Shrink(ctx)
 		require.ErrorIs(t, err, ErrMinority)
 	}
-	g.remake(ctx, t, func(c *Comm) (next *Comm, err error) {
+	g.deriveAll(ctx, t, func(c *Comm) (next *Comm, err error) {
 		for next, err = c.Shrink(ctx); errors.Is(err, ErrMinority); { // a slow machine may need more tries
 			next, err = c.Shrink(ctx)
 		}
@@ -131,7 +131,7 @@ func chooseAndStall(ctx context.Context, t *testing.T, c *Comm) func() *Comm {
 	return inBackground(func() *Comm {
 		next, err := c.elect(ctx, shrinkConfig{}, nil)
 		assert.NoError(t, err)
-		return adopt(t, next)
+		return closeAtEnd(t, next)
 	})
 }
 
@@ -171,7 +171,7 @@ func TestShrinkResumesAfterADeadlineInTheSetUp(t *testing.T) {
 	assert.ErrorIs(t, err, ErrExcluded)
 }
 
-func TestShrinkWithCardsThatOutgrowTheNoticeBuffer(t *testing.T) {
+func TestShrinkWithPeerInfoLargerThanTheControlBuffer(t *testing.T) {
 	longName := func(c *joinOptions) {
 		c.HostName = func(int) string { return strings.Repeat("h", tags.MaxJoinRequest/4) }
 	}
@@ -190,7 +190,7 @@ func TestSplitBlamesInTheOldNumbers(t *testing.T) {
 			return err
 		}
 		part, err := c.Split(ctx, min(c.Rank(), 1), -c.Rank())
-		adopt(t, part)
+		closeAtEnd(t, part)
 		return err
 	})
 	require.NoError(t, errors.Join(errs[0], errs[3]))

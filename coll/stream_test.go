@@ -22,7 +22,8 @@ import (
 
 const streamBytes = 4099
 
-// application is a rank's use of a stream: it fills in, and after a call copies out to seen.
+// application is a rank's use of a stream. Before a call it fills the buffer in, and after the
+// call it copies the buffer out to seen.
 type application struct {
 	cudatest.Stream
 	in, out, seen ucm.Buffer
@@ -138,7 +139,7 @@ func TestAQueuedCallAllocatesOnlyItsRequest(t *testing.T) {
 	ctx, c, a := testContext(t), joinGroup(t, 1, withTransports("all"))[0], newApplication(t)
 	var err error
 	allocations := math.Inf(1)
-	for range 50 { // the least, since a call after a pause also starts the follower
+	for range 50 { // the least, since a call after a pause also starts the watchdog
 		allocations = min(allocations, testing.AllocsPerRun(1, func() {
 			err = cmp.Or(err, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle)).Wait(ctx))
 		}))

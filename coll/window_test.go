@@ -51,17 +51,17 @@ func TestEveryCollectiveInWindows(t *testing.T) {
 		ctx := testContext(t)
 		g, windows, buffers := joinWithWindows(t, 3, memory, layout, tinySizes)
 		direct := memory == memtype.Host && planOf(g[0]).AllShareMemory()
-		for i, tr := range everyForm() {
-			for _, tr.count = range unlessShort(1, 70) {
-				for _, tr.inPlace = range []bool{false, true} {
-					tr.dtype, tr.root, tr.memory = Float32, i%3, inHalves(buffers)
-					able := !tr.varying && tr.kind != op.Gather && tr.kind != op.Scatter && (tr.kind != op.AllToAll || !tr.inPlace)
-					assert.Equal(t, direct && able, tr.run(ctx, t, g) == "window", "%s, in place: %t", tr.name(), tr.inPlace)
+		for i, tc := range allCollectives() {
+			for _, tc.count = range unlessShort(1, 70) {
+				for _, tc.inPlace = range []bool{false, true} {
+					tc.dtype, tc.root, tc.memory = Float32, i%3, inHalves(buffers)
+					able := !tc.varying && tc.kind != op.Gather && tc.kind != op.Scatter && (tc.kind != op.AllToAll || !tc.inPlace)
+					assert.Equal(t, direct && able, tc.run(ctx, t, g) == "window", "%s, in place: %t", tc.name(), tc.inPlace)
 				}
 			}
 		}
 		g.succeed(t, func(c *Comm) error { return windows[c.Rank()].Deregister(ctx) })
-		assert.NotEqual(t, "window", trial{kind: op.AllReduce, count: 9, memory: inHalves(buffers)}.run(ctx, t, g))
+		assert.NotEqual(t, "window", testCase{kind: op.AllReduce, count: 9, memory: inHalves(buffers)}.run(ctx, t, g))
 	}
 	inEachLayout(t, func(t *testing.T, layout JoinOption) { test(t, memtype.Host, layout) })
 	t.Run("GPU", func(t *testing.T) {
@@ -75,7 +75,7 @@ func TestEveryTypeAndReductionInWindows(t *testing.T) {
 	g, _, buffers := joinWithWindows(t, 3, memtype.Host)
 	for _, dtype := range allDTypes {
 		for _, reduction := range allOps {
-			trial{kind: op.AllReduce, dtype: dtype, op: reduction, count: 150, reproducible: true, premultiplied: reduction == Sum, memory: inHalves(buffers)}.run(ctx, t, g)
+			testCase{kind: op.AllReduce, dtype: dtype, op: reduction, count: 150, reproducible: true, premultiplied: reduction == Sum, memory: inHalves(buffers)}.run(ctx, t, g)
 		}
 	}
 }
@@ -117,7 +117,7 @@ func TestBadWindows(t *testing.T) {
 }
 
 // A rank whose call has failed may rewrite its window at once, though it took every step.
-func TestNothingIsTakenFromAWithdrawnWindow(t *testing.T) {
+func TestNothingIsTakenFromTheWindowOfAFailedRank(t *testing.T) {
 	ctx := testContext(t)
 	g, _, buffers := joinWithWindows(t, 2, memtype.Host, withTransports("all"))
 	g[0].executor.runner.Local.Shm.MarkFailed(2)

@@ -16,7 +16,7 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// hookedEngine does something just before each launch.
+// hookedEngine calls a function just before each launch.
 type hookedEngine struct {
 	accel.Engine
 	before func()
@@ -27,15 +27,15 @@ func (e hookedEngine) Launch(stream uintptr, g *accel.LaunchCounter, t *accel.Ta
 	return e.Engine.Launch(stream, g, t)
 }
 
-// whileRankOneStalls has that rank make two calls, on different buffers, that its stream
-// never reaches. On rank 0, body kills it, and returns the error that must come of that.
+// whileRankOneStalls has rank 1 post two calls, on different buffers, that its stream
+// never reaches. body runs on rank 0. It kills rank 1, and returns the resulting error.
 func whileRankOneStalls(t *testing.T, body func(ctx context.Context, t *testing.T, c *Comm, a application, kill func()) error) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
 		a := warmedUp(ctx, t, c)
 		if c.Rank() == 1 {
 			unmapped := allocate(t, memtype.CUDA, 2*cudatest.VirtualChunk).Sub(0, streamBytes)
 			a.stall(t)
-			fmt.Print(lastWords)
+			fmt.Print(plannedExitText)
 			a.sum(c, 3)
 			c.PostAllReduce(unmapped, unmapped, Uint8, Sum, OnStream(a.Handle))
 			<-ctx.Done()
@@ -57,7 +57,7 @@ func TestADeathIsNoticedWhileAFreeHoldsUpALaunch(t *testing.T) {
 	})
 }
 
-// The pauses make the order likely that hangs without a rescue. Any order must pass.
+// The pauses favour the order of events that would hang without abortEnqueuing. Any order must pass.
 func TestADeathIsNoticedWhileAFreeHoldsUpAMapping(t *testing.T) {
 	whileRankOneStalls(t, func(ctx context.Context, t *testing.T, c *Comm, a application, kill func()) error {
 		const pause = 100 * time.Millisecond

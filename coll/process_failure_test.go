@@ -21,23 +21,23 @@ import (
 const roleVariable = "COLL_TEST_ROLE"
 
 const (
-	idler   = "idler"   // joins, and makes no call
-	toiler  = "toiler"  // reduces large buffers until a call fails
-	dropout = "dropout" // makes one call, and exits without Close
+	idleRole    = "idle"    // joins, and makes no call
+	busyRole    = "busy"    // reduces large buffers until a call fails
+	exitingRole = "exiting" // makes one call, and exits without Close
 )
 
-const toilCount = 1 << 19
+const largeCount = 1 << 19
 
-func toil(ctx context.Context, c *Comm) (err error) {
+func reduceUntilFailure(ctx context.Context, c *Comm) (err error) {
 	for err == nil {
-		err = sumZeros(ctx, c, toilCount)
+		err = sumZeros(ctx, c, largeCount)
 	}
 	return err
 }
 
-func playRole(role string) {
+func runRole(role string) {
 	if script := scripts[role]; script != nil {
-		playScript(script)
+		runScript(script)
 	}
 	go func() { // do not outlive the test
 		_, _ = io.Copy(io.Discard, os.Stdin)
@@ -47,11 +47,11 @@ func playRole(role string) {
 	c, err := Join(ctx)
 	switch {
 	case err != nil:
-	case role == idler:
+	case role == idleRole:
 		select {}
-	case role == toiler:
-		err = toil(ctx, c)
-	case role == dropout:
+	case role == busyRole:
+		err = reduceUntilFailure(ctx, c)
+	case role == exitingRole:
 		err = sumZeros(ctx, c, 1)
 	}
 	if err != nil {
@@ -84,14 +84,14 @@ func freeze(t *testing.T, p *os.Process) {
 }
 
 func TestKilledRankFailsEverySurvivor(t *testing.T) {
-	for role, calls := range map[string]int64{idler: 1, toiler: 3} {
+	for role, calls := range map[string]int64{idleRole: 1, busyRole: 3} {
 		t.Run(role, func(t *testing.T) {
 			ctx := testContext(t)
 			g, victim := joinWithProcess(t, role)
 			survivors := inBackground(func() []error {
 				return g.each(func(c *Comm) error {
 					defer c.Close() // leaving must not draw the blame
-					return toil(ctx, c)
+					return reduceUntilFailure(ctx, c)
 				})
 			})
 			g.awaitCall(t, calls)
@@ -106,7 +106,7 @@ func TestKilledRankFailsEverySurvivor(t *testing.T) {
 
 func TestDeathDoesNotWaitForALateRank(t *testing.T) {
 	ctx := testContext(t)
-	g, victim := joinWithProcess(t, idler)
+	g, victim := joinWithProcess(t, idleRole)
 	call := inBackground(func() error { return g[0].Barrier(ctx) })
 	g[:1].awaitCall(t, 1)
 	require.NoError(t, victim.Kill())
@@ -115,12 +115,12 @@ func TestDeathDoesNotWaitForALateRank(t *testing.T) {
 }
 
 func TestDeadlineNamesTheStoppedRank(t *testing.T) {
-	for role, calls := range map[string]int64{idler: 1, toiler: 3} {
+	for role, calls := range map[string]int64{idleRole: 1, busyRole: 3} {
 		t.Run(role, func(t *testing.T) {
 			t.Parallel()
 			ctx := newExpiring(t)
 			g, victim := joinWithProcess(t, role)
-			survivors := inBackground(func() []error { return g.each(func(c *Comm) error { return toil(ctx, c) }) })
+			survivors := inBackground(func() []error { return g.each(func(c *Comm) error { return reduceUntilFailure(ctx, c) }) })
 			g.awaitCall(t, calls)
 			freeze(t, victim)
 			ctx.expire()
@@ -147,7 +147,7 @@ func TestDeadlineNamesTheStoppedRank(t *testing.T) {
 func TestExitAfterTheLastCallFailsNobody(t *testing.T) {
 	for range 5 {
 		ctx := testContext(t)
-		g, _ := joinWithProcess(t, dropout)
+		g, _ := joinWithProcess(t, exitingRole)
 		g.succeed(t, func(c *Comm) error { return sumZeros(ctx, c, 1) })
 		requireBlame(t, RankError{Dead: []int{2}}, g.each(func(c *Comm) error { return c.Barrier(ctx) })...)
 	}

@@ -13,13 +13,13 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// remake has each rank make a new Comm, and checks that one.
-func (g group) remake(ctx context.Context, t *testing.T, derive func(*Comm) (*Comm, error)) group {
+// deriveAll has each rank derive a new Comm, and checks that the new Comm works.
+func (g group) deriveAll(ctx context.Context, t *testing.T, derive func(*Comm) (*Comm, error)) group {
 	t.Helper()
 	next := make(group, len(g))
 	require.NoError(t, errors.Join(inParallel(len(g), func(i int) (err error) {
 		next[i], err = derive(g[i])
-		if adopt(t, next[i]) == nil {
+		if closeAtEnd(t, next[i]) == nil {
 			return err
 		}
 		return checkSum(ctx, next[i])
@@ -29,7 +29,7 @@ func (g group) remake(ctx context.Context, t *testing.T, derive func(*Comm) (*Co
 
 func (g group) shrink(ctx context.Context, t *testing.T, opts ...ShrinkOption) group {
 	t.Helper()
-	next := g.remake(ctx, t, func(c *Comm) (*Comm, error) { return c.Shrink(ctx, opts...) })
+	next := g.deriveAll(ctx, t, func(c *Comm) (*Comm, error) { return c.Shrink(ctx, opts...) })
 	for rank, c := range next {
 		require.Equal(t, [2]int{rank, len(g)}, [2]int{c.Rank(), c.Size()})
 	}
@@ -48,7 +48,7 @@ func TestSplit(t *testing.T) {
 	inEachLayout(t, func(t *testing.T, layout JoinOption) {
 		ctx, g := testContext(t), joinGroup(t, 6, layout)
 		colors, keys := []int{7, 0, 7, -1, 7, 0}, []int{5, 0, -2, 0, 5, 0}
-		parts := g.remake(ctx, t, func(c *Comm) (*Comm, error) { return c.Split(ctx, colors[c.Rank()], keys[c.Rank()]) })
+		parts := g.deriveAll(ctx, t, func(c *Comm) (*Comm, error) { return c.Split(ctx, colors[c.Rank()], keys[c.Rank()]) })
 		assert.Nil(t, parts[3])
 		for old, want := range map[int][2]int{0: {1, 3}, 1: {0, 2}, 2: {0, 3}, 4: {2, 3}, 5: {1, 2}} {
 			assert.Equal(t, want, [2]int{parts[old].Rank(), parts[old].Size()})
@@ -69,12 +69,12 @@ func TestShrinkOutlivesRankZeroAndGrowReplacesIt(t *testing.T) {
 
 		newcomer := inBackground(func() error {
 			c, err := Join(ctx, WithJob(job), WithRank(3, 4))
-			if adopt(t, c) == nil {
+			if closeAtEnd(t, c) == nil {
 				return err
 			}
 			return checkSum(ctx, c)
 		})
-		grown := g.remake(ctx, t, func(c *Comm) (*Comm, error) { return c.Grow(ctx, 1) })
+		grown := g.deriveAll(ctx, t, func(c *Comm) (*Comm, error) { return c.Grow(ctx, 1) })
 		require.NoError(t, newcomer())
 		assert.Equal(t, [2]int{2, 4}, [2]int{grown[2].Rank(), grown[2].Size()})
 	})
@@ -123,20 +123,20 @@ func TestShrinkWaitsForARankThatAnswersUnlessItIsExcluded(t *testing.T) {
 func TestRanksAreLostDuringShrink(t *testing.T) {
 	for _, victim := range unlessShort(3, 0) {
 		ctx, g := testContext(t), joinGroup(t, 5, onHosts(3))
-		// The victim applies, or leads, and is gone before the last rank lets anybody decide.
-		doomed := inBackground(func() error {
+		// The victim calls Shrink, perhaps as the leader. It is gone before the last rank calls Shrink, and so before any decision.
+		victimErr := inBackground(func() error {
 			_, err := g[victim].Shrink(ctx)
 			return err
 		})
 		require.Error(t, g[4].Barrier(ctx))
 		rest := slices.Delete(slices.Clone(g), victim, victim+1)
-		next := rest.remake(ctx, t, func(c *Comm) (*Comm, error) {
+		next := rest.deriveAll(ctx, t, func(c *Comm) (*Comm, error) {
 			if c.Rank() == 4 {
 				assert.NoError(t, g[victim].Abort())
 			}
 			return c.Shrink(ctx)
 		})
 		assert.Equal(t, 4, next[0].Size())
-		assert.ErrorIs(t, doomed(), ucp.ErrClosed)
+		assert.ErrorIs(t, victimErr(), ucp.ErrClosed)
 	}
 }

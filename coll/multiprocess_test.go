@@ -23,18 +23,18 @@ import (
 	"github.com/weft/weft/ucm"
 )
 
-// In these tests every rank is a process, which prints what became of its script.
+// In these tests every rank is a process, which runs a script and prints its result.
 
-// scripts are roles that follow a Join.
+// scripts are what a child process can run after Join, by the name of its role.
 var scripts = map[string]func(context.Context, *Comm) (string, error){
-	"tour":     tour,
-	"crowding": reportCrowding,
-	"named":    jobNameAfterSum,
-	"survivor": survive,
-	"sum":      func(ctx context.Context, c *Comm) (string, error) { return "", sumZeros(ctx, c, 4) },
-	"longer":   func(ctx context.Context, c *Comm) (string, error) { return "", sumZeros(ctx, c, 1<<20) },
-	"quitter":  endBy(syscall.SIGKILL),
-	"sleeper":  endBy(syscall.SIGSTOP),
+	"mixed":            runMixedCalls,
+	"oversubscription": reportOversubscription,
+	"named":            jobNameAfterSum,
+	"survivor":         survive,
+	"sum":              func(ctx context.Context, c *Comm) (string, error) { return "", sumZeros(ctx, c, 4) },
+	"longer":           func(ctx context.Context, c *Comm) (string, error) { return "", sumZeros(ctx, c, 1<<20) },
+	"killed":           endBy(syscall.SIGKILL),
+	"stopped":          endBy(syscall.SIGSTOP),
 }
 
 // endBy does not return at once, as the signal may reach this thread only after it has closed the Comm.
@@ -46,8 +46,8 @@ func endBy(signal syscall.Signal) func(context.Context, *Comm) (string, error) {
 	}
 }
 
-// tour makes calls of several sizes and kinds, and returns their algorithms.
-func tour(ctx context.Context, c *Comm) (string, error) {
+// runMixedCalls makes calls of several sizes and kinds, and returns their algorithms.
+func runMixedCalls(ctx context.Context, c *Comm) (string, error) {
 	var used []string
 	for _, count := range []int{1, 1 << 15} {
 		var algorithm string
@@ -73,7 +73,7 @@ func tour(ctx context.Context, c *Comm) (string, error) {
 	return fmt.Sprintf("%d ranks on %d hosts by %s", c.Size(), len(planOf(c).Hosts), used), nil
 }
 
-// survive meets a failure, and goes on without whoever caused it.
+// survive makes a call that fails, and shrinks to the ranks that did not cause the failure.
 func survive(ctx context.Context, c *Comm) (string, error) {
 	brief, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
@@ -91,7 +91,7 @@ func survive(ctx context.Context, c *Comm) (string, error) {
 
 const joinTimeVariable = "COLL_TEST_JOIN_TIME"
 
-func playScript(script func(context.Context, *Comm) (string, error)) {
+func runScript(script func(context.Context, *Comm) (string, error)) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	joining := ctx
 	if limit, err := time.ParseDuration(os.Getenv(joinTimeVariable)); err == nil {
@@ -168,23 +168,23 @@ func TestProcessesThatDisagree(t *testing.T) {
 
 func TestProcessesShrinkAwayFromAStoppedRankZero(t *testing.T) {
 	t.Parallel()
-	all := newJob(t, 4).startAll("sleeper", "survivor", "survivor", "survivor")
+	all := newJob(t, 4).startAll("stopped", "survivor", "survivor", "survivor")
 	assertReports(t, `^dead \[\], silent \[0\], then 3 ranks <nil>$`, all[1:]...)
 }
 
-func TestProcessesThatFallShortOfAJob(t *testing.T) {
+func TestProcessesWithAMissingOrDuplicateRank(t *testing.T) {
 	t.Parallel()
-	short, rivals := newJob(t, 3), newJob(t, 3)
+	short, duplicates := newJob(t, 3), newJob(t, 3)
 	assertReports(t, "deadline exceeded.*rank 2 is absent", short.start(0, "sum", joinTimeVariable+"=3s"), short.start(1, "sum"))
-	assertReports(t, "rank 1 is claimed twice, by pid", rivals.start(0, "sum"), rivals.start(1, "sum"), rivals.start(1, "sum"))
+	assertReports(t, "rank 1 is claimed twice, by pid", duplicates.start(0, "sum"), duplicates.start(1, "sum"), duplicates.start(1, "sum"))
 }
 
 func TestProcessesThatDifferChooseAlike(t *testing.T) {
 	j := newJob(t, 3)
 	all := []*process{
-		j.start(0, "tour", "GOMAXPROCS=1", "WEFT_SPIN=0"),
-		j.start(1, "tour", "GODEBUG=cpu.all=off", "WEFT_UNMATCHED_BYTES=0", "WEFT_LOG_LEVEL=error"),
-		j.start(2, "tour", "GOMAXPROCS=7", "WEFT_PROTOCOLS=rndv"),
+		j.start(0, "mixed", "GOMAXPROCS=1", "WEFT_SPIN=0"),
+		j.start(1, "mixed", "GODEBUG=cpu.all=off", "WEFT_UNMATCHED_BYTES=0", "WEFT_LOG_LEVEL=error"),
+		j.start(2, "mixed", "GOMAXPROCS=7", "WEFT_PROTOCOLS=rndv"),
 	}
 	assertReports(t, "^3 ranks on 1 hosts by .* <nil>$", all...)
 	assert.Equal(t, []string{all[0].report(), all[0].report()}, []string{all[1].report(), all[2].report()})
@@ -196,7 +196,7 @@ func TestKillsDuringStartUpLeaveNothingBehind(t *testing.T) {
 		j := newJob(t, 3)
 		var all []*process
 		for rank := range j.size {
-			p := j.prepare(rank, "tour", "TMPDIR="+dir, "HOME="+dir, "XDG_RUNTIME_DIR="+dir, "CUDA_CACHE_PATH="+driversCache)
+			p := j.prepare(rank, "mixed", "TMPDIR="+dir, "HOME="+dir, "XDG_RUNTIME_DIR="+dir, "CUDA_CACHE_PATH="+driversCache)
 			require.NoError(t, p.Start())
 			all = append(all, p)
 		}
@@ -205,7 +205,7 @@ func TestKillsDuringStartUpLeaveNothingBehind(t *testing.T) {
 			_ = all[i].Process.Kill() // it may have finished
 		}
 		assertReports(t, "^$|<nil>|dead|absent", all...)
-		assertReports(t, "<nil>", j.startAll("tour", "tour", "tour")...) // the job's name is free again
+		assertReports(t, "<nil>", j.startAll("mixed", "mixed", "mixed")...) // the job's name is free again
 	}
 	left, err := os.ReadDir(dir)
 	require.NoError(t, err)
@@ -220,7 +220,7 @@ func TestFarMoreRanksThanCores(t *testing.T) {
 	if testing.Short() || raceEnabled { // the detector's memory is the limit
 		size = 8
 	}
-	roles := strings.Fields(strings.Repeat("tour ", size))
+	roles := strings.Fields(strings.Repeat("mixed ", size))
 	assertReports(t, fmt.Sprintf("^%d ranks on 1 hosts by .* <nil>$", size), newJob(t, size).startAll(roles...)...)
 }
 
@@ -231,7 +231,7 @@ func TestUnderMPIRun(t *testing.T) {
 	}
 	self, err := filepath.Abs(os.Args[0])
 	require.NoError(t, err)
-	p := newProcess(t, "tour", nil, mpirun, "--allow-run-as-root", "--oversubscribe", "-n", "3", self)
+	p := newProcess(t, "mixed", nil, mpirun, "--allow-run-as-root", "--oversubscribe", "-n", "3", self)
 	require.NoError(t, p.Start())
 	assert.Equal(t, 3, strings.Count(p.report(), "3 ranks on 1 hosts"), p.report())
 }
@@ -280,6 +280,6 @@ func TestAcrossNetworkNamespaces(t *testing.T) {
 		}
 		return all
 	}
-	assertReports(t, `^4 ranks on 2 hosts by \[one-shot two-level\] <nil>$`, startAll("tour", "tour", "tour", "tour")...)
-	assertReports(t, `^dead \[0\], silent \[\], then 3 ranks <nil>$`, startAll("quitter", "survivor", "survivor", "survivor")[1:]...)
+	assertReports(t, `^4 ranks on 2 hosts by \[one-shot two-level\] <nil>$`, startAll("mixed", "mixed", "mixed", "mixed")...)
+	assertReports(t, `^dead \[0\], silent \[\], then 3 ranks <nil>$`, startAll("killed", "survivor", "survivor", "survivor")[1:]...)
 }

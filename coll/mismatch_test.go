@@ -49,7 +49,7 @@ func TestMismatchReachesEveryRank(t *testing.T) {
 	}
 }
 
-func TestCrossedLabelsFailTheCommForGood(t *testing.T) {
+func TestDifferentLabelsFailTheCommPermanently(t *testing.T) {
 	ctx, g := testContext(t), joinGroup(t, 2)
 	for rank, err := range g.each(func(c *Comm) error { return sumZeros(ctx, c, 4, Label(uint64(10+c.Rank()))) }) {
 		require.ErrorIs(t, err, ErrMismatch)
@@ -59,7 +59,7 @@ func TestCrossedLabelsFailTheCommForGood(t *testing.T) {
 	}
 }
 
-func TestBarrierHoldsEveryRank(t *testing.T) {
+func TestBarrierWaitsForEveryRank(t *testing.T) {
 	const size, rounds = 5, 50
 	ctx, g := testContext(t), joinGroup(t, size)
 	var arrivals atomic.Int64
@@ -88,7 +88,7 @@ func TestRootsThatDifferAreAMismatch(t *testing.T) {
 }
 
 func TestBlockLengthsThatDifferAreAMismatchOnEveryRank(t *testing.T) {
-	// Rank 1 alone has a list that is wrong, about rank 2.
+	// Only the list of rank 1 is wrong, in its block for rank 2.
 	list := func(c *Comm, wrong bool) (blocks []ucm.Buffer) {
 		for rank := range c.Size() {
 			n := 8
