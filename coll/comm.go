@@ -14,6 +14,20 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
+// This package has the public API, the order of calls, and the choice of backend. The packages
+// in coll/internal do the rest. Each imports only packages that are above it in this list:
+//
+//	op, tags, vote  a call and its signature; the tags of messages; the vote of Shrink
+//	fault           connections to the other ranks, and failures
+//	bootstrap       launchers, and the exchange of addresses in Join
+//	shm             the exchange in shared memory within a host
+//	step            the steps and messages of the running collective
+//	host            the backend for the CPU, with all its algorithms
+//	gpu             devices, semaphores, and the watchdog for kernels
+//	gpu/shared      the backend for kernels among the ranks of a host
+//	gpu/staged      the backend for other calls on GPU streams
+//	p2p             sends and receives
+
 // Comm is one rank's membership in a group. Any goroutine may use it, but
 // collectives match in call order, so a blocking one is refused while another runs.
 type Comm struct {
