@@ -57,7 +57,8 @@ func (e *Endpoint) PostSendActive(id HandlerID, header []byte, payload ucm.Buffe
 
 var noPayload = ucm.Bytes(nil)
 
-// joinedSize is 0, which never goes whole, if the header is too long.
+// joinedSize returns the size of a header and a payload together. If the header is too long it
+// returns 0, which fitsEagerOnly rejects.
 func joinedSize(header, data []byte) int {
 	if len(header) > MaxHeader {
 		return 0
@@ -65,7 +66,8 @@ func joinedSize(header, data []byte) int {
 	return len(header) + len(data)
 }
 
-// join returns a header and a payload as one.
+// join returns the header followed by the payload. The result is valid until the next use of
+// o.scratch.
 func (o *outbox) join(header, data []byte) []byte {
 	if len(header) == 0 {
 		return data
@@ -74,13 +76,15 @@ func (o *outbox) join(header, data []byte) []byte {
 	return o.scratch
 }
 
-// newActive returns the send of an active message, and why it must not start.
+// newActive returns the send request for an active message. The error is err, or else says
+// that the header is too long; postSend fails the request with it.
 func (e *Endpoint) newActive(id HandlerID, header []byte, payload ucm.Buffer, opts []CallOption, err error) (*request, error) {
 	if err == nil && len(header) > MaxHeader {
 		err = fmt.Errorf("the header has %d bytes, and may have at most %d", len(header), MaxHeader)
 	}
 	r := e.w.newRequest(opSend, e, Tag(id), payload, opts)
-	r.msgClass, r.header = classActive, header
+	r.msgClass = classActive
+	r.header = header
 	return r, err
 }
 
@@ -90,8 +94,8 @@ func (e *Endpoint) newActive(id HandlerID, header []byte, payload ucm.Buffer, op
 type ActiveMessage struct {
 	message      Message
 	header, data []byte
-	protocol     protocolID // of one that is copied
-	copied       bool       // the payload is only in data, so the worker has no record of it
+	protocol     protocolID // set only if copied is
+	copied       bool       // the fast path put the payload in data, and there is no recvDesc for it
 }
 
 // From returns the endpoint that the message came on.
@@ -127,15 +131,20 @@ func (m *ActiveMessage) Reply(ctx context.Context, id HandlerID, header []byte, 
 	return m.From().SendActive(ctx, id, header, payload, opts...)
 }
 
-// record makes the payload a claimed message. It runs without the lock.
+// record gives a message from the fast path a recvDesc, so that it can be received like a
+// probed message. It runs without the lock.
 func (m *ActiveMessage) record() {
-	if e := m.From(); m.copied {
+	if m.copied {
+		e := m.From()
 		e.w.lock()
-		in := e.blankRecvDesc(classActive)
-		in.tag, in.creditReturned, in.counted, in.packedRoute.protocol = m.message.Tag(), true, true, m.protocol
-		in.copyPayload(m.data)
+		desc := e.blankRecvDesc(classActive)
+		desc.tag = m.message.Tag()
+		desc.packedRoute.protocol = m.protocol
+		desc.creditReturned, desc.counted = true, true // receiveInline has accounted for it
+		desc.copyPayload(m.data)
 		e.w.unlock()
-		m.message.claimed, m.copied = in, false
+		m.message.claimed = desc
+		m.copied = false
 	}
 	m.data = nil
 }
@@ -143,13 +152,14 @@ func (m *ActiveMessage) record() {
 // Handle calls handler for each active message with this id, from any peer, until
 // stop is called or the worker closes; neither waits for a call that is running.
 //
-// The calls of one handler come one at a time, in each peer's order, on a goroutine
-// of their own. So a handler may block and make any call. That holds up only its own
-// messages, until those of one peer fill its cap on unmatched active messages. If
-// it panics, that is logged and the message is dropped.
+// The calls of one handler come one at a time, in each peer's order, on a goroutine of their
+// own. So a handler may block and make any call. Blocking delays only that handler's messages,
+// until those of one peer reach the cap on unmatched active messages. If a handler panics, the
+// panic is logged and the message is dropped.
 //
 // A call in the handler that waits for the message's sender fails with
-// context.DeadlineExceeded if that peer has stopped, and another one's message waits.
+// context.DeadlineExceeded if that peer has stopped responding while a message from another
+// peer waits for the handler.
 func (w *Worker) Handle(id HandlerID, handler func(*ActiveMessage)) (stop func(), err error) {
 	w.lock()
 	defer w.unlock()
@@ -173,18 +183,20 @@ func (w *Worker) Handle(id HandlerID, handler func(*ActiveMessage)) (stop func()
 		w.lock()
 		defer w.unlock()
 		delete(w.handlers, id)
-		// At once, so that the next message is not this handler's.
+		// Cancel the dispatcher's probe now, so that the stopped handler cannot match the next
+		// message.
 		if r := w.anyPeer[classActive].posted.find(Tag(id), nil); r != nil {
 			r.cancel(context.Canceled)
 		}
 	}), nil
 }
 
-// dispatcherScratch holds a header, or a whole message on the fast path.
+// dispatcherScratch is the size of a dispatcher's buffer, which holds a header, or header and
+// payload on the fast path.
 const dispatcherScratch = 8 << 10
 
-// dispatcher waits for one handler's messages like any other caller. So while they
-// keep coming it polls, and a message crosses no goroutine on its way.
+// dispatcher runs one handler. It waits for messages like any other caller, so it polls while
+// they keep coming, and a message is not passed between goroutines.
 type dispatcher struct {
 	w       *Worker
 	id      HandlerID
@@ -194,10 +206,11 @@ type dispatcher struct {
 
 	// The worker's lock guards these.
 	serving   *Endpoint // the sender of the message that the handler has, or nil
-	goroutine string
+	goroutine string    // as goroutineName returns it
 }
 
-// run runs without the lock.
+// run calls the handler until ctx ends. If the handler panics or calls runtime.Goexit, run
+// continues on a new goroutine. It runs without the lock.
 func (d *dispatcher) run(ctx context.Context) {
 	d.w.lock()
 	d.goroutine = goroutineName()
@@ -216,8 +229,8 @@ func (d *dispatcher) run(ctx context.Context) {
 	ended = true
 }
 
-// next drops what is left of the last message, and waits for another. It runs
-// without the lock.
+// next drops the previous message unless the handler took it, and waits for the next one. It
+// reports false when the dispatcher is to stop. It runs without the lock.
 func (d *dispatcher) next(ctx context.Context) bool {
 	d.w.lock()
 	d.current.message.drop()
@@ -234,6 +247,8 @@ func (d *dispatcher) next(ctx context.Context) bool {
 	return ok
 }
 
+// takeNext is the fast path: it receives the next message into d.scratch with recvNext. That
+// keeps the order only if one endpoint is active and no message is queued.
 func (d *dispatcher) takeNext() bool {
 	w, m := d.w, &d.current
 	if len(w.active) != 1 || !w.anyPeer[classActive].unmatched.all.Empty() {
@@ -248,22 +263,27 @@ func (d *dispatcher) takeNext() bool {
 	if !ok {
 		e.protocolError("it sent an active message with a malformed header")
 	}
-	m.message.status.Len, m.message.status.From, m.protocol, m.copied = len(m.data), e, e.rx.inlineRecv.protocol, true
+	m.message.status.Len, m.message.status.From = len(m.data), e
+	m.protocol = e.rx.inlineRecv.protocol
+	m.copied = true
 	return ok
 }
 
+// probe is the general path: it waits for a message from any peer and claims it. It may
+// release the lock.
 func (d *dispatcher) probe(ctx context.Context) bool {
 	m := &d.current
 	if d.w.probe(ctx, nil, classActive, Tag(d.id), Exact, &m.message) != nil {
 		return false
 	}
-	in := m.message.claimed
-	n := copy(d.scratch, in.header)
-	m.header, m.data, m.copied = d.scratch[:n:n], nil, false
-	if in.hasAllPayload() {
+	desc := m.message.claimed
+	n := copy(d.scratch, desc.header)
+	m.header, m.data = d.scratch[:n:n], nil
+	m.copied = false
+	if desc.hasAllPayload() {
 		m.data = d.scratch[:0:0]
-		if in.size > 0 {
-			m.data = in.payload.B
+		if desc.size > 0 {
+			m.data = desc.payload.B
 		}
 	}
 	return true

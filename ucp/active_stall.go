@@ -11,36 +11,37 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// A handler runs one message at a time, so a call in it that waits for the message's
-// sender holds up every other peer. Such a call pings the peer. If that stays silent, it is
-// taken for stopped: its messages are not dispatched until it answers, and the call is
+// A handler runs one message at a time, so a call in it that waits for the message's sender
+// delays every other peer. Such a call sends Ping frames. A peer that stays silent is
+// considered stopped: its messages are not dispatched until it responds, and the call is
 // cancelled as soon as another peer's message waits for the handler.
 
 const (
 	pingInterval = 25 * time.Millisecond
-	// stoppedAfter is the silence after which a peer is taken for stopped. Intervals are
-	// counted, and time is not, so that a pause of this process is not held against the peer.
+	// stoppedAfter is the silence after which a peer is considered stopped. It is measured by
+	// counting ping intervals, so a pause of this process does not count as silence.
 	stoppedAfter = 300 * time.Millisecond
 )
 
 var errPeerStopped = fmt.Errorf("%w: the peer has been silent for %s, and other peers wait for this handler", context.DeadlineExceeded, stoppedAfter)
 
-// peerLiveness is what an endpoint knows of whether its peer runs.
+// peerLiveness tracks whether the peer's process is responding.
 type peerLiveness struct {
-	pinged   bool // a pong is awaited
-	owesPong bool
-	stopped  bool
+	pinged   bool // a Ping is unanswered
+	owesPong bool // the peer's Ping is unanswered
+	stopped  bool // see takeForStopped
 	pongs    uint64
 }
 
-// inHandler reports whether a handler is running for a message of e's. It accepts nil.
+// inHandler reports whether a handler is running for a message from e. e may be nil.
 func (e *Endpoint) inHandler() bool { return e != nil && e.rx.handling > 0 }
 
-// awaitInHandler is await for a request on an endpoint for which a handler is running. It
-// returns why h is to be cancelled, or nil if it has ended. It may let go of the lock.
+// awaitInHandler is awaitContext for a request on an endpoint whose message a handler is
+// processing. It returns the reason to cancel h, or nil if h has ended. It may release the
+// lock.
 func (w *Worker) awaitInHandler(ctx context.Context, h Request) error {
 	e := h.r.e
-	// Most calls end before it is worth finding out whether they are the handler's.
+	// Identifying the goroutine is slow, and most calls end within one interval.
 	if !e.liveness.stopped && w.awaitInterval(ctx, h) {
 		return nil
 	}
@@ -58,30 +59,31 @@ func (w *Worker) awaitInHandler(ctx context.Context, h Request) error {
 			return errPeerStopped
 		}
 		e.ping()
-		heard, outstanding := e.rx.lastArrivedID+e.life.steps+e.liveness.pongs, e.outstanding()
+		activity, outstanding := e.rx.lastArrivedID+e.life.steps+e.liveness.pongs, e.outstanding()
 		if w.awaitInterval(ctx, h) {
 			return nil
 		}
-		// On a slow link the ping waits behind our data. The host of a stopped peer takes
-		// the ping itself, so a few bytes are no sign of life.
+		// On a slow link the Ping waits behind our data, so a shrinking send queue is a sign
+		// of life. It must shrink by more than a few bytes, since the kernel of a stopped peer
+		// still accepts the Ping.
 		const fewBytes = 1 << 10
 		silence += pingInterval
-		if e.rx.lastArrivedID+e.life.steps+e.liveness.pongs != heard || e.outstanding() < outstanding-fewBytes {
+		if e.rx.lastArrivedID+e.life.steps+e.liveness.pongs != activity || e.outstanding() < outstanding-fewBytes {
 			silence = 0
 		}
 	}
 	return contextError(ctx)
 }
 
-// awaitInterval reports whether h ended within pingInterval. It may let go of the lock.
+// awaitInterval reports whether h ended within pingInterval. It may release the lock.
 func (w *Worker) awaitInterval(ctx context.Context, h Request) bool {
 	ctx, cancel := context.WithTimeout(ctx, pingInterval)
 	defer cancel()
 	return w.await(ctx, h)
 }
 
-// callingDispatcher returns the dispatcher whose goroutine this is, if it is handling a
-// message of e's. A call that another goroutine makes holds up no handler.
+// callingDispatcher returns the dispatcher that runs on this goroutine, if it is handling a
+// message from e. A call on any other goroutine blocks no handler.
 func (w *Worker) callingDispatcher(e *Endpoint) *dispatcher {
 	goroutine := goroutineName()
 	for _, d := range w.handlers {
@@ -106,7 +108,8 @@ func (e *Endpoint) ping() {
 	}
 }
 
-// sendPongIfOwed holds the pong back while frames queue, as repayIfDue does credit.
+// sendPongIfOwed answers a Ping. Like sendCreditIfDue it waits while control frames are
+// queued, so that a peer that never reads cannot make that queue grow.
 func (e *Endpoint) sendPongIfOwed() {
 	if e.liveness.owesPong && len(e.tx.control) == 0 {
 		e.liveness.owesPong = false
@@ -120,7 +123,8 @@ func (e *Endpoint) onPong() {
 	e.resumeDispatch()
 }
 
-// takeForStopped hides e's active messages from the dispatchers.
+// takeForStopped marks the peer as stopped, and hides its active messages from the dispatchers
+// by removing them from the worker's unmatched queue.
 func (e *Endpoint) takeForStopped() {
 	if e.liveness.stopped || e.life.state >= stateFINSent {
 		return

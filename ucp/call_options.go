@@ -5,7 +5,7 @@ type CallOption struct {
 	sync      bool
 	notify    bool
 	onStream  bool
-	getOnly   bool // the sender may not write the buffer, which would stay busy if it were stopped
+	getOnly   bool // no rendezvous put: a sender that stopped in mid-copy would keep the buffer busy
 	notifyTag Tag
 	stream    uintptr
 	route     *Route
@@ -18,19 +18,21 @@ func Sync() CallOption { return CallOption{sync: true} }
 // landed there.
 func Notify(t Tag) CallOption { return CallOption{notify: true, notifyTag: t} }
 
-// OnStream orders a transfer on a GPU stream: a CUstream or cudaStream_t, or HIP's.
-// It touches its buffer only after the work that is queued there, and work queued
-// after the call runs only when it has ended, for any reason. A Post form returns
-// at once; its Wait gives the result. Until it has ended, a call that waits for the
-// whole GPU, such as cudaFree, stalls the driver, and cancels it after three seconds.
+// OnStream orders a transfer on a GPU stream: a CUstream or cudaStream_t, or HIP's. The
+// transfer touches its buffer only after the work that is queued on the stream, and work
+// queued after the call runs only when the transfer has ended, for any reason. A Post form
+// returns at once; its Wait gives the result. While the transfer is pending, a call that waits
+// for the whole GPU, such as cudaFree, stalls the driver, and the transfer is cancelled after
+// three seconds.
 //
-// A default stream is that of the calling thread's current context. If the thread has none,
-// or the buffer is device memory of another GPU, it is that of the buffer's GPU, or else of GPU 0.
+// A default stream means that of the calling thread's current context. If the thread has no
+// context, or the buffer is device memory of another GPU, it means the default stream of the
+// buffer's GPU, or else of GPU 0.
 //
 // Transfers on one stream run one after another, unless Worker.Together posts them.
 func OnStream(s uintptr) CallOption { return CallOption{onStream: true, stream: s} }
 
-// ReportRoute has a transfer that succeeds store in r how it travelled.
+// ReportRoute makes a transfer that succeeds store its route in r.
 func ReportRoute(r *Route) CallOption { return CallOption{route: r} }
 
 func (o *CallOption) merge(opts []CallOption) {

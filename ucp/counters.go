@@ -8,8 +8,8 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// counters are plain numbers under the worker's lock, so that a small message pays
-// two additions for them.
+// counters holds a worker's statistics. The worker's lock guards them, so counting a small
+// message costs two additions and no atomic operation.
 type counters struct {
 	traffic   map[trafficKind]*count
 	fallbacks map[string]uint64
@@ -59,10 +59,11 @@ func (c *counters) add(other *counters) {
 	c.peersLost += other.peersLost
 }
 
-// counterRefs is an endpoint's short cuts to its worker's counts.
+// counterRefs caches pointers to the worker's counts, to save an endpoint a map lookup for
+// each transfer.
 type counterRefs struct {
-	eagerOnly [opRecv + 1][2]*count    // of host memory, by operation and protocol
-	last      [opAtomic + 1]counterRef // by operation
+	eagerOnly [opRecv + 1][2]*count    // host memory; indexed by operation and protocol%2
+	last      [opAtomic + 1]counterRef // the count that each operation used last
 }
 
 type counterRef struct {
@@ -78,15 +79,15 @@ func (e *Endpoint) initCounterRefs() {
 	}
 }
 
-func (t *counterRefs) eagerOnlyCount(op operation, p protocolID) *count { return t.eagerOnly[op][p%2] }
+func (c *counterRefs) eagerOnlyCount(op operation, p protocolID) *count { return c.eagerOnly[op][p%2] }
 
-func (p *path) kindOf(op operation, t packedRoute) trafficKind {
-	kind := trafficKind{op: op, protocol: min(t.protocol, protocolEnd), memory: memtype.Host, transport: p.messageLane.name}
-	if t.device.Valid() {
-		kind.memory = t.device
+func (p *path) kindOf(op operation, route packedRoute) trafficKind {
+	kind := trafficKind{op: op, protocol: min(route.protocol, protocolEnd), memory: memtype.Host, transport: p.messageLane.name}
+	if route.device.Valid() {
+		kind.memory = route.device
 	}
 	for _, l := range p.lanes {
-		if t.lanes&l.bit() != 0 {
+		if route.lanes&l.bit() != 0 {
 			kind.transport = l.name
 			break
 		}
@@ -95,28 +96,28 @@ func (p *path) kindOf(op operation, t packedRoute) trafficKind {
 }
 
 // countTransfer counts a transfer of n bytes.
-func (e *Endpoint) countTransfer(op operation, t packedRoute, n int) {
+func (e *Endpoint) countTransfer(op operation, route packedRoute, n int) {
 	last := &e.counts.last[op]
-	if last.count == nil || last.packedRoute != t {
-		*last = counterRef{t, e.w.counters.of(e.path.kindOf(op, t))}
+	if last.count == nil || last.packedRoute != route {
+		*last = counterRef{route, e.w.counters.of(e.path.kindOf(op, route))}
 	}
 	last.count.add(1, uint64(n))
 }
 
-// countTransfer counts r, which has succeeded, if it is a transfer. A stream's reads and writes
-// count by their segments.
+// countTransfer counts r, which has succeeded, if it is a transfer. Stream reads and writes
+// are not counted here, since their segments are.
 func (r *request) countTransfer() {
 	n := r.buffer.Len()
-	whole := r.packedRoute.protocol.isEagerOnly() && !r.packedRoute.device.Valid() && r.buffer.Type() == memtype.Host
+	eagerOnly := r.packedRoute.protocol.isEagerOnly() && !r.packedRoute.device.Valid() && r.buffer.Type() == memtype.Host
 	switch {
 	case r.counted || r.packedRoute.protocol == 0:
 		return
-	case r.op == opRecv && r.dropping && r.packedRoute.protocol < protoRndvMapped: // it came all the same
+	case r.op == opRecv && r.dropping && r.packedRoute.protocol < protoRndvMapped: // the eager payload arrived, though it is dropped
 		n = r.status.Len
-	case r.op == opSend && whole:
+	case r.op == opSend && eagerOnly:
 		r.e.counts.eagerOnlyCount(opSend, r.packedRoute.protocol).add(1, uint64(n))
 		return
-	case r.op == opRecv && whole:
+	case r.op == opRecv && eagerOnly:
 		r.e.counts.eagerOnlyCount(opRecv, r.packedRoute.protocol).add(1, uint64(min(n, r.status.Len)))
 		return
 	case r.op == opRecv:
@@ -129,12 +130,14 @@ func (r *request) countTransfer() {
 	r.e.countTransfer(r.op, r.packedRoute.with(r.buffer.Type()), n)
 }
 
-// mappedCounts counts the accesses that take no lock, by operation from opPut on.
+// mappedCounts counts the accesses to a mapped region, which do not take the worker's lock. It
+// is indexed by op-opPut.
 type mappedCounts [opAtomic - opPut + 1]struct{ first, others sharedCount }
 
 type sharedCount struct{ messages, bytes atomic.Uint64 }
 
-// add is called within the gate. The first to pass it is alone, and needs no fence.
+// add counts an access, between the gate's Enter and Leave. Only one goroutine at a time holds
+// the first pass, so its count needs no atomic addition.
 func (m *mappedCounts) add(op operation, first claim.Pass, n int) {
 	if c := &m[op-opPut].first; first {
 		fence.Release64(&c.messages, c.messages.Load()+1)

@@ -14,19 +14,20 @@ import (
 
 // This is the sender's side of flow control. credit_grant.go has the receiver's.
 //
-// A receiver gives each space of an endpoint a window: room for unmatched messages. The
-// sender spends credit on each message, and gets it back once the message is matched.
-// Frames of other kinds need no credit, so the receiver can always drain its transport.
+// A receiver grants a window for each message class of an endpoint: the number of messages and
+// bytes that it will keep unmatched. The sender spends credit on each message, and gets it
+// back once the message is matched. Other frames need no credit, so the receiver can always
+// drain its transport.
 //
-//	sender                       receiver
-//	            <- credit        the first window, when the endpoint is installed
-//	messages    ->
-//	            <- credit        when a quarter of the window is matched
-//	request     ->               the sender has too little credit
-//	            <- credit        the answer: a larger window, or that the worker is at its bound
-//	release     ->               the sender has not needed its window for a while
+//	sender                        receiver
+//	               <- Credit      the first window, when the endpoint is installed
+//	messages       ->
+//	               <- Credit      when a quarter of the window is matched
+//	CreditRequest  ->             the sender has too little credit
+//	               <- Credit      a larger window, or notice that the worker is at its bound
+//	CreditRelease  ->             the sender has not needed its window for a while
 
-// credit is an amount of room for unmatched messages.
+// credit is an amount of unmatched messages, by count and by payload bytes.
 type credit struct{ messages, bytes int }
 
 func (c credit) plus(d credit) credit  { return credit{c.messages + d.messages, c.bytes + d.bytes} }
@@ -47,7 +48,8 @@ func (c *credit) add(bytes int) {
 	c.bytes += bytes
 }
 
-// chargeFor returns the bytes that keeping a payload takes.
+// chargeFor returns the bytes of credit that a payload costs: the size of the pooled buffer in
+// which the receiver would keep it.
 func chargeFor(payload int) int {
 	if payload <= 1 {
 		return payload
@@ -55,23 +57,23 @@ func chargeFor(payload int) int {
 	return bufpool.Capacity(payload)
 }
 
-// Bits of a credit frame's Flags, below its space.
+// Bits of a Credit frame's Flags, below the message class.
 const (
 	creditAnswers = 1 << iota // it is the first window, or answers a request
 	creditLimited             // the window could not grow, since the worker is at its bound
 )
 
-// sendWindow is what a sender knows of its window in one space.
+// sendWindow is the sender's view of its window for one message class.
 type sendWindow struct {
-	credit   credit // what it may still spend
-	window   credit // the size of the window, as last announced
+	credit   credit // not yet spent
+	window   credit // the size of the window, from the last Credit frame
 	first    credit // the size of the first window
-	answered bool   // no answer is awaited; the first window counts as one
+	answered bool   // the first window has come, and no CreditRequest is unanswered
 	limited  bool   // the last answer had creditLimited
-	backOff  bool   // it did so since the last idle check, so asking again has to wait
-	used     bool   // a credit frame has come since the last idle check
-	grown    bool   // the window may be larger than an idle sender keeps
-	released bool   // since the last answer; a credit frame that crossed the release overstates the window
+	backOff  bool   // such an answer came since the last idle check; ask again only after the next
+	used     bool   // a Credit frame has come since the last idle check
+	grown    bool   // the window may be larger than idleWindow
+	released bool   // CreditRelease was sent since the last answer, so a Credit that crossed it overstates window
 
 	stalledAt   time.Duration // when a send first found no credit, or 0
 	stallLogged bool
@@ -84,19 +86,20 @@ func (o *outbox) spend(c *channel, payload int) {
 	c.credit.bytes -= chargeFor(payload)
 }
 
-// requestCredit asks for what is lacking. The answer also returns all that is owed.
-func (e *Endpoint) requestCredit(s msgClass, lacking credit) {
-	e.channels[s].answered = false
-	e.sendControl(uct.Header{Kind: frame.CreditRequest, Flags: flagsOf(s, 0), Key: uint64(lacking.messages), Arg: uint64(lacking.bytes)}, nil)
+// requestCredit asks the receiver for the credit that is lacking. The answer also returns all
+// credit that the receiver owes.
+func (e *Endpoint) requestCredit(class msgClass, lacking credit) {
+	e.channels[class].answered = false
+	e.sendControl(uct.Header{Kind: frame.CreditRequest, Flags: flagsOf(class, 0), Key: uint64(lacking.messages), Arg: uint64(lacking.bytes)}, nil)
 }
 
-// awaitsCredit asks for a larger window if the peer may grant one. It reports whether
-// an answer is on its way.
-func (e *Endpoint) awaitsCredit(s msgClass, lacking credit) bool {
-	c := &e.channels[s]
+// awaitsCredit asks for a larger window if the peer may grant one. It reports whether a
+// request is now unanswered.
+func (e *Endpoint) awaitsCredit(class msgClass, lacking credit) bool {
+	c := &e.channels[class]
 	atCap := lacking.messages > 0 && c.window.messages == e.tx.peerMaxWindow.messages || lacking.bytes > 0 && c.window.bytes == e.tx.peerMaxWindow.bytes
 	if c.answered && !c.backOff && (!atCap || c.released) {
-		e.requestCredit(s, lacking)
+		e.requestCredit(class, lacking)
 	}
 	return !c.answered
 }
@@ -107,53 +110,59 @@ func (o *outbox) hasEagerCredit(c *channel, payload int) bool {
 	return chargeFor(payload) <= c.credit.bytes && (c.window.bytes > 0 || o.peerMaxWindow.bytes == 0)
 }
 
-func (e *Endpoint) onCredit(s msgClass, h uct.Header, payload []byte) {
-	c, in := &e.channels[s], wire.NewReader(payload)
+func (e *Endpoint) onCredit(class msgClass, h uct.Header, payload []byte) {
+	c, in := &e.channels[class], wire.NewReader(payload)
 	granted, window := credit{in.Int(), in.Int()}, credit{in.Int(), in.Int()}
-	limit := windowCap(s, e.tx.peerMaxWindow)
+	limit := windowCap(class, e.tx.peerMaxWindow)
 	if in.Err() != nil || !limit.covers(window) || !limit.covers(c.credit.plus(granted)) {
 		e.protocolError("it granted more credit than it has room for")
 		return
 	}
-	c.credit, c.window = c.credit.plus(granted), window
+	c.credit = c.credit.plus(granted)
+	c.window = window
 	if c.first == (credit{}) {
 		c.first = window
 	}
 	if h.Flags&creditAnswers != 0 {
-		c.answered, c.limited = true, h.Flags&creditLimited != 0
-		c.backOff, c.released = c.limited, false
+		c.answered = true
+		c.released = false
+		c.limited = h.Flags&creditLimited != 0
+		c.backOff = c.limited
 	}
 	if c.credit.messages > 0 {
 		c.stalledAt = 0
 	}
-	c.used, c.grown = true, !c.idleWindow().covers(window)
+	c.used = true
+	c.grown = !c.idleWindow().covers(window)
 	e.tx.confirmedID = max(e.tx.confirmedID, min(h.Key, e.tx.lastSentID))
 	if c.backOff || c.grown {
 		e.w.scheduleIdleWork()
 	}
 }
 
-// idleWindow is what a sender keeps while it sends little.
+// idleWindow returns the window that a sender keeps while it sends little.
 func (c *sendWindow) idleWindow() credit {
 	return c.first.atLeast(credit{minWindowMessages, minWindowBytes})
 }
 
-// checkIdleWindows runs a few times a second while it reports true. It lets a sender that
-// was held back ask again, and gives a window that is not used back to the peer's worker.
+// checkIdleWindows lets a sender that backed off request credit again, and releases unused
+// windows, so that the peer's worker can grant that memory to others. It runs a few times a
+// second for as long as it reports true.
 func (e *Endpoint) checkIdleWindows() (again bool) {
 	e.rx.silentChecks++
 	if e.rx.lastArrivedID != e.rx.arrivedAtIdleCheck {
-		e.rx.arrivedAtIdleCheck, e.rx.silentChecks = e.rx.lastArrivedID, 0
+		e.rx.arrivedAtIdleCheck = e.rx.lastArrivedID
+		e.rx.silentChecks = 0
 	}
-	for s := range classCount {
-		c := &e.channels[s]
+	for class := range classCount {
+		c := &e.channels[class]
 		if c.backOff && !c.backlog.Empty() {
 			e.activate()
 		}
-		// A write that waits for room in the transport has counted on its credit already.
-		waiting := !c.backlog.Empty() || s == classStream && e.stream.writing()
+		// A send or write that waits for room in the transport relies on its credit.
+		waiting := !c.backlog.Empty() || class == classStream && e.stream.writing()
 		if c.grown && !c.used && c.answered && !waiting && !e.streamMayBeInFlight() {
-			e.releaseCredit(s)
+			e.releaseCredit(class)
 		}
 		c.backOff, c.used = false, false
 		again = again || c.grown
@@ -161,9 +170,9 @@ func (e *Endpoint) checkIdleWindows() (again bool) {
 	return again
 }
 
-// streamMayBeInFlight reports whether the kernel of a peer that has exited could still be
-// sending its stream. A frame of ours would reset the TCP connection, and lose those bytes.
-// One frame can take long on a slow link, so only a silence of WEFT_KEEPALIVE rules that out.
+// streamMayBeInFlight reports whether the peer may have exited while its kernel is still
+// sending stream data. A frame from us would then reset the TCP connection and lose that data.
+// One frame can take long on a slow link, so only a silence of WEFT_KEEPALIVE rules this out.
 func (e *Endpoint) streamMayBeInFlight() bool {
 	if e.sendQueue == nil || e.stream == nil || e.stream.readErr != nil {
 		return false
@@ -171,19 +180,21 @@ func (e *Endpoint) streamMayBeInFlight() bool {
 	return time.Duration(e.rx.silentChecks)*idleWorkInterval < e.w.settings.Keepalive
 }
 
-func (e *Endpoint) releaseCredit(s msgClass) {
-	c := &e.channels[s]
+// releaseCredit shrinks the window to at most idleWindow, and gives the rest back.
+func (e *Endpoint) releaseCredit(class msgClass) {
+	c := &e.channels[class]
 	kept := c.credit.atMost(c.idleWindow())
 	released := c.credit.minus(kept)
 	c.credit, c.window = kept, kept
-	c.grown, c.released = false, true
-	e.sendControl(uct.Header{Kind: frame.CreditRelease, Flags: flagsOf(s, 0), Key: uint64(released.messages), Arg: uint64(released.bytes)}, nil)
+	c.grown = false
+	c.released = true
+	e.sendControl(uct.Header{Kind: frame.CreditRelease, Flags: flagsOf(class, 0), Key: uint64(released.messages), Arg: uint64(released.bytes)}, nil)
 }
 
-// stallLoggedAfter tells a stall from a sender that is only ahead of its receiver.
+// stallLoggedAfter separates a stall from a sender that is briefly ahead of its receiver.
 const stallLoggedAfter = 200 * time.Millisecond
 
-// noteStall is for a send that finds no credit.
+// noteStall records when a send first found no credit, for explainStalls.
 func (e *Endpoint) noteStall(c *channel) {
 	if c.stalledAt == 0 {
 		c.stalledAt = now()
@@ -191,11 +202,11 @@ func (e *Endpoint) noteStall(c *channel) {
 	}
 }
 
-// explainStalls logs, once, that sends have had no credit for a while. It reports
-// whether it should look again.
+// explainStalls logs, once for each message class, that sends have had no credit for a while.
+// It reports whether it must be called again later.
 func (e *Endpoint) explainStalls(t time.Duration) (again bool) {
-	for s := range classStream { // for a stream that is plain back-pressure
-		switch c := &e.channels[s]; {
+	for class := range classStream { // excludes the stream, where a stall is ordinary back-pressure
+		switch c := &e.channels[class]; {
 		case c.stalledAt == 0 || c.stallLogged:
 		case t-c.stalledAt < stallLoggedAfter:
 			again = true

@@ -3,13 +3,13 @@ package ucp
 import "github.com/weft/weft/internal/settings"
 
 // A worker bounds the memory of all its unmatched messages by WEFT_UNMATCHED_TOTAL. It
-// reserves each window when it grants it, so whatever a sender has credit for can be
-// kept. An endpoint that has ended reserves what it still holds.
+// reserves memory for each window when it grants the window, so it can keep whatever a sender
+// has credit for. An endpoint that has ended reserves only the messages that it still holds.
 
-// unmatchedBound is a worker's account of that memory.
+// unmatchedBound tracks a worker's reservations.
 type unmatchedBound struct {
 	reservedBytes int
-	departed      map[*Endpoint]struct{} // that have ended, and hold messages
+	departed      map[*Endpoint]struct{} // endpoints that have ended and still hold messages
 	boundLogged   bool
 }
 
@@ -21,18 +21,18 @@ const (
 )
 
 // memoryFor returns the memory that messages with this credit may take.
-func memoryFor(s msgClass, c credit) int {
-	if s == classActive {
+func memoryFor(class msgClass, c credit) int {
+	if class == classActive {
 		return c.bytes + c.messages*(recordSize+MaxHeader)
 	}
 	return c.bytes + c.messages*recordSize
 }
 
-// windowMemory is memoryFor without the messages that every live endpoint is granted. Those
-// count as part of the endpoint, as its ring does.
-func windowMemory(s msgClass, window credit) int {
+// windowMemory is memoryFor without the minWindowMessages that every live endpoint is granted.
+// Those are a fixed cost of the endpoint, like its ring.
+func windowMemory(class msgClass, window credit) int {
 	window.messages = max(window.messages-minWindowMessages, 0)
-	return memoryFor(s, window)
+	return memoryFor(class, window)
 }
 
 func (w *Worker) unreserved() int { return w.settings.UnmatchedTotal - w.bound.reservedBytes }
@@ -40,7 +40,7 @@ func (w *Worker) unreserved() int { return w.settings.UnmatchedTotal - w.bound.r
 // hasSpareRoom reports whether a window may grow before its sender asks for that.
 func (w *Worker) hasSpareRoom() bool { return w.bound.reservedBytes < w.settings.UnmatchedTotal/2 }
 
-// firstWindow returns the window of a new endpoint. These are never taken back, so they
+// firstWindow returns the window of a new endpoint. First windows are never released, so they
 // get smaller with each endpoint, and together take at most a quarter of the bound.
 func (w *Worker) firstWindow() credit {
 	const shares, bytesPerMessage = 256, 1 << 10
@@ -51,35 +51,36 @@ func (w *Worker) firstWindow() credit {
 	return credit{max(bytes/bytesPerMessage, minWindowMessages), bytes}
 }
 
-// affordableWindow returns the window nearest to wanted that is no larger than what then
-// stays unreserved. So busy senders get equal shares, and leave room for one more.
-func (e *Endpoint) affordableWindow(s msgClass, wanted credit) credit {
-	l := &e.channels[s].account
-	share := (e.w.unreserved() + windowMemory(s, l.granted)) / 2
-	// The window cannot shrink by more than is owed.
-	least := l.granted.minus(l.owed).atLeast(credit{minWindowMessages, 0}).atMost(windowCap(s, e.w.maxWindow()))
-	window := wanted.atMost(windowCap(s, e.w.maxWindow())).atLeast(least)
-	for window != least && windowMemory(s, window) > share {
+// affordableWindow returns the window nearest to wanted that takes no more memory than it
+// leaves unreserved. Busy senders thus get equal shares, and one share stays free for a new
+// sender.
+func (e *Endpoint) affordableWindow(class msgClass, wanted credit) credit {
+	account := &e.channels[class].account
+	share := (e.w.unreserved() + windowMemory(class, account.granted)) / 2
+	// The sender may have spent all but the owed credit, so the window cannot shrink by more.
+	least := account.granted.minus(account.owed).atLeast(credit{minWindowMessages, 0}).atMost(windowCap(class, e.w.maxWindow()))
+	window := wanted.atMost(windowCap(class, e.w.maxWindow())).atLeast(least)
+	for window != least && windowMemory(class, window) > share {
 		excess := window.minus(least)
 		window = least.plus(credit{excess.messages * 3 / 4, excess.bytes * 3 / 4})
 	}
-	if window.bytes < minWindowBytes && window.bytes < wanted.bytes && windowMemory(s, wanted) > share {
+	if window.bytes < minWindowBytes && window.bytes < wanted.bytes && windowMemory(class, wanted) > share {
 		window.bytes = least.bytes
 	}
 	return window
 }
 
-// updateReservation follows each change of a window, and each change of what an endpoint
-// holds once it has ended.
+// updateReservation recomputes e's part of the worker's reserved memory. Call it after a
+// window changes, and after the messages that an ended endpoint holds change.
 func (e *Endpoint) updateReservation() {
 	w, memory := e.w, 0
-	for s := range classCount {
-		l := &e.channels[s].account
-		memory += memoryFor(s, l.requeued)
+	for class := range classCount {
+		account := &e.channels[class].account
+		memory += memoryFor(class, account.requeued)
 		if e.life.state == stateDown {
-			memory += memoryFor(s, l.held)
+			memory += memoryFor(class, account.held)
 		} else {
-			memory += windowMemory(s, l.granted)
+			memory += windowMemory(class, account.granted)
 		}
 	}
 	switch {
@@ -98,7 +99,8 @@ func (e *Endpoint) updateReservation() {
 	e.rx.reserved = memory
 }
 
-// warnAtBound counts that e's sender is held back, and logs that once.
+// warnAtBound counts a credit request that the worker's bound has limited, and logs the first
+// one.
 func (e *Endpoint) warnAtBound() {
 	w := e.w
 	w.counters.fellBack("credit", 1)

@@ -10,8 +10,8 @@ import (
 // credit_bound.go decides how large a window the worker can afford.
 
 const (
-	// minWindowMessages is granted even at the worker's bound, so that a sender can
-	// offer messages to receives that are posted.
+	// minWindowMessages is granted even at the worker's bound, so that a sender can still
+	// reach posted receives with an RTS.
 	minWindowMessages = 16
 	// minWindowBytes is the smallest window that is worth granting.
 	minWindowBytes = 4 << 10
@@ -21,187 +21,197 @@ const (
 	windowGrowth = 4
 )
 
-// windowCap returns the largest window in a space, for a worker with these settings.
-func windowCap(s msgClass, room credit) credit {
-	if s == classStream {
-		return room.atLeast(credit{minWindowMessages, minStreamWindow})
+// windowCap returns the largest window of a message class, given the receiving worker's
+// maxWindow.
+func windowCap(class msgClass, maxWindow credit) credit {
+	if class == classStream {
+		return maxWindow.atLeast(credit{minWindowMessages, minStreamWindow})
 	}
-	return room
+	return maxWindow
 }
 
 // creditAccount is the receiver's account of one window.
 type creditAccount struct {
 	granted  credit // the size of the window
-	held     credit // by messages that are not matched
-	owed     credit // for those that are, until the sender is told
+	held     credit // by unmatched messages
+	owed     credit // freed by matches, and not yet returned to the sender
 	requeued credit // by messages that a cancelled receive gave back; they are outside the window
 
 	requested bool   // the sender waits for an answer
 	lacking   credit // what it asked for
 	atBound   bool   // the worker could not afford the window that the last request called for
-	// onRequestOnly is set for the stream. The writer sends nothing while it waits for an
-	// answer, so no credit frame can reset its TCP connection after it has exited.
+	// onRequestOnly is set for the stream, whose credit is returned only in answer to a
+	// CreditRequest. The writer sends nothing while it waits for the answer. So if it has
+	// exited and the Credit frame resets its TCP connection, no data is lost.
 	onRequestOnly bool
-	// heldAtRelease counts the segments that were held when the writer gave its window back.
-	// Each leaves the window when it is read, since an idle writer would never ask for it.
+	// heldAtRelease counts the segments that were held when the writer released its window.
+	// Reading one of them shrinks the window, since an idle writer would never request that
+	// credit.
 	heldAtRelease int
 }
 
 // left returns what the sender may still spend.
-func (l *creditAccount) left() credit { return l.granted.minus(l.held).minus(l.owed) }
+func (a *creditAccount) left() credit { return a.granted.minus(a.held).minus(a.owed) }
 
 // grantFirstWindows lets the peer of a new endpoint send.
 func (e *Endpoint) grantFirstWindows() {
 	e.channels[classStream].account.onRequestOnly = true
 	first := e.w.firstWindow()
 	e.w.corked = true
-	for s := range classCount {
-		e.sendCredit(s, first.atMost(windowCap(s, e.w.maxWindow())), creditAnswers)
+	for class := range classCount {
+		e.sendCredit(class, first.atMost(windowCap(class, e.w.maxWindow())), creditAnswers)
 	}
 	e.w.uncork()
 }
 
 // admit charges the peer for a new message, and reports whether it had the credit.
-func (e *Endpoint) admit(s msgClass, bytes int) bool {
-	l := &e.channels[s].account
-	if !l.left().covers(credit{1, bytes}) {
+func (e *Endpoint) admit(class msgClass, bytes int) bool {
+	account := &e.channels[class].account
+	if !account.left().covers(credit{1, bytes}) {
 		e.protocolError("it sent more than its credit")
 		return false
 	}
-	l.held.add(bytes)
+	account.held.add(bytes)
 	e.rx.lastArrivedID++
-	if l.left().messages == 0 {
-		e.sendCreditIfDue(s)
+	if account.left().messages == 0 {
+		e.sendCreditIfDue(class)
 	}
 	return true
 }
 
 // returnCredit frees the credit of a message that has been matched.
-func (e *Endpoint) returnCredit(s msgClass, bytes int) {
-	l := &e.channels[s].account
-	l.held = l.held.minus(credit{1, bytes})
+func (e *Endpoint) returnCredit(class msgClass, bytes int) {
+	account := &e.channels[class].account
+	account.held = account.held.minus(credit{1, bytes})
 	switch {
 	case e.life.state == stateDown:
 		e.updateReservation()
-	case l.heldAtRelease > 0:
-		l.heldAtRelease--
-		l.granted = l.granted.minus(credit{1, bytes})
+	case account.heldAtRelease > 0:
+		account.heldAtRelease--
+		account.granted = account.granted.minus(credit{1, bytes})
 		e.updateReservation()
-	case l.deferCredit(bytes):
-		e.sendCreditIfDue(s)
+	case account.deferCredit(bytes):
+		e.sendCreditIfDue(class)
 	}
 }
 
-// deferCredit adds a matched message to the debt, and reports whether that is due.
-func (l *creditAccount) deferCredit(bytes int) bool {
-	l.owed.add(bytes)
-	return l.due() && (!l.onRequestOnly || l.requested)
+// deferCredit adds a matched message to the owed credit, and reports whether a Credit frame is
+// due.
+func (a *creditAccount) deferCredit(bytes int) bool {
+	a.owed.add(bytes)
+	return a.due() && (!a.onRequestOnly || a.requested)
 }
 
-// due has credit go back in large steps, or at once to a sender that has none.
-func (l *creditAccount) due() bool {
-	return 4*l.owed.messages > l.granted.messages || 4*l.owed.bytes > l.granted.bytes ||
-		l.held.messages+l.owed.messages == l.granted.messages && l.owed.messages > 0
+// due reports whether to return the owed credit: when it exceeds a quarter of the window, or
+// when the sender has no message credit left.
+func (a *creditAccount) due() bool {
+	return 4*a.owed.messages > a.granted.messages || 4*a.owed.bytes > a.granted.bytes ||
+		a.held.messages+a.owed.messages == a.granted.messages && a.owed.messages > 0
 }
 
-// sendCreditIfDue answers a request, or returns credit unasked.
-func (e *Endpoint) sendCreditIfDue(s msgClass) {
-	switch l := &e.channels[s].account; {
+// sendCreditIfDue answers a pending CreditRequest, or else returns the owed credit if that is
+// due. A window in heavy use grows at the same time.
+func (e *Endpoint) sendCreditIfDue(class msgClass) {
+	switch account := &e.channels[class].account; {
 	case len(e.tx.control) > 0 || e.life.state >= stateFINSent:
-		// Holding credit back while frames queue bounds that queue for a peer that never reads.
-	case l.requested:
-		e.answerRequest(s)
-	case l.due() && !l.onRequestOnly:
-		wanted := l.granted
-		if 4*l.owed.messages > l.granted.messages {
+		// Wait for the control queue to drain, so that a peer that never reads cannot make it
+		// grow.
+	case account.requested:
+		e.answerRequest(class)
+	case account.due() && !account.onRequestOnly:
+		wanted := account.granted
+		if 4*account.owed.messages > account.granted.messages {
 			wanted.messages *= windowGrowth
 		}
-		if 4*l.owed.bytes > l.granted.bytes {
+		if 4*account.owed.bytes > account.granted.bytes {
 			wanted.bytes *= windowGrowth
 		}
 		if !e.w.hasSpareRoom() {
-			wanted = l.granted
+			wanted = account.granted
 		}
-		e.sendCredit(s, e.affordableWindow(s, wanted), 0)
+		e.sendCredit(class, e.affordableWindow(class, wanted), 0)
 	}
 }
 
-func (e *Endpoint) onCreditRequest(s msgClass, h uct.Header) {
-	l, limit := &e.channels[s].account, windowCap(s, e.w.maxWindow())
-	l.lacking = credit{int(min(h.Key, uint64(limit.messages))), int(min(h.Arg, uint64(limit.bytes)))}
-	if s == classStream {
-		l.heldAtRelease = 0
+func (e *Endpoint) onCreditRequest(class msgClass, h uct.Header) {
+	account, limit := &e.channels[class].account, windowCap(class, e.w.maxWindow())
+	account.lacking = credit{int(min(h.Key, uint64(limit.messages))), int(min(h.Arg, uint64(limit.bytes)))}
+	if class == classStream {
+		account.heldAtRelease = 0
 		e.byteStream().abortUncommitted()
 	}
-	l.requested = true
-	e.sendCreditIfDue(s)
+	account.requested = true
+	e.sendCreditIfDue(class)
 }
 
-func (e *Endpoint) answerRequest(s msgClass) {
-	l := &e.channels[s].account
-	wanted := l.granted
-	if l.lacking.messages > 0 {
+func (e *Endpoint) answerRequest(class msgClass) {
+	account := &e.channels[class].account
+	wanted := account.granted
+	if account.lacking.messages > 0 {
 		wanted.messages = max(windowGrowth*wanted.messages, wanted.messages+minWindowMessages)
 	}
-	if l.lacking.bytes > 0 {
-		wanted.bytes = max(windowGrowth*wanted.bytes, wanted.bytes+l.lacking.bytes, minWindowBytes)
+	if account.lacking.bytes > 0 {
+		wanted.bytes = max(windowGrowth*wanted.bytes, wanted.bytes+account.lacking.bytes, minWindowBytes)
 	}
-	wanted = wanted.atMost(windowCap(s, e.w.maxWindow()))
-	window, flags := e.affordableWindow(s, wanted), uint8(creditAnswers)
-	l.atBound = !window.covers(wanted)
-	if l.atBound && !window.minus(l.held).covers(l.lacking) {
+	wanted = wanted.atMost(windowCap(class, e.w.maxWindow()))
+	window, flags := e.affordableWindow(class, wanted), uint8(creditAnswers)
+	account.atBound = !window.covers(wanted)
+	if account.atBound && !window.minus(account.held).covers(account.lacking) {
 		flags |= creditLimited
 		e.warnAtBound()
 	}
-	if s == classStream {
+	if class == classStream {
 		if e.stream.readerStarves() {
 			window = window.atLeast(credit{minWindowMessages, minStreamWindow})
 		}
-		// The writer has no other way to send, so the answer waits until it is of use.
-		free := window.minus(l.held)
+		// The writer cannot fall back to a rendezvous without credit, so delay the answer
+		// until a quarter of the window is free.
+		free := window.minus(account.held)
 		if 4*free.messages <= window.messages || 4*free.bytes <= window.bytes {
-			if l.atBound {
+			if account.atBound {
 				e.w.scheduleIdleWork() // for retryStreamRequest
 			}
 			return
 		}
 		e.stream.answeredAt = e.stream.exchanged()
 	}
-	l.requested = false
-	e.sendCredit(s, window, flags)
+	account.requested = false
+	e.sendCredit(class, window, flags)
 }
 
 // retryStreamRequest answers a writer that waits at the worker's bound, if other endpoints
 // have made room. If they have not, answerRequest schedules the next try.
 func (e *Endpoint) retryStreamRequest() {
-	l := &e.channels[classStream].account
-	if l.requested && l.atBound {
+	account := &e.channels[classStream].account
+	if account.requested && account.atBound {
 		e.sendCreditIfDue(classStream)
 	}
 }
 
-// sendCredit returns what is owed, and changes the window. That can shrink by what is
-// owed at most, since the sender may have spent the rest.
-func (e *Endpoint) sendCredit(s msgClass, window credit, flags uint8) {
-	l := &e.channels[s].account
-	granted := l.owed.plus(window).minus(l.granted)
-	l.granted, l.owed = window, credit{}
+// sendCredit returns the owed credit and sets the window. The window can shrink by at most the
+// owed credit, since the sender may have spent the rest.
+func (e *Endpoint) sendCredit(class msgClass, window credit, flags uint8) {
+	account := &e.channels[class].account
+	granted := account.owed.plus(window).minus(account.granted)
+	account.granted = window
+	account.owed = credit{}
 	e.updateReservation()
 	e.tx.scratch = wire.Writer(e.tx.scratch[:0]).Int(granted.messages).Int(granted.bytes).Int(window.messages).Int(window.bytes)
-	e.sendControl(uct.Header{Kind: frame.Credit, Flags: flagsOf(s, 0) | flags, Key: e.rx.lastArrivedID}, e.tx.scratch)
+	e.sendControl(uct.Header{Kind: frame.Credit, Flags: flagsOf(class, 0) | flags, Key: e.rx.lastArrivedID}, e.tx.scratch)
 }
 
 // onCreditRelease shrinks the window by what the sender gives back, and by what it is owed.
-func (e *Endpoint) onCreditRelease(s msgClass, h uct.Header) {
-	l := &e.channels[s].account
+func (e *Endpoint) onCreditRelease(class msgClass, h uct.Header) {
+	account := &e.channels[class].account
 	released := credit{int(min(h.Key, wire.MaxInt)), int(min(h.Arg, wire.MaxInt))}
-	if !l.left().covers(released) {
+	if !account.left().covers(released) {
 		e.protocolError("it released credit that it did not have")
 		return
 	}
-	l.granted, l.owed = l.granted.minus(released).minus(l.owed), credit{}
-	if l.onRequestOnly {
-		l.heldAtRelease = l.held.messages
+	account.granted = account.granted.minus(released).minus(account.owed)
+	account.owed = credit{}
+	if account.onRequestOnly {
+		account.heldAtRelease = account.held.messages
 	}
 	e.updateReservation()
 }

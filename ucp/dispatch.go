@@ -6,7 +6,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// frameReceiver is an endpoint's uct.Receiver, without those methods in its API.
+// frameReceiver is an Endpoint as a uct.Receiver. It is a separate type to keep those methods
+// out of the exported API.
 //
 // Nothing in a frame is trusted, and a payload in shared memory can change as it
 // is read. A frame about an unknown message is normal: it crossed a cancellation.
@@ -27,23 +28,23 @@ func (f *frameReceiver) Receive(h uct.Header, payload []byte) {
 
 // receive is the general path, for any frame.
 func (e *Endpoint) receive(h uct.Header, payload []byte) {
-	switch s := msgClassOf(h); {
+	switch class := msgClassOf(h); {
 	case e.life.state == stateFINSent && h.Kind != frame.FIN:
-	case s >= classCount:
-		e.protocolError("unknown space %d", s)
+	case class >= classCount:
+		e.protocolError("unknown message class %d", class)
 	case h.Kind == frame.EagerOnly:
-		e.onEagerOnly(s, h, payload)
+		e.onEagerOnly(class, h, payload)
 	default:
-		e.dispatch(s, h, payload)
+		e.dispatch(class, h, payload)
 	}
 }
 
-func (e *Endpoint) dispatch(s msgClass, h uct.Header, payload []byte) {
+func (e *Endpoint) dispatch(class msgClass, h uct.Header, payload []byte) {
 	switch h.Kind {
 	case frame.EagerFirst:
-		e.onEagerFirst(s, h, payload)
+		e.onEagerFirst(class, h, payload)
 	case frame.RTS:
-		e.onRTS(s, h, payload)
+		e.onRTS(class, h, payload)
 	case frame.Data, frame.Abort, frame.ATP, frame.StreamReady:
 		if m := e.rx.incomplete.Find(h.Key); m != nil {
 			m.onFrame(h, payload)
@@ -58,11 +59,11 @@ func (e *Endpoint) dispatch(s msgClass, h uct.Header, payload []byte) {
 	case frame.StageATP:
 		e.onStageATP(h)
 	case frame.Credit:
-		e.onCredit(s, h, payload)
+		e.onCredit(class, h, payload)
 	case frame.CreditRequest:
-		e.onCreditRequest(s, h)
+		e.onCreditRequest(class, h)
 	case frame.CreditRelease:
-		e.onCreditRelease(s, h)
+		e.onCreditRelease(class, h)
 	case frame.Commit:
 		e.byteStream().onCommit(h.Key)
 	case frame.StreamEnd:
@@ -73,7 +74,7 @@ func (e *Endpoint) dispatch(s msgClass, h uct.Header, payload []byte) {
 	case frame.Pong:
 		e.onPong()
 	case frame.Progress:
-		if e.tx.sends.Find(h.Key) != nil || s == classStream && e.stream.writing() {
+		if e.tx.sends.Find(h.Key) != nil || class == classStream && e.stream.writing() {
 			e.life.steps++
 		}
 	case frame.Reset:
@@ -104,6 +105,7 @@ func (e *Endpoint) dispatch(s msgClass, h uct.Header, payload []byte) {
 	}
 }
 
+// onFrame handles a frame from the sender of the incomplete message m.
 func (m *recvDesc) onFrame(h uct.Header, payload []byte) {
 	switch h.Kind {
 	case frame.Data:
@@ -117,6 +119,7 @@ func (m *recvDesc) onFrame(h uct.Header, payload []byte) {
 	}
 }
 
+// onReply handles a frame from the receiver of the send r.
 func (r *request) onReply(h uct.Header, payload []byte) {
 	switch h.Kind {
 	case frame.CTS:
@@ -159,8 +162,8 @@ func (f *frameReceiver) Placed(h uct.Header, n int) {
 		m.advance(n)
 	case frame.GetData:
 		f.life.steps++
-		q := f.initiator.openRequest(h.Key)
-		q.request.placed(n)
-		q.received += n
+		req := f.initiator.openRequest(h.Key)
+		req.request.placed(n)
+		req.received += n
 	}
 }

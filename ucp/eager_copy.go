@@ -2,8 +2,12 @@ package ucp
 
 import "cmp"
 
-// eagerCopy copies the message, from any memory, into one frame of the
-// transport's. One frame; two copies, one after the other.
+// eagerCopy copies the message, from any memory, into one frame that it reserves in the
+// transport. The receiver copies it out afterwards, so the two copies do not overlap.
+//
+//	sender         receiver
+//	EagerOnly  ->            header and payload
+//	           <-  ATS       only for a synchronous send, after the match
 type eagerCopy struct{}
 
 func (eagerCopy) name() string { return "eager_copy" }
@@ -25,11 +29,11 @@ func (eagerCopy) start(r *request) bool {
 	if size == 0 {
 		return eagerShort{}.start(r)
 	}
-	room := e.messenger.Reserve(size)
-	if room == nil {
+	dst := e.messenger.Reserve(size)
+	if dst == nil {
 		return false
 	}
-	if err := cmp.Or(e.w.load(room[copy(room, r.header):], r.buffer, 0), r.streamHold.releasedEarly()); err != nil {
+	if err := cmp.Or(e.w.load(dst[copy(dst, r.header):], r.buffer, 0), r.streamHold.releasedEarly()); err != nil {
 		r.finish(err)
 		return true
 	}

@@ -6,40 +6,45 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// This is the receiving side of the path in eager_fast_send.go, with the same budget.
+// This file is the receiver's side of the fast path in eager_fast_send.go, and has the same
+// budget. An EagerOnly frame is copied straight to the buffer of a blocking receive that is
+// polling (receiveInline), or of a posted receive (receivePosted).
 
 func (p protocolID) isEagerOnly() bool { return p == protoEagerShort || p == protoEagerCopy }
 
-// inlineRecv is a receive that is in no queue. It exists only while its caller holds
-// the lock, so it is younger than every posted one.
+// inlineRecv is a blocking receive that has no request and is in no queue. It exists only
+// while its caller holds the lock, so it is younger than every posted receive.
 type inlineRecv struct {
 	msgClass       msgClass
 	key, mask      uint64
-	buffer         []byte // nil when nothing is awaited
+	buffer         []byte // nil unless recvNext is polling
 	hasPostedRecvs bool   // other receives are posted
 	protocol       protocolID
-	uncounted      bool
-	length         int // of the message that it took, or -1
+	uncounted      bool // countInlineRecv has yet to count the message
+	length         int  // of the received message, or -1
 }
 
-// receiveInline takes a whole message that needs no receipt or guard, if it matches,
-// fits, and has no older receive.
+// receiveInline handles an EagerOnly frame that needs no ATS and has no notify condition. The
+// inline receive gets it if it matches and fits, and no posted receive matches.
 func (e *Endpoint) receiveInline(h uct.Header, payload []byte) {
-	a := &e.rx.inlineRecv
-	if a.msgClass != msgClassOf(h) || (a.key^h.Key)&a.mask != 0 || len(payload) > len(a.buffer) ||
-		a.hasPostedRecvs && e.findReceive(a.msgClass, Tag(h.Key)) != nil {
+	recv := &e.rx.inlineRecv
+	if recv.msgClass != msgClassOf(h) || (recv.key^h.Key)&recv.mask != 0 || len(payload) > len(recv.buffer) ||
+		recv.hasPostedRecvs && e.findReceive(recv.msgClass, Tag(h.Key)) != nil {
 		e.receivePosted(h, payload)
 		return
 	}
-	a.key, a.protocol, a.length, a.uncounted = h.Key, protocolOf(h), len(payload), true
+	recv.key, recv.protocol, recv.length = h.Key, protocolOf(h), len(payload)
+	recv.uncounted = true
 	e.rx.lastArrivedID++
-	if e.channels[a.msgClass].account.deferCredit(chargeFor(len(payload))) || recording.Load() != nil {
+	if e.channels[recv.msgClass].account.deferCredit(chargeFor(len(payload))) || recording.Load() != nil {
 		e.reportInline(h, len(payload))
 	}
-	copy(a.buffer, payload)
+	copy(recv.buffer, payload)
 }
 
-// receivePosted takes such a message if its receive is plain and has room.
+// receivePosted handles the same kind of frame as receiveInline. It completes the matching
+// posted receive if that has fastPathOK and is large enough, and otherwise takes the general
+// path.
 func (e *Endpoint) receivePosted(h uct.Header, payload []byte) {
 	if msgClassOf(h) != classTag || e.life.state == stateFINSent {
 		e.receive(h, payload)
@@ -54,7 +59,7 @@ func (e *Endpoint) receivePosted(h uct.Header, payload []byte) {
 		e.receive(h, payload)
 		return
 	}
-	room := r.buffer.Bytes()
+	dst := r.buffer.Bytes()
 	r.link.Remove()
 	r.buffer = ucm.Buffer{}
 	r.completeInline(e, Tag(h.Key), len(payload))
@@ -64,20 +69,21 @@ func (e *Endpoint) receivePosted(h uct.Header, payload []byte) {
 	if e.channels[classTag].account.deferCredit(chargeFor(len(payload))) || recording.Load() != nil {
 		e.reportInline(h, len(payload))
 	}
-	copy(room, payload) // last, so that nothing has to be saved across the call
+	copy(dst, payload) // last, so that no register has to be saved across the call
 }
 
-// countInlineRecv counts the last awaited message. That is put off until the next wait, so that
-// it delays no reply, or until the counts are read or the endpoint ends.
+// countInlineRecv adds the last inline receive to the statistics. To keep that work from
+// delaying a reply, it is put off until the next recvNext, ReadStats or the end of the
+// endpoint.
 func (e *Endpoint) countInlineRecv() {
-	if a := &e.rx.inlineRecv; a.uncounted {
-		a.uncounted = false
-		e.counts.eagerOnlyCount(opRecv, a.protocol).add(1, uint64(a.length))
+	if recv := &e.rx.inlineRecv; recv.uncounted {
+		recv.uncounted = false
+		e.counts.eagerOnlyCount(opRecv, recv.protocol).add(1, uint64(recv.length))
 	}
 }
 
-// reportInline is what few messages need that are received as they come. Such a one is kept
-// for no time, so its credit is owed at once.
+// reportInline does the rare work of the fast path: it traces the message and returns credit.
+// Such a message is never held, so its credit is owed as soon as it arrives.
 func (e *Endpoint) reportInline(h uct.Header, n int) {
 	if t := recording.Load(); t != nil {
 		t.addEagerOnly(e, opRecv, protocolOf(h), h.Key, n)
@@ -85,44 +91,46 @@ func (e *Endpoint) reportInline(h uct.Header, n int) {
 	e.sendCreditIfDue(msgClassOf(h))
 }
 
-// canPostDirectly reports whether a tagged receive has only to join the queue.
+// canPostDirectly reports whether a tagged receive can join the posted queue without a search
+// for unmatched messages or any other check.
 func (e *Endpoint) canPostDirectly() bool {
 	return e.channels[classTag].unmatched.all.Empty() && e.slot >= 0 && e.life.recvErr == nil && !e.w.closed
 }
 
-// hasOlder reports whether a receive must look at something before the next frame.
-// Chores can change that, since they read ahead on a stream.
-func (e *Endpoint) hasOlder(s msgClass) bool {
-	return !e.channels[s].unmatched.all.Empty() || s == classStream && !e.stream.idle()
+// hasOlder reports whether something is queued that a receive must see before the next frame.
+// Housekeeping can change the answer, since it reads ahead on a stream.
+func (e *Endpoint) hasOlder(class msgClass) bool {
+	return !e.channels[class].unmatched.all.Empty() || class == classStream && !e.stream.idle()
 }
 
 // pollsPerRelax is how many polls take as long as fence.Relax.
 const pollsPerRelax = 2
 
-// recvNext is a whole receive, if e is all that the worker has to poll, and the
-// next frame comes soon and is the message. It returns its key and length.
-func (e *Endpoint) recvNext(s msgClass, key, mask uint64, buffer []byte) (uint64, int, bool) {
-	w, a := e.w, &e.rx.inlineRecv
-	if w.polling || e.slot != 0 || e.hasOlder(s) { // a caller that will not poll must not take the lease
+// recvNext tries a complete receive without a request. It succeeds if e is all that the worker
+// has to poll, and the next frame comes soon and is a matching EagerOnly that fits. It returns
+// the message's key and length.
+func (e *Endpoint) recvNext(class msgClass, key, mask uint64, buffer []byte) (uint64, int, bool) {
+	w, recv := e.w, &e.rx.inlineRecv
+	if w.polling || e.slot != 0 || e.hasOlder(class) { // a caller that will not poll must not set callerActive
 		return 0, 0, false
 	}
-	// Chores come before the wait, when a reply cannot be here yet, and not within it.
+	// Do the housekeeping before the wait, when the reply cannot have arrived yet.
 	w.markCallerActive()
 	if w.pollBudget <= 0 {
 		e.usedSinceSweep = true
 		w.housekeeping(now())
-		if e.hasOlder(s) {
+		if e.hasOlder(class) {
 			return 0, 0, false
 		}
 	}
-	w.coverSleepers() // now, since the lock is held to the end
+	w.coverSleepers() // in advance, since the lock is held until the function returns
 	if len(w.active) != 1 || e.slot != 0 || !w.copying.Empty() || e.life.state != stateOpen ||
 		e.tx.hasPending || e.protocolErr != nil || !e.rx.discards.empty() {
 		return 0, 0, false
 	}
 	e.countInlineRecv()
-	a.msgClass, a.key, a.mask, a.buffer, a.length = s, key, mask, buffer, -1
-	a.hasPostedRecvs = !e.channels[s].posted.empty() || !w.anyPeer[s].posted.empty()
+	recv.msgClass, recv.key, recv.mask, recv.buffer, recv.length = class, key, mask, buffer, -1
+	recv.hasPostedRecvs = !e.channels[class].posted.empty() || !w.anyPeer[class].posted.empty()
 	var (
 		moved bool
 		err   error
@@ -135,9 +143,10 @@ func (e *Endpoint) recvNext(s msgClass, key, mask uint64, buffer []byte) (uint64
 		}
 		fence.Relax()
 	}
-	a.buffer, e.usedSinceSweep = nil, true
+	recv.buffer = nil
+	e.usedSinceSweep = true
 	if err != nil {
 		e.losePeer(err)
 	}
-	return a.key, a.length, a.length >= 0
+	return recv.key, recv.length, recv.length >= 0
 }

@@ -7,31 +7,32 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// A small message mostly finds nothing in its way, and then needs no request. The
-// budget of this path, for each side: one lock, one call into the transport, and
-// no allocation or channel operation. Over shared memory it has no system call.
-// Anything unusual declines it, and takes the general path.
+// This file is the sender's side of the fast path for small messages, which sends one
+// EagerOnly frame and needs no request. Its budget on each side is one lock and one call into
+// the transport, with no allocation or channel operation, and no system call over shared
+// memory. In any unusual case the caller takes the general path.
 
-// eagerOnlyLimits says up to which sizes contiguous memory of the Go heap goes by
-// eagerShort, and by either that or eagerCopy. They do not change.
+// eagerOnlyLimits holds the largest sizes of contiguous Go heap memory that are sent by
+// eagerShort, and by eagerShort or eagerCopy. They are fixed when the endpoint is created.
 type eagerOnlyLimits struct{ shortUpTo, copyUpTo int }
 
 func (p *path) findEagerOnlyLimits() (l eagerOnlyLimits) {
 	table := p.senderThresholds(ucm.Class{Type: memtype.Host}, false)
-	goesBy := func(id protocolID) bool {
+	startsWith := func(id protocolID) bool {
 		return len(table) > 0 && table[0].plan != nil && table[0].plan.protocol == id
 	}
-	if goesBy(protoEagerShort) {
-		l, table = eagerOnlyLimits{table[0].upTo, table[0].upTo}, table[1:]
+	if startsWith(protoEagerShort) {
+		l = eagerOnlyLimits{table[0].upTo, table[0].upTo}
+		table = table[1:]
 	}
-	if goesBy(protoEagerCopy) {
+	if startsWith(protoEagerCopy) {
 		l.copyUpTo = table[0].upTo
 	}
 	return l
 }
 
-// fitsEagerOnly reports whether sendWhole is the choice for size bytes, most of which are
-// data. It needs no lock.
+// fitsEagerOnly reports whether sendEagerOnly may send a message of size bytes, which are data
+// and any active message header. It needs no lock.
 func (l *eagerOnlyLimits) fitsEagerOnly(data []byte, size int) bool {
 	return size > 0 && size <= l.copyUpTo && (size <= lookUpSharedAbove || !isShared(data))
 }
@@ -39,21 +40,21 @@ func (l *eagerOnlyLimits) fitsEagerOnly(data []byte, size int) bool {
 //go:noinline
 func isShared(data []byte) bool { return ucm.Bytes(data).Class().Shared }
 
-// sendEagerOnly is a whole send, if nothing makes it wait. It leaves the accounts until
-// the frame is on its way.
-func (e *Endpoint) sendEagerOnly(s msgClass, key uint64, payload []byte) bool {
+// sendEagerOnly does a complete send, or reports false if the send would have to wait. The
+// accounting comes after the flush, so that it adds no latency.
+func (e *Endpoint) sendEagerOnly(class msgClass, key uint64, payload []byte) bool {
 	e.raceSync()
-	c := &e.channels[s]
+	c := &e.channels[class]
 	if !c.backlog.Empty() || !e.maySend(c, len(payload)) {
 		return false
 	}
 	var sent bool
 	p := protoEagerShort
 	if len(payload) <= e.limits.shortUpTo {
-		sent = e.messenger.Send(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(s, p), Key: key}, payload)
+		sent = e.messenger.Send(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(class, p), Key: key}, payload)
 	} else {
 		p = protoEagerCopy
-		sent = e.sendFrame(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(s, p), Key: key}, payload)
+		sent = e.sendFrame(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(class, p), Key: key}, payload)
 	}
 	if !sent {
 		return false
@@ -69,11 +70,14 @@ func (e *Endpoint) sendEagerOnly(s msgClass, key uint64, payload []byte) bool {
 	return true
 }
 
+// maySend reports whether the endpoint is open and has credit for size bytes. 2*size is a
+// cheap upper bound on chargeFor(size).
 func (e *Endpoint) maySend(c *channel, size int) bool {
 	return e.life.sendErr == nil && c.credit.messages > 0 && c.credit.bytes >= 2*size
 }
 
-// postDeclinedSend posts a send that sendWhole has declined.
+// postDeclinedSend posts a send for which sendEagerOnly has reported false. A short one with
+// credit waits in the backlog, where startWaiting can still send it on the fast path.
 func (e *Endpoint) postDeclinedSend(t Tag, payload []byte) Request {
 	r := e.w.newRequest(opSend, e, t, ucm.Bytes(payload), nil)
 	if len(payload) > e.limits.shortUpTo || !e.maySend(&e.channels[classTag], len(payload)) {

@@ -8,8 +8,13 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// eagerMulti copies the message into several frames, so that the receiver copies
-// one out while the sender fills the next. Two copies, at the same time.
+// eagerMulti copies the message into several frames, so that the receiver copies one out while
+// the sender fills the next. The two copies overlap.
+//
+//	sender          receiver
+//	EagerFirst  ->            the size, and an active message's header
+//	Data        ->            one for each fragment, in order
+//	Abort       ->            in place of the rest, if the send is cancelled
 type eagerMulti struct{}
 
 func (eagerMulti) name() string { return "eager_multi" }
@@ -20,34 +25,34 @@ func (eagerMulti) estimate(p *path, t transfer) ([]plan, error) {
 
 func (eagerMulti) start(r *request) bool { return r.startEagerFirst() }
 
-// memoryCopy is the price of a plain copy of host memory.
+// memoryCopy is the cost of copying host memory with the CPU.
 var memoryCopy = costOf(uct.Cost{Bandwidth: 20e9})
 
-// copiedFragments is the price of data frames that the sender copies into.
+// copiedFragments returns the cost of Data frames that the sender copies the payload into.
 func (p *path) copiedFragments(t transfer) cost {
 	attrs := p.messageLane.attrs
 	c := costOf(attrs.Message)
 	c.fixed += float64(2*attrs.Message.Overhead) + minFragment*c.perByte // the receiver starts a fragment late
 	if attrs.Abilities.Has(uct.ZeroCopy) {
-		c = c.plus(memoryCopy) // its bandwidth is for sending without one
+		c = c.plus(memoryCopy) // such a transport states its bandwidth for zero-copy sends
 	}
 	return c.plus(p.staging(t, attrs.MaxCopy))
 }
 
-// eagerFragments is the plan for data frames that do not wait for a match.
+// eagerFragments returns the plan for Data frames of cost c that do not wait for a match.
 func (p *path) eagerFragments(t transfer, c cost) ([]plan, error) {
 	if t.sync {
 		return nil, errors.New("a synchronous send gains nothing by it")
 	}
-	// Some such messages arrive before their receive and are copied once more, and
-	// a window of them has to fit in the peer's credit.
-	const early, window = 0.08, 64
-	c.perByte += early * memoryCopy.perByte
+	// Some of these messages arrive before their receive is posted and are copied once more.
+	// The limit lets a window of them fit in the peer's credit.
+	const unmatchedShare, window = 0.08, 64
+	c.perByte += unmatchedShare * memoryCopy.perByte
 	return []plan{{cost: c, limit: p.peerBytes / window}}, nil
 }
 
-// startEagerFirst sends the begin frame, and as many data frames as there is room for. It
-// reports whether all have gone; if not, r has to be at the front of its backlog.
+// startEagerFirst sends the EagerFirst frame, and as many Data frames as there is room for. It
+// reports whether all were sent. If not, the caller must keep r at the front of its backlog.
 func (r *request) startEagerFirst() bool {
 	e, size := r.e, r.buffer.Len()
 	if size == 0 {
@@ -57,12 +62,13 @@ func (r *request) startEagerFirst() bool {
 		return false
 	}
 	e.tx.spend(&e.channels[r.msgClass], size)
-	r.phase, r.length = phaseStarted, size
+	r.phase = phaseStarted
+	r.length = size
 	e.tx.track(r)
 	return e.sendFragments(r)
 }
 
-// sendFragments sends the data frames of an eager send, and reports whether none is left.
+// sendFragments sends the Data frames of an eager send, and reports whether none is left.
 func (e *Endpoint) sendFragments(r *request) bool {
 	for h := r.handle(); !h.ended() && r.phase == phaseStarted && r.offset < r.length; {
 		if !e.sendFragment(r) {
@@ -72,20 +78,22 @@ func (e *Endpoint) sendFragments(r *request) bool {
 	return true
 }
 
-func (e *Endpoint) onEagerFirst(s msgClass, h uct.Header, payload []byte) {
-	if h.Arg == 0 || h.Arg > wire.MaxInt || s == classStream {
+func (e *Endpoint) onEagerFirst(class msgClass, h uct.Header, payload []byte) {
+	if h.Arg == 0 || h.Arg > wire.MaxInt || class == classStream {
 		e.protocolError("it began a message of %d bytes", h.Arg)
 		return
 	}
 	size := int(h.Arg)
-	if !e.admit(s, chargeFor(size)) {
+	if !e.admit(class, chargeFor(size)) {
 		return
 	}
-	if m, _ := e.newRecvDesc(s, h.Key, payload, chargeFor(size)); m != nil {
-		m.packedRoute.protocol, m.size, m.expected = protocolOf(h), size, size
+	if m, _ := e.newRecvDesc(class, h.Key, payload, chargeFor(size)); m != nil {
+		m.packedRoute.protocol = protocolOf(h)
+		m.size, m.expected = size, size
 		e.rx.incomplete.Add(m.id, m)
-		// A handler must not wait for the rest, since the sender may stop before that.
-		m.assembling = s == classActive
+		// An active message is dispatched only when it is complete. Otherwise a sender that
+		// stops midway would block the handler.
+		m.assembling = class == classActive
 		if !m.assembling {
 			m.arrive()
 		}

@@ -8,8 +8,12 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// eagerShort sends the message as one short frame, which the transport keeps
-// beside its header. One frame; two copies, one after the other.
+// eagerShort sends the message as one short frame, whose payload the transport stores next to
+// the frame header. The sender's and the receiver's copies do not overlap.
+//
+//	sender         receiver
+//	EagerOnly  ->            the payload
+//	           <-  ATS       only for a synchronous send, after the match
 type eagerShort struct{}
 
 func (eagerShort) name() string { return "eager_short" }
@@ -27,7 +31,7 @@ func (eagerShort) estimate(p *path, t transfer) ([]plan, error) {
 
 func (eagerShort) start(r *request) bool {
 	if len(r.header) > 0 {
-		return eagerCopy{}.start(r) // which joins the two
+		return eagerCopy{}.start(r) // it can join the header and the payload
 	}
 	if !r.e.messenger.Send(r.eagerOnlyFrame(), r.buffer.Bytes()) {
 		return false
@@ -36,6 +40,8 @@ func (eagerShort) start(r *request) bool {
 	return true
 }
 
+// eagerOnlyFrame returns r's frame header. Bit 0 of Arg asks for an ATS, and the other bits
+// hold the notify condition.
 func (r *request) eagerOnlyFrame() uct.Header {
 	arg := r.notifyCondition << 1
 	if r.sync {
@@ -49,41 +55,45 @@ func (r *request) sentEagerOnly() {
 	if r.sync {
 		r.e.tx.track(r)
 	} else {
-		r.finish(nil) // an earlier try may have prepared a rendezvous
+		r.finish(nil) // finish also releases a rendezvous that an earlier attempt prepared
 	}
 }
 
-func (e *Endpoint) onEagerOnly(s msgClass, h uct.Header, payload []byte) {
+func (e *Endpoint) onEagerOnly(class msgClass, h uct.Header, payload []byte) {
 	charge := chargeFor(len(payload))
-	if !e.admit(s, charge) {
+	if !e.admit(class, charge) {
 		return
 	}
-	if s == classStream {
+	if class == classStream {
 		e.byteStream().onFrame(h, payload)
 		return
 	}
-	r := e.findReceive(s, Tag(h.Key))
+	r := e.findReceive(class, Tag(h.Key))
 	sync, condition := h.Arg&1 != 0, h.Arg>>1
 	switch {
 	case condition != 0 && !e.target.writesLanded(condition):
-		if sync { // it is dropped, as it would tell of a put that did not land
+		// Drop the notification, since its put did not land.
+		if sync {
 			e.sendNACK(e.rx.lastArrivedID)
 		}
 	case r == nil || r.op == opProbe || r.awaitsStream || !e.deliverEagerOnly(r, h, payload, sync):
-		if m, payload := e.newRecvDesc(s, h.Key, payload, charge); m != nil {
+		if m, payload := e.newRecvDesc(class, h.Key, payload, charge); m != nil {
 			m.packedRoute.protocol, m.sync = protocolOf(h), sync
 			m.copyPayload(payload)
 			m.arrive()
 		}
 		return
 	}
-	e.returnCredit(s, charge)
+	e.returnCredit(class, charge)
 }
 
-// deliverEagerOnly ends r, and reports whether its buffer took the message.
+// deliverEagerOnly copies the payload to r's buffer and completes r. It reports false if the
+// copy failed, in which case the message is still unmatched.
 func (e *Endpoint) deliverEagerOnly(r *request, h uct.Header, payload []byte, sync bool) bool {
 	r.link.Remove()
-	r.e, r.status, r.packedRoute.protocol = e, Status{Tag(h.Key), len(payload), e}, protocolOf(h)
+	r.e = e
+	r.status = Status{Tag(h.Key), len(payload), e}
+	r.packedRoute.protocol = protocolOf(h)
 	err := r.storeStart(payload)
 	if err != nil {
 		r.status = Status{}

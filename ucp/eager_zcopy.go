@@ -8,8 +8,13 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// eagerZeroCopy lends the sender's buffer to the transport, which puts it straight
-// into the receiver's if that is posted. No copy but the transport's own.
+// eagerZeroCopy has the transport send from the sender's buffer, and receive into the
+// receiver's buffer if the receive is posted. The only copies are the transport's own.
+//
+//	sender          receiver
+//	EagerFirst  ->            the size, and an active message's header
+//	Data        ->            one for each fragment, in order
+//	Abort       ->            in place of the rest, if the send is cancelled
 type eagerZeroCopy struct{}
 
 func (eagerZeroCopy) name() string { return "eager_zcopy" }
@@ -24,7 +29,7 @@ func (eagerZeroCopy) estimate(p *path, t transfer) ([]plan, error) {
 
 func (eagerZeroCopy) start(r *request) bool { return r.startEagerFirst() }
 
-// zcopyFragments is the price of data frames that borrow the sender's buffer.
+// zcopyFragments returns the cost of Data frames that are sent from the sender's buffer.
 func (p *path) zcopyFragments(t transfer) (cost, error) {
 	attrs := p.messageLane.attrs
 	switch {

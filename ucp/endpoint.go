@@ -41,11 +41,11 @@ type Endpoint struct {
 	tcp  wireup.Addrs // of the connection that wire-up used; they do not change
 
 	messenger      uct.Messenger
-	sendQueue      uct.SendQueue // the messenger, if it is one
+	sendQueue      uct.SendQueue // the messenger, if it implements uct.SendQueue
 	limits         eagerOnlyLimits
 	pollIsSyscall  bool // a poll or flush of the messenger takes longer than many messages do
-	slot           int  // in the worker's active slice; -1 while parked
-	usedSinceSweep bool // it has been used since the last sweep
+	slot           int  // the index in Worker.active; -1 while parked
+	usedSinceSweep bool // keeps housekeeping from parking it
 	protocolErr    error
 
 	channels  [classCount]channel
@@ -59,7 +59,7 @@ type Endpoint struct {
 	counts    counterRefs
 	liveness  peerLiveness
 
-	armed    uct.Wait
+	armed    uct.Wait // what the messenger waits for while parked
 	parkedAt time.Duration
 	trimmed  bool
 
@@ -70,10 +70,11 @@ type Endpoint struct {
 // Peer describes the other side.
 func (e *Endpoint) Peer() PeerInfo { return e.peer }
 
-// framesPerRun bounds the messages that one poll gives to posted receives.
+// framesPerRun bounds the messages that one call of progress delivers to posted receives.
 const framesPerRun = 32
 
-// progress handles one frame or a run of small messages, and sends what it can.
+// progress handles one frame or a run of small messages, and sends what is pending. It reports
+// whether anything moved.
 func (e *Endpoint) progress() bool {
 	moved, err := e.messenger.Poll((*frameReceiver)(e))
 	for i := 1; e.rx.expectsMore && err == nil; i++ {
@@ -96,7 +97,7 @@ func (e *Endpoint) progress() bool {
 	return moved
 }
 
-// losePeer ends the endpoint after a failed Poll, a violation or the peer's exit.
+// losePeer ends the endpoint after a failed Poll, a protocol error or the peer's exit.
 func (e *Endpoint) losePeer(err error) {
 	switch {
 	case e.protocolErr != nil:
@@ -125,7 +126,8 @@ func (e *Endpoint) protocolError(format string, args ...any) {
 	}
 }
 
-// activate goes with every use of the lanes, which may undo their arming.
+// activate makes sure that the endpoint is polled. Call it with every use of the lanes, since
+// a use may disarm them.
 func (e *Endpoint) activate() {
 	e.usedSinceSweep = true
 	if e.slot < 0 && e.life.state != stateDown {
@@ -143,9 +145,10 @@ func (e *Endpoint) unpark() {
 	w.wakeProgress()
 }
 
-// park stops polling the endpoint, unless it has work.
+// park arms the messenger and stops polling the endpoint, unless it has work.
 func (e *Endpoint) park() {
-	// After a pump that moves nothing, what waits has been refused, or needs credit.
+	// If progressPending moves nothing, the pending sends wait for room in the transport or
+	// for credit. Either one wakes the endpoint.
 	if e.life.peerExited || e.protocolErr != nil || e.tx.hasPending && e.progressPending() || e.canAdvanceShutdown() ||
 		e.stream != nil && e.stream.readAhead() {
 		return
@@ -168,7 +171,8 @@ func (e *Endpoint) leaveActive() {
 	active[e.slot] = active[last]
 	active[e.slot].slot = e.slot
 	active[last] = nil
-	e.w.active, e.slot = active[:last], -1
+	e.w.active = active[:last]
+	e.slot = -1
 }
 
 // notify is called when the messenger's descriptor is ready.
@@ -177,7 +181,7 @@ func (e *Endpoint) notify() {
 	e.messenger.Notify()
 }
 
-// trim has a parked endpoint's lanes give back what they can.
+// trim asks the lanes of a parked endpoint to free the memory that they can.
 func (e *Endpoint) trim() {
 	e.trimmed = true
 	for _, l := range e.path.lanes {

@@ -41,7 +41,7 @@ var (
 	errMessageClosed  = fmt.Errorf("message %w: it has been received or dropped", ErrClosed)
 )
 
-// OpError is the error of a call. The exception is io.EOF, which comes bare.
+// OpError is the type of every error that a call returns, except io.EOF.
 type OpError struct {
 	Op   string // such as "send" or "connect"
 	Peer string // empty if the call involves none

@@ -10,19 +10,20 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Data frames carry the multi-frame eager protocols and the pipelined rendezvous.
+// Data frames carry the payload of eager_multi, eager_zcopy and rndv_pipeline.
 
 // minFragment trades the cost of a frame against how soon the peer starts copying.
 const minFragment = 8 << 10
 
-// startPipeline queues the first length bytes of r for data frames.
+// startPipeline queues the first length bytes of r to be sent in Data frames.
 func (o *outbox) startPipeline(r *request, length int) {
 	r.length = length
 	o.pipelines.Push(&r.link, r)
 	o.hasPending = true
 }
 
-// progressPipeline sends a turn's worth of the oldest stream, and reports whether any went out.
+// progressPipeline sends up to about bytesPerBatch of the oldest pipelined send, and reports
+// whether it sent anything.
 func (e *Endpoint) progressPipeline() (moved bool) {
 	r := e.tx.pipelines.Front()
 	if r == nil {
@@ -34,32 +35,34 @@ func (e *Endpoint) progressPipeline() (moved bool) {
 	return moved
 }
 
-// sendFragment sends r's next data frame, and reports whether there was room.
+// sendFragment sends r's next Data frame, and reports whether there was room.
 func (e *Endpoint) sendFragment(r *request) bool {
 	h := uct.Header{Kind: frame.Data, Key: r.id, Arg: uint64(r.offset)}
-	left, zcopyFrom := r.length-r.offset, 1
+	left := r.length - r.offset
+	zcopyFrom := 1
 	if r.packedRoute.protocol == protoEagerMulti {
 		zcopyFrom = noLimit
 	}
 	n, err := e.sendData(r, h, r.buffer.Sub(r.offset, left), zcopyFrom)
 	r.offset += n
 	if r.packedRoute.protocol == protoRndvPipeline && e.tx.lastSentID != r.id {
-		r.awaitsATS = true // a later message has overtaken it, which the receiver sees too
+		r.awaitsATS = true // a later message has overtaken r; see tag_recv_cancel.go
 	}
 	switch {
 	case err != nil:
 		r.cancel(err)
 	case n < left:
 	case e.tx.zcopySender == r || r.awaitsATS:
-		r.link.Remove() // flush or the receipt finishes it
+		r.link.Remove() // zcopySent or the ATS finishes r
 	default:
 		r.finish(nil)
 	}
 	return n > 0 || err != nil
 }
 
-// sendData sends the start of b, which is at r.offset, in one frame, and returns its length: 0 if there is
-// no room. From borrowFrom bytes on, the transport may borrow it on r's account.
+// sendData sends the start of b in one frame, and returns the bytes sent, or 0 if there is no
+// room. b is r's data from r.offset on. If b has at least zcopyFrom bytes, the transport may
+// send it in place; r is then the zcopySender until a flush completes.
 func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, zcopyFrom int) (int, error) {
 	attrs := &e.path.messageLane.attrs
 	if e.tx.zcopySender != nil {
@@ -75,13 +78,13 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, zcopyFrom in
 		return 0, err
 	}
 	if b.Len() >= zcopyFrom && attrs.Abilities.Has(uct.ZeroCopy) {
-		if loan := inPlace(b.Sub(0, min(b.Len(), attrs.MaxZeroCopy))); loan.Len() > 0 {
-			if !e.sendZcopy(r, h, loan) {
+		if piece := inPlace(b.Sub(0, min(b.Len(), attrs.MaxZeroCopy))); piece.Len() > 0 {
+			if !e.sendZcopy(r, h, piece) {
 				return 0, nil
 			}
 			e.tx.zcopySender = r
 			r.noteSent()
-			return loan.Len(), nil
+			return piece.Len(), nil
 		}
 	}
 
@@ -89,11 +92,11 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, zcopyFrom in
 	if b.Type() == memtype.Host {
 		n = min(n, max(r.length/4&^(minFragment-1), minFragment))
 	}
-	room := e.messenger.Reserve(n)
-	if room == nil {
+	dst := e.messenger.Reserve(n)
+	if dst == nil {
 		return 0, nil
 	}
-	if err := cmp.Or(e.w.load(room, b, 0), r.streamHold.releasedEarly()); err != nil {
+	if err := cmp.Or(e.w.load(dst, b, 0), r.streamHold.releasedEarly()); err != nil {
 		return 0, err
 	}
 	e.messenger.Commit(h)
@@ -101,16 +104,16 @@ func (e *Endpoint) sendData(r *request, h uct.Header, b ucm.Buffer, zcopyFrom in
 	return n, nil
 }
 
-// noteSent counts a frame of r's as progress. The peer can ask for answers without end, so
-// those do not count.
+// noteSent counts a frame of r as progress for Close. RMA replies do not count, since the peer
+// could request them forever.
 func (r *request) noteSent() {
 	if r.op != opRMAReply {
 		r.e.life.steps++
 	}
 }
 
-// inPlace returns b if a transport should use it as it is, and else an empty buffer.
-// A kernel takes longer over a small piece than copying it does.
+// inPlace returns b if a transport should use it without a copy, and else an empty buffer. The
+// kernel handles many small pieces more slowly than the CPU copies them.
 func inPlace(b ucm.Buffer) ucm.Buffer {
 	const sample, minPiece = 16 << 10, 1 << 10
 	if b.Type() != memtype.Host {
@@ -128,7 +131,7 @@ func inPlace(b ucm.Buffer) ucm.Buffer {
 	return b
 }
 
-// expects reports whether the next n bytes of m are due at offset.
+// expects reports whether n bytes at offset are a valid next fragment of m.
 func (m *recvDesc) expects(offset uint64, n int) bool {
 	return offset == uint64(m.received) && n > 0 && n <= m.expected-m.received
 }
@@ -151,7 +154,8 @@ func (m *recvDesc) onData(h uct.Header, piece []byte) {
 	m.advance(len(piece))
 }
 
-// place returns where a piece can land without a copy, if anywhere.
+// place returns the memory into which the transport can receive a fragment directly, or an
+// empty buffer.
 func (m *recvDesc) place(h uct.Header, n int) ucm.Buffer {
 	switch {
 	case !m.expects(h.Arg, n):
@@ -170,6 +174,7 @@ func (m *recvDesc) payloadBuffer() []byte {
 	return m.payload.B
 }
 
+// advance accounts for n more bytes of m, and delivers m after the last.
 func (m *recvDesc) advance(n int) {
 	m.e.life.noteReceived(m.id)
 	m.received += n

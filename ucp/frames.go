@@ -5,11 +5,12 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Package frame lists the frames and their fields.
+// The helpers in this file encode header fields. Package frame lists the frames and their
+// fields.
 
-func flagsOf(s msgClass, p protocolID) uint8 { return uint8(s)<<4 | uint8(p) }
-func msgClassOf(h uct.Header) msgClass       { return msgClass(h.Flags >> 4) }
-func protocolOf(h uct.Header) protocolID     { return protocolID(h.Flags & 0xf) }
+func flagsOf(class msgClass, p protocolID) uint8 { return uint8(class)<<4 | uint8(p) }
+func msgClassOf(h uct.Header) msgClass           { return msgClass(h.Flags >> 4) }
+func protocolOf(h uct.Header) protocolID         { return protocolID(h.Flags & 0xf) }
 
 func keyOf(t Tag, header []byte) uint64 { return uint64(t) | uint64(len(header))<<32 }
 
@@ -28,6 +29,6 @@ func (e *Endpoint) sendNACK(id uint64) {
 	e.sendControl(uct.Header{Kind: frame.NACK, Key: id}, nil)
 }
 
-func (e *Endpoint) sendATS(id uint64, t packedRoute) {
-	e.sendControl(uct.Header{Kind: frame.ATS, Key: id, Arg: t.pack()}, nil)
+func (e *Endpoint) sendATS(id uint64, route packedRoute) {
+	e.sendControl(uct.Header{Kind: frame.ATS, Key: id, Arg: route.pack()}, nil)
 }

@@ -20,14 +20,14 @@ type EndpointState struct {
 	Peer       PeerInfo
 	Transports []string
 	Closing    bool
-	// What the peer has sent, and nobody has received. UnmatchedTags has the oldest
-	// tagged messages' tags.
+	// UnmatchedMessages and UnmatchedBytes count what the peer has sent and nobody has
+	// received. UnmatchedTags has the tags of the oldest such tagged messages.
 	UnmatchedMessages, UnmatchedBytes int
 	UnmatchedTags                     []Tag
 	Pending                           []Operation
 }
 
-// Operation is one that has not ended.
+// Operation describes an operation that has not ended.
 type Operation struct {
 	Op        string // as in OpError
 	Tag, Mask Tag    // of a tagged send or receive
@@ -37,7 +37,8 @@ type Operation struct {
 	Blocked time.Duration
 }
 
-// maxListed bounds what Inspect lists of one queue, and so the time that it holds a lock.
+// maxListed bounds the entries that Inspect lists from one queue, and so the time for which it
+// holds a worker's lock.
 const maxListed = 64
 
 // Inspect returns the state of every open worker of this process. It lists at most 64
@@ -45,7 +46,7 @@ const maxListed = 64
 func Inspect() []WorkerState {
 	process.Lock()
 	workers := slices.Clone(process.workers)
-	process.Unlock() // so that waiting for one worker holds up no other
+	process.Unlock() // first, so that a busy worker does not block other users of process
 	states := make([]WorkerState, len(workers))
 	for i, w := range workers {
 		states[i] = w.inspect()
@@ -111,20 +112,20 @@ func (e *Endpoint) describeSending() (ops listing) {
 			break
 		}
 	}
-	for s := range classStream {
+	for class := range classStream {
 		waitsFor := "room in the transport"
-		if e.channels[s].credit.messages == 0 {
-			waitsFor = "credit: " + e.tx.stallCause(&e.channels[s]).Error()
+		if e.channels[class].credit.messages == 0 {
+			waitsFor = "credit: " + e.tx.stallCause(&e.channels[class]).Error()
 		}
-		ops = append(ops, describeQueue(&e.channels[s].backlog, waitsFor)...)
+		ops = append(ops, describeQueue(&e.channels[class].backlog, waitsFor)...)
 	}
 	return ops
 }
 
 func (in *initiator) describeAccesses() (ops listing) {
 	var last *request
-	for _, q := range in.requests {
-		if r := q.request; r != nil && r != last && !r.link.Linked() && ops.add(r, "the peer's answer") {
+	for _, req := range in.requests {
+		if r := req.request; r != nil && r != last && !r.link.Linked() && ops.add(r, "the peer's answer") {
 			last = r
 		}
 	}
@@ -145,7 +146,7 @@ func describeQueue(q *list.Queue[request], waitsFor string) (ops listing) {
 
 type listing []Operation
 
-// add reports whether there was room.
+// add appends r, and reports false if the listing is full.
 func (l *listing) add(r *request, waitsFor string) bool {
 	if len(*l) == maxListed {
 		return false

@@ -2,24 +2,24 @@ package ucp
 
 import "github.com/weft/weft/ucp/internal/list"
 
-// msgClass is a kind of message. Each has its own order, matching and credit, so a
-// flood of one kind cannot stall another; all share the protocols.
+// msgClass is a message class. Each class has its own order, matching and credit, so a flood
+// in one class cannot stall another. All classes use the same protocols.
 type msgClass uint8
 
 const (
 	classTag    msgClass = iota
 	classActive          // the tag is the handler's id
-	classStream          // its messages are segments, which are neither matched nor backlogged
+	classStream          // its messages are segments, which use neither the matching queues nor the backlog
 	classCount
 )
 
-// queues is the matching of one space, for one endpoint or for any peer.
+// queues holds the matching queues of one message class, for one endpoint or for any peer.
 type queues struct {
 	posted    postedQueue
 	unmatched unmatchedQueue
 }
 
-// channel is one space of one endpoint.
+// channel is an endpoint's state for one message class, in both directions.
 type channel struct {
 	queues
 	account creditAccount

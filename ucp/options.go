@@ -33,26 +33,27 @@ func WithNetDevices(list string) Option { return override(settings.NetDevices, l
 // applies, rndv_pipeline or rma_frames is used.
 func WithProtocols(list string) Option { return override(settings.Protocols, list) }
 
-// WithProfile has protocols chosen by the times in a file from weft tune, as
+// WithProfile makes the worker select protocols by the times in a file from weft tune, as
 // WEFT_PROFILE does.
 func WithProfile(path string) Option { return override(settings.Profile, path) }
 
 // WithToken sets the secret for Listen and Dial, as WEFT_TOKEN does.
 func WithToken(token string) Option { return WithTokenSource(fixedToken(token)) }
 
-// WithTokenSource has the worker call tokens for each connection that it dials or
-// that arrives at a Listener, as it would read WEFT_TOKEN_FILE. It returns 1 to 4
-// tokens, and a peer must know one. It must not block, and is called concurrently.
+// WithTokenSource makes the worker call tokens for each connection that it dials or that
+// arrives at a Listener, as it would read WEFT_TOKEN_FILE. The function returns 1 to 4 tokens,
+// and a peer must know one of them. It must not block, and is called concurrently.
 func WithTokenSource(tokens func() ([]string, error)) Option {
 	return func(c *workerConfig) {
-		c.overrides[settings.Token], c.overrides[settings.TokenFile], c.tokens = "", "", tokens
+		c.overrides[settings.Token], c.overrides[settings.TokenFile] = "", ""
+		c.tokens = tokens
 	}
 }
 
-// WithTLSConfig requires TLS 1.3 of every TCP connection and rules out RDMA, as
-// WEFT_ENCRYPT=yes does. The worker uses config both as a client and as a server, in
-// place of WEFT_CERT_FILE and its like. A nil config leaves it to the settings, which
-// by default encrypt TCP that leaves the host.
+// WithTLSConfig requires TLS 1.3 on every TCP connection and disables RDMA, as
+// WEFT_ENCRYPT=yes does. The worker uses config both as a client and as a server, in place of
+// WEFT_CERT_FILE and the related settings. With a nil config the settings apply, which by
+// default encrypt TCP that leaves the host.
 func WithTLSConfig(config *tls.Config) Option { return func(c *workerConfig) { c.tls = config } }
 
 // WithMaxEndpoints caps the endpoints that the worker has at a time, as
@@ -115,6 +116,6 @@ func Token(token string) ConnOption {
 	return func(c *connConfig) { c.tokens = cleanTokens(fixedToken(token)) }
 }
 
-// InsecureNoAuth has a Listen or Dial that has no token trust whoever is at the
-// other end, as WEFT_INSECURE_NO_AUTH does. Both sides need it.
+// InsecureNoAuth makes a Listen or Dial that has no token trust any peer, as
+// WEFT_INSECURE_NO_AUTH does. Both sides need it.
 func InsecureNoAuth() ConnOption { return func(c *connConfig) { c.anyone = true } }

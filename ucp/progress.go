@@ -11,11 +11,11 @@ import (
 	"github.com/weft/weft/ucp/internal/poller"
 )
 
-// engine is what drives a worker.
+// engine is a worker's progress engine.
 //
-// One waiting caller at a time polls, for everybody; the others sleep. When no
-// caller polls, the background goroutine does. An endpoint is either active and
-// polled, or parked: armed, and left to its descriptor.
+// One waiting caller at a time polls on behalf of all; the others sleep. When no caller polls,
+// the progress goroutine does. An endpoint is either active, and polled, or parked: its
+// messenger is armed, and the poller watches its descriptor.
 type engine struct {
 	mu lock.Lock
 
@@ -24,20 +24,22 @@ type engine struct {
 	copying list.Queue[copyTask]
 	batch   copyBatch
 
-	corked    bool // a whole batch of copies may be ending, and one flush serves all their frames
+	// While corked is set, sendControl does not flush, so that one flush serves the
+	// frames of a whole batch of copies. unflushed has the endpoints that need it.
+	corked    bool
 	unflushed []*Endpoint
 
 	polling           bool // a caller is in poll
 	sleepers          int  // operations that somebody waits for without polling
-	paused            int  // callers that have given way, and will poll again
+	paused            int  // callers that are in pause, and will poll again
 	unmatchedArrivals uint // messages that found no receive
 	wokeGoroutine     bool // a sleeper was made runnable, and may be queued behind this goroutine
 
-	pollBudget  int // polls until the next chores
+	pollBudget  int // polls until the next housekeeping
 	framesFirst int // polls since a chunk was copied
 
 	lastEvents, lastSweep time.Duration
-	oversubscribed        bool // another thread ran during the last yield
+	oversubscribed        bool // another thread ran during the last yieldCore
 	lastYield             time.Duration
 	slowYields            int
 	noYieldUntil          time.Duration
@@ -46,20 +48,21 @@ type engine struct {
 }
 
 const (
-	pollsPerRound     = 256 // between readings of the clock
+	pollsPerRound     = 256 // between two housekeepings, which read the clock
 	framesPerChunk    = 16
 	unmatchedPerYield = 64
 	sweepInterval     = time.Millisecond      // an endpoint that is quiet this long is parked
-	eventsInterval    = 10 * time.Microsecond // a parked endpoint costs the active ones a system call this often
-	goschedAfter      = 20 * time.Microsecond // of idle polling, other goroutines get a turn
-	deviceSpin        = 5 * time.Millisecond  // a device's copy has no descriptor to sleep on
+	eventsInterval    = 10 * time.Microsecond // between epoll calls, while any endpoint is parked
+	goschedAfter      = 20 * time.Microsecond // of idle polling, before other goroutines get to run
+	deviceSpin        = 5 * time.Millisecond  // the least spin time during a device copy, which has no descriptor to sleep on
 
 	// With more ranks than cores, polling only keeps the peer from running.
 	pollsWhenOversubscribed = 8
-	oversubscribedFor       = 100 * time.Microsecond // unless another yield says so again
+	oversubscribedFor       = 100 * time.Microsecond // unless another yield confirms it
 
-	// Beside a process that hogs the core, a yield loses a whole time slice, and
-	// a sleeper is woken sooner.
+	// If another process keeps the core busy, a yield costs a whole time slice, and sleeping
+	// gives a lower latency. After two yields that take slowYield, callers sleep for a while
+	// instead of polling.
 	slowYield       = time.Millisecond
 	maxNoYieldShift = 7
 )
@@ -71,10 +74,12 @@ func now() time.Duration { return time.Since(epoch) }
 func (g *engine) lock()   { g.mu.Lock() }
 func (g *engine) unlock() { g.mu.Unlock() }
 
-// progress does one bounded step of everything, and reports whether any moved.
+// progress does one bounded step on each active endpoint and on the copy queue. It reports
+// whether anything moved.
 func (w *Worker) progress() bool {
 	moved := false
-	// An endpoint may leave the slice as it is polled; that costs another a turn.
+	// An endpoint may leave the slice while it is polled. The one that takes its slot is then
+	// skipped until the next call.
 	for i := 0; i < len(w.active); i++ { //nolint:intrange // the length changes
 		moved = w.active[i].progress() || moved
 	}
@@ -82,31 +87,33 @@ func (w *Worker) progress() bool {
 	if w.copying.Empty() {
 		return moved
 	}
-	// A frame takes far less time than a chunk, and may set the peer to work.
+	// Frames go before chunks, since a frame takes far less time and may give the peer work to
+	// do.
 	w.framesFirst++
 	if moved && w.framesFirst < framesPerChunk {
 		return true
 	}
 	w.framesFirst = 0
 	if !w.copyChunk() {
-		w.pollBudget-- // it has only asked a device, which takes as long as a poll
+		w.pollBudget-- // copyChunk only queried a device, which takes as long as a poll
 		return moved
 	}
 	w.pollBudget -= pollsPerRound / 8
 	return true
 }
 
-// housekeeping looks at the descriptors and parks quiet endpoints. It reports whether
-// any descriptor was ready.
+// housekeeping polls the descriptors and parks quiet endpoints. It reports whether any
+// descriptor was ready.
 func (w *Worker) housekeeping(t time.Duration) (found bool) {
 	w.oversubscribed = w.oversubscribed && t-w.lastYield < oversubscribedFor
 	w.pollBudget = w.pollsPerHousekeeping()
-	interval := sweepInterval // an active endpoint's descriptor tells only of its death, which can wait
+	interval := sweepInterval // an active endpoint's descriptor reports only a disconnect, which can wait
 	if len(w.active) < len(w.endpoints) {
 		interval = eventsInterval
 	}
 	if t-w.lastEvents >= interval || len(w.active) == 0 {
-		w.lastEvents, found = t, w.poller.Poll()
+		w.lastEvents = t
+		found = w.poller.Poll()
 	}
 	if t-w.lastSweep >= sweepInterval {
 		w.lastSweep = t
@@ -122,7 +129,7 @@ func (w *Worker) housekeeping(t time.Duration) (found bool) {
 	return found
 }
 
-// pollsPerHousekeeping returns how many polls come between chores.
+// pollsPerHousekeeping returns the number of polls between two calls of housekeeping.
 func (g *engine) pollsPerHousekeeping() int {
 	if g.oversubscribed {
 		return pollsWhenOversubscribed
@@ -130,14 +137,17 @@ func (g *engine) pollsPerHousekeeping() int {
 	return pollsPerRound
 }
 
-// step is one turn of progress for a caller that does not wait.
+// step makes progress once, with housekeeping if that is due, for a caller that does not wait.
 func (w *Worker) step() bool {
 	moved := w.progress()
-	return w.pollBudget <= 0 && w.housekeeping(now()) || moved
+	if w.pollBudget <= 0 && w.housekeeping(now()) {
+		return true
+	}
+	return moved
 }
 
 // poll drives the worker until r ends, ctx ends, nothing has moved for the spin
-// time, or another caller takes over. It may let go of the lock meanwhile.
+// time, or another caller takes over. It may release the lock meanwhile.
 func (w *Worker) poll(ctx context.Context, r Request) {
 	w.polling = true
 	var (
@@ -150,14 +160,16 @@ func (w *Worker) poll(ctx context.Context, r Request) {
 		if w.pollBudget <= 0 {
 			t := now()
 			if w.housekeeping(t) || moved {
-				moved, idleSince, lastSched = false, t, t
+				moved = false
+				idleSince, lastSched = t, t
 				continue
 			}
 			if ctx.Err() != nil || t-idleSince >= w.spinTime() || t < w.noYieldUntil {
 				break
 			}
 			if t-lastSched >= goschedAfter {
-				w.wokeGoroutine, lastSched = true, t // there may be a goroutine that this one waits for
+				w.wokeGoroutine = true // r may depend on a goroutine that needs this processor
+				lastSched = t
 			}
 			w.yieldCore(t)
 		}
@@ -185,8 +197,9 @@ func (w *Worker) spinTime() time.Duration {
 	return max(w.settings.Spin, deviceSpin)
 }
 
-// pause gives way without the role of poller, which a goroutine that is not running
-// must not keep. It reports whether it has that role back.
+// pause is yieldLock for the polling caller. It clears polling meanwhile, since a goroutine
+// that is not running must not keep others from polling. It reports whether the caller is the
+// poller again.
 func (g *engine) pause() bool {
 	g.polling = false
 	g.paused++
@@ -199,8 +212,9 @@ func (g *engine) pause() bool {
 	return true
 }
 
-// noteUnmatched is for a message that found no receive. Its receiver may only be waiting
-// for this goroutine's processor, and keeping messages costs more than giving way.
+// noteUnmatched records a message that found no receive, and now and then makes the poller
+// yield. The goroutine that would post the receive may be waiting for this processor, and a
+// yield costs less than buffering more messages.
 func (g *engine) noteUnmatched() {
 	g.unmatchedArrivals++
 	if g.paused > 0 || g.unmatchedArrivals%unmatchedPerYield == 0 {
@@ -208,8 +222,8 @@ func (g *engine) noteUnmatched() {
 	}
 }
 
-// yieldLock lets go of the lock while the goroutines that want it, or that were just
-// woken and are queued behind this one, have their turn.
+// yieldLock releases the lock so that other goroutines can run: those that wait for the lock,
+// and those that were just woken and are queued behind this one.
 func (g *engine) yieldLock() {
 	woke := g.wokeGoroutine
 	g.wokeGoroutine = false
@@ -222,7 +236,8 @@ func (g *engine) yieldLock() {
 	g.lock()
 }
 
-// yieldCore lets another thread have the core, and learns from how long that took.
+// yieldCore calls sched_yield without the lock. From the time that takes, it detects whether
+// the core is oversubscribed.
 func (g *engine) yieldCore(started time.Duration) {
 	g.unlock()
 	sys.Yield()
@@ -236,7 +251,7 @@ func (g *engine) yieldCore(started time.Duration) {
 	}
 	g.slowYields++
 	if g.slowYields >= 2 {
-		// A hog that is still there after each pause earns a longer one.
+		// Back off exponentially while the core stays busy.
 		g.noYieldUntil = t + slowYield<<min(g.slowYields-1, maxNoYieldShift)
 	}
 }

@@ -7,20 +7,23 @@ import (
 	"time"
 )
 
-// background is the goroutine that drives a worker when no caller does.
+// background is the state of the progress goroutine, which drives a worker when no caller
+// does.
 //
-// Callers hold a lease. The goroutine clears it after each nap, and takes over when
-// it finds it still clear, or is summoned by a caller that goes to sleep. With
-// nothing to do, it parks every endpoint and sleeps without a timer.
+// Callers that make progress set callerActive. The progress goroutine clears the flag at
+// intervals, and takes over if the flag is still clear after an interval, or if a caller that
+// goes to sleep calls handOffProgress. With nothing to do, it parks every endpoint and sleeps
+// without a timer.
 type background struct {
 	callerActive     atomic.Bool
 	handOffRequested atomic.Bool
-	// checkInterval is the next nap while sleepers depend on the goroutine, should the
-	// callers that poll stop, and else 0. It grows for as long as no sleeper wakes.
+	// checkInterval is the goroutine's next interval while there are sleepers, which depend on
+	// it if the polling callers leave. Otherwise it is 0, which means maxCheckInterval. It
+	// doubles for as long as no sleeper wakes.
 	checkInterval atomic.Int64
 	stopping      atomic.Bool
-	asleep        bool // in the poller; no endpoint is active then
-	longCopy      bool // a device has moved nothing for long, so one look a nap is enough
+	asleep        bool // the goroutine is in poller.Sleep; no endpoint is active then
+	longCopy      bool // a device copy has been pending for deviceSpin, so one check an interval is enough
 	stopped       chan struct{}
 
 	idleTimer    *time.Timer
@@ -31,9 +34,10 @@ const (
 	maxCheckInterval = time.Millisecond
 	minCheckInterval = 50 * time.Microsecond
 	trimAfter        = 500 * time.Millisecond
-	// idleWorkInterval is the least time between two runs of tendIdle.
+	// idleWorkInterval is the least time between two runs of checkIdleEndpoints.
 	idleWorkInterval = trimAfter / 2
-	// quietRounds of polling find nothing before the goroutine sleeps.
+	// quietRounds is how many rounds of polling must find nothing before the progress
+	// goroutine sleeps.
 	quietRounds = 2
 )
 
@@ -44,7 +48,7 @@ func (w *Worker) startBackground() {
 	go w.runBackground()
 }
 
-// stopBackground runs without the lock.
+// stopBackground ends the progress goroutine and waits for it. It runs without the lock.
 func (w *Worker) stopBackground() {
 	w.lock()
 	w.stopping.Store(true)
@@ -55,7 +59,8 @@ func (w *Worker) stopBackground() {
 	<-w.stopped
 }
 
-// markCallerActive is for a caller that polls. With the lease go the chores, once a nap.
+// markCallerActive tells the progress goroutine that a caller polls. The caller then also owes
+// the housekeeping, so that is made due once an interval.
 func (g *engine) markCallerActive() {
 	if !g.callerActive.Load() {
 		g.callerActive.Store(true)
@@ -63,9 +68,10 @@ func (g *engine) markCallerActive() {
 	}
 }
 
-// noteCall is for a caller that may not poll. Once a nap it pays for the lease
-// with some progress, and it leaves transfers under way to the goroutine, so that
-// a stream of such calls cannot starve the worker.
+// noteCall is markCallerActive for a call that might not poll, such as a small send. Once an
+// interval the call makes some progress before it sets callerActive. It leaves the flag clear
+// while transfers are under way, so that a series of such calls cannot keep the progress
+// goroutine from driving them.
 func (w *Worker) noteCall() {
 	if !w.callerActive.Load() {
 		w.progressForCall()
@@ -86,7 +92,7 @@ func (w *Worker) progressForCall() {
 	}
 }
 
-// wakeProgress ends the goroutine's sleep, which is safe only while nothing needs polling.
+// wakeProgress wakes the progress goroutine, which may sleep only while nothing needs polling.
 func (g *engine) wakeProgress() {
 	if g.asleep {
 		g.asleep = false
@@ -94,15 +100,16 @@ func (g *engine) wakeProgress() {
 	}
 }
 
-// handOffProgress has the goroutine take over at once, for a caller that will not poll.
+// handOffProgress makes the progress goroutine take over at once, unless a caller is polling.
 func (g *engine) handOffProgress() {
 	if !g.polling && !g.handOffRequested.Swap(true) {
 		g.poller.Interrupt()
 	}
 }
 
-// coverSleepers follows a caller's polling. Summoning the goroutine each time would
-// cost a busy caller more than its messages do, so it is asked to look more often.
+// coverSleepers is called when a caller stops polling, so that sleepers still get progress. A
+// hand-off each time would cost a busy caller more than its messages do, so it shortens the
+// progress goroutine's interval instead.
 func (g *engine) coverSleepers() {
 	if g.sleepers > 0 && !g.polling && g.checkInterval.Load() == 0 {
 		g.checkInterval.Store(int64(minCheckInterval))
@@ -111,14 +118,15 @@ func (g *engine) coverSleepers() {
 }
 
 func (g *engine) dropSleeper() {
-	// Where one sleeper has woken others may, so the next caller to leave starts over.
+	// When one sleeper wakes, others may soon, so let coverSleepers shorten the interval
+	// again.
 	g.sleepers--
 	if g.sleepers == 0 || g.checkInterval.Load() > int64(4*minCheckInterval) {
 		g.checkInterval.Store(0)
 	}
 }
 
-// runBackground runs without the lock.
+// runBackground is the progress goroutine. It runs without the lock.
 func (w *Worker) runBackground() {
 	defer close(w.stopped)
 	for !w.stopping.Load() {
@@ -130,13 +138,17 @@ func (w *Worker) runBackground() {
 		} else {
 			w.sleepInterval()
 		}
-		for w.callerActive.Swap(false) && w.sleepInterval() {
+		for w.callerActive.Swap(false) {
+			if !w.sleepInterval() {
+				break
+			}
 		}
 	}
 }
 
-// sleepInterval waits a while, and reports whether the goroutine may do so again. It runs
-// without the lock: those who interrupt it set their flag first.
+// sleepInterval sleeps for one check interval. It reports false if the progress goroutine must
+// take over or stop. It runs without the lock. No wake-up is lost, because callers set their
+// flag before Interrupt, and the flags are read after Prepare.
 func (g *engine) sleepInterval() bool {
 	g.poller.Prepare()
 	if g.handOffRequested.Load() || g.stopping.Load() {
@@ -147,12 +159,12 @@ func (g *engine) sleepInterval() bool {
 		g.checkInterval.CompareAndSwap(v, min(2*v, d))
 		d = v
 	}
-	g.poller.Nap(time.Duration(d))
+	g.poller.SleepFor(time.Duration(d))
 	return !g.handOffRequested.Load()
 }
 
-// takeOver polls until a caller does, or all is quiet. It reports whether the
-// goroutine can sleep in the poller.
+// takeOver polls until a caller does, or nothing moves. It reports whether the progress
+// goroutine can sleep without a timer.
 func (w *Worker) takeOver() bool {
 	w.asleep = false
 	w.callerActive.Store(false)
@@ -160,7 +172,8 @@ func (w *Worker) takeOver() bool {
 	w.poller.Poll()
 	for idleSince, quiet := now(), 0; !w.polling && !w.callerActive.Load(); {
 		if w.progress() {
-			quiet, w.longCopy = 0, false
+			quiet = 0
+			w.longCopy = false
 		}
 		w.launchOnGoroutines()
 		if w.wokeGoroutine || w.mu.Wanted() {
@@ -172,7 +185,8 @@ func (w *Worker) takeOver() bool {
 		}
 		t := now()
 		if w.housekeeping(t) || quiet == 0 {
-			idleSince, quiet = t, 0
+			idleSince = t
+			quiet = 0
 		}
 		quiet++
 		switch {
@@ -210,8 +224,8 @@ func (b *background) scheduleIdleWork() {
 	}
 }
 
-// checkIdleEndpoints looks after endpoints that have been parked or stalled for a while. It
-// runs on a timer, without the lock, and not again until there is more to do.
+// checkIdleEndpoints trims parked endpoints, releases idle windows and logs stalls. It runs on
+// idleTimer, without the lock, and sets the timer again only if work remains.
 func (w *Worker) checkIdleEndpoints() {
 	w.lock()
 	defer w.unlock()
@@ -223,7 +237,8 @@ func (w *Worker) checkIdleEndpoints() {
 			e.trim()
 		}
 		e.retryStreamRequest()
-		stalled, windowsInUse := e.explainStalls(t), e.checkIdleWindows()
+		stalled := e.explainStalls(t)
+		windowsInUse := e.checkIdleWindows()
 		if stalled || windowsInUse || parked && !e.trimmed {
 			w.scheduleIdleWork()
 		}

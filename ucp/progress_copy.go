@@ -35,105 +35,108 @@ type copyTask struct {
 	queued    list.Link[copyTask] // in the worker's copying queue
 	pending   uct.Pending         // the chunk that a GPU or a NIC is copying
 	importing pendingImport
-	short     bool // its chunks can share a turn
+	short     bool // its chunks are small enough to join a copyBatch
 	owner     interface {
-		// startChunk calls started, or leaves the queue and reports false.
+		// startChunk starts the next chunk and calls started, or removes the task from the
+		// queue and reports false.
 		startChunk() bool
-		// copied follows each chunk.
+		// copied is called when a chunk has ended.
 		copied(err error)
 	}
 }
 
-func (j *copyTask) enqueue() {
-	if !j.queued.Linked() {
-		j.e.activate()
-		j.e.w.copying.Push(&j.queued, j)
+func (task *copyTask) enqueue() {
+	if !task.queued.Linked() {
+		task.e.activate()
+		task.e.w.copying.Push(&task.queued, task)
 	}
 }
 
-func (j *copyTask) started(pending uct.Pending, err error) {
+func (task *copyTask) started(pending uct.Pending, err error) {
 	if err == nil && pending != nil {
-		j.pending = pending
+		task.pending = pending
 	} else {
-		j.owner.copied(err)
+		task.owner.copied(err)
 	}
 }
 
-// idle reports whether no chunk is being copied any more.
-func (j *copyTask) idle() bool {
-	if j.pending == nil {
+// idle polls the pending chunk, if there is one, and reports whether it has ended.
+func (task *copyTask) idle() bool {
+	if task.pending == nil {
 		return true
 	}
-	done, err := j.pending.Done()
+	done, err := task.pending.Done()
 	if !done && err == nil {
 		return false
 	}
-	j.pending = nil
-	j.owner.copied(err)
+	task.pending = nil
+	task.owner.copied(err)
 	return true
 }
 
-// drain waits for the chunk of a job that depends on no peer.
-func (j *copyTask) drain() {
-	for !j.idle() {
+// drain waits for the pending chunk. It is only for a copy that depends on no peer.
+func (task *copyTask) drain() {
+	for !task.idle() {
 		runtime.Gosched()
 	}
 }
 
-// copyBatch is the short chunks that one call of copyChunk has deferred. None outlasts that
-// call, since the peer cannot take over a chunk that has begun.
+// copyBatch holds the short chunks that one call of copyChunk has deferred. They all end
+// before that call returns, since the peer cannot take over a chunk that has begun.
 type copyBatch struct {
 	tasks []*copyTask
 	bytes int
 }
 
-// joinsBatch reports whether a chunk of n bytes is to be deferred.
-func (j *copyTask) joinsBatch(n int) bool {
-	t := &j.e.w.batch
-	if !j.short || len(t.tasks) == 0 && j.queued.Next() == nil {
+// joinsBatch adds a chunk of n bytes to the batch if the task is short and not alone. It
+// reports whether it did, in which case the chunk is to be deferred.
+func (task *copyTask) joinsBatch(n int) bool {
+	batch := &task.e.w.batch
+	if !task.short || len(batch.tasks) == 0 && task.queued.Next() == nil {
 		return false
 	}
-	t.tasks, t.bytes = append(t.tasks, j), t.bytes+n
+	batch.tasks = append(batch.tasks, task)
+	batch.bytes += n
 	return true
 }
 
-func (t *copyBatch) end() {
-	for _, j := range t.tasks {
-		j.idle()
+func (batch *copyBatch) end() {
+	for _, task := range batch.tasks {
+		task.idle()
 	}
-	clear(t.tasks)
-	t.tasks, t.bytes = t.tasks[:0], 0
+	clear(batch.tasks)
+	batch.tasks, batch.bytes = batch.tasks[:0], 0
 }
 
-// copyChunk advances the jobs in the order they began, until one has had the CPU
-// copy a chunk, or short ones add up to that. It reports whether any moved.
+// copyChunk advances the copy tasks, oldest first. It stops when the CPU has copied one chunk,
+// or when the batch has reached hostChunk bytes. It reports whether any task moved.
 func (w *Worker) copyChunk() (moved bool) {
 	const lookAhead = 128
 	defer w.uncork()
 	defer w.batch.end()
-	for j, seen := w.copying.Front(), 0; j != nil && seen < lookAhead && w.batch.bytes < hostChunk; seen++ {
-		next := j.queued.Next()
+	for task, seen := w.copying.Front(), 0; task != nil && seen < lookAhead && w.batch.bytes < hostChunk; seen++ {
+		next := task.queued.Next()
 		switch {
-		case j.pending != nil:
+		case task.pending != nil:
 			w.corked = true
-		case len(w.batch.tasks) > 0 && !j.short: // its chunk may take long
+		case len(w.batch.tasks) > 0 && !task.short: // its chunk may take long
 			return moved
 		case w.corked:
 			w.uncork()
 		}
-		if j.imported() && j.idle() {
+		if task.imported() && task.idle() {
 			moved = true
-			if j.e != nil {
-				j.e.usedSinceSweep = true
+			if task.e != nil {
+				task.e.usedSinceSweep = true
 			}
-			// The end of a chunk may have ended the job, or started its next one.
-			if j.queued.Linked() && j.pending == nil && j.owner.startChunk() && j.pending == nil {
+			// The end of a chunk may have ended the task, or started its next chunk.
+			if task.queued.Linked() && task.pending == nil && task.owner.startChunk() && task.pending == nil {
 				break
 			}
 		}
-		j = next
-		if j != nil && !j.queued.Linked() {
-			break // the last job's end took this one with it
+		task = next
+		if task != nil && !task.queued.Linked() {
+			break // the end of the previous task removed this one too
 		}
 	}
 	return moved

@@ -45,7 +45,8 @@ func (r Request) Test() bool {
 	return r.ended()
 }
 
-// stepUnlessPolled makes progress for a caller that does not wait, unless another one does that.
+// stepUnlessPolled makes progress for a caller that does not wait, unless another caller is
+// polling.
 func (w *Worker) stepUnlessPolled() {
 	if !w.polling && !w.closed {
 		w.noteCall()
@@ -94,7 +95,7 @@ func (r Request) Done() <-chan struct{} {
 
 func (r Request) ended() bool { return r.r.generation != r.generation || r.r.phase == phaseDone }
 
-// wait returns the result of h and consumes it. It may let go of the lock.
+// wait returns the result of h and consumes it. It may release the lock.
 func (w *Worker) wait(ctx context.Context, h Request) (Status, error) {
 	if !h.ended() {
 		w.awaitOrCancel(ctx, h)
@@ -111,7 +112,7 @@ func (w *Worker) wait(ctx context.Context, h Request) (Status, error) {
 	return Status{tag, n, from}, err
 }
 
-// awaitOrCancel returns when h has ended. It may let go of the lock.
+// awaitOrCancel returns when h has ended. It may release the lock.
 func (w *Worker) awaitOrCancel(ctx context.Context, h Request) {
 	var cause error
 	if h.r.e.inHandler() {
@@ -123,12 +124,12 @@ func (w *Worker) awaitOrCancel(ctx context.Context, h Request) {
 		return
 	}
 	h.r.cancel(cause)
-	for !h.ended() { // what is left to wait for is bounded
+	for !h.ended() { // bounded: awaitRelease gives up after busyAfter
 		h.r.sleep(nil)
 	}
 }
 
-// awaitContext is await that returns why h is to be cancelled, or nil if it has ended.
+// awaitContext is like await, but returns the reason to cancel h, or nil if h has ended.
 func (w *Worker) awaitContext(ctx context.Context, h Request) error {
 	if w.await(ctx, h) {
 		return nil
@@ -136,7 +137,7 @@ func (w *Worker) awaitContext(ctx context.Context, h Request) error {
 	return contextError(ctx)
 }
 
-// await reports whether h ended before ctx did. It may let go of the lock.
+// await reports whether h ended before ctx did. It may release the lock.
 func (w *Worker) await(ctx context.Context, h Request) bool {
 	if !w.polling && !h.ended() {
 		w.poll(ctx, h)
@@ -157,7 +158,8 @@ func contextError(ctx context.Context) error {
 	return fmt.Errorf("%w: %w", err, cause)
 }
 
-// sleep lets go of the lock until the request ends or interrupt closes, or sooner.
+// sleep releases the lock until the request ends or interrupt closes. It may return early. The
+// first sleeper uses r.wake, which needs no allocation; any others use r.done.
 func (r *request) sleep(interrupt <-chan struct{}) {
 	w, generation := r.w, r.generation
 	r.watch()
@@ -177,9 +179,12 @@ func (r *request) sleep(interrupt <-chan struct{}) {
 	}
 }
 
+// watch counts r among the worker's sleepers, and makes sure that somebody makes progress for
+// it.
 func (r *request) watch() {
 	if !r.watched {
-		r.watched, r.watchedAt, r.fastPathOK = true, now(), false
+		r.watched, r.watchedAt = true, now()
+		r.fastPathOK = false // the fast path wakes nobody
 		r.w.sleepers++
 	}
 	r.w.handOffProgress()

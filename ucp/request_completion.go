@@ -38,7 +38,7 @@ func WaitAll(ctx context.Context, requests ...Request) error {
 		}
 		errs = append(errs, err)
 		if ctx.Err() != nil && !cancelled {
-			cancelled = true // all together, so that their waits do not add up
+			cancelled = true // cancel all now, so that their waits for busy buffers overlap
 			for _, rest := range requests[i+1:] {
 				rest.cancel(contextError(ctx))
 			}

@@ -18,8 +18,8 @@ const (
 	opProbe
 	opRead     // from a stream
 	opWrite    // to a stream
-	opWait     // for something that is no operation of its own
-	opRMAReply // to a peer's question about a region
+	opWait     // an internal wait that moves no data
+	opRMAReply // the target's reply to an RMA request
 
 	// The operations of a Remote.
 	opAttach
@@ -37,7 +37,7 @@ func (op operation) String() string {
 type requestPhase uint8
 
 const (
-	phaseQueued    requestPhase = iota // a receive that is not matched; a send that the peer has not heard of
+	phaseQueued    requestPhase = iota // a receive that is not matched, or a send whose first frame has not gone out
 	phaseStarted                       // the peer is involved
 	phaseReleasing                     // it has a result, but a copy still uses its buffer
 	phaseDone
@@ -48,49 +48,50 @@ type request struct {
 	w          *Worker
 	generation uint64
 	requestHead
-	wake chan struct{} // holds a token once the sleeper should look again
+	wake chan struct{} // signals the first sleeper; has capacity 1
 	requestState
-	access accessState // apart, so that a message does not pay for clearing it
+	access accessState // outside requestState, so that a message does not pay for clearing it
 }
 
-// requestHead is all that a small message uses of its request. Each use starts by writing it.
+// requestHead is the only part of a request that the fast path uses. It is not cleared when
+// the request is freed, so each use must set it.
 type requestHead struct {
 	op              operation
 	phase           requestPhase
 	msgClass        msgClass
-	fastPathOK      bool // a receive that receivePosted may end, or a send that startWaiting may
-	completedInline bool // it has succeeded with the status of tag, length and e, and its state is blank
+	fastPathOK      bool // receivePosted or startWaiting may complete it inline
+	completedInline bool // it succeeded, its status is tag, length and e, and its requestState is zero
 
-	e         *Endpoint // of a receive from any peer, nil until it is matched
+	e         *Endpoint // nil for a receive from any peer until it is matched
 	tag, mask Tag
-	length    int // how much is to move
+	length    int // the bytes to transfer
 	postedAt  uint64
 	buffer    ucm.Buffer
 	link      list.Link[request] // in the one queue that it waits in
 }
 
-// requestState is blank while the request is free.
+// requestState is the rest of a request. It is zero while the request is free.
 type requestState struct {
 	CallOption
 	header             []byte // of an active message
-	notifies           bool   // a put has turned into this send
+	notifies           bool   // this send is the notification of a put
 	notifyCondition    uint64 // of a notification: the attachment whose puts must have landed
-	writesBeforeNotify uint64 // and how many writes that had sent by then
+	writesBeforeNotify uint64 // the number of writes that attachment had sent by then
 
 	id           uint64 // the number of a send's message
-	offset       int    // how much has been streamed
+	offset       int    // the bytes sent in Data frames so far
 	dropping     bool   // a receive that wants none of the payload
-	sentRTS      bool   // a send waits for the answer to its offer
+	sentRTS      bool   // the send is a rendezvous whose RTS has gone out
 	awaitsATS    bool   // a pipelined send does not end with its last frame
 	packedRoute  packedRoute
-	message      *recvDesc // that a receive has matched
-	probed       *Message  // where a probe puts it, or where a receive took it from
+	message      *recvDesc // the message that a receive has matched
+	probed       *Message  // where a probe stores its message, or where a receive took it from
 	zcopy        *zcopyTransfer
 	staged       *stagedRecv
 	bounce       *bouncePipeline
-	appStream    *appStream  // that OnStream names
-	awaitsStream bool        // the GPU has yet to run what was queued before it
-	streamHold   *streamHold // keeps it from running what was queued after
+	appStream    *appStream  // the GPU stream that OnStream names
+	awaitsStream bool        // the work queued on appStream before the call has not finished
+	streamHold   *streamHold // blocks the work queued on appStream after the call
 
 	status   Status
 	err      error
@@ -98,12 +99,12 @@ type requestState struct {
 	tracedAt time.Duration // when it began, if a trace was running
 
 	onComplete func(*request) // takes the result in place of a Wait
-	anyOf      []Request      // the calls of WaitAny that this request would end
+	anyOf      []Request      // the internal waits of WaitAny calls, which end when this request does
 	tracked
 
 	watched   bool // it counts among the worker's sleepers
 	watchedAt time.Duration
-	sleeping  bool // a goroutine is on wake
+	sleeping  bool // a goroutine is receiving from wake
 	done      chan struct{}
 }
 
@@ -119,12 +120,15 @@ func (w *Worker) allocRequest() *request {
 	return r
 }
 
-// completeInline gives a request that has used only its outline its result.
+// completeInline completes a request successfully. The request must have used only its
+// requestHead.
 func (r *request) completeInline(e *Endpoint, t Tag, n int) {
-	r.phase, r.fastPathOK, r.completedInline, r.e, r.tag, r.length = phaseDone, false, true, e, t, n
+	r.phase, r.fastPathOK, r.completedInline = phaseDone, false, true
+	r.e, r.tag, r.length = e, t, n
 }
 
-// newRequest lets go of the lock for a while if the options have OnStream.
+// newRequest returns a request in phaseQueued. It releases the lock for a while if the options
+// have OnStream.
 func (w *Worker) newRequest(op operation, e *Endpoint, t Tag, b ucm.Buffer, opts []CallOption) *request {
 	r := w.allocRequest()
 	r.requestHead = requestHead{op: op, e: e, tag: t, buffer: b}
@@ -138,7 +142,7 @@ func (w *Worker) newRequest(op operation, e *Endpoint, t Tag, b ucm.Buffer, opts
 	return r
 }
 
-// ignoreResult is the then of a request whose result nobody wants.
+// ignoreResult is the onComplete of a request whose result nobody wants.
 func ignoreResult(*request) {}
 
 // newWait returns a request that only waits, until somebody finishes it.
@@ -146,7 +150,7 @@ func (w *Worker) newWait(e *Endpoint) *request { return w.newRequest(opWait, e, 
 
 func (r *request) handle() Request { return Request{r, r.generation} }
 
-// freeInline is free for a bare request, and returns its status.
+// freeInline is free for a request with completedInline. It returns the status.
 func (r *request) freeInline() Status {
 	status := Status{r.tag, r.length, r.e}
 	r.generation++
@@ -157,12 +161,14 @@ func (r *request) freeInline() Status {
 
 func (r *request) free() {
 	r.generation++
-	// A second waiter that is still on wake would take the next user's token.
+	// Do not reuse a request on which a second waiter still sleeps. That waiter would take the
+	// next user's signal from wake.
 	reusable := !r.sleeping
 	if r.op >= opRMAReply {
 		r.access = accessState{}
 	}
-	r.e, r.requestState = nil, requestState{}
+	r.e = nil
+	r.requestState = requestState{}
 	if reusable {
 		r.recycle()
 	}
@@ -174,14 +180,15 @@ func (r *request) recycle() {
 	}
 }
 
-// cancel ends r on this side's wish or failure, and tells the peer if it must know.
+// cancel ends r because of a local cancellation or failure, and tells the peer if the peer is
+// involved.
 func (r *request) cancel(cause error) {
 	switch {
 	case r.phase >= phaseReleasing:
 	case r.op == opRead:
 		s := r.e.stream
 		s.cancelRead(r, cause)
-		s.advance(false) // r may have held up the next, while it waited for its GPU stream
+		s.advance(false) // r may have blocked the next read while it waited for its GPU stream
 	case r.op == opWrite:
 		r.e.stream.cancelWrite(r, cause)
 	case r.phase == phaseQueued && r.op == opSend && r.e.channels[r.msgClass].credit.messages == 0:
@@ -200,7 +207,7 @@ func (r *request) cancel(cause error) {
 	}
 }
 
-// finish takes r out of everything, and completes it once its buffer is free.
+// finish removes r from all queues and tables, and completes it once no copy uses its buffer.
 func (r *request) finish(err error) {
 	r.link.Remove()
 	if r.e != nil {
@@ -222,9 +229,9 @@ func (r *request) finish(err error) {
 		r.message.free()
 		r.message = nil
 	}
-	switch loan := r.bufferHold(); {
-	case loan != nil:
-		r.finishWhenReleased(loan, err)
+	switch hold := r.bufferHold(); {
+	case hold != nil:
+		r.finishWhenReleased(hold, err)
 	case r.op == opPut && r.access.pipelined != nil:
 		r.finishWhenReleased(r.access.remote.orphan(r), err)
 	case r.op >= opAttach:
@@ -242,6 +249,8 @@ func (r *request) finish(err error) {
 	}
 }
 
+// complete sets the result of r, whose buffer is free, and wakes its waiters. If r has an
+// onComplete, r is freed.
 func (r *request) complete(err error) {
 	if r.streamHold != nil {
 		err = r.unblockStream(err)
@@ -251,13 +260,17 @@ func (r *request) complete(err error) {
 	}
 	if err != nil {
 		r.err = r.describe(err)
-	} else if r.countTransfer(); r.route != nil && r.packedRoute.protocol != 0 {
-		*r.route = r.e.path.routeOf(r.packedRoute.with(r.buffer.Type()))
+	} else {
+		r.countTransfer()
+		if r.route != nil && r.packedRoute.protocol != 0 {
+			*r.route = r.e.path.routeOf(r.packedRoute.with(r.buffer.Type()))
+		}
 	}
 	if t := recording.Load(); t != nil && !r.counted {
 		t.addRequest(r)
 	}
-	r.phase, r.buffer, r.header, r.zcopy, r.staged = phaseDone, ucm.Buffer{}, nil, nil, nil
+	r.phase = phaseDone
+	r.buffer, r.header, r.zcopy, r.staged = ucm.Buffer{}, nil, nil, nil
 	if r.watched {
 		r.wakeWatchers()
 	}
@@ -274,7 +287,7 @@ func (r *request) complete(err error) {
 }
 
 func (r *request) describe(err error) error {
-	if err == io.EOF { //nolint:errorlint // only the bare value passes through
+	if err == io.EOF { //nolint:errorlint // only io.EOF itself stays unwrapped
 		return err
 	}
 	opErr := &OpError{Op: r.op.String(), Err: err}

@@ -9,24 +9,26 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Where each flush is a system call, small sends can be posted faster than they can
-// be flushed. The first few of such a burst go at once. The rest wait in the backlog
-// and share a flush: when enough have gathered, or when anything next polls.
+// burst batches small sends on a transport where each flush is a system call, so that sends
+// can be posted faster than they can be flushed. The first loneSends of a burst go out at
+// once. The rest wait in the backlog and share a flush, when sendsPerFlush have gathered or at
+// the next poll.
 type burst struct {
 	burstLength int
 	burstAt     time.Duration // when its last send was posted or flushed
 }
 
 const (
-	syscallOverhead = 500 * time.Nanosecond // of a lane whose calls are worth sharing
-	burstGap        = 2 * time.Microsecond  // less than a flush takes
-	loneSends       = 4                     // a header, a body and a trailer are no burst
+	syscallOverhead = 500 * time.Nanosecond // a lane with this much overhead gets batching
+	burstGap        = 2 * time.Microsecond  // a longer gap ends a burst; less than a flush takes
+	loneSends       = 4                     // so that a header, a body and a trailer are not delayed
 	burstBytes      = 16 << 10              // a longer message costs more than its flush
 )
 
-// postInBurst is postSend for a caller that does not wait yet.
+// postInBurst is postSend with batching, for the Post calls.
 func (e *Endpoint) postInBurst(r *request, err error) Request {
-	backlog, t := &e.channels[r.msgClass].backlog, now()
+	backlog := &e.channels[r.msgClass].backlog
+	t := now()
 	e.tx.burst.burstLength++
 	if t-e.tx.burst.burstAt > burstGap || r.buffer.Len() > burstBytes || r.buffer.Type() != memtype.Host {
 		e.tx.burst.burstLength = 0
@@ -55,7 +57,7 @@ func (e *Endpoint) postInBurst(r *request, err error) Request {
 	return r.handle()
 }
 
-// holdBack leaves a send in the backlog, for the next pump.
+// holdBack queues a send in the backlog, for the next progressPending.
 func (e *Endpoint) holdBack(r *request) {
 	r.status = Status{Tag: r.tag, Len: r.buffer.Len(), From: e}
 	e.channels[r.msgClass].backlog.Push(&r.link, r)
@@ -63,8 +65,8 @@ func (e *Endpoint) holdBack(r *request) {
 	e.activate()
 }
 
-// startWaiting is start for the front of a backlog. If nobody watches a plain send, and
-// there is room and credit, it ends here as in sendWhole.
+// startWaiting is start for the send at the front of a backlog. If the send has fastPathOK,
+// and there is room and credit, it is completed inline as in sendEagerOnly.
 func (e *Endpoint) startWaiting(r *request) bool {
 	c, payload := &e.channels[r.msgClass], r.buffer.Bytes()
 	e.raceSync()

@@ -7,26 +7,27 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// outbox is an endpoint's sending side. When the transport has room, control
-// frames go first, then new messages, and then bulk, whose kinds take turns. So a
-// small message overtakes the transfers that are under way.
+// outbox is an endpoint's sending side. When the transport has room, control frames go first,
+// then new messages, and then bulk data: pipelines, RMA accesses and RMA replies, in
+// round-robin order. So a small message overtakes the transfers that are under way.
 type outbox struct {
 	control     []controlFrame
-	pipelines   list.Queue[request] // sends with data frames to go
-	roundRobin  uint8               // among the kinds of bulk
-	zcopySender *request            // whose memory the transport has borrowed
+	pipelines   list.Queue[request] // sends with Data frames left to send
+	roundRobin  uint8               // the kind of bulk data that was tried last
+	zcopySender *request            // the request whose buffer the transport is sending from, or nil
 	hasPending  bool                // something is waiting, here or in the transport
 
-	sends         list.Numbered[request] // that have started and not ended
-	lastSentID    uint64                 // messages begun
-	confirmedID   uint64                 // of those, how many are known to have arrived
+	sends         list.Numbered[request] // started sends that have not ended, by message number
+	lastSentID    uint64                 // the number of the last message started
+	confirmedID   uint64                 // the last message that is known to have arrived
 	peerMaxWindow credit                 // the largest window that the peer grants
 
 	burst   burst
 	scratch []byte // for building a frame's payload
 }
 
-// bytesPerBatch is how much bulk goes out in one flush, and before other traffic may.
+// bytesPerBatch is how much bulk data goes out in one flush, before other traffic gets a
+// chance.
 const bytesPerBatch = 192 << 10
 
 // sendsPerFlush is how many sends of a backlog go out together.
@@ -42,11 +43,11 @@ func (e *Endpoint) sendFrame(h uct.Header, payload []byte) bool {
 	if len(payload) <= e.path.messageLane.attrs.MaxShort {
 		return e.messenger.Send(h, payload)
 	}
-	room := e.messenger.Reserve(len(payload))
-	if room == nil {
+	dst := e.messenger.Reserve(len(payload))
+	if dst == nil {
 		return false
 	}
-	copy(room, payload)
+	copy(dst, payload)
 	e.messenger.Commit(h)
 	return true
 }
@@ -59,7 +60,8 @@ func (e *Endpoint) sendControl(h uct.Header, payload []byte) {
 	e.raceSync()
 	e.activate()
 	if len(e.tx.control) > 0 || !e.sendFrame(h, payload) {
-		e.tx.control, e.tx.hasPending = append(e.tx.control, controlFrame{h, slices.Clone(payload)}), true
+		e.tx.control = append(e.tx.control, controlFrame{h, slices.Clone(payload)})
+		e.tx.hasPending = true
 	}
 	if !e.w.corked {
 		e.flushTransport()
@@ -68,7 +70,7 @@ func (e *Endpoint) sendControl(h uct.Header, payload []byte) {
 	}
 }
 
-// uncork pushes the control frames that were sent while the worker was corked.
+// uncork flushes the control frames that were sent while the worker was corked.
 func (w *Worker) uncork() {
 	for _, e := range w.unflushed {
 		if e.life.state != stateDown {
@@ -76,17 +78,18 @@ func (w *Worker) uncork() {
 		}
 	}
 	clear(w.unflushed)
-	w.corked, w.unflushed = false, w.unflushed[:0]
+	w.corked = false
+	w.unflushed = w.unflushed[:0]
 }
 
-// flushTransport is flush for a caller that is not prepared for a request to end. It reports
-// whether all frames are gone.
-func (e *Endpoint) flushTransport() (gone bool) {
-	gone = e.messenger.Flush()
-	if !gone || e.tx.zcopySender != nil {
+// flushTransport flushes the messenger, and reports whether all frames have left. Unlike flush
+// it never completes a request, so it is safe to call while one is being changed.
+func (e *Endpoint) flushTransport() (flushed bool) {
+	flushed = e.messenger.Flush()
+	if !flushed || e.tx.zcopySender != nil {
 		e.tx.hasPending = true
 	}
-	return gone
+	return flushed
 }
 
 // submit starts a send, or queues it behind those that wait.
@@ -130,7 +133,7 @@ func (e *Endpoint) start(r *request) bool {
 	}
 	e.raceSync()
 	size := len(r.header) + r.buffer.Len()
-	if r.notifies { // its put must not wait for a match
+	if r.notifies { // a notification is always eager, since its put must not wait for a match
 		return eagerShort{}.start(r)
 	}
 	p := e.path.eagerPlan(r.buffer, size, r.sync)
@@ -148,7 +151,7 @@ func (e *Endpoint) start(r *request) bool {
 	return p.eager.start(r)
 }
 
-// firstFrame returns the header that begins r.
+// firstFrame returns the header of the first frame of r's message.
 func (r *request) firstFrame(kind uint8, arg uint64) uct.Header {
 	return uct.Header{Kind: kind, Flags: flagsOf(r.msgClass, r.packedRoute.protocol), Key: keyOf(r.tag, r.header), Arg: arg}
 }
@@ -160,13 +163,13 @@ func (e *Endpoint) markStarted(r *request, payload int) {
 	r.phase = phaseStarted
 }
 
-// track keeps the send that has just begun, for the frames that will name it.
+// track numbers the send that has just started, so that the peer's replies can find it.
 func (o *outbox) track(r *request) {
 	r.id = o.lastSentID
 	o.sends.Add(r.id, r)
 }
 
-// detachZcopy ends the loan of r's memory, if the transport has it.
+// detachZcopy makes the transport stop using r's buffer, if it is sending from it.
 func (e *Endpoint) detachZcopy(r *request) {
 	if e.tx.zcopySender == r {
 		e.messenger.(uct.ZeroCopier).Detach()
@@ -180,8 +183,8 @@ func (e *Endpoint) progressPending() (moved bool) {
 		moved = e.progressControl()
 	}
 	if len(e.tx.control) == 0 {
-		for s := range e.channels {
-			backlog := &e.channels[s].backlog
+		for class := range e.channels {
+			backlog := &e.channels[class].backlog
 			for i := 0; i < sendsPerFlush && !backlog.Empty() && e.startWaiting(backlog.Front()); i++ {
 				moved = true
 			}
@@ -206,15 +209,15 @@ func (e *Endpoint) progressControl() bool {
 	e.tx.control = e.tx.control[sent:]
 	if len(e.tx.control) == 0 {
 		e.tx.control = nil
-		for s := range classCount {
-			e.sendCreditIfDue(s)
+		for class := range classCount {
+			e.sendCreditIfDue(class)
 		}
 		e.sendPongIfOwed()
 	}
 	return sent > 0
 }
 
-// progressBulk gives one kind of bulk a turn: the next one that can send anything.
+// progressBulk sends one batch of the next kind of bulk data that has anything to send.
 func (e *Endpoint) progressBulk() (moved bool) {
 	const kinds = 3
 	for i := 0; i < kinds && !moved; i++ {
@@ -231,20 +234,24 @@ func (e *Endpoint) progressBulk() (moved bool) {
 	return moved
 }
 
-// flush pushes frames out, and reports whether that returned a loan.
-func (e *Endpoint) flush() (returned bool) {
-	gone := e.messenger.Flush()
+// flush flushes the messenger and recomputes hasPending. It reports whether that ended a
+// zero-copy send, which may complete a request.
+func (e *Endpoint) flush() (zcopyDone bool) {
+	flushed := e.messenger.Flush()
 	e.tx.hasPending = false
-	if r := e.tx.zcopySender; gone && r != nil {
-		e.tx.zcopySender, returned = nil, true
+	if r := e.tx.zcopySender; flushed && r != nil {
+		e.tx.zcopySender = nil
+		zcopyDone = true
 		r.zcopySent() // which may send more
 	}
-	if !gone || len(e.tx.control) > 0 || e.hasBacklog() || e.stream.writing() || !e.tx.pipelines.Empty() || e.hasWaitingAccesses() || !e.target.replies.Empty() {
+	if !flushed || len(e.tx.control) > 0 || e.hasBacklog() || e.stream.writing() || !e.tx.pipelines.Empty() || e.hasWaitingAccesses() || !e.target.replies.Empty() {
 		e.tx.hasPending = true
 	}
-	return returned
+	return zcopyDone
 }
 
+// zcopySent is called when the transport no longer uses r's buffer. It ends r if nothing else
+// remains to do.
 func (r *request) zcopySent() {
 	switch {
 	case r.offset < r.length || r.op == opRMAReply || r.awaitsATS:

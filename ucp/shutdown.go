@@ -10,15 +10,21 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// An endpoint closes when each side has sent a goodbye, its last frame, and has
-// read the other's. A goodbye counts the messages that had arrived, so its reader
-// knows which of its own did not.
+// state is how far an endpoint has closed. It closes in order when each side has sent a FIN,
+// its last frame, and has read the other's. A FIN holds the number of the last message that
+// arrived, so its reader knows which of its own messages did not.
+//
+//	closing side      peer
+//	Draining      ->            only if transfers are under way
+//	              <-  Progress  while the peer fetches or reads
+//	FIN           ->            when the transfers have ended
+//	              <-  FIN
 type state uint8
 
 const (
 	stateOpen     state = iota
 	stateDraining       // Shutdown waits for the transfers under way
-	stateFINSent        // our goodbye is queued or sent; all else is ignored
+	stateFINSent        // our FIN is queued or sent; only the peer's FIN is still handled
 	stateDown
 )
 
@@ -33,14 +39,14 @@ type lifecycle struct {
 	unreported   bool  // nobody asks for the result of closing
 	sendErr      error // what sends fail with; nil while the endpoint is open
 	recvErr      error // what receives fail with when no message is left
-	unfinished   int   // sends that the closing failed, beyond those counted as unconfirmed
+	unfinished   int   // operations that closing has failed, apart from the messages after confirmedID
 	result       error // of Shutdown
 	done         chan struct{}
-	refs         int // the endpoint itself and its direct copies, which keep the lanes open
+	refs         int // the endpoint itself and its zero-copy transfers, which keep the lanes open
 
 	linger         *linger // nil until Close
 	steps          uint64  // counts the pieces of transfers that have moved, to tell a slow peer from a stopped one
-	arrivedAtClose uint64
+	arrivedAtClose uint64  // rx.lastArrivedID when Shutdown began
 }
 
 // Done returns a channel that closes when the endpoint has ended, for any reason.
@@ -70,7 +76,7 @@ func (e *Endpoint) Shutdown(ctx context.Context) error {
 	return e.life.result
 }
 
-// Close is Shutdown, which gives up when nothing has moved for the worker's linger time.
+// Close is like Shutdown, but aborts when nothing has moved for the worker's linger time.
 func (e *Endpoint) Close() error {
 	e.w.lock()
 	defer e.w.unlock()
@@ -89,7 +95,7 @@ func (e *Endpoint) closeInBackground() {
 	e.startLinger()
 }
 
-// awaitShutdown returns when the endpoint is down. It may let go of the lock.
+// awaitShutdown returns when the endpoint is down. It may release the lock.
 func (e *Endpoint) awaitShutdown(ctx context.Context) {
 	w := e.w
 	if e.life.state != stateDown {
@@ -127,7 +133,9 @@ func (e *Endpoint) beginShutdown() {
 		e.dropUnmatched()
 	}
 	if e.life.state == stateOpen {
-		e.life.state, e.life.sendErr, e.life.arrivedAtClose = stateDraining, errEndpointClosed, e.rx.lastArrivedID
+		e.life.state = stateDraining
+		e.life.sendErr = errEndpointClosed
+		e.life.arrivedAtClose = e.rx.lastArrivedID
 		e.unpair()
 		e.advanceShutdown()
 		if e.life.state == stateDraining {
@@ -142,15 +150,16 @@ func (e *Endpoint) onDraining() {
 	e.refuseWaiting()
 }
 
-// refuses reports whether a sender would wait in vain for m to be matched: nothing
-// can be received any more, or each side is waiting for the other to go first.
+// refuses reports whether m must get a NACK because its sender would wait forever for a match.
+// That is so if this worker is closed, or if both sides are draining and so wait for each
+// other.
 func (e *Endpoint) refuses(m *recvDesc) bool {
 	return (m.rendezvous || m.sync) && e.life.state == stateDraining && (e.w.closed || e.life.peerDraining)
 }
 
 func (e *Endpoint) refuseWaiting() {
-	for s := range e.channels {
-		for m := range e.channels[s].unmatched.all.All() {
+	for class := range e.channels {
+		for m := range e.channels[class].unmatched.all.All() {
 			if m.err == nil && e.refuses(m) {
 				m.refuse()
 			}
@@ -175,7 +184,8 @@ func (e *Endpoint) canAdvanceShutdown() bool {
 	}
 }
 
-// advanceShutdown must not be called from within Poll, as it may close the lanes.
+// advanceShutdown moves to the next state if it can, and reports whether it did. It must not
+// be called from within Poll, as it may close the lanes.
 func (e *Endpoint) advanceShutdown() bool {
 	switch {
 	case !e.canAdvanceShutdown():
@@ -189,7 +199,8 @@ func (e *Endpoint) advanceShutdown() bool {
 }
 
 func (e *Endpoint) onFIN(h uct.Header) {
-	e.life.receivedFIN, e.tx.confirmedID = true, min(h.Key, e.tx.lastSentID)
+	e.life.receivedFIN = true
+	e.tx.confirmedID = min(h.Key, e.tx.lastSentID)
 	if e.life.state != stateFINSent {
 		e.sendFIN(errPeerClosed, io.EOF)
 	}
@@ -201,7 +212,7 @@ func (e *Endpoint) sendFIN(sendErr, recvErr error) {
 	e.life.state = stateFINSent
 }
 
-// endOperations fails all that is under way, and all that will be asked.
+// endOperations fails all operations that are under way, and sets the errors for later ones.
 func (e *Endpoint) endOperations(sendErr, recvErr error) {
 	e.life.sendErr, e.life.recvErr = sendErr, recvErr
 	e.life.unfinished += e.initiator.accesses
@@ -210,8 +221,8 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 	if e.stream != nil {
 		e.life.unfinished += e.stream.failWrites(sendErr)
 	}
-	for s := range e.channels {
-		for r := e.channels[s].backlog.Front(); r != nil; r = e.channels[s].backlog.Front() {
+	for class := range e.channels {
+		for r := e.channels[class].backlog.Front(); r != nil; r = e.channels[class].backlog.Front() {
 			if r.phase == phaseQueued {
 				e.life.unfinished++
 			}
@@ -259,7 +270,8 @@ func (e *Endpoint) terminate(cause error) {
 	if e.slot >= 0 {
 		e.leaveActive()
 	}
-	e.life.state, e.tx.control = stateDown, nil
+	e.life.state = stateDown
+	e.tx.control = nil
 	e.w.poller.Forget(e.messenger.FD())
 	e.w.poller.Forget(e.path.pidfd)
 	e.countInlineRecv()
@@ -294,15 +306,15 @@ func countOf(n int, noun string) string {
 // dropUnmatched ends receiving, once the user has closed the endpoint.
 func (e *Endpoint) dropUnmatched() {
 	e.life.sendErr, e.life.recvErr = errEndpointClosed, errEndpointClosed
-	for s := range e.channels {
-		e.channels[s].dropUnmatched()
+	for class := range e.channels {
+		e.channels[class].dropUnmatched()
 	}
 	if e.stream != nil {
 		e.stream.stopReading()
 	}
 }
 
-// release closes the lanes with the last hold.
+// release drops a reference to the endpoint. The last one closes the lanes.
 func (e *Endpoint) release() {
 	e.life.refs--
 	if e.life.refs > 0 {

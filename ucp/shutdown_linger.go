@@ -10,8 +10,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// lingerChecks is how often a closing endpoint is looked at within one linger time. Checks
-// are counted, and time is not, so that a pause of this process does not use the linger up.
+// lingerChecks is how often a closing endpoint is checked within one linger time. The time is
+// measured by counting checks, so that a pause of this process does not use it up.
 const lingerChecks = 8
 
 // linger aborts a closing endpoint that has made no progress for WEFT_LINGER. Only the
@@ -20,11 +20,11 @@ type linger struct {
 	e           *Endpoint
 	timer       *time.Timer
 	steps       uint64
-	outstanding int // the least that the transport has had since steps changed
+	outstanding int // the lowest Endpoint.outstanding since steps changed
 	quietChecks int
 }
 
-// startLinger follows beginShutdown.
+// startLinger starts the linger timer. Call it after beginShutdown.
 func (e *Endpoint) startLinger() {
 	if e.life.linger != nil || e.life.state == stateDown {
 		return
@@ -53,7 +53,8 @@ func (l *linger) check() {
 	e.terminate(fmt.Errorf("%w: gave up after %s without progress (%s)", context.DeadlineExceeded, limit, settings.Linger))
 }
 
-// outstanding returns the bytes that the transport has taken, and the peer's host has not.
+// outstanding returns the bytes that the transport has accepted and the peer's host has not
+// yet received.
 func (e *Endpoint) outstanding() int {
 	if e.sendQueue == nil {
 		return 0
@@ -61,14 +62,16 @@ func (e *Endpoint) outstanding() int {
 	return e.sendQueue.Outstanding()
 }
 
-// noteReceived counts a piece of message id as progress, unless that began after closing did.
+// noteReceived counts a piece of message id as progress, unless the message arrived after
+// closing began.
 func (l *lifecycle) noteReceived(id uint64) {
 	if l.state == stateOpen || id <= l.arrivedAtClose {
 		l.steps++
 	}
 }
 
-// noteFetched is noteReceived for a piece that this side copied, which the sender cannot see.
+// noteFetched is noteReceived for a piece that this side copied from the sender's memory. The
+// sender cannot see such a copy, so it gets a Progress frame if it is draining.
 func (e *Endpoint) noteFetched(id uint64) {
 	e.life.noteReceived(id)
 	if e.life.peerDraining && len(e.tx.control) == 0 {

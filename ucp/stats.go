@@ -14,13 +14,14 @@ import (
 // Its strings come from fixed sets, so they can label metrics.
 type Stats struct {
 	Traffic []Traffic
-	// Fallbacks counts the falls from a fast path, by what was missing: a transport's
-	// name, "credit", "claims", "gates", "stages", or "peer" for one that kept a handler waiting.
+	// Fallbacks counts the times that a fast path could not be used, by what was missing: a
+	// transport's name, "credit", "claims", "gates", "stages", or "peer" for a peer that kept
+	// a handler waiting.
 	Fallbacks map[string]uint64
 	Caches    []CacheStats
 	PeersLost uint64
 
-	// The rest is the state now, and no sum.
+	// The remaining fields are current values, not totals.
 	Workers, Endpoints int
 	// DepartedEndpoints have ended, and hold messages that nobody has received. Those
 	// count among the unmatched ones.
@@ -72,8 +73,8 @@ func ReadStats() Stats {
 	var sum counters
 	process.Lock()
 	sum.add(&process.closed)
-	workers := slices.Clone(process.workers) // one that closes meanwhile keeps its counts
-	process.Unlock()                         // so that waiting for one worker holds up no other
+	workers := slices.Clone(process.workers) // a worker that closes meanwhile keeps its counts
+	process.Unlock()                         // first, so that a busy worker does not block other users of process
 	stats := Stats{Workers: len(workers)}
 	for _, w := range workers {
 		w.lock()
@@ -96,7 +97,9 @@ func ReadStats() Stats {
 		sum.add(&w.counters)
 		w.unlock()
 	}
-	stats.Traffic, stats.Fallbacks, stats.PeersLost = sum.listTraffic(), maps.Clone(sum.fallbacks), sum.peersLost
+	stats.Traffic = sum.listTraffic()
+	stats.Fallbacks = maps.Clone(sum.fallbacks)
+	stats.PeersLost = sum.peersLost
 	for _, c := range cachestats.All {
 		stats.Caches = append(stats.Caches, CacheStats{c.Name, c.Hits.Load(), c.Misses.Load()})
 	}
@@ -115,11 +118,11 @@ func (c *counters) listTraffic() (list []Traffic) {
 	return list
 }
 
-// unmatched returns what the peer's messages take that nobody has received.
+// unmatched returns the credit held by the peer's messages that nobody has received.
 func (e *Endpoint) unmatched() (held credit) {
-	for s := range e.channels {
-		l := &e.channels[s].account
-		held = held.plus(l.held).plus(l.requeued)
+	for class := range e.channels {
+		account := &e.channels[class].account
+		held = held.plus(account.held).plus(account.requeued)
 	}
 	return held
 }

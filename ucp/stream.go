@@ -25,7 +25,7 @@ type stream struct {
 	closed bool
 	streamReader
 	streamWriter
-	onRndvEnded func(*request) // made once, as a method value allocates
+	onRndvEnded func(*request) // s.rndvEnded, stored because a method value allocates
 
 	readDeadline, writeDeadline deadline
 }
@@ -50,8 +50,8 @@ func (e *Endpoint) Stream() net.Conn {
 	return e.byteStream()
 }
 
-// StreamWrite is Stream's Write for any memory and layout, with a context in place
-// of the deadline. If that ends, exactly the bytes that it counts are delivered.
+// StreamWrite is Stream's Write for any memory and layout, with a context in place of the
+// deadline. If ctx ends first, exactly the bytes that it returns as written are delivered.
 func (e *Endpoint) StreamWrite(ctx context.Context, b ucm.Buffer, opts ...CallOption) (int, error) {
 	b, err := e.w.prepare(ctx, b)
 	e.w.lock()
@@ -68,8 +68,8 @@ func (e *Endpoint) PostStreamWrite(b ucm.Buffer, opts ...CallOption) Request {
 	return finishPost(e.byteStream().postWrite(b, opts, err))
 }
 
-// StreamRead is Stream's Read for any memory and layout, with a context in place of
-// the deadline. If that ends, nothing is lost.
+// StreamRead is Stream's Read for any memory and layout, with a context in place of the
+// deadline. If ctx ends first, no data is lost.
 func (e *Endpoint) StreamRead(ctx context.Context, b ucm.Buffer, opts ...CallOption) (int, error) {
 	b, err := e.w.prepare(ctx, b)
 	e.w.lock()
@@ -86,7 +86,7 @@ func (e *Endpoint) PostStreamRead(b ucm.Buffer, opts ...CallOption) Request {
 	return finishPost(e.byteStream().postRead(b, opts, err))
 }
 
-// write may let go of the lock.
+// write is a blocking write, which fails with err if that is not nil. It may release the lock.
 func (s *stream) write(ctx context.Context, b ucm.Buffer, opts []CallOption, err error) (int, error) {
 	if err == nil && len(opts) == 0 && s.writeShort(b.Bytes()) {
 		return b.Len(), nil
@@ -95,7 +95,7 @@ func (s *stream) write(ctx context.Context, b ucm.Buffer, opts []CallOption, err
 	return status.Len, err
 }
 
-// read may let go of the lock.
+// read is a blocking read, which fails with err if that is not nil. It may release the lock.
 func (s *stream) read(ctx context.Context, b ucm.Buffer, opts []CallOption, err error, getOnly bool) (int, error) {
 	if host := b.Bytes(); err == nil && len(opts) == 0 && len(host) > 0 {
 		s.wasRead = true
@@ -119,7 +119,7 @@ func (s *stream) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		err = nil
 	}
-	// A net.Conn's caller knows no BusyError, so the peer may not write its buffer.
+	// A user of net.Conn does not expect a BusyError, so the peer must not write to p itself.
 	n, err := s.read(ctx, ucm.Bytes(p), nil, err, true)
 	if err != nil && s.e.life.readToTheEnd && errors.Is(err, ErrPeerLost) {
 		err = io.EOF // the peer's exit closes its end, as it does a socket's
@@ -149,7 +149,7 @@ func expired(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// netError gives err the shape that package net's users look for.
+// netError converts err to the form that users of package net test for.
 func (s *stream) netError(op string, err error) error {
 	if inner, ok := errors.AsType[*OpError](err); ok {
 		err = inner.Err
@@ -260,7 +260,7 @@ func (d *deadline) check() {
 
 func (d *deadline) end() {
 	d.cancel(errStreamClosed)
-	d.at = (time.Time{})
+	d.at = time.Time{}
 	if d.timer != nil {
 		d.timer.Stop()
 	}

@@ -6,10 +6,10 @@ import (
 	"net"
 )
 
-// NetListener returns l as a net.Listener, so that a server such as net/http's or
-// gRPC's can run over it. A connection from DialContext that has no shared memory is
-// the TCP connection itself. Any other is the stream of a new endpoint, and closing it
-// closes that. Both kinds have CloseWrite.
+// NetListener returns l as a net.Listener, so that a server such as net/http's or gRPC's can
+// run over it. If a client uses DialContext and shares no memory with the server, the net.Conn
+// is the TCP connection itself. Otherwise it is the stream of a new endpoint, and closing it
+// closes the endpoint. Both kinds have CloseWrite.
 func (l *Listener) NetListener() net.Listener {
 	l.noteCaller(true)
 	return netListener{l}
@@ -47,9 +47,10 @@ func (c connection) netConn() net.Conn {
 // ownedStream runs without the lock.
 func (e *Endpoint) ownedStream() net.Conn { return ownedStream{e.Stream().(*stream)} }
 
+// ownedStream is a stream whose Close also closes its endpoint.
 type ownedStream struct{ *stream }
 
-// Close returns at once, as a socket's does. What was written needs no more calls to arrive.
+// Close returns at once, as a socket's does. The written data is delivered in the background.
 func (s ownedStream) Close() error {
 	err := s.stream.Close()
 	s.e.closeInBackground()

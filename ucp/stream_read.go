@@ -15,32 +15,32 @@ import (
 // the frames. A segment holds its credit until all of it has been read.
 type streamReader struct {
 	readers  list.Queue[request]
-	segments []segment // from first on
+	segments []segment // segments[first:] are unread
 	first    int
-	consumed int   // of the first segment
-	readErr  error // what follows the segments
+	consumed int   // the bytes read from segments[first]
+	readErr  error // what reads return after the last segment
 
 	uncommittedFetch *segmentFetch // of the last segment, until the writer commits or aborts it
-	answeredAt       exchanged     // when the writer's request for credit last got an answer or a progress frame
-	advancing        bool
-	wasRead          bool // since the last sweep
+	answeredAt       exchanged     // the snapshot at the last answer or Progress frame for a CreditRequest
+	advancing        bool          // keeps advance from being reentered
+	wasRead          bool          // since the last sweep
 }
 
 // segment is a part of the stream that has not been read.
 type segment struct {
 	size    int
-	payload *bufpool.Buffer // of a frame
-	fetch   *segmentFetch   // of a rendezvous
+	payload *bufpool.Buffer // if it came in an EagerOnly frame
+	fetch   *segmentFetch   // if it is a rendezvous
 }
 
-// segmentFetch is the rendezvous of a segment. It goes straight into the first reader's
-// buffer if it fits there, and else into a payload of its own.
+// segmentFetch is the rendezvous of a segment. The data goes straight into the first reader's
+// buffer if it fits there, and else into a pooled buffer.
 type segmentFetch struct {
 	id          uint64
 	rts         *recvDesc       // until the receive starts
-	receive     *request        // while that runs
-	payload     *bufpool.Buffer // nil while the bytes go to, or are in, the first reader's buffer
-	intoReader  bool            // that is the case
+	receive     *request        // while the receive runs
+	payload     *bufpool.Buffer // the pooled buffer; nil if intoReader is set
+	intoReader  bool            // the data goes to, or is in, the first reader's buffer
 	packedRoute packedRoute
 	// The segment is delivered if the writer commits it, and else skipped.
 	committed, aborted bool
@@ -69,15 +69,16 @@ func (s *stream) postRead(b ucm.Buffer, opts []CallOption, err error) Request {
 
 func (s *streamReader) empty() bool { return s.first == len(s.segments) }
 
-// idle reports whether the next frame may go straight to a caller.
+// idle reports whether the stream has nothing queued, so that recvNext may take the next
+// frame.
 func (s *stream) idle() bool {
 	return s.readers.Empty() && s.empty() && s.readErr == nil && !s.e.channels[classStream].account.requested
 }
 
-// readerStarves reports whether a read waits, and nothing is left for it.
+// readerStarves reports whether a read is waiting and no segment is queued.
 func (s *streamReader) readerStarves() bool { return !s.readers.Empty() && s.empty() }
 
-// onFrame takes a segment that has come in one frame.
+// onFrame handles a segment that has come in an EagerOnly frame.
 func (s *stream) onFrame(h uct.Header, data []byte) {
 	e, size := s.e, len(data)
 	s.abortUncommitted()
@@ -100,7 +101,8 @@ func (s *stream) onFrame(h uct.Header, data []byte) {
 	s.advance(false)
 }
 
-// onRTS takes a segment that is to be fetched. The segment takes over its credit.
+// onRTS queues a segment that is to be fetched. Its credit is returned when the segment is
+// dropped, not when m is freed.
 func (s *stream) onRTS(m *recvDesc) {
 	m.creditReturned = true
 	s.abortUncommitted()
@@ -123,11 +125,13 @@ func (s *stream) onCommit(id uint64) {
 		s.e.protocolError("it committed a segment that has not been received")
 		return
 	}
-	f.committed, s.uncommittedFetch = true, nil
+	f.committed = true
+	s.uncommittedFetch = nil
 	s.advance(false)
 }
 
-// onEnd takes the end of the peer's writing, and of its reading too if it has closed.
+// onEnd handles StreamEnd: the peer writes no more, and if closed is set it reads no more
+// either.
 func (s *stream) onEnd(closed bool) {
 	s.readErr = cmp.Or(s.readErr, io.EOF)
 	s.abortUncommitted()
@@ -138,13 +142,15 @@ func (s *stream) onEnd(closed bool) {
 	s.advance(false)
 }
 
-// abortUncommitted is for any sign that the writer has given its last segment up.
+// abortUncommitted aborts the last segment if it is not committed. It is called on any sign
+// that the writer has cancelled that segment.
 func (s *stream) abortUncommitted() {
 	f := s.uncommittedFetch
 	if f == nil {
 		return
 	}
-	s.uncommittedFetch, f.aborted = nil, true
+	s.uncommittedFetch = nil
+	f.aborted = true
 	if f.rts != nil {
 		s.e.sendNACK(f.id)
 		f.rts.free()
@@ -156,12 +162,13 @@ func (s *stream) abortUncommitted() {
 	s.advance(false)
 }
 
-// readAhead is for an endpoint with nothing else to do. Any sooner, it would take
-// segments from a reader that is just coming back for them.
+// readAhead fetches a segment although no read is waiting. It is called only when the endpoint
+// has nothing else to do. Any sooner, it would cost an extra copy for a reader that is about
+// to return.
 func (s *stream) readAhead() bool { return s.advance(true) }
 
-// sweep reads ahead on an endpoint that other traffic keeps busy, once the reader
-// has stayed away from one sweep to the next. It accepts nil.
+// sweep reads ahead on an endpoint that other traffic keeps active, if there has been no read
+// since the previous sweep. s may be nil.
 func (s *stream) sweep() {
 	if s == nil {
 		return
@@ -173,12 +180,12 @@ func (s *stream) sweep() {
 }
 
 // advance serves readers and fetches segments, and reports whether it did either.
-func (s *stream) advance(ahead bool) (moved bool) {
+func (s *stream) advance(readAhead bool) (moved bool) {
 	if s.advancing {
 		return false
 	}
 	s.advancing = true
-	for s.skipAborted() || s.serveReader() || s.fetchSegment(ahead) {
+	for s.skipAborted() || s.serveReader() || s.fetchSegment(readAhead) {
 		moved = true
 	}
 	s.advancing = false
@@ -201,6 +208,8 @@ func (s *stream) skipAborted() bool {
 	return true
 }
 
+// serveReader ends the first read if there is data or an error for it, and reports whether it
+// did.
 func (s *stream) serveReader() bool {
 	r := s.readers.Front()
 	if r == nil || r.awaitsStream {
@@ -227,16 +236,16 @@ func (s *stream) serveReader() bool {
 	return true
 }
 
-func (g *segment) readable() bool {
-	return g.fetch == nil || g.fetch.committed && g.fetch.receive == nil
+func (seg *segment) readable() bool {
+	return seg.fetch == nil || seg.fetch.committed && seg.fetch.receive == nil
 }
 
-// buffer returns the memory of the segment's own, or nil.
-func (g *segment) buffer() *bufpool.Buffer {
-	if g.fetch != nil {
-		return g.fetch.payload
+// buffer returns the segment's pooled buffer, or nil.
+func (seg *segment) buffer() *bufpool.Buffer {
+	if seg.fetch != nil {
+		return seg.fetch.payload
 	}
-	return g.payload
+	return seg.payload
 }
 
 // fill copies segments into a reader's buffer.
@@ -261,7 +270,8 @@ func (s *stream) dropSegment() {
 	dropped := s.segments[s.first]
 	bufpool.Put(dropped.buffer())
 	s.segments[s.first] = segment{}
-	s.first, s.consumed = s.first+1, 0
+	s.first++
+	s.consumed = 0
 	if 2*s.first >= len(s.segments) {
 		n := copy(s.segments, s.segments[s.first:])
 		clear(s.segments[n:])
@@ -270,15 +280,17 @@ func (s *stream) dropSegment() {
 	s.e.returnCredit(classStream, chargeFor(dropped.size))
 }
 
-// fetchSegment starts the rendezvous of the last segment, if a reader wants it or ahead is set.
-func (s *stream) fetchSegment(ahead bool) bool {
+// fetchSegment starts the rendezvous of the last segment, if a read is waiting or readAhead is
+// set. It reports whether it did.
+func (s *stream) fetchSegment(readAhead bool) bool {
 	f, reader := s.uncommittedFetch, s.readers.Front()
-	if f == nil || f.rts == nil || reader == nil && !ahead || reader != nil && reader.awaitsStream {
+	if f == nil || f.rts == nil || reader == nil && !readAhead || reader != nil && reader.awaitsStream {
 		return false
 	}
-	m, target := f.rts, ucm.Buffer{}
+	m := f.rts
 	f.rts = nil
 	f.intoReader = reader != nil && s.segments[s.first].fetch == f && m.size <= reader.buffer.Len()
+	var target ucm.Buffer
 	if f.intoReader {
 		target = reader.buffer
 	} else {
@@ -293,14 +305,16 @@ func (s *stream) fetchSegment(ahead bool) bool {
 }
 
 func (s *stream) fetched(f *segmentFetch, r *request) {
-	f.receive, f.packedRoute = nil, r.packedRoute
+	f.receive = nil
+	f.packedRoute = r.packedRoute
 	if cause := errors.Unwrap(r.err); cause != nil {
 		s.fetchFailed(f, cause)
 	}
 	s.advance(false)
 }
 
-// fetchFailed skips a segment. Its writer has not counted it.
+// fetchFailed marks a segment as aborted. If the writer had not committed it, no data is lost.
+// Otherwise the stream ends with an error.
 func (s *stream) fetchFailed(f *segmentFetch, cause error) {
 	if s.uncommittedFetch == f {
 		s.uncommittedFetch = nil
@@ -320,19 +334,20 @@ func (s *stream) fetchFailed(f *segmentFetch, cause error) {
 	f.intoReader = false
 }
 
-// breakOff ends the stream at a gap.
+// breakOff ends the stream after data was lost. It aborts all queued segments, so that no read
+// skips the gap.
 func (s *stream) breakOff(cause error) {
 	s.readErr = cmp.Or(s.readErr, cause)
 	for i := s.first; i < len(s.segments); i++ {
-		if g := &s.segments[i]; g.fetch == nil {
-			g.fetch = &segmentFetch{payload: g.payload}
+		if seg := &s.segments[i]; seg.fetch == nil {
+			seg.fetch = &segmentFetch{payload: seg.payload}
 		}
 		s.segments[i].fetch.aborted, s.segments[i].fetch.committed = true, false
 	}
 }
 
-// cancelRead ends a read without losing a byte: a segment that is in the reader's
-// buffer, or on its way there, gets a payload of its own.
+// cancelRead ends a read without losing data. A segment that is in the reader's buffer, or is
+// being fetched into it, is moved to a pooled buffer.
 func (s *stream) cancelRead(r *request, cause error) {
 	var f *segmentFetch
 	if s.readers.Front() == r && !s.empty() {
@@ -345,11 +360,11 @@ func (s *stream) cancelRead(r *request, cause error) {
 		s.copyBack(f, r.buffer, s.segments[s.first].size, nil)
 		r.finish(cause)
 	case f.receive.message == nil:
-		// The receive has ended, and waits only for the buffer. So does r.
-		then := f.receive.onComplete
+		// The fetch has a result, but a copy still uses r's buffer. Cancel r after that copy.
+		onComplete := f.receive.onComplete
 		f.receive.onComplete = func(receive *request) {
 			h := r.handle()
-			then(receive)
+			onComplete(receive)
 			if !h.ended() {
 				r.cancel(cause)
 			}
@@ -359,31 +374,36 @@ func (s *stream) cancelRead(r *request, cause error) {
 	}
 }
 
-// copyBack gives f a payload, with the first n bytes of b.
+// copyBack gives f a pooled buffer, and copies the first n bytes of b into it. If err is not
+// nil or the copy fails, the stream ends with that error.
 func (s *stream) copyBack(f *segmentFetch, b ucm.Buffer, n int, err error) {
-	f.payload, f.intoReader = bufpool.Get(s.segments[s.first].size), false
+	f.payload = bufpool.Get(s.segments[s.first].size)
+	f.intoReader = false
 	if err := cmp.Or(err, s.e.w.load(f.payload.B[:n], b, 0)); err != nil {
 		s.breakOff(err)
 	}
 }
 
-// redirect has a running rendezvous go on into a payload, and ends r.
+// redirect switches a running fetch from r's buffer to a pooled buffer, and ends r.
 func (s *stream) redirect(f *segmentFetch, r *request, cause error) {
 	receive, m := f.receive, f.receive.message
 	s.copyBack(f, receive.buffer, m.received, receive.endBounce(true))
 	receive.buffer = ucm.Bytes(f.payload.B)
-	r.zcopy, r.staged, receive.zcopy, receive.staged = receive.zcopy, receive.staged, nil, nil
+	// The copies that still use r's buffer become r's to wait for.
+	r.zcopy, r.staged = receive.zcopy, receive.staged
+	receive.zcopy, receive.staged = nil, nil
 	restart := r.bufferHold() != nil
-	r.finish(cause) // which takes the buffer back from the direct copy
+	r.finish(cause)
 	if restart {
-		m.rts.noPut = allLanes // the sender may still be on the last order
+		m.rts.noPut = allLanes // the sender may still be acting on the previous RTR
 		m.acceptRendezvous()
 	}
 }
 
-// stopReading fails reads, and drops what has come and what will.
+// stopReading fails the pending reads, and drops all queued and future segments.
 func (s *stream) stopReading() {
-	s.closed, s.readErr = true, errStreamClosed
+	s.closed = true
+	s.readErr = errStreamClosed
 	advancing := s.advancing
 	s.advancing = true // so that no segment is dropped under a read that is being cancelled
 	for r := range s.readers.All() {

@@ -12,37 +12,37 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// A write counts a byte only when it will arrive even if this process exits: when it is
-// in a frame that the transport has passed on, or when the peer has it. So a write is cut
-// into segments of two kinds.
+// A write reports a byte as written only when the byte will arrive even if this process exits:
+// when it is in a frame that the transport has passed on, or when the peer has it. A write is
+// split into segments of two kinds.
 //
-//	writer                  reader
-//	whole   ->              a frame, which counts at once
+//	writer         reader
+//	EagerOnly  ->          a segment in one frame, which is written at once
 //
-//	offer   ->              a rendezvous, for a large write or GPU memory
-//	        <- received     the reader has fetched it, and does not deliver it yet
-//	commit  ->              it counts, and is delivered
+//	RTS        ->          a rendezvous, for a large write or GPU memory
+//	           <-  ATS     the reader has fetched the segment, and does not deliver it yet
+//	Commit     ->          the segment is written, and the reader delivers it
 //
-// Any other frame of the stream in place of the commit means that the write was cancelled.
+// Any other frame of the stream in place of the Commit means that the write was cancelled.
 
 const (
 	// maxSegment bounds what a reader with a small buffer has to keep.
 	maxSegment = 1 << 20
-	// maxFramed is the longest write of host memory that never waits for the peer's
-	// worker, as it would not on a socket.
+	// maxFramed is the longest write of host memory that is always sent in frames. Like a
+	// write to a socket, it does not wait for the peer to fetch it.
 	maxFramed = 256 << 10
 )
 
-// streamWriter cuts writes into segments, one write after another.
+// streamWriter splits writes into segments, one write after another.
 type streamWriter struct {
 	writers     list.Queue[request]
 	rndv        *request // the first writer's rendezvous, until that has ended
 	uncommitted receivedSegment
 	writeErr    error
 	sentEnd     bool
-	asked       bool // credit was requested for the next segment, so that takes what there is
-	framesOnly  bool // a rendezvous was interrupted; frames make progress under any deadline
-	sending     bool
+	asked       bool // credit was requested for the next segment, which now shrinks to fit the answer
+	framesOnly  bool // a rendezvous was interrupted, so use frames, which make progress under any deadline
+	sending     bool // keeps sendSegments from being reentered
 }
 
 // receivedSegment is a rendezvous that the peer has fetched. Its id is 0 if there is none.
@@ -60,7 +60,7 @@ func (e *Endpoint) sendRoom() int {
 	return e.sendQueue.Room()
 }
 
-// writeShort is a whole write, if nothing makes it wait.
+// writeShort does a complete write on the fast path, or reports false.
 func (s *stream) writeShort(p []byte) bool {
 	e := s.e
 	return s.writeErr == nil && s.writers.Empty() && e.sendQueue == nil && e.limits.fitsEagerOnly(p, len(p)) && e.sendEagerOnly(classStream, 0, p)
@@ -85,11 +85,11 @@ func (s *stream) postWrite(b ucm.Buffer, opts []CallOption, err error) Request {
 	return r.handle()
 }
 
-// writing reports whether a write has yet to end. It accepts nil.
+// writing reports whether a write is pending. s may be nil.
 func (s *stream) writing() bool { return s != nil && !s.writers.Empty() }
 
-// sendSegments sends a bounded number of segments, and ends the writes that are done. It reports
-// whether it did either. Endpoint.pump calls it for the rest.
+// sendSegments sends a bounded number of segments, and ends the writes that are done. It
+// reports whether it did either. Endpoint.progressPending calls it again for the rest.
 func (s *stream) sendSegments() (moved bool) {
 	const stepsPerCall = 8
 	if s.sending || s.writers.Empty() {
@@ -108,7 +108,7 @@ func (s *stream) sendSegments() (moved bool) {
 	return moved
 }
 
-// advanceWrite takes the first write one step on, and reports whether it could.
+// advanceWrite does the next step of the first write, and reports whether it could.
 func (s *stream) advanceWrite(r *request) bool {
 	switch {
 	case s.rndv != nil:
@@ -123,7 +123,8 @@ func (s *stream) advanceWrite(r *request) bool {
 	return s.sendSegment(r)
 }
 
-// finishIfFlushed flushes, and ends r if that was the last of it.
+// finishIfFlushed flushes the transport, and ends r if all of its data has left. It reports
+// whether r ended.
 func (s *stream) finishIfFlushed(r *request) bool {
 	if !s.e.flushTransport() || r.status.Len < r.buffer.Len() {
 		return false
@@ -157,11 +158,14 @@ func (s *stream) sendSegment(r *request) bool {
 		return s.sendFrame(r, rest)
 	}
 	s.rndv = e.w.newRequest(opSend, e, 0, rest, nil)
-	s.rndv.msgClass, s.rndv.status.Len, s.rndv.onComplete = classStream, rest.Len(), s.onRndvEnded
+	s.rndv.msgClass = classStream
+	s.rndv.status.Len = rest.Len()
+	s.rndv.onComplete = s.onRndvEnded
 	return s.sendRTS()
 }
 
-// prefersRendezvous reports whether b would be copied directly or through stages.
+// prefersRendezvous reports whether b is to be sent by rendezvous: if the write is
+// synchronous, or the cheapest plan is a zero-copy or staged one.
 func (s *stream) prefersRendezvous(b ucm.Buffer, sync bool) bool {
 	if s.framesOnly || !sync && b.Type() == memtype.Host && b.Len() <= maxFramed {
 		return false
@@ -184,11 +188,11 @@ func (s *stream) sendFrame(r *request, b ucm.Buffer) bool {
 	if n == 0 {
 		return false
 	}
-	room := e.messenger.Reserve(n)
-	if room == nil {
+	dst := e.messenger.Reserve(n)
+	if dst == nil {
 		return false
 	}
-	if err := cmp.Or(e.w.load(room, b, 0), r.streamHold.releasedEarly()); err != nil {
+	if err := cmp.Or(e.w.load(dst, b, 0), r.streamHold.releasedEarly()); err != nil {
 		r.finish(err)
 		return true
 	}
@@ -196,17 +200,18 @@ func (s *stream) sendFrame(r *request, b ucm.Buffer) bool {
 	e.messenger.Commit(uct.Header{Kind: frame.EagerOnly, Flags: flagsOf(classStream, protoEagerCopy)})
 	e.tx.spend(&e.channels[classStream], n)
 	e.countTransfer(opSend, packedRoute{protocol: protoEagerCopy}.with(b.Type()), n)
-	r.status.Len, r.packedRoute = r.status.Len+n, packedRoute{protocol: protoEagerCopy}
+	r.status.Len += n
+	r.packedRoute = packedRoute{protocol: protoEagerCopy}
 	s.finishIfFlushed(r)
 	return true
 }
 
-// rndvEnded takes the result of the first writer's rendezvous.
-func (s *stream) rndvEnded(offer *request) {
+// rndvEnded is the onComplete of the first write's rendezvous.
+func (s *stream) rndvEnded(rndv *request) {
 	s.rndv = nil
-	switch cause := errors.Unwrap(offer.err); {
+	switch cause := errors.Unwrap(rndv.err); {
 	case cause == nil:
-		s.uncommitted = receivedSegment{offer.id, offer.status.Len, offer.packedRoute}
+		s.uncommitted = receivedSegment{rndv.id, rndv.status.Len, rndv.packedRoute}
 	case errors.Is(cause, ErrAborted) && !errors.Is(cause, &BusyError{}):
 		s.framesOnly = true // the reader could not fetch it, and nothing of it is delivered
 	default:
@@ -221,7 +226,8 @@ func (s *stream) commit(r *request) bool {
 		return false
 	}
 	s.uncommitted = receivedSegment{}
-	r.status.Len, r.packedRoute = r.status.Len+segment.size, segment.packedRoute
+	r.status.Len += segment.size
+	r.packedRoute = segment.packedRoute
 	s.finishIfFlushed(r)
 	return true
 }
@@ -232,34 +238,35 @@ func (s *stream) cancelWrite(r *request, cause error) {
 		r.finish(cause)
 		return
 	}
-	offer := s.rndv
-	s.framesOnly = s.framesOnly || offer != nil || s.uncommitted.id != 0
+	rndv := s.rndv
+	s.framesOnly = s.framesOnly || rndv != nil || s.uncommitted.id != 0
 	s.rndv, s.uncommitted = nil, receivedSegment{}
-	if offer == nil {
+	if rndv == nil {
 		r.finish(cause)
 	} else {
 		r.link.Remove()
 		r.phase = phaseReleasing
-		offer.onComplete = func(offer *request) { r.finish(cmp.Or(errors.Unwrap(offer.err), cause)) }
-		offer.cancel(cause)
+		rndv.onComplete = func(rndv *request) { r.finish(cmp.Or(errors.Unwrap(rndv.err), cause)) }
+		rndv.cancel(cause)
 	}
 	s.sendSegments()
 }
 
 // stopWriting fails the writes that have not ended, and tells the peer that no data follows.
 func (s *stream) stopWriting(cause error) {
-	s.writeErr, s.sentEnd = cause, true
+	s.writeErr = cause
+	s.sentEnd = true
 	s.failWrites(cause)
 	s.e.sendControl(uct.Header{Kind: frame.StreamEnd, Arg: uint64(boolToInt(s.closed))}, nil)
 }
 
-// failWrites ends every write, and counts them.
+// failWrites ends every pending write, and returns their number.
 func (s *stream) failWrites(cause error) (n int) {
-	cutting := s.sending
+	wasSending := s.sending
 	s.sending = true // so that the end of one does not start the next
 	for ; !s.writers.Empty(); n++ {
 		s.cancelWrite(s.writers.Front(), cause)
 	}
-	s.sending = cutting
+	s.sending = wasSending
 	return n
 }

@@ -20,9 +20,9 @@ type Status struct {
 	From *Endpoint
 }
 
-// Send sends b with tag t, and returns when b may be reused. That may be as late
-// as when the peer has matched it. If ctx ends first, the peer gets the whole
-// original, an error, or nothing.
+// Send sends b with tag t, and returns when b may be reused. That may be as late as when the
+// peer has matched it. If ctx ends first, the peer gets the complete original message, an
+// error, or nothing.
 func (e *Endpoint) Send(ctx context.Context, t Tag, b ucm.Buffer, opts ...CallOption) error {
 	w := e.w
 	if host := b.Bytes(); len(opts) == 0 && e.limits.fitsEagerOnly(host, len(host)) && ctx.Err() == nil {
@@ -135,7 +135,8 @@ func (w *Worker) postRecv(e *Endpoint, t, mask Tag, b ucm.Buffer, opts []CallOpt
 	if len(opts) == 0 && b.Bytes() != nil && recording.Load() == nil {
 		w.lock()
 		r := w.allocRequest()
-		r.op, r.phase, r.msgClass, r.fastPathOK, r.completedInline = opRecv, phaseQueued, classTag, true, false
+		r.op, r.phase, r.msgClass = opRecv, phaseQueued, classTag
+		r.fastPathOK, r.completedInline = true, false
 		r.e, r.tag, r.mask, r.buffer = e, t, mask, b
 		h := r.handle()
 		if e != nil && e.canPostDirectly() {
@@ -157,7 +158,8 @@ func (w *Worker) postRecv(e *Endpoint, t, mask Tag, b ucm.Buffer, opts []CallOpt
 
 // startMatching posts a receive or probe, or ends it with err.
 func (w *Worker) startMatching(r *request, mask Tag, err error) Request {
-	r.mask, err = mask, r.startError(err)
+	r.mask = mask
+	err = r.startError(err)
 	if err != nil {
 		r.complete(err)
 	} else {

@@ -6,10 +6,10 @@ import (
 	"github.com/weft/weft/ucp/internal/list"
 )
 
-// Each endpoint has a posted queue and an unmatched queue, and the worker has one more
-// of each for any peer. Messages mostly come in the order of their receives, so an entry
-// is hashed only when a search passes it. There is one hash table for each mask, whose
-// keys are tag&mask, so later searches do not pass that entry again.
+// Each endpoint has a posted queue and an unmatched queue, and the worker has one more of each
+// for any peer. Messages mostly arrive in the order of their receives, so an entry starts in a
+// list, and is hashed only when a search skips it. There is one hash table for each mask,
+// keyed by tag&mask, so later searches do not visit that entry again.
 
 // maxPostedMasks bounds the tables that a message is looked up in. Receives with
 // further masks stay in the list.
@@ -17,8 +17,8 @@ const maxPostedMasks = 64
 
 // postedQueue holds receives that wait for a message.
 type postedQueue struct {
-	listed list.Queue[request] // each is younger than all in the table of its mask
-	tables []*postedTable      // one may be empty, until the next search
+	listed list.Queue[request] // each is younger than every receive in the table of its mask
+	tables []*postedTable      // findHashed moves the empty ones to spare
 	spare  []*postedTable
 }
 
@@ -38,7 +38,8 @@ func (q *postedQueue) empty() bool {
 	return q.listed.Empty()
 }
 
-// find returns the oldest receive that matches t, among q's and best.
+// find returns the oldest receive in q that matches t, or best if that is older. best may be
+// nil.
 func (q *postedQueue) find(t Tag, best *request) *request {
 	if len(q.tables) > 0 {
 		best = q.findHashed(t, best)
@@ -54,7 +55,7 @@ func (q *postedQueue) find(t Tag, best *request) *request {
 	return best
 }
 
-// findHashed is find for the tables. It also sets the empty ones aside.
+// findHashed is find for the tables. It also moves empty tables to spare.
 func (q *postedQueue) findHashed(t Tag, best *request) *request {
 	used := q.tables[:0]
 	for _, table := range q.tables {
@@ -72,7 +73,8 @@ func (q *postedQueue) findHashed(t Tag, best *request) *request {
 	return best
 }
 
-// hash moves a listed receive to the table of its mask, if there can be one.
+// hash moves a listed receive to the table of its mask, unless that would exceed
+// maxPostedMasks.
 func (q *postedQueue) hash(r *request) {
 	table := q.tableFor(r.mask)
 	if table != nil {

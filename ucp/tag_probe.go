@@ -36,11 +36,12 @@ func (w *Worker) probeTag(ctx context.Context, e *Endpoint, t, mask Tag) (*Messa
 	return m, nil
 }
 
-// probe claims a message into m. It may let go of the lock.
-func (w *Worker) probe(ctx context.Context, e *Endpoint, s msgClass, t, mask Tag, m *Message) error {
+// probe claims a message into m. It may release the lock.
+func (w *Worker) probe(ctx context.Context, e *Endpoint, class msgClass, t, mask Tag, m *Message) error {
 	none, err := w.prepare(ctx, ucm.Bytes(nil))
 	r := w.newRequest(opProbe, e, t, none, nil)
-	r.msgClass, r.probed = s, m
+	r.msgClass = class
+	r.probed = m
 	_, err = w.wait(ctx, w.startMatching(r, mask, err))
 	return err
 }
@@ -85,7 +86,8 @@ func (m *Message) post(b ucm.Buffer, opts []CallOption, err error) Request {
 		r.complete(errWorkerClosed)
 	default:
 		claimed := m.claimed
-		m.claimed, r.probed = nil, m
+		m.claimed = nil
+		r.probed = m
 		claimed.match(r)
 	}
 	return r.handle()

@@ -11,20 +11,20 @@ type inbox struct {
 	inlineRecv    inlineRecv
 	expectsMore   bool                    // the last frame went to a posted receive, and another one waits
 	discards      postedQueue             // filters from Discard, as requests that never end
-	incomplete    list.Numbered[recvDesc] // messages that more frames will name
-	lastArrivedID uint64                  // messages begun
-	receiving     int                     // matched messages that are still moving
+	incomplete    list.Numbered[recvDesc] // messages for which more frames are expected, by number
+	lastArrivedID uint64                  // the number of the last message whose first frame has arrived
+	receiving     int                     // matched messages whose payload is still being transferred
 	staged        *stagedRecvs            // made on first use
 
-	handling           int // handlers that are running for its messages
-	failedMessages     int // that are kept only to say why they cannot be received
-	reserved           int // its part of the worker's bound
+	handling           int // handlers that are running for this endpoint's messages
+	failedMessages     int // kept only to report why they cannot be received
+	reserved           int // this endpoint's part of unmatchedBound.reservedBytes
 	silentChecks       int // idle checks in a row that found no new message
 	arrivedAtIdleCheck uint64
 }
 
-// recvDesc is a message from its first frame until it has been received. A whole
-// one that finds its receive posted never needs this record.
+// recvDesc describes an incoming message from its first frame until it has been received. An
+// EagerOnly message that finds its receive posted never needs one.
 type recvDesc struct {
 	e              *Endpoint
 	id             uint64
@@ -33,59 +33,60 @@ type recvDesc struct {
 	tag            Tag
 	header         []byte // of an active message
 	size           int
-	charge         int
+	charge         int // the bytes of credit that it holds
 	creditReturned bool
 	counted        bool // the fast path has counted it
 	packedRoute    packedRoute
-	sync           bool // the sender of a whole frame waits for a receipt
+	sync           bool // the sender of an EagerOnly frame waits for an ATS
 
 	requeued     bool // a cancelled receive gave it back, so its charge is outside the window
 	assembling   bool // an eager active message, which is not dispatched until all of it is here
-	pipelined    bool // it is a rendezvous whose data frames are under way
-	atsRequested bool // the sender of those was told to wait for a receipt
+	pipelined    bool // it is a rendezvous whose Data frames are under way
+	atsRequested bool // the CTS told the sender to wait for an ATS
 
 	rendezvous bool
 	rts        rtsInfo
-	keys       []byte          // of the offer
+	keys       []byte          // the remote keys from the RTS
 	payload    *bufpool.Buffer // eager bytes that came before the match
 
-	received, expected int // data frames: bytes that have come, and that will
+	received, expected int // the bytes of Data frames so far, and in all
 
 	inEndpoint, inWorker unmatchedLinks
 	receive              *request
 	err                  error // why it can no longer be received
 }
 
-func (e *Endpoint) blankRecvDesc(s msgClass) *recvDesc {
+func (e *Endpoint) blankRecvDesc(class msgClass) *recvDesc {
 	var m *recvDesc
 	if w, n := e.w, len(e.w.freeRecvDescs); n > 0 {
 		m, w.freeRecvDescs = w.freeRecvDescs[n-1], w.freeRecvDescs[:n-1]
 	} else {
 		m = new(recvDesc)
 	}
-	m.e, m.msgClass = e, s
+	m.e, m.msgClass = e, class
 	return m
 }
 
-// newRecvDesc makes the record of the message that was just admitted, and returns
-// what follows its header in the payload. It returns nil for a malformed one.
-func (e *Endpoint) newRecvDesc(s msgClass, key uint64, payload []byte, charge int) (*recvDesc, []byte) {
+// newRecvDesc returns the descriptor of the message that was just admitted, and the payload
+// without any active message header. It returns nil if that header is malformed.
+func (e *Endpoint) newRecvDesc(class msgClass, key uint64, payload []byte, charge int) (*recvDesc, []byte) {
 	t, header := Tag(key), []byte(nil)
-	if s == classActive {
+	if class == classActive {
 		var ok bool
 		t, header, payload, ok = splitKey(key, payload)
 		if !ok {
 			e.protocolError("it sent an active message with a malformed header")
-			e.returnCredit(s, charge)
+			e.returnCredit(class, charge)
 			return nil, nil
 		}
 	}
-	m := e.blankRecvDesc(s)
-	m.id, m.tag, m.header, m.charge = e.rx.lastArrivedID, t, append(m.header, header...), charge
+	m := e.blankRecvDesc(class)
+	m.id, m.tag, m.charge = e.rx.lastArrivedID, t, charge
+	m.header = append(m.header, header...)
 	return m, payload
 }
 
-// copyPayload gives a message all of its payload at once.
+// copyPayload stores a copy of m's complete payload.
 func (m *recvDesc) copyPayload(payload []byte) {
 	m.size, m.received = len(payload), len(payload)
 	if m.size > 0 {
@@ -108,7 +109,7 @@ func (m *recvDesc) free() {
 	}
 	m.returnCredit()
 	bufpool.Put(m.payload)
-	*m = (recvDesc{header: m.header[:0], keys: m.keys[:0]})
+	*m = recvDesc{header: m.header[:0], keys: m.keys[:0]}
 	if len(e.w.freeRecvDescs) < maxFreeListed {
 		e.w.freeRecvDescs = append(e.w.freeRecvDescs, m)
 	}
@@ -119,13 +120,13 @@ func (m *recvDesc) unqueue() {
 	m.inWorker.remove()
 }
 
-// returnCredit ends the charge for m, if that has not happened yet.
+// returnCredit frees the credit that m holds. A second call does nothing.
 func (m *recvDesc) returnCredit() {
 	switch e := m.e; {
 	case m.requeued:
 		m.requeued = false
-		l := &e.channels[m.msgClass].account
-		l.requeued = l.requeued.minus(credit{1, m.charge})
+		account := &e.channels[m.msgClass].account
+		account.requeued = account.requeued.minus(credit{1, m.charge})
 		e.updateReservation()
 	case !m.creditReturned:
 		m.creditReturned = true
@@ -136,21 +137,22 @@ func (m *recvDesc) returnCredit() {
 func (m *recvDesc) status() Status { return Status{Tag: m.tag, Len: m.size, From: m.e} }
 
 // findReceive returns the oldest posted receive that matches a message from e.
-func (e *Endpoint) findReceive(s msgClass, t Tag) *request {
-	return e.w.anyPeer[s].posted.find(t, e.channels[s].posted.find(t, nil))
+func (e *Endpoint) findReceive(class msgClass, t Tag) *request {
+	return e.w.anyPeer[class].posted.find(t, e.channels[class].posted.find(t, nil))
 }
 
-// arrive gives a new message to its receive, or else drops or keeps it.
+// arrive gives a new message to a posted receive or to Discard, or else queues it as
+// unmatched.
 func (m *recvDesc) arrive() {
-	e, s := m.e, m.msgClass
+	e, class := m.e, m.msgClass
 	e.resumeDispatch()
 	e.w.lastArrival++
 	m.arrival = e.w.lastArrival
 	if m.matchPosted() {
 		return
 	}
-	e.channels[s].unmatched.add(&m.inEndpoint, m)
-	e.w.anyPeer[s].unmatched.add(&m.inWorker, m)
+	e.channels[class].unmatched.add(&m.inEndpoint, m)
+	e.w.anyPeer[class].unmatched.add(&m.inWorker, m)
 	e.w.noteUnmatched()
 	if e.refuses(m) {
 		m.refuse()
@@ -202,9 +204,11 @@ func (w *Worker) enqueue(q *postedQueue, r *request) {
 	q.add(r)
 }
 
+// drop consumes m with a receive of no bytes, so that its send succeeds.
 func (m *recvDesc) drop() {
 	r := m.e.w.newRequest(opRecv, m.e, m.tag, ucm.Bytes(nil), nil)
-	r.dropping, r.onComplete = true, ignoreResult
+	r.dropping = true
+	r.onComplete = ignoreResult
 	m.match(r)
 }
 
@@ -218,8 +222,10 @@ func (m *recvDesc) match(r *request) {
 		r.complete(nil)
 		return
 	}
-	r.message, m.receive, r.counted = m, r, m.counted
-	r.phase, r.packedRoute, r.length = phaseStarted, m.packedRoute, min(m.size, r.buffer.Len())
+	r.message, m.receive = m, r
+	r.counted, r.packedRoute = m.counted, m.packedRoute
+	r.phase = phaseStarted
+	r.length = min(m.size, r.buffer.Len())
 	e.rx.receiving++
 	m.returnCredit()
 	m.proceed()
@@ -228,7 +234,8 @@ func (m *recvDesc) match(r *request) {
 // landsInReceive reports whether the payload goes straight to a receive's buffer.
 func (m *recvDesc) landsInReceive() bool { return m.receive != nil && !m.receive.awaitsStream }
 
-// proceed sets a matched message in motion, unless either side waits for its stream.
+// proceed starts the transfer of a matched message, unless either side waits for its GPU
+// stream.
 func (m *recvDesc) proceed() {
 	switch r := m.receive; {
 	case m.err != nil:
@@ -241,7 +248,8 @@ func (m *recvDesc) proceed() {
 	}
 }
 
-// acceptEager delivers the bytes that are here. Any others go straight to the buffer.
+// acceptEager delivers the bytes that have arrived. Later fragments go straight to the
+// receive's buffer.
 func (m *recvDesc) acceptEager() {
 	r := m.receive
 	if m.payload != nil {
@@ -269,7 +277,8 @@ func (r *request) storeStart(data []byte) error {
 	return err
 }
 
-// onAbort forgets a message that nobody has seen, and fails one that somebody has.
+// onAbort handles the sender's cancellation. A message that is still in the unmatched queue is
+// removed; any other fails with ErrAborted.
 func (m *recvDesc) onAbort() {
 	if m.inEndpoint.all.Linked() {
 		m.free()
@@ -278,9 +287,10 @@ func (m *recvDesc) onAbort() {
 	}
 }
 
-// fail ends a message that cannot be completed. Unmatched, it keeps its place for
-// receives from its peer, so that they cannot skip it unawares; receives from any
-// peer do not depend on it.
+// fail ends a message that cannot be completed. An unmatched message keeps its place in the
+// endpoint's queue, so that a receive from that peer gets the error instead of silently
+// skipping it. It leaves the worker's queue, since a receive from any peer must not fail
+// because of one peer.
 func (m *recvDesc) fail(err error) {
 	switch {
 	case m.receive != nil:

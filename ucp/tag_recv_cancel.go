@@ -7,13 +7,13 @@ import (
 	"github.com/weft/weft/internal/pool/bufpool"
 )
 
-// A receive that is cancelled after its match must not lose the message. If the sender
-// waits for a receipt, it gets a refusal, and its send fails. Otherwise its send may have
-// succeeded, so the message goes back among the unmatched ones.
+// A receive that is cancelled after its match must not lose the message. If the sender waits
+// for an ATS, it gets a NACK, and its send fails. Otherwise its send may have succeeded
+// already, so the message goes back to the unmatched queues.
 //
-// That keeps the order, since a message whose sender waits for no receipt is the newest
-// of its space until all of it has arrived. The frames of an eager message are sent before
-// the next message begins, and a pipeline that a later message overtakes needs a receipt.
+// Requeueing keeps the order, because a message whose sender waits for no ATS is the newest of
+// its message class until all of it has arrived: an eager send sends all its frames before the
+// next message starts, and a pipeline that a later message overtakes waits for an ATS.
 
 // cancelMatched ends a receive that has matched a message.
 func (r *request) cancelMatched(cause error) {
@@ -46,7 +46,7 @@ func (m *recvDesc) senderAwaitsATS() bool {
 	return m.rendezvous
 }
 
-// mayRequeue reports whether the worker could keep m, should its receive be cancelled
+// mayRequeue reports whether the worker has the memory to keep m if its receive is cancelled
 // while the pipeline runs.
 func (m *recvDesc) mayRequeue() bool {
 	w, requeued := m.e.w, m.e.channels[m.msgClass].account.requeued
@@ -54,12 +54,14 @@ func (m *recvDesc) mayRequeue() bool {
 	return m.msgClass == classTag && m.receive.length == m.size && chargeFor(m.size) <= room
 }
 
-// requeue undoes the match. A message that was claimed goes back to its Message.
+// requeue undoes the match. A probed message goes back to claim, which is otherwise nil.
 func (m *recvDesc) requeue(claim *Message) {
 	e := m.e
-	m.receive, m.rendezvous = nil, false
+	m.receive = nil
+	m.rendezvous = false
 	e.rx.receiving--
-	m.charge, m.requeued = chargeFor(m.size), true
+	m.charge = chargeFor(m.size)
+	m.requeued = true
 	e.channels[m.msgClass].account.requeued.add(m.charge)
 	e.updateReservation()
 	if claim != nil {

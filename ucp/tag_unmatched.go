@@ -11,8 +11,8 @@ const (
 	// maxIndexes bounds the memory of a message, which has an entry in each index. A search
 	// with a further mask goes through the list.
 	maxIndexes = 16
-	// indexCost is about how many messages a search can pass in the time that it takes to
-	// add one to an index and to remove it.
+	// indexCost is about how many messages a search can skip in the time that it takes to add
+	// one message to an index and remove it.
 	indexCost = 16
 )
 
@@ -20,11 +20,11 @@ const (
 type unmatchedQueue struct {
 	all      list.Queue[recvDesc] // in arrival order
 	indexes  []*maskIndex
-	searches uint64 // that used an index
-	passed   int    // messages that searches passed without an index, since one was last replaced
+	searches uint64 // the number of searches that used an index
+	passed   int    // messages that searches without an index have skipped since an index was last replaced
 }
 
-// maskIndex has every message from the front of its queue up to last, by tag&mask.
+// maskIndex hashes by tag&mask every message from the front of its queue up to last.
 type maskIndex struct {
 	mask   Tag
 	table  list.Table[recvDesc]
@@ -38,7 +38,7 @@ type unmatchedLinks struct {
 	entries indexEntry // the first needs no allocation
 }
 
-// indexEntry puts a message in one maskIndex. It is free while its link is.
+// indexEntry puts a message in one maskIndex. It is unused while its link is not linked.
 type indexEntry struct {
 	link  list.Link[recvDesc]
 	index *maskIndex
@@ -114,7 +114,7 @@ func (q *unmatchedQueue) find(t, mask Tag) *recvDesc {
 	return m
 }
 
-// findIndexed is find with an index, to which it adds the messages that it passes.
+// findIndexed is find with an index. It adds the messages that it skips to the index.
 func (q *unmatchedQueue) findIndexed(index *maskIndex, t Tag) *recvDesc {
 	q.searches++
 	index.usedAt = q.searches
@@ -134,9 +134,9 @@ func (q *unmatchedQueue) findIndexed(index *maskIndex, t Tag) *recvDesc {
 	return m
 }
 
-// indexFor returns the index of a mask, or nil if there is no room for it. The least
-// recently used index gives way only once searches without one have cost as much as it
-// did, so that many masks in turn do not rebuild an index for every search.
+// indexFor returns the index of a mask, or nil if there is no room for it. The least recently
+// used index is replaced only when the searches without an index have cost as much as building
+// it did. Otherwise cycling through many masks would rebuild an index for every search.
 func (q *unmatchedQueue) indexFor(mask Tag) *maskIndex {
 	for _, index := range q.indexes {
 		if index.mask == mask {

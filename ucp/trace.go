@@ -16,7 +16,7 @@ type TraceEvent struct {
 	Len          int
 	Route        Route
 	Start        time.Time
-	Duration     time.Duration // next to 0 for a small message that needed no request
+	Duration     time.Duration // close to 0 for a small message that needed no request
 	Err          error
 }
 
@@ -32,10 +32,10 @@ type trace struct {
 	total  int
 }
 
-// StartTrace records the operations of every worker of this process until stop is
-// called. That returns the last limit of them in the order they ended, and the count
-// of those before. Blocking accesses to a mapped region, which are plain loads and
-// stores, are left out. One trace runs at a time.
+// StartTrace records the operations of every worker of this process until stop is called. stop
+// returns the last limit operations in the order they ended, and the number of earlier ones
+// that were dropped. Blocking accesses to a mapped region, which are only loads and stores,
+// are not recorded. One trace runs at a time.
 func StartTrace(limit int) (stop func() (events []TraceEvent, dropped int), err error) {
 	t := &trace{began: now(), limit: limit}
 	switch {
@@ -55,7 +55,7 @@ func (t *trace) stop() ([]TraceEvent, int) {
 	return slices.Concat(t.events[oldest:], t.events[:oldest]), t.total - len(t.events)
 }
 
-// add takes an event that began at the given time, or before the trace.
+// add records an event that ends now. A start before that of the trace is moved up to it.
 func (t *trace) add(event TraceEvent, began time.Duration) {
 	began = max(began, t.began)
 	event.Start, event.Duration = epoch.Add(began), max(now()-began, 0)

@@ -6,10 +6,10 @@ import (
 	"slices"
 )
 
-// WaitAny waits for the first of the requests to end, consumes it, and returns its
-// index and result. It passes over zero Requests and those that were waited for, so
-// it can be called again with the same ones; with none left it returns -1 and
-// ErrClosed. If ctx ends first it returns -1, and cancels nothing.
+// WaitAny waits for the first of the requests to end, consumes it, and returns its index and
+// result. It skips zero Requests and those that were waited for, so it can be called again
+// with the same slice; with none left it returns -1 and ErrClosed. If ctx ends first it
+// returns -1, and cancels nothing.
 //
 // Calling it until n requests have ended takes time close to linear in n.
 func WaitAny(ctx context.Context, requests ...Request) (int, Status, error) {
@@ -48,8 +48,8 @@ func findEnded(ctx context.Context, requests []Request) (index int, pending bool
 	return index, pending
 }
 
-// eachLive calls visit for the live requests, until that reports false. It is called
-// without a lock, and holds that of the request's worker during visit.
+// eachLive calls visit for each live request, until visit reports false. It is called without
+// a lock, and holds the lock of the request's worker during visit.
 func eachLive(requests []Request, visit func(i int, r Request) bool) {
 	var locked *Worker
 	for i, r := range requests {
@@ -72,8 +72,8 @@ func eachLive(requests []Request, visit func(i int, r Request) bool) {
 	}
 }
 
-// consume is Wait for a request that has ended. It reports false if another goroutine
-// was first. It runs without the lock.
+// consume is Wait for a request that has ended. It reports false if another goroutine has
+// consumed the request. It runs without the lock.
 func (r Request) consume() (_ Status, consumed bool, _ error) {
 	w := r.r.w
 	w.lock()
@@ -87,7 +87,7 @@ func (r Request) consume() (_ Status, consumed bool, _ error) {
 
 // awaitAny returns when one of the requests or ctx has ended. It runs without a lock.
 func awaitAny(ctx context.Context, requests []Request) {
-	waiters := make([]Request, 0, 4) // one for each worker, which any of its requests ends
+	waiters := make([]Request, 0, 4) // one for each worker; any request of that worker ends it
 	ended := false
 	eachLive(requests, func(_ int, r Request) bool {
 		ended = r.ended()

@@ -12,13 +12,14 @@ import (
 const (
 	// minTracked is the length from which a slice costs more to scan than to track.
 	minTracked = 64
-	// scanTime is about what one request costs in the scans before a sleep, with its cache misses.
+	// scanTime is about what scanning one request costs before a sleep, including cache
+	// misses.
 	scanTime = 200 * time.Nanosecond
 )
 
-// tracker spares WaitAny a scan of a long slice in every call. One scan ties the live
-// requests to a tracker, and each reports there when it ends. Later calls find the
-// tracker through any of them.
+// tracker saves WaitAny from scanning a long slice in every call. One scan points the live
+// requests at a tracker, and each request reports to it when it ends. Later calls find the
+// tracker through any of those requests.
 //
 // The caller may change the slice between calls, so a report is only a hint, which is
 // checked against the slice. WaitAny scans again before it sleeps or fails.
@@ -27,9 +28,9 @@ type tracker struct {
 	workers []*Worker  // does not change after the scan
 	reports []report   // oldest first
 	last    int        // the index that was returned last
-	// credit is how many more reports may be used. The scan that follows finds requests
-	// that the caller has added, so that tracked ones cannot starve them.
-	credit int
+	// reportsLeft is how many more reports may be used before the next scan. That scan finds
+	// the requests that the caller has added, so that the tracked ones cannot starve them.
+	reportsLeft int
 }
 
 // report names a request that has ended, and the index that it had.
@@ -63,17 +64,21 @@ func (t *tracker) track(index int, h Request) {
 	if r.tracker == t {
 		return
 	}
-	// A plain receive would end without a report, and a bare request would be freed with its tie.
-	r.tracker, r.fastPathOK = t, false
+	r.tracker = t
+	// Leave the fast path: completeInline makes no report, and freeInline does not
+	// clear r.tracker.
+	r.fastPathOK = false
 	if r.completedInline {
-		r.completedInline, r.status = false, Status{r.tag, r.length, r.e}
+		r.completedInline = false
+		r.status = Status{r.tag, r.length, r.e}
 	}
 	if h.ended() {
 		r.reportToTracker()
 	}
 }
 
-// findTracked is findEnded for a long slice. It and all below run without a worker's lock.
+// findTracked is findEnded for a long slice. It and the functions below run without a worker's
+// lock.
 func findTracked(ctx context.Context, requests []Request) (index int, pending bool) {
 	t := trackerOf(requests)
 	if t != nil {
@@ -88,8 +93,9 @@ func findTracked(ctx context.Context, requests []Request) (index int, pending bo
 	return t.next(requests), len(t.workers) > 0
 }
 
-// trackerOf returns the tracker of one of the requests, or nil. It takes samples, since the
-// live ones may be anywhere: while n requests end one by one, that makes about n ln n.
+// trackerOf returns the tracker of one of the requests, or nil. It samples at random, since
+// the live requests may be anywhere in the slice. While n requests end one by one, that takes
+// about n ln n samples in all.
 func trackerOf(requests []Request) (t *tracker) {
 	const maxUntracked = 8
 	untracked := 0
@@ -104,9 +110,9 @@ func trackerOf(requests []Request) (t *tracker) {
 	return t
 }
 
-// newTracker scans the requests.
+// newTracker returns a tracker for all the live requests.
 func newTracker(requests []Request) *tracker {
-	t := &tracker{credit: len(requests)}
+	t := &tracker{reportsLeft: len(requests)}
 	var workers []*Worker
 	eachLive(requests, func(i int, r Request) bool {
 		if !slices.Contains(workers, r.r.w) {
@@ -121,8 +127,8 @@ func newTracker(requests []Request) *tracker {
 	return t
 }
 
-// trackChanges looks where callers usually put a request: in the place of the one that
-// was returned last, and at the end.
+// trackChanges tracks the two places where callers usually put a new request: the index that
+// was returned last, and the end of the slice.
 func (t *tracker) trackChanges(requests []Request) {
 	t.mu.Lock()
 	end := len(requests) - 1
@@ -136,8 +142,9 @@ func (t *tracker) trackChanges(requests []Request) {
 	}
 }
 
-// awaitReport drives the workers until there is a report. Its limit is the time of the scan
-// that a report saves, so a request that t does not know is found at most that much later.
+// awaitReport makes progress on the workers until there is a report, for at most limit. The
+// limit is the time of the scan that a report saves, so an untracked request is found at most
+// that much later.
 func (t *tracker) awaitReport(ctx context.Context, limit time.Duration) {
 	workers, reported := t.state()
 	if reported {
@@ -192,11 +199,11 @@ func (t *tracker) next(requests []Request) int {
 func (t *tracker) pop() (_ report, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.reports) == 0 || t.credit == 0 {
+	if len(t.reports) == 0 || t.reportsLeft == 0 {
 		return report{}, false
 	}
 	oldest := t.reports[0]
 	t.reports = t.reports[1:]
-	t.credit--
+	t.reportsLeft--
 	return oldest, true
 }

@@ -24,14 +24,14 @@ type Worker struct {
 	engine
 	anyPeer            [classCount]queues
 	lastPost           uint64 // orders receives across queues
-	lastArrival        uint64 // and messages
+	lastArrival        uint64 // orders messages across endpoints
 	freeRequests       []*request
 	freeZcopyTransfers []*zcopyTransfer
 	freeRecvDescs      []*recvDesc
-	endpoints          map[*Endpoint]struct{} // that are not down
+	endpoints          map[*Endpoint]struct{} // those that are not down
 	pairs              map[wireup.Signature]*pairing
 	handlers           map[HandlerID]*dispatcher
-	regions            map[Key]*Region // that are open
+	regions            map[Key]*Region // those that are open
 	loggedWarnings     map[[2]string]bool
 	counters           counters
 	closed             bool
@@ -119,8 +119,8 @@ func (w *Worker) shutDown() error {
 	w.lock()
 	w.closed = true
 	w.cancelCloseCtx(errWorkerClosed)
-	for s := range w.anyPeer {
-		w.anyPeer[s].posted.fail(errWorkerClosed)
+	for class := range w.anyPeer {
+		w.anyPeer[class].posted.fail(errWorkerClosed)
 	}
 	endpoints := slices.Collect(maps.Keys(w.endpoints))
 	for _, e := range endpoints {
@@ -139,15 +139,15 @@ func (w *Worker) shutDown() error {
 
 	w.lock()
 	defer w.unlock()
-	for s := range w.anyPeer {
-		w.anyPeer[s].dropUnmatched()
+	for class := range w.anyPeer {
+		w.anyPeer[class].dropUnmatched()
 	}
 	clear(w.pairs)
 	return errors.Join(errors.Join(errs...), w.poller.Close(), w.release())
 }
 
-// release closes the transports with the last hold. A stalled copy can keep an
-// endpoint, and so a hold, beyond Close.
+// release drops a reference to the worker. The last one closes the transports. A stalled copy
+// can keep an endpoint, and so a reference, alive after Close.
 func (w *Worker) release() error {
 	w.refs--
 	if w.refs > 0 {
@@ -156,7 +156,7 @@ func (w *Worker) release() error {
 	return w.transports.closeTransports()
 }
 
-// warnOnce counts a fall from a fast path, and logs it once for each message and subject.
+// warnOnce counts a fallback from a fast path, and logs it once for each message and subject.
 func (w *Worker) warnOnce(message, subject string, e *Endpoint, cause error) {
 	w.counters.fellBack(subject, 1)
 	if key := [2]string{message, subject}; !w.loggedWarnings[key] {

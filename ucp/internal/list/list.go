@@ -134,7 +134,8 @@ type Table[T any] struct {
 var multiplier = rand.Uint64() | 1
 
 func (t *Table[T]) bucket(key uint64) *Queue[T] {
-	// One product spreads regular keys badly for a few multipliers; two do not.
+	// A single multiplication spreads regular keys badly for some multipliers, so there are
+	// two.
 	h := key * multiplier
 	return &t.buckets[(h^h>>32)*0x9e3779b97f4a7c15>>t.shift]
 }
@@ -155,7 +156,7 @@ func (t *Table[T]) Insert(l *Link[T], key uint64, item *T, younger func(*T) bool
 	t.admit(l, key).Insert(l, item, younger)
 }
 
-// admit counts l as an item of t, and returns the bucket that it must join.
+// admit counts l as an item of t, and returns the bucket that the caller must add it to.
 func (t *Table[T]) admit(l *Link[T], key uint64) *Queue[T] {
 	if t.count >= len(t.buckets) {
 		t.grow()

@@ -2,11 +2,11 @@ package list
 
 import "iter"
 
-// Numbered is a map for items whose numbers count up, and that mostly leave before
-// long. Those need no hashing. Its zero value is empty.
+// Numbered is a map for short-lived items with increasing numbers. Most of them are stored in
+// an array indexed by number, without hashing. Its zero value is empty.
 type Numbered[T any] struct {
 	recent *[recentSlots]numbered[T]
-	others map[uint64]*T // that found their slot taken
+	others map[uint64]*T // items whose slot in recent was taken
 	count  int
 }
 
@@ -20,7 +20,7 @@ type numbered[T any] struct {
 // Empty reports whether n has no items.
 func (n *Numbered[T]) Empty() bool { return n.count == 0 }
 
-// Add takes an item whose number n does not have.
+// Add stores item under a number that is not in use.
 func (n *Numbered[T]) Add(number uint64, item *T) {
 	if n.recent == nil {
 		n.recent, n.others = new([recentSlots]numbered[T]), map[uint64]*T{}
@@ -33,7 +33,7 @@ func (n *Numbered[T]) Add(number uint64, item *T) {
 	n.count++
 }
 
-// Find returns nil if n has no such number.
+// Find returns the item with this number, or nil.
 func (n *Numbered[T]) Find(number uint64) *T {
 	if n.count == 0 {
 		return nil
@@ -44,7 +44,7 @@ func (n *Numbered[T]) Find(number uint64) *T {
 	return n.others[number]
 }
 
-// Remove accepts a number that n does not have.
+// Remove deletes the item with this number, if there is one.
 func (n *Numbered[T]) Remove(number uint64) {
 	if n.Find(number) == nil {
 		return

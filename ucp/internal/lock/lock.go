@@ -1,9 +1,9 @@
 // Package lock is a mutex for a holder that polls.
 //
-// Such a holder keeps the lock until somebody else wants it, so it must be able to
-// tell, and it lets go between receiving and replying, so that must cost nothing.
-// Unlock is one store and wakes nobody: the first of the waiting goroutines watches
-// the lock, while the others sleep on an ordinary mutex.
+// Such a holder keeps the lock until another goroutine wants it, so Wanted tells it when that
+// is the case. It also unlocks between a receive and the reply, so Unlock must be cheap: it is
+// one store and wakes nobody. Instead the first waiter spins on the lock, while the other
+// waiters sleep on an ordinary mutex.
 package lock
 
 import (
@@ -15,11 +15,11 @@ import (
 	"github.com/weft/weft/internal/cpu/fence"
 )
 
-// Lock is unlocked as its zero value.
+// Lock is a mutex. Its zero value is unlocked.
 type Lock struct {
 	held    atomic.Uint32
 	waiters atomic.Int32
-	queue   sync.Mutex // held by the waiter that watches
+	queue   sync.Mutex // held by the waiter that spins
 }
 
 // Lock takes the lock.
@@ -37,9 +37,10 @@ func (l *Lock) Wanted() bool { return l.waiters.Load() > 0 }
 
 const (
 	spins = 500 // a few hundred nanoseconds: longer than most holds
-	// A hold that lasts longer than this is a driver's call, or a descheduled thread.
-	yieldFor = 200 * time.Microsecond
-	nap      = 50 * time.Microsecond
+	// A hold that lasts longer than yieldFor is a driver call or a descheduled thread, so the
+	// waiter then sleeps between attempts.
+	yieldFor      = 200 * time.Microsecond
+	retryInterval = 50 * time.Microsecond
 )
 
 func (l *Lock) wait() {
@@ -50,7 +51,7 @@ func (l *Lock) wait() {
 			if time.Since(start) < yieldFor {
 				runtime.Gosched()
 			} else {
-				time.Sleep(nap)
+				time.Sleep(retryInterval)
 			}
 		}
 	}
@@ -67,8 +68,8 @@ func (l *Lock) spin() bool {
 	return false
 }
 
-// Yield lets the goroutines that wait have the lock, which the caller has released.
-// One on another core takes it at once; any other needs this core.
+// Yield gives the waiters time to take the lock, which the caller has released. A waiter on
+// another core takes it during the spin; any other needs this goroutine to yield.
 func (l *Lock) Yield() {
 	for range spins {
 		if !l.Wanted() {

@@ -1,9 +1,9 @@
 // Package poller watches descriptors, for a goroutine that polls and for one that
 // sleeps in Go's network poller.
 //
-// The descriptors are in an inner epoll set. Go sees only an outer set, which
-// holds the inner one while somebody sleeps. Otherwise every packet would wake an
-// idle thread of the runtime, while a polling goroutine takes it anyway.
+// The descriptors are in an inner epoll set. Go's runtime watches only an outer set, which
+// reports the inner one only during Sleep. Otherwise every packet would wake an idle thread of
+// the runtime, although a polling goroutine is about to read it.
 package poller
 
 import (
@@ -17,8 +17,8 @@ import (
 	"github.com/weft/weft/internal/sys"
 )
 
-// Poller is for one goroutine at a time, except that one may Prepare, Sleep and
-// Nap beside the others.
+// Poller is for one goroutine at a time, except that one more goroutine may call Prepare,
+// Sleep and SleepFor concurrently.
 type Poller struct {
 	inner, outerFD int
 	alarm          int // a timerfd in the outer set; Go's own timers round a short sleep up to 1 ms
@@ -60,7 +60,7 @@ func (p *Poller) open() (err error) {
 	return errors.Join(
 		control(p.outerFD, unix.EPOLL_CTL_ADD, p.inner, 0),
 		control(p.outerFD, unix.EPOLL_CTL_ADD, p.alarm, unix.EPOLLIN|unix.EPOLLET),
-		p.outer.SetReadDeadline(time.Time{}), // fails unless Go's poller took it
+		p.outer.SetReadDeadline(time.Time{}), // fails unless the runtime has registered the descriptor
 	)
 }
 
@@ -105,10 +105,10 @@ func (p *Poller) Poll() bool {
 	return n > 0
 }
 
-// Prepare forgets earlier interrupts. It comes before each Sleep and Nap.
+// Prepare clears earlier interrupts. Call it before each Sleep and SleepFor.
 func (p *Poller) Prepare() { _ = p.outer.SetReadDeadline(time.Time{}) }
 
-// Interrupt ends the Sleep or Nap that follows the last Prepare.
+// Interrupt ends the Sleep or SleepFor that follows the last Prepare.
 func (p *Poller) Interrupt() { _ = p.outer.SetReadDeadline(time.Unix(1, 0)) }
 
 // Sleep parks the goroutine until something is ready, or Interrupt is called.
@@ -118,8 +118,9 @@ func (p *Poller) Sleep() {
 	_ = control(p.outerFD, unix.EPOLL_CTL_MOD, p.inner, 0)
 }
 
-// Nap parks the goroutine for d, or until Interrupt is called.
-func (p *Poller) Nap(d time.Duration) {
+// SleepFor parks the goroutine for d, or until Interrupt is called. Ready descriptors do not
+// wake it.
+func (p *Poller) SleepFor(d time.Duration) {
 	p.setAlarm(d)
 	if p.raw.Read(outerReady) != nil {
 		p.setAlarm(0)
@@ -135,7 +136,7 @@ func outerReady(fd uintptr) bool {
 	return sys.EpollReady(int(fd), event[:]) > 0
 }
 
-// Close releases the poller. Nobody may be in Sleep or Nap.
+// Close releases the poller. No goroutine may be in Sleep or SleepFor.
 func (p *Poller) Close() error {
 	inner := p.inner
 	p.inner = -1 // a late Poll finds nothing
