@@ -10,8 +10,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// protocolID is a protocol's number on the wire. Of two that cost the same, the
-// lower wins.
+// protocolID is a protocol's number on the wire. If two protocols cost the same, the lower number
+// is chosen.
 type protocolID uint8
 
 const (
@@ -32,10 +32,12 @@ const (
 	protocolEnd
 )
 
-// protocol is one way to move a message. It names no transport.
+// protocol is a method of moving a payload. It depends on the abilities of lanes, never on a
+// particular transport.
 type protocol interface {
 	name() string
-	// estimate returns the ways in which it could carry t over p, or why there is none.
+	// estimate returns the plans by which the protocol could carry t over p, with their costs, or the
+	// reason why it has none.
 	estimate(p *path, t transfer) ([]plan, error)
 }
 
@@ -50,8 +52,8 @@ type eagerProtocol interface {
 // knows both buffers, picks it.
 type rendezvousProtocol interface {
 	protocol
-	// accept sets the matched m in motion. If it fails, m is as it was but for
-	// what it is to avoid.
+	// accept starts moving the matched m by plan p. If it reports false, it has changed nothing but
+	// m.rts, which now excludes p.
 	accept(m *recvDesc, p *plan) bool
 }
 
@@ -96,18 +98,18 @@ func protocolAliases() map[string][]string {
 	return aliases
 }
 
-// transfer is what a protocol is priced for.
+// transfer holds the properties of an operation, other than its size, that selection depends on.
 type transfer struct {
 	send, recv ucm.Class
 	sync       bool
 	access     Access // Write for a put, Read for a get, 0 for a message
 
 	// For a message between GPUs of one host.
-	peerGPU        *gpuLink // nil if they are the same
-	receiverCopies bool
+	peerGPU        *gpuLink // nil if both buffers are on the same GPU
+	receiverCopies bool     // the receiver is the side that issues GPU copies; see gpu_context_switch.go
 }
 
-// family returns the protocols that compete for t. The last applies to everything.
+// family returns the range of protocols that compete for t. The last one can carry any transfer.
 func (t transfer) family() (first, last protocolID) {
 	if t.access != 0 {
 		return protoRMAMapped, protoRMAFrames
@@ -121,7 +123,7 @@ func (t transfer) betweenGPUs() bool {
 	return t.send.Type != memtype.Host && t.recv.Type != memtype.Host
 }
 
-// plan is a protocol with its lanes and its price.
+// plan is a protocol with the lanes that it would use and its estimated cost.
 type plan struct {
 	protocol  protocolID
 	eager     eagerProtocol // nil for a rendezvous
@@ -143,7 +145,7 @@ func (c cost) at(size int) float64 { return c.fixed + c.perByte*float64(size) }
 
 func (c cost) plus(d cost) cost { return cost{c.fixed + d.fixed, c.perByte + d.perByte} }
 
-// cheaperUpTo returns the size up to which c is less than d.
+// cheaperUpTo returns the size up to which c costs less than d.
 func (c cost) cheaperUpTo(d cost) int {
 	switch {
 	case c.fixed >= d.fixed:
@@ -156,17 +158,17 @@ func (c cost) cheaperUpTo(d cost) int {
 
 func fixed(d time.Duration) cost { return cost{fixed: float64(d)} }
 
-// costOf is the price of one operation of a transport.
+// costOf converts a transport's figures for one operation to a cost.
 func costOf(c uct.Cost) cost {
 	return cost{float64(c.Latency + c.Overhead), float64(time.Second) / max(c.Bandwidth, 1)}
 }
 
-// frames is the price of n small frames, each sent when the last has arrived.
+// frames estimates the cost of n small frames, each sent when the one before has arrived.
 func (p *path) frames(n float64) cost {
 	return cost{fixed: n * costOf(p.messageLane.attrs.Message).fixed}
 }
 
-// staging is the price of copying device memory to and from frames of this size.
+// staging estimates the cost of copying device memory to and from frames of this size.
 func (p *path) staging(t transfer, frameSize int) (total cost) {
 	for _, side := range []memtype.Type{t.send.Type, t.recv.Type} {
 		if copier := p.local.transports.copierFor(side, memtype.Host); copier != nil {

@@ -39,15 +39,16 @@ type packedRoute struct {
 	viaBAR   bool         // this side's CPU copies to or from the device; it is not sent
 }
 
-func (t packedRoute) with(buffer memtype.Type) packedRoute {
+// with returns t with the memory type of one of the buffers recorded.
+func (packed packedRoute) with(buffer memtype.Type) packedRoute {
 	if buffer != memtype.Host {
-		t.device = buffer
+		packed.device = buffer
 	}
-	return t
+	return packed
 }
 
-func (t packedRoute) pack() uint64 {
-	return uint64(t.protocol) | uint64(t.device)<<8 | uint64(t.lanes)<<16
+func (packed packedRoute) pack() uint64 {
+	return uint64(packed.protocol) | uint64(packed.device)<<8 | uint64(packed.lanes)<<16
 }
 
 func unpackRoute(word uint64) packedRoute {
@@ -55,21 +56,22 @@ func unpackRoute(word uint64) packedRoute {
 }
 
 func (p *plan) packedRoute(t transfer) packedRoute {
-	return packedRoute{protocol: p.protocol, lanes: p.getLane.bit() | p.putLane.bit() | p.stageLane.bit(), viaBAR: p.viaBAR}.with(t.send.Type).with(t.recv.Type)
+	route := packedRoute{protocol: p.protocol, lanes: p.getLane.bit() | p.putLane.bit() | p.stageLane.bit(), viaBAR: p.viaBAR}
+	return route.with(t.send.Type).with(t.recv.Type)
 }
 
-func (p *path) routeOf(t packedRoute) Route {
-	if route, ok := p.routes[t]; ok {
+func (p *path) routeOf(packed packedRoute) Route {
+	if route, ok := p.routes[packed]; ok {
 		return route
 	}
-	route := Route{Protocol: t.protocol.String()}
+	route := Route{Protocol: packed.protocol.String()}
 	for _, l := range p.lanes {
-		if t.lanes&l.bit() != 0 || t.lanes == 0 && l == p.messageLane {
+		if packed.lanes&l.bit() != 0 || packed.lanes == 0 && l == p.messageLane {
 			route.Transports = append(route.Transports, l.name)
 		}
 	}
-	if t.device.Valid() {
-		if c := p.local.transports.copiers[t.device]; t.viaBAR && c.bar != nil {
+	if packed.device.Valid() {
+		if c := p.local.transports.copiers[packed.device]; packed.viaBAR && c.bar != nil {
 			route.Transports = append(route.Transports, c.bar.Name)
 		} else if c.main != nil {
 			route.Transports = append(route.Transports, c.main.Name)
@@ -80,7 +82,7 @@ func (p *path) routeOf(t packedRoute) Route {
 	if p.routes == nil || len(p.routes) == maxCached {
 		p.routes = map[packedRoute]Route{}
 	}
-	p.routes[t] = route
+	p.routes[packed] = route
 	return route
 }
 
@@ -103,14 +105,14 @@ func (r *Remote) Explain(a Access, local ucm.Class) ([]Choice, error) {
 	w.lock()
 	defer w.unlock()
 	t := r.transfer(a, normalizedClass(local))
-	m := r.e.path.candidatesFor(t)
-	return r.e.path.choices(t, m.boundaries(),
-		func(size int) *plan { return m.cheapest(size, r.allows) },
+	c := r.e.path.candidatesFor(t)
+	return r.e.path.choices(t, c.boundaries(),
+		func(size int) *plan { return c.cheapest(size, r.allows) },
 		func(id protocolID, winner *plan, size int) string {
-			if best := m.cheapest(size, anyPlan); best.protocol == id {
+			if best := c.cheapest(size, anyPlan); best.protocol == id {
 				return "the region could not be opened on its lane"
 			}
-			return m.whyNot(id, winner, size)
+			return c.whyNot(id, winner, size)
 		}), nil
 }
 
@@ -134,7 +136,7 @@ func (p *path) explain(send, recv ucm.Class, peerGPU *gpuLink, opts []CallOption
 	choose := func(size int) *plan {
 		return cmp.Or(planAt(p.senderThresholds(t.send, call.sync), size), receiver.cheapest(size, isRendezvous))
 	}
-	// A loser is compared in the menu of the side that turned it down.
+	// A rejected protocol is compared with the candidates of the side that rejected it.
 	whyNot := func(id protocolID, winner *plan, size int) string {
 		if _, eager := protocols[id].(eagerProtocol); eager || winner.eager != nil {
 			return sender.whyNot(id, sender.cheapest(size, anyPlan), size)
@@ -144,7 +146,8 @@ func (p *path) explain(send, recv ucm.Class, peerGPU *gpuLink, opts []CallOption
 	return p.choices(t, slices.Concat(sender.boundaries(), receiver.boundaries()), choose, whyNot), nil
 }
 
-// choices joins the ranges between boundaries that have the same winner.
+// choices makes a Choice of each run of size ranges that have the same winner. boundaries holds the
+// last size of each range.
 func (p *path) choices(t transfer, boundaries []int, choose func(size int) *plan, whyNot func(protocolID, *plan, int) string) []Choice {
 	var (
 		choices []Choice
@@ -163,25 +166,26 @@ func (p *path) choices(t transfer, boundaries []int, choose func(size int) *plan
 	}
 	for i := range choices {
 		c := &choices[i]
-		wellInside := c.From + min((c.To-c.From)/2, max(c.From, 1<<10))
+		sampleSize := c.From + min((c.To-c.From)/2, max(c.From, 1<<10))
 		for id, last := t.family(); id <= last; id++ {
 			if id != winners[i].protocol {
-				c.Rejected = append(c.Rejected, Rejection{id.String(), whyNot(id, winners[i], wellInside)})
+				c.Rejected = append(c.Rejected, Rejection{id.String(), whyNot(id, winners[i], sampleSize)})
 			}
 		}
 	}
 	return choices
 }
 
-func (m *candidates) whyNot(id protocolID, best *plan, size int) string {
-	if err := m.rejected[id]; err != nil {
+// whyNot says why protocol id loses to best at this size.
+func (c *candidates) whyNot(id protocolID, best *plan, size int) string {
+	if err := c.rejected[id]; err != nil {
 		return err.Error()
 	}
 	ofProtocol := func(p *plan) bool { return p.protocol == id }
-	loser := m.cheapest(size, ofProtocol)
-	switch measured := m.tuning.whyNot(id, best.protocol, size); {
+	loser := c.cheapest(size, ofProtocol)
+	switch measured := c.tuning.whyNot(id, best.protocol, size); {
 	case loser == nil:
-		return "carries at most " + settings.FormatBytes(m.cheapest(0, ofProtocol).limit)
+		return "carries at most " + settings.FormatBytes(c.cheapest(0, ofProtocol).limit)
 	case measured != "":
 		return measured
 	case loser.cost.at(size) == best.cost.at(size):

@@ -12,25 +12,27 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// reaching yields the lanes that have an ability for this class of memory, on
-// either side, and that this peer may use.
+// reaching yields the working lanes that have one of the abilities for this class of memory, and
+// that may be used with this peer. The memory can be on either side.
 func (p *path) reaching(ability uct.Ability, class ucm.Class) iter.Seq[*lane] {
 	return func(yield func(*lane) bool) {
 		for _, l := range p.lanes {
-			if l.broken == nil && l.attrs.Abilities&ability != 0 && p.accepts(l, class) && (p.noZcopy == nil || l.guarded()) && !yield(l) {
+			usable := l.broken == nil && l.attrs.Abilities&ability != 0 && p.accepts(l, class) && (p.noZcopy == nil || l.guarded())
+			if usable && !yield(l) {
 				return
 			}
 		}
 	}
 }
 
-// accepts is l's own word on a class, except that a machine with no such GPU cannot
-// tell whether the peer's NIC reaches one. There the peer's key will tell.
+// accepts reports whether l can reach this class of memory. A machine without that type of GPU
+// cannot tell whether the peer's NIC reaches one, so it assumes so for a guarded lane. The peer
+// then sends no key if it does not.
 func (p *path) accepts(l *lane, class ucm.Class) bool {
 	return l.attrs.Accepts(class) || l.guarded() && !class.Scattered && p.local.transports.checkType(class.Type) != nil
 }
 
-// whyNotReaching explains that reaching yields nothing.
+// whyNotReaching explains why reaching yields no lane.
 func (p *path) whyNotReaching(ability uct.Ability, class ucm.Class) error {
 	switch {
 	case p.noZcopy != nil && (p.guarded == 0 || ability == uct.Map):
@@ -59,14 +61,15 @@ func (p *path) whyNotReaching(ability uct.Ability, class ucm.Class) error {
 	return errors.New(text)
 }
 
-// laneOption is a lane's own get or put, with its price.
+// laneOption is a lane that can get or put, with the estimated cost.
 type laneOption struct {
 	lane *lane
 	cost cost
 }
 
-// zcopyOptions returns the ways in which one side, with a buffer of class near, can get
-// or put the other's, of class far. Lanes that need claims are barred by noClaims.
+// zcopyOptions returns the lanes on which a side with a buffer of class local can get or put the
+// other side's buffer, of class remote. If noClaims is not nil, it excludes the lanes that need
+// claims, and is the reason given.
 func (p *path) zcopyOptions(ability uct.Ability, local, remote ucm.Class, noClaims error) (options []laneOption, err error) {
 	for l := range p.reaching(ability, remote) {
 		c := costOf(l.attrs.Access)
@@ -78,7 +81,7 @@ func (p *path) zcopyOptions(ability uct.Ability, local, remote ucm.Class, noClai
 			err = fmt.Errorf("%s cannot reach %s memory", l.name, local.Type)
 			continue
 		case l.guarded() && local.Type == memtype.Host && !local.Shared:
-			c.perByte = max(c.perByte, memoryCopy.perByte) // through the transport's own fragments
+			c.perByte = max(c.perByte, memoryCopy.perByte) // the transport copies through its own bounce buffers
 		}
 		options = append(options, laneOption{l, c})
 	}
@@ -88,7 +91,8 @@ func (p *path) zcopyOptions(ability uct.Ability, local, remote ucm.Class, noClai
 	return nil, cmp.Or(err, p.whyNotReaching(ability, remote))
 }
 
-// registrationCost is the price of opening a buffer on l, where that is not cached.
+// registrationCost estimates the cost of registering a buffer on l. It is zero for the classes
+// whose registrations are cached.
 func registrationCost(l *lane, class ucm.Class) cost {
 	if l.attrs.Register == (uct.Cost{}) || class.Type != memtype.Host || class.Shared {
 		return cost{}

@@ -21,7 +21,8 @@ func (w *Worker) Explain(d uct.Distance, send, recv ucm.Class, opts ...CallOptio
 	return w.explainAt(d, send, recv, peerGPU, opts)
 }
 
-// predict is ucphook.Predict.
+// predict implements ucphook.Predict. It returns a model of w on another machine, which is good
+// only for Explain.
 func (w *Worker) predict(p ucphook.Placement) *Worker {
 	model := &Worker{settings: w.settings, profile: w.profile}
 	for _, t := range w.transports.all {
@@ -34,21 +35,23 @@ func (w *Worker) predict(p ucphook.Placement) *Worker {
 	return model
 }
 
-// predictBoth returns t as far as both sides have it.
+// predictBoth returns the attributes that t would have in placement p, limited to what both the
+// sender and the receiver support.
 func (t *transport) predictBoth(p ucphook.Placement) *transport {
-	there := &transport{TransportInfo: t.TransportInfo}
+	predicted := &transport{TransportInfo: t.TransportInfo}
 	entry, _ := uct.Lookup(t.Name)
 	if entry.Predict == nil || errors.Is(t.Err, errLeftOut) {
-		return there
+		return predicted
 	}
 	sender, sendErr := entry.Predict(uct.Site{Topology: p.Topology, GPU: cmp.Or(p.SendGPU, p.RecvGPU)})
 	receiver, recvErr := entry.Predict(uct.Site{Topology: p.Topology, GPU: cmp.Or(p.RecvGPU, p.SendGPU)})
-	there.Attrs, there.Err = (uct.Attrs{}), cmp.Or(sendErr, recvErr)
-	if there.Err == nil {
-		there.Attrs = sender
-		there.Attrs.Memory = slices.DeleteFunc(slices.Clone(sender.Memory), func(c ucm.Class) bool { return !receiver.Accepts(c) })
+	predicted.Attrs = uct.Attrs{}
+	predicted.Err = cmp.Or(sendErr, recvErr)
+	if predicted.Err == nil {
+		predicted.Attrs = sender
+		predicted.Attrs.Memory = slices.DeleteFunc(slices.Clone(sender.Memory), func(c ucm.Class) bool { return !receiver.Accepts(c) })
 	}
-	return there
+	return predicted
 }
 
 func (w *Worker) explainAt(d uct.Distance, send, recv ucm.Class, peerGPU *gpuLink, opts []CallOption) ([]Choice, error) {

@@ -12,9 +12,9 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Caches bend the lines that protocols price themselves by. So where a profile has
-// measured a transfer, its ranking picks the protocol, and prices pick only among
-// that protocol's plans, or when none that was measured can run.
+// Cost estimates are linear in the size, but CPU caches make real costs non-linear. So where a
+// profile has measured a transfer, its ranking picks the protocol. Estimates then only pick among
+// that protocol's plans, or decide when no measured protocol can run.
 
 // tuning is a profile's ranges for one kind of transfer.
 type tuning []profile.Range
@@ -81,10 +81,10 @@ func (t tuning) at(size int) profile.Range {
 }
 
 // measuredBest returns the plan that the profile prefers among those that usable accepts, or nil.
-func (m *candidates) measuredBest(size int, usable func(*plan) bool) *plan {
-	for _, rank := range m.tuning.at(size).Ranking {
-		best := m.cheapestBatch(size, 1, func(p *plan) bool {
-			return m.rejected[p.protocol] == nil && p.protocol.String() == rank.Protocol && usable(p)
+func (c *candidates) measuredBest(size int, usable func(*plan) bool) *plan {
+	for _, rank := range c.tuning.at(size).Ranking {
+		best := c.cheapestBatch(size, 1, func(p *plan) bool {
+			return c.rejected[p.protocol] == nil && p.protocol.String() == rank.Protocol && usable(p)
 		})
 		if best != nil {
 			return best
@@ -93,13 +93,14 @@ func (m *candidates) measuredBest(size int, usable func(*plan) bool) *plan {
 	return nil
 }
 
-// whyNot says why the profile prefers winner to loser, or returns "" if it had no say.
+// whyNot says why the profile prefers winner to loser. It returns "" if the profile did not make
+// the choice.
 func (t tuning) whyNot(loser, winner protocolID, size int) string {
 	r := t.at(size)
-	place := func(id protocolID) int {
+	rankOf := func(id protocolID) int {
 		return slices.IndexFunc(r.Ranking, func(rank profile.Rank) bool { return rank.Protocol == id.String() })
 	}
-	switch lost, won := place(loser), place(winner); {
+	switch lost, won := rankOf(loser), rankOf(winner); {
 	case won < 0:
 		return ""
 	case lost < 0:

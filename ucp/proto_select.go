@@ -10,28 +10,38 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// The sender picks an eager protocol or a rendezvous, as if the receiver's memory
-// were like its own. The receiver of an offer then picks among the rendezvous
-// protocols, and the initiator of a put or get among those of remote access. Each
-// takes the plan that is cheapest at the message's size.
+// How a size picks its protocol:
+//
+//  1. Each protocol's estimate returns its plans for a transfer: the lanes, the longest message,
+//     and a cost of fixed + perByte*size. Together they are the transfer's candidates.
+//  2. At a given size the cheapest plan wins, unless a profile has measured that size (see
+//     proto_profile.go). WEFT_PROTOCOLS removes candidates.
+//  3. The sender does not know the receive buffer, so it assumes one of the same class as its
+//     own. It turns the candidates into a table of thresholds once, and eagerPlan looks each
+//     message up there. The result is an eager plan, or nil for a rendezvous.
+//  4. For a rendezvous the sender sends an RTS. The receiver knows both buffers after the match,
+//     and picks the cheapest rendezvous plan in acceptRendezvous.
+//
+// The initiator of a put or get picks among the RMA protocols by cost too, in choosePlan.
 
-// tables caches selection for a path, filled on first use.
+// tables caches the results of selection for a path. Entries are made on first use, and dropped
+// when a lane breaks. The worker's lock guards it.
 type tables struct {
 	// thresholds is indexed by sync, by layout, and by memory type with 0 for shared memory.
 	thresholds           [2][2][memtype.ROCmManaged + 1][]threshold
 	candidatesByTransfer map[transfer]*candidates
-	latest               *candidates // of those, since hashing a transfer is slow
+	latest               *candidates // the last entry used, because hashing a transfer is slow
 	routes               map[packedRoute]Route
 	links                map[[2]gpuName]*gpuLink
 }
 
-// threshold is the sender's plan for sizes up to upTo. A rendezvous has no plan yet.
+// threshold is the sender's plan for sizes up to upTo. The plan is nil for a rendezvous.
 type threshold struct {
 	upTo int
 	plan *plan
 }
 
-// candidates is every plan for a transfer, and why the other protocols have none.
+// candidates holds every plan for a transfer, and why the other protocols have none.
 type candidates struct {
 	of       transfer
 	plans    []plan
@@ -52,35 +62,36 @@ func (p *path) candidatesFor(t transfer) *candidates {
 }
 
 func (p *path) addCandidates(t transfer) *candidates {
-	m := &candidates{of: t, tuning: p.tuningFor(t)}
+	cs := &candidates{of: t, tuning: p.tuningFor(t)}
 	first, last := t.family()
 	for id := first; id <= last; id++ {
 		allowed := p.local.allowsProtocol(id, first, last)
 		plans, err := protocols[id].estimate(p, t)
 		switch {
 		case !allowed && id == last:
-			// It applies to everything, so it stays as the last resort.
-			plans[0].cost, m.rejected[id] = cost{fixed: math.MaxFloat64}, errProtocolLeftOut
+			// The last protocol can carry any transfer, so it stays as a last resort.
+			plans[0].cost = cost{fixed: math.MaxFloat64}
+			cs.rejected[id] = errProtocolLeftOut
 		case !allowed:
-			plans, m.rejected[id] = nil, errProtocolLeftOut
+			plans, cs.rejected[id] = nil, errProtocolLeftOut
 		case err != nil:
-			plans, m.rejected[id] = nil, err
+			plans, cs.rejected[id] = nil, err
 		}
 		for _, plan := range plans {
 			plan.protocol = id
 			plan.eager, _ = protocols[id].(eagerProtocol)
-			m.plans = append(m.plans, plan)
+			cs.plans = append(cs.plans, plan)
 		}
 	}
 	if p.candidatesByTransfer == nil {
 		p.candidatesByTransfer = map[transfer]*candidates{}
 	}
-	p.candidatesByTransfer[t] = m
-	return m
+	p.candidatesByTransfer[t] = cs
+	return cs
 }
 
-// allowsProtocol applies WEFT_PROTOCOLS. A list that names none of a family, from
-// first to last, does not speak of it.
+// allowsProtocol applies WEFT_PROTOCOLS to id, of the family from first to last. If the list allows
+// no member of the family, it only removes the members that it excludes by name.
 func (w *Worker) allowsProtocol(id, first, last protocolID) bool {
 	filter := w.settings.Protocols
 	for other := first; other <= last; other++ {
@@ -92,19 +103,20 @@ func (w *Worker) allowsProtocol(id, first, last protocolID) bool {
 }
 
 // cheapest returns the best plan for size among those that usable accepts.
-func (m *candidates) cheapest(size int, usable func(*plan) bool) *plan {
-	if best := m.measuredBest(size, usable); best != nil {
+func (cs *candidates) cheapest(size int, usable func(*plan) bool) *plan {
+	if best := cs.measuredBest(size, usable); best != nil {
 		return best
 	}
-	return m.cheapestBatch(size, 1, usable)
+	return cs.cheapestBatch(size, 1, usable)
 }
 
-// cheapestBatch goes by price alone. An access may have several extents.
-func (m *candidates) cheapestBatch(size, extents int, usable func(*plan) bool) (best *plan) {
+// cheapestBatch is cheapest by cost estimates alone, for an operation with this many extents.
+func (cs *candidates) cheapestBatch(size, extents int, usable func(*plan) bool) (best *plan) {
 	var lowest float64
-	for i := range m.plans {
-		p := &m.plans[i]
-		if c := p.cost.at(size) + p.perExtent*float64(extents-1); size <= p.limit && (best == nil || c < lowest) && usable(p) {
+	for i := range cs.plans {
+		p := &cs.plans[i]
+		c := p.cost.at(size) + p.perExtent*float64(extents-1)
+		if size <= p.limit && (best == nil || c < lowest) && usable(p) {
 			best, lowest = p, c
 		}
 	}
@@ -117,14 +129,14 @@ func isRendezvous(p *plan) bool { return p.eager == nil }
 
 // boundaries returns sizes, ending with noLimit, between which the order of the
 // plans does not change.
-func (m *candidates) boundaries() []int {
+func (cs *candidates) boundaries() []int {
 	sizes := []int{noLimit}
-	for _, r := range m.tuning {
+	for _, r := range cs.tuning {
 		sizes = append(sizes, r.From-1)
 	}
-	for i, a := range m.plans {
+	for i, a := range cs.plans {
 		sizes = append(sizes, a.limit)
-		for _, b := range m.plans[:i] {
+		for _, b := range cs.plans[:i] {
 			crossing := (b.cost.fixed - a.cost.fixed) / (a.cost.perByte - b.cost.perByte)
 			if crossing > 0 && crossing < 1<<50 {
 				at := int(math.Round(crossing)) // rounding may put either plan first at this size
@@ -149,7 +161,7 @@ func (p *path) senderThresholds(class ucm.Class, sync bool) []threshold {
 	return *cached
 }
 
-// asSent is a message as its sender prices it.
+// asSent returns the transfer that the sender assumes: to a buffer of the same class.
 func (p *path) asSent(class ucm.Class, sync bool) transfer {
 	return transfer{send: class, recv: class, sync: sync, receiverCopies: !p.issuesCopies}
 }
@@ -161,9 +173,9 @@ func boolToInt(b bool) int {
 	return 0
 }
 
-func (m *candidates) thresholds() (table []threshold) {
-	for _, size := range m.boundaries() {
-		best := m.cheapest(size, anyPlan)
+func (cs *candidates) thresholds() (table []threshold) {
+	for _, size := range cs.boundaries() {
+		best := cs.cheapest(size, anyPlan)
 		if isRendezvous(best) {
 			best = nil
 		}
@@ -175,8 +187,8 @@ func (m *candidates) thresholds() (table []threshold) {
 	return table
 }
 
-// lookUpSharedAbove is the size up to which it cannot pay to ask whether a buffer
-// is shared memory, since a rendezvous costs more than copying it.
+// lookUpSharedAbove is the size above which eagerPlan looks up whether a buffer is shared memory.
+// Up to this size a copy is cheaper than any rendezvous, so the answer does not matter.
 const lookUpSharedAbove = 2 << 10
 
 // eagerPlan returns the plan for sending b, which with its header has size bytes,

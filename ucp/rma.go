@@ -9,7 +9,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// mappedStep is how much the fastest path copies before it looks at the gate again.
+// mappedStep is how many bytes copyMapped copies before it checks the gate and ctx again.
 const mappedStep = 256 << 10
 
 // Put writes b at offset off of the region. On return b is reusable; the data is
@@ -29,8 +29,9 @@ func (r *Remote) Get(ctx context.Context, off int, b ucm.Buffer, opts ...CallOpt
 	return r.run(ctx, opGet, off, b, opts)
 }
 
-// copyMapped is a whole put or get, without the lock, if nothing is in its way. If
-// something comes up, the general path starts over and says what.
+// copyMapped is the fast path of Put and Get. It copies through the mapped region without the
+// worker's lock. If it reports false, the general path repeats the whole operation and reports any
+// error.
 func (r *Remote) copyMapped(ctx context.Context, off int, local []byte, op operation) bool {
 	for total := len(local); len(local) > 0; {
 		if ctx.Err() != nil {
@@ -47,7 +48,7 @@ func (r *Remote) copyMapped(ctx context.Context, off int, local []byte, op opera
 		}
 		if r.class.Shared {
 			copy(dst, src)
-		} else if memfault.Copy(dst, src) != nil { // a worker's own region can be any memory
+		} else if memfault.Copy(dst, src) != nil { // a region of this worker can be any memory, so it can fault
 			r.gate.Leave(pass)
 			return false
 		}
@@ -55,7 +56,8 @@ func (r *Remote) copyMapped(ctx context.Context, off int, local []byte, op opera
 			r.mappedCounts.add(op, pass, total)
 		}
 		r.gate.Leave(pass)
-		off, local = off+n, local[n:]
+		off += n
+		local = local[n:]
 	}
 	return true
 }
@@ -162,7 +164,8 @@ func (r *Remote) postExtents(op operation, extents []uct.Extent, local ucm.Buffe
 	return r.post(request, err)
 }
 
-// gather turns pieces into one local buffer, and the extents that it runs through.
+// gather checks the pieces, and returns them as one local buffer and the matching extents of the
+// region.
 func (r *Remote) gather(right Access, pieces []Piece) (ucm.Buffer, []uct.Extent, error) {
 	buffers, extents := make([]ucm.Buffer, len(pieces)), make([]uct.Extent, 0, len(pieces))
 	for i, p := range pieces {
@@ -207,8 +210,8 @@ func (r *Remote) postFlush(opts []CallOption) Request {
 	return r.post(r.e.w.newRequest(opFlush, r.e, 0, ucm.Bytes(nil), opts), nil)
 }
 
-// Fence keeps later operations from starting until all earlier ones have taken
-// effect. It does not wait. Their order does not need it.
+// Fence keeps later operations from starting until all earlier ones have taken effect. It does not
+// wait. Operations take effect in order even without it.
 func (r *Remote) Fence() error {
 	w := r.e.w
 	w.lock()

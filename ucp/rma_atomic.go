@@ -57,8 +57,8 @@ func (r *Remote) FetchAdd64(ctx context.Context, off int, v uint64, opts ...Call
 	return r.Fetch(ctx, off, Add(v), opts...)
 }
 
-// Apply does op on the word at offset off. Like a put, it waits for no answer, and
-// is known to have landed after Flush.
+// Apply does op on the word at offset off. Like a put, it waits for no reply, and is known to have
+// landed after Flush.
 func (r *Remote) Apply(ctx context.Context, off int, op AtomicOp, opts ...CallOption) error {
 	if len(opts) == 0 && ctx.Err() == nil {
 		if _, ok := r.applyMapped(off, op.op); ok {
@@ -83,7 +83,8 @@ func (r *Remote) PostApply(off int, op AtomicOp, opts ...CallOption) Request {
 	return r.PostFetch(off, op, nil, opts...)
 }
 
-// applyMapped is a whole atomic, without the lock, if nothing is in its way.
+// applyMapped is the fast path of Fetch and Apply. It runs without the worker's lock. If it reports
+// false, the word is unchanged, and the general path takes over.
 func (r *Remote) applyMapped(off int, op uct.Atomic) (uint64, bool) {
 	if !r.permits(Atomic, off, op.Size) {
 		return 0, false
@@ -98,7 +99,7 @@ func (r *Remote) applyMapped(off int, op uct.Atomic) (uint64, bool) {
 	)
 	if r.class.Shared {
 		old, err = op.Apply(r.host[off:])
-	} else { // a worker's own region can be any memory
+	} else { // a region of this worker can be any memory, so it can fault
 		old, err = applyTo(op, r.host[off:])
 	}
 	if err == nil {
@@ -110,7 +111,8 @@ func (r *Remote) applyMapped(off int, op uct.Atomic) (uint64, bool) {
 
 func (r *Remote) newAtomic(off int, op AtomicOp, opts []CallOption) *request {
 	request := r.e.w.newRequest(opAtomic, r.e, 0, ucm.Bytes(nil), opts)
-	request.access.atomic, request.access.one[0].Offset = op.op, off
+	request.access.atomic = op.op
+	request.access.one[0].Offset = off
 	return request
 }
 
@@ -125,7 +127,7 @@ func (r *Remote) runAtomic(ctx context.Context, off int, op AtomicOp, fetch bool
 	defer w.unlock()
 	request := r.newAtomic(off, op, opts)
 	if fetch {
-		request.access.old = &request.access.value // a variable of ours would have to be on the heap
+		request.access.old = &request.access.value // a pointer to a local variable would allocate
 	}
 	h := r.post(request, err)
 	w.awaitOrCancel(ctx, h)

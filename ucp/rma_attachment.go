@@ -10,7 +10,15 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// rmaStatus is a target's word on an access. Its numbers are on the wire.
+// A Remote at the initiator has an attachment at the target:
+//
+//	initiator            target
+//	Attach       ---->   checks the key, and exports the region on each lane
+//	             <----   RMAReply, with the region's description
+//	             <----   Revoked, if the region is closed
+//	Detach       ---->   frees the attachment and its gate
+
+// rmaStatus is the result of an access at the target. Its values are sent on the wire.
 type rmaStatus uint8
 
 const (
@@ -18,12 +26,12 @@ const (
 	statusClosed
 	statusDenied
 	statusFailed
-	statusFault // the only one that leaves the attachment usable
+	statusFault // the only failure that leaves the attachment usable
 )
 
 var errRegionClosed = fmt.Errorf("region %w, or its key is not this peer's", ErrClosed)
 
-// rmaStatusOf judges a copy to or from a region.
+// rmaStatusOf returns the status for the result of a copy to or from a region.
 func rmaStatusOf(err error) rmaStatus {
 	switch {
 	case err == nil:
@@ -34,8 +42,8 @@ func rmaStatusOf(err error) rmaStatus {
 	return statusFailed
 }
 
-func (v rmaStatus) err() error {
-	switch v {
+func (s rmaStatus) err() error {
+	switch s {
 	case statusOK:
 		return nil
 	case statusClosed:
@@ -56,17 +64,17 @@ type attachment struct {
 	e      *Endpoint
 	number uint64
 	region *Region // nil once it is released
-	// stickyStatus is the first one of an access that wanted no answer. It is sticky,
-	// so that no later answer or notification vouches for that access.
+	// stickyStatus is the first failure of an access that has no reply. Every later reply reports it
+	// and every later notification is dropped, so the access never appears to have landed.
 	stickyStatus   rmaStatus
 	writeFaults    uint64 // see rma_faults.go
-	pendingReplies int    // its answers in the endpoint's queue
+	pendingReplies int    // this attachment's replies in target.replies
 
-	gate          claim.Gate // for a peer that accesses the memory itself
+	gate          claim.Gate // for a peer that accesses the memory directly
 	registrations registrations
 }
 
-// attach makes an attachment for the peer, and appends what it is told of it:
+// attach makes an attachment for the peer, and appends the region's description to out:
 //
 //	length, rights, class, address modulo 8, gate, then (lane, key) to the end
 func (e *Endpoint) attach(number uint64, secret []byte, out wire.Writer) (wire.Writer, rmaStatus) {
@@ -81,7 +89,8 @@ func (e *Endpoint) attach(number uint64, secret []byte, out wire.Writer) (wire.W
 		return nil, statusFailed
 	}
 	a := &attachment{e: e, number: number, region: region}
-	e.target.attachments[number], region.attachments[a] = a, struct{}{}
+	e.target.attachments[number] = a
+	region.attachments[a] = struct{}{}
 	e.life.refs++
 
 	b, class := region.buffer, region.buffer.Class()
@@ -101,7 +110,7 @@ func (a *attachment) openLanes(class ucm.Class) {
 	}
 }
 
-// openGate reports whether the attachment has a gate.
+// openGate opens the attachment's gate if it has none yet, and reports whether it has one now.
 func (a *attachment) openGate() (ok bool) {
 	e := a.e
 	if a.gate.Number != 0 || e.path.noPut != nil {
@@ -114,7 +123,8 @@ func (a *attachment) openGate() (ok bool) {
 	return ok
 }
 
-// status says whether accesses land. It accepts nil, for an unknown attachment.
+// status returns statusOK while the attachment accepts accesses. a is nil for an unknown
+// attachment.
 func (a *attachment) status() rmaStatus {
 	if a == nil {
 		return statusClosed
@@ -124,8 +134,8 @@ func (a *attachment) status() rmaStatus {
 
 // checkedRange returns the memory of an access, if the peer has the right to it.
 func (a *attachment) checkedRange(right Access, off uint64, n int) (ucm.Buffer, rmaStatus) {
-	if v := a.status(); v != statusOK {
-		return ucm.Buffer{}, v
+	if status := a.status(); status != statusOK {
+		return ucm.Buffer{}, status
 	}
 	b := a.region.buffer
 	if a.region.access&right == 0 || off > wire.MaxInt || uct.CheckRange(int(off), n, b.Len()) != nil {
@@ -134,19 +144,20 @@ func (a *attachment) checkedRange(right Access, off uint64, n int) (ucm.Buffer, 
 	return b.Sub(int(off), n), statusOK
 }
 
-// checkedExtents is reach for a list of offsets and lengths, which it joins.
+// checkedExtents is checkedRange for an encoded list of offsets and lengths. It returns the ranges
+// as one buffer.
 func (a *attachment) checkedExtents(right Access, list []byte) (ucm.Buffer, rmaStatus) {
 	if len(list) > uct.MinCopy || len(list)%extentSize != 0 {
 		return ucm.Buffer{}, statusDenied
 	}
-	if v := a.status(); v != statusOK {
-		return ucm.Buffer{}, v
+	if status := a.status(); status != statusOK {
+		return ucm.Buffer{}, status
 	}
 	parts := a.e.initiator.parts[:0]
 	defer func() { clear(parts) }()
 	for in := wire.NewReader(list); in.More(); {
-		part, v := a.checkedRange(right, in.Uint64(), in.Int())
-		if v != statusOK || in.Err() != nil {
+		part, status := a.checkedRange(right, in.Uint64(), in.Int())
+		if status != statusOK || in.Err() != nil {
 			return ucm.Buffer{}, statusDenied
 		}
 		parts = append(parts, part)
@@ -155,14 +166,14 @@ func (a *attachment) checkedExtents(right Access, list []byte) (ucm.Buffer, rmaS
 	return ucm.Vector(parts...), statusOK
 }
 
-// recordWriteStatus records what came of an access that wanted no answer.
-func (a *attachment) recordWriteStatus(v rmaStatus) {
+// recordWriteStatus records the result of an access that has no reply. a may be nil.
+func (a *attachment) recordWriteStatus(status rmaStatus) {
 	switch {
 	case a.status() != statusOK:
-	case v == statusFault:
+	case status == statusFault:
 		a.writeFaults++
 	default:
-		a.stickyStatus = v
+		a.stickyStatus = status
 	}
 }
 
@@ -175,18 +186,20 @@ func (a *attachment) stopAccess() {
 	if a.region != nil && a.gate.Number != 0 {
 		a.gate.Shut()
 	}
-	if lender := a.e.tx.zcopySender; lender != nil && lender.op == opRMAReply && lender.access.attachment == a {
-		a.e.detachZcopy(lender)
+	if reply := a.e.tx.zcopySender; reply != nil && reply.op == opRMAReply && reply.access.attachment == a {
+		a.e.detachZcopy(reply)
 	}
 }
 
-// revoke is shut on our initiative. The gate stays the peer's until it detaches.
+// revoke stops access because the region is closing, and tells the peer. The gate cannot be reused
+// until the peer detaches.
 func (a *attachment) revoke() {
 	a.stopAccess()
 	a.e.sendControl(uct.Header{Kind: frame.Revoked, Key: a.number}, nil)
 }
 
-// release lets go of the region of a shut attachment.
+// release implements bufferHold, after stopAccess. It drops the region once the peer has left the
+// gate or exited.
 func (a *attachment) release() bool {
 	if a.region == nil {
 		return true
@@ -201,7 +214,8 @@ func (a *attachment) release() bool {
 	return true
 }
 
-// end is for an attachment that the peer has given up, or whose endpoint has ended.
+// end is called when the peer has detached or the endpoint has ended. If the attachment cannot be
+// released at once, a goroutine keeps trying.
 func (a *attachment) end() (released bool) {
 	delete(a.e.target.attachments, a.number)
 	a.stopAccess()
@@ -213,7 +227,12 @@ func (a *attachment) end() (released bool) {
 }
 
 func (t *target) onDetach(number uint64) {
-	if a := t.attachments[number]; a != nil && a.end() && a.gate.Number != 0 {
+	a := t.attachments[number]
+	if a == nil {
+		return
+	}
+	released := a.end()
+	if released && a.gate.Number != 0 {
 		a.gate.Free()
 	}
 }

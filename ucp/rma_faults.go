@@ -13,10 +13,12 @@ import (
 // A region's memory can fault: its file was truncated, or its mapping is read-only. That
 // fails one access, and leaves the Remote usable.
 //
-// A question learns of it from its answer. Puts and Apply have none, so the target counts
-// those that faulted, and its answer to a flush carries the count. A notification carries
-// the count that Flush had reported when its put was sent. The target drops it unless that is still
-// the count, so a notification also tells that no write before it has failed unreported.
+// An RMA request learns of a fault from its reply. Put and Apply have no reply, so the target
+// counts those that faulted, and its reply to a Flush carries the count.
+//
+// A put's notification carries a condition: the count that Flush had reported when the put was
+// sent. The target drops the notification if its own count differs. So a notification that arrives
+// proves that no earlier write has failed without being reported.
 
 var (
 	errRegionFault = fmt.Errorf("%w: the region's memory is read-only, not mapped, or beyond the end of its file", ErrAccess)
@@ -36,8 +38,9 @@ func applyTo(op uct.Atomic, word []byte) (old uint64, err error) {
 	return old, err
 }
 
-// sendZcopy has the transport send a frame from r's memory, and reports whether there was room. An
-// answer's frame may be padded, since its verdict follows. For other frames, a fault ends the connection.
+// sendZcopy has the transport send a frame directly from r's memory, and reports whether there was
+// room. If the memory of a GetData frame faults, the transport may pad the frame, because the
+// RMAReply that follows reports the fault. For other frames, a fault ends the connection.
 func (e *Endpoint) sendZcopy(r *request, h uct.Header, payload ucm.Buffer) bool {
 	if !e.messenger.(uct.ZeroCopier).SendZeroCopy(h, payload) {
 		return false
@@ -49,17 +52,18 @@ func (e *Endpoint) sendZcopy(r *request, h uct.Header, payload ucm.Buffer) bool 
 	return true
 }
 
-// A guard has an attachment's number in its low bits, and a count of faults above them.
+// A notification's condition has an attachment's number in its low bits, and a count of faults
+// above them.
 const (
 	conditionNumberBits = 40
-	conditionMask       = 1<<63 - 1 // a frame has one bit less than a word for it
+	conditionMask       = 1<<63 - 1 // the frame's Arg has 63 bits for it
 )
 
 func notifyConditionOf(number, faults uint64) uint64 {
 	return (number | faults<<conditionNumberBits) & conditionMask
 }
 
-// vouchesFor reports whether the writes before a notification with this guard have landed.
+// writesLanded reports whether the writes before a notification with this condition have landed.
 func (t *target) writesLanded(condition uint64) bool {
 	a := t.attachments[condition&(1<<conditionNumberBits-1)]
 	return a.status() == statusOK && condition == notifyConditionOf(a.number, a.writeFaults)
@@ -74,9 +78,12 @@ func (r *Remote) takeWriteFault() error {
 	return errWriteFault
 }
 
-// flushed takes the answer to a flush, which followed this many writes.
+// flushed handles the reply to a Flush that was sent after this many writes. Each waiting
+// notification that the Flush covers loses its condition if no new fault was counted, and fails
+// otherwise.
 func (r *Remote) flushed(writes, faults uint64) {
-	r.landed, r.writeFaults = max(r.landed, writes), faults
+	r.landed = max(r.landed, writes)
+	r.writeFaults = faults
 	for len(r.notifications) > 0 {
 		h := r.notifications[0]
 		if h.waitsToStart() && h.r.writesBeforeNotify > writes {
@@ -95,7 +102,8 @@ func (r *Remote) flushed(writes, faults uint64) {
 
 func (r Request) waitsToStart() bool { return r.live() && r.r.phase == phaseQueued }
 
-// keepNotification remembers one that has a guard, and waits for credit or room.
+// keepNotification records a notification that has a condition, and waits for credit or for room in
+// the transport.
 func (r *Remote) keepNotification(h Request) {
 	for len(r.notifications) > 0 && !r.notifications[0].waitsToStart() {
 		r.notifications = r.notifications[1:]
@@ -103,8 +111,8 @@ func (r *Remote) keepNotification(h Request) {
 	r.notifications = append(r.notifications, h)
 }
 
-// endNotifications fails those that still have a guard. They would arrive after the
-// attachment is gone, when the target cannot vouch for their puts.
+// endNotifications fails the waiting notifications that still have a condition. They would arrive
+// after the Detach, when the target can no longer check it.
 func (r *Remote) endNotifications(cause error) {
 	for _, h := range r.notifications {
 		if h.waitsToStart() {

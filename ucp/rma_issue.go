@@ -11,39 +11,44 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// The operations of a Remote go out one after another. One that copies directly has
-// taken effect when the next starts, and frames keep their order (see rma_order.go). So a
-// direct access behind frames has to wait, as a fence does, until those have landed.
-// Puts on a guarded lane may start early, since that keeps their order.
+// A Remote issues the operations in its queue one after another, with the worker's lock. They take
+// effect in that order:
+//
+//   - An operation that copies directly has taken effect when the next one starts.
+//   - Operations in frames keep their order at the target; see rma_order.go.
+//   - A direct access that follows frames waits, as a fence does, until they have landed.
+//   - Puts on a guarded lane may overlap, because the lane keeps their order; see
+//     rma_pipelined_put.go.
 
 // accessState is the part of a request that concerns a region.
 type accessState struct {
 	remote *Remote
 	plan   *plan
-	avoid  laneSet // that cannot reach the local buffer
+	avoid  laneSet // lanes that cannot reach the local buffer
 
-	extents []uct.Extent // what is left to move; the first may be cut short at its start
-	one     [1]uct.Extent
-	chunk   int // the bytes that are being copied directly
+	extents []uct.Extent  // what is left to move; skip trims the first extent
+	one     [1]uct.Extent // backs extents for a single extent, without an allocation
+	chunk   int           // the bytes of the direct copy in flight
 
-	pipelined       uct.Pending // all of a put, started before its turn
+	pipelined       uct.Pending // the whole put, if it was started before it reached the front of the queue
 	triedPipelining bool
 
 	atomic       uct.Atomic
 	old          *uint64 // where a fetching atomic's result goes
 	value        uint64
-	openRequests int // questions without an answer
+	openRequests int // RMA requests without a reply
 
-	atomicLane *lane
-	inFrames   bool // that lane could not do it
+	atomicLane *lane // the lane that was given the atomic
+	inFrames   bool  // atomicLane could not do the atomic
 
-	attachment *attachment // of an answer
+	// These are for a reply, at the target.
+	attachment *attachment
 	status     rmaStatus
-	padded     bool // the transport could not read a part of it
-	snapshot   int  // the bytes of it that were copied out of the region
+	padded     bool // the transport could not read a part of the data
+	snapshot   int  // the bytes that were copied out of the region; see rma_order.go
 }
 
-// peek appends the extents of the next bytes, within both limits, and counts those.
+// peek appends the next extents to dst, within both limits, and returns their total length too.
 func (a *accessState) peek(dst []uct.Extent, maxBytes, maxExtents int) ([]uct.Extent, int) {
 	n := 0
 	for _, x := range a.extents[:min(len(a.extents), maxExtents)] {
@@ -51,7 +56,8 @@ func (a *accessState) peek(dst []uct.Extent, maxBytes, maxExtents int) ([]uct.Ex
 			break
 		}
 		x.Len = min(x.Len, maxBytes-n)
-		dst, n = append(dst, x), n+x.Len
+		dst = append(dst, x)
+		n += x.Len
 	}
 	return dst, n
 }
@@ -62,7 +68,9 @@ func (r *request) skip(n int) {
 	for a := &r.access; n > 0; {
 		x := &a.extents[0]
 		part := min(n, x.Len)
-		x.Offset, x.Len, n = x.Offset+part, x.Len-part, n-part
+		x.Offset += part
+		x.Len -= part
+		n -= part
 		if x.Len == 0 {
 			a.extents = a.extents[1:]
 		}
@@ -73,11 +81,13 @@ func (r *request) skip(n int) {
 func (r *Remote) post(op *request, err error) Request {
 	e, h := r.e, op.handle()
 	op.status = Status{Len: op.buffer.Len(), From: e}
-	if err = cmp.Or(op.startError(err), e.life.sendErr, r.err); err != nil {
+	err = cmp.Or(op.startError(err), e.life.sendErr, r.err)
+	if err != nil {
 		op.complete(err)
 		return h
 	}
-	op.access.remote, op.length = r, op.buffer.Len()
+	op.access.remote = r
+	op.length = op.buffer.Len()
 	e.initiator.accesses++
 	r.queue.Push(&op.link, op)
 	if r.queue.Front() == op {
@@ -89,7 +99,7 @@ func (r *Remote) post(op *request, err error) Request {
 	return h
 }
 
-// advance starts operations until one has to wait. It reports whether any moved.
+// advance issues operations until one has to wait. It reports whether any made progress.
 func (r *Remote) advance() (moved bool) {
 	if r.advancing || r.err != nil {
 		return false
@@ -106,8 +116,10 @@ func (r *Remote) advance() (moved bool) {
 	}
 	r.startPipelinedPuts()
 	r.advancing = false
-	if clear := r.host != nil && r.err == nil && r.pending == nil && r.queue.Empty() && r.allLanded() && r.writeFaults == r.reportedFaults; clear != r.fastPathOK.Load() {
-		r.fastPathOK.Store(clear)
+	fastPathOK := r.host != nil && r.err == nil && r.pending == nil && r.queue.Empty() &&
+		r.allLanded() && r.writeFaults == r.reportedFaults
+	if fastPathOK != r.fastPathOK.Load() {
+		r.fastPathOK.Store(fastPathOK)
 	}
 	if r.e.initiator.accessFrames == framesBefore {
 		return moved
@@ -117,7 +129,7 @@ func (r *Remote) advance() (moved bool) {
 	return true
 }
 
-// issue takes op as far as it can go now.
+// issue does as much of op as is possible without waiting.
 func (r *Remote) issue(op *request) {
 	if op.awaitsStream {
 		return
@@ -143,10 +155,11 @@ func (r *Remote) issue(op *request) {
 	}
 }
 
-// allLanded reports whether all that went in frames has taken effect.
+// allLanded reports whether every operation that was sent in frames has taken effect.
 func (r *Remote) allLanded() bool { return r.landed == r.written && r.openRequests == 0 }
 
-// awaitLanding is settled, and otherwise sees to it that an answer comes to say so.
+// awaitLanding returns allLanded, without blocking. It first sends a Flush if some writes are not
+// covered by one, so that a reply will advance r.
 func (r *Remote) awaitLanding() bool {
 	if r.flushRequested != r.written {
 		r.sendFlush(nil)
@@ -154,7 +167,7 @@ func (r *Remote) awaitLanding() bool {
 	return r.allLanded()
 }
 
-// checkGate finds a closed region before the frame that says so has arrived.
+// checkGate detects a closed region before the Revoked frame has arrived.
 func (r *Remote) checkGate() error {
 	if r.gate.Number == 0 {
 		return nil
@@ -193,12 +206,14 @@ func (r *Remote) issueAtomic(op *request) {
 func (r *Remote) issueUnmappedAtomic(op *request) {
 	state := &op.access
 	for l := range r.e.path.reaching(uct.Atomics, r.class) {
-		if w := r.mappingOn(l); w != nil && l.guarded() && r.class.Type == memtype.Host && !state.inFrames {
+		if mapping := r.mappingOn(l); mapping != nil && l.guarded() && r.class.Type == memtype.Host && !state.inFrames {
 			if r.awaitLanding() {
 				op.packedRoute = packedRoute{protocol: protoRMADirect, lanes: l.bit()}
-				r.copying, state.chunk, state.atomicLane = op, state.atomic.Size, l
+				r.copying = op
+				state.chunk = state.atomic.Size
+				state.atomicLane = l
 				r.enqueue()
-				r.started(w.remote.Atomic(state.one[0].Offset, state.atomic, &r.fetched))
+				r.started(mapping.remote.Atomic(state.one[0].Offset, state.atomic, &r.fetched))
 			}
 			return
 		}
@@ -207,7 +222,8 @@ func (r *Remote) issueUnmappedAtomic(op *request) {
 	r.sendAtomic(op)
 }
 
-// applied follows a lane's atomic. One that is known not to have run goes in a frame.
+// applied handles the result of a lane's atomic. If the atomic is known not to have run, it is sent
+// again in a frame.
 func (r *Remote) applied(op *request, err error) {
 	state := &op.access
 	if err == nil && state.old != nil {
@@ -221,7 +237,8 @@ func (r *Remote) applied(op *request, err error) {
 	if !errors.Is(err, uct.ErrUnsupported) {
 		r.dropMapping(state.atomicLane, err)
 	}
-	state.chunk, state.inFrames = 0, true
+	state.chunk = 0
+	state.inFrames = true
 	if r.advancing {
 		r.issue(op)
 	}
@@ -231,7 +248,7 @@ func (r *Remote) applied(op *request, err error) {
 func (r *Remote) choosePlan(op *request) {
 	state := &op.access
 	local := ucm.Class{Type: op.buffer.Type(), Scattered: !op.buffer.Contiguous()}
-	if r.e.path.guarded != 0 { // nothing else cares whether it is shared
+	if r.e.path.guarded != 0 { // only the costs of guarded lanes depend on whether the buffer is shared
 		local = op.buffer.Class()
 	}
 	t := r.transfer(op.op.right(), local)
@@ -247,18 +264,18 @@ func (r *Remote) issueCopy(op *request) {
 		r.choosePlan(op)
 	}
 	switch {
-	case op.length == 0 && op.notify && r.openRequests > 0: // its notification must not pass a get
+	case op.length == 0 && op.notify && r.openRequests > 0: // an empty put waits, so that its notification does not overtake a get
 	case op.length == 0:
 		op.putLanded(r.landed != r.written)
 	case state.plan.protocol == protoRMAFrames && op.op == opPut:
 		r.sendPut(op)
 	case state.plan.protocol == protoRMAFrames:
 		r.sendGet(op)
-	case r.queued.Linked() || !r.awaitLanding():
+	case r.queued.Linked() || !r.awaitLanding(): // a copy is queued already, or earlier frames have not landed
 	default:
 		r.startChunk()
 		switch {
-		case r.queue.Front() != op:
+		case r.queue.Front() != op: // op has ended
 		case state.plan == nil: // its lane has failed
 			r.issueCopy(op)
 		default:
@@ -267,7 +284,7 @@ func (r *Remote) issueCopy(op *request) {
 	}
 }
 
-// candidatesFor is the endpoint's, with the last one at hand.
+// candidatesFor is path.candidatesFor, with the last result cached in r.
 func (r *Remote) candidatesFor(t transfer) *candidates {
 	if r.lastCandidates == nil || t != r.lastTransfer {
 		r.lastTransfer, r.lastCandidates = t, r.e.path.candidatesFor(t)
@@ -278,7 +295,7 @@ func (r *Remote) candidatesFor(t transfer) *candidates {
 // maxChunkExtents bounds the pieces of one direct copy.
 const maxChunkExtents = 1024
 
-// startChunk copies a part of the first operation directly.
+// startChunk starts the direct copy of the next chunk of the operation at the front of the queue.
 func (r *Remote) startChunk() bool {
 	op := r.queue.Front()
 	e, state := r.e, &op.access
@@ -295,31 +312,35 @@ func (r *Remote) startChunk() bool {
 	}
 	r.copying = op
 	if state.pipelined != nil {
-		r.pending, state.chunk, state.pipelined = state.pipelined, op.length, nil
+		r.pending = state.pipelined
+		state.pipelined = nil
+		state.chunk = op.length
 		return true
 	}
 	state.chunk = e.initiator.nextExtents(op, state.plan.chunk(op.buffer.Type(), r.class.Type), maxChunkExtents)
-	local, w := op.buffer.Sub(op.offset, state.chunk), r.mappingOn(state.plan.lane())
+	local := op.buffer.Sub(op.offset, state.chunk)
+	mapping := r.mappingOn(state.plan.lane())
 	if state.plan.protocol == protoRMAMapped {
-		r.started(r.copyThroughMapping(w, e.initiator.extents, local, op.op == opPut))
+		r.started(r.copyThroughMapping(mapping, e.initiator.extents, local, op.op == opPut))
 	} else {
-		r.started(copyThroughLane(w, e.initiator.extents, local, op.op == opPut, &state.chunk))
+		r.started(copyThroughLane(mapping, e.initiator.extents, local, op.op == opPut, &state.chunk))
 	}
 	return true
 }
 
-func (r *Remote) copyThroughMapping(w *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool) (uct.Pending, error) {
+func (r *Remote) copyThroughMapping(mapping *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool) (uct.Pending, error) {
 	gpu := r.e.w.transports.locate(local).Ordinal
-	if err := w.mapLocally(gpu); err != nil {
+	if err := mapping.mapLocally(gpu); err != nil {
 		return nil, err
 	}
-	region := w.mapped.Sub(extents[0].Offset, extents[0].Len)
+	region := mapping.mapped.Sub(extents[0].Offset, extents[0].Len)
 	if len(extents) > 1 {
 		parts := r.e.initiator.parts[:0]
 		for _, x := range extents {
-			parts = append(parts, w.mapped.Sub(x.Offset, x.Len))
+			parts = append(parts, mapping.mapped.Sub(x.Offset, x.Len))
 		}
-		r.e.initiator.parts, region = parts, ucm.Vector(parts...)
+		r.e.initiator.parts = parts
+		region = ucm.Vector(parts...)
 	}
 	if put {
 		return r.e.w.startCopy(gpu, region, local)
@@ -327,9 +348,10 @@ func (r *Remote) copyThroughMapping(w *remoteMapping, extents []uct.Extent, loca
 	return r.e.w.startCopy(gpu, local, region)
 }
 
-// copyThroughLane copies the extents, or only the first, and then cuts n down to it.
-func copyThroughLane(w *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool, n *int) (uct.Pending, error) {
-	switch batcher, ok := w.remote.(uct.Batcher); {
+// copyThroughLane starts a get or put of the extents. If the lane has no batches, it copies only
+// the first extent, and sets *n to that extent's length.
+func copyThroughLane(mapping *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool, n *int) (uct.Pending, error) {
+	switch batcher, ok := mapping.remote.(uct.Batcher); {
 	case ok && len(extents) > 1 && put:
 		return batcher.PutExtents(extents, local)
 	case ok && len(extents) > 1:
@@ -337,9 +359,9 @@ func copyThroughLane(w *remoteMapping, extents []uct.Extent, local ucm.Buffer, p
 	}
 	*n = extents[0].Len
 	if put {
-		return w.remote.Put(extents[0].Offset, local.Sub(0, *n))
+		return mapping.remote.Put(extents[0].Offset, local.Sub(0, *n))
 	}
-	return w.remote.Get(extents[0].Offset, local.Sub(0, *n))
+	return mapping.remote.Get(extents[0].Offset, local.Sub(0, *n))
 }
 
 func (r *Remote) copied(err error) {
@@ -360,7 +382,7 @@ func (r *Remote) copied(err error) {
 	case err != nil && state.plan.protocol == protoRMAMapped && isFault(err):
 		op.finish(fmt.Errorf("%w: %w", ErrAccess, err))
 	case err != nil && state.plan.lane() == r.hostLane:
-		op.finish(err) // the mapping is sound, so the buffer is at fault
+		op.finish(err) // the mapping works, so the local buffer is at fault
 	case err != nil:
 		r.queued.Remove()
 		if l := state.plan.lane(); isFault(err) || l.guarded() && errors.Is(err, uct.ErrUnsupported) {
@@ -369,7 +391,7 @@ func (r *Remote) copied(err error) {
 		} else {
 			r.dropMapping(l, err)
 		}
-		state.plan, state.chunk = nil, 0 // the rest goes another way
+		state.plan, state.chunk = nil, 0 // choosePlan picks another plan for the rest
 		r.advance()
 	default:
 		op.skip(state.chunk)
@@ -379,8 +401,9 @@ func (r *Remote) copied(err error) {
 	}
 }
 
-// putLanded ends a put or a direct get, or turns a put into its notification. For
-// data in frames, the target holds that back unless they have all landed.
+// putLanded completes a put or a direct get, or turns a put with a notification into the send of
+// that notification. If inFrames is set, the data may not have landed yet, so the notification
+// carries a condition; see rma_faults.go.
 func (r *request) putLanded(inFrames bool) {
 	if !r.notify || r.op != opPut {
 		r.finish(nil)
@@ -395,13 +418,19 @@ func (r *request) putLanded(inFrames bool) {
 	remote.removeOperation(r)
 	r.countTransfer()
 	if r.route != nil {
-		*r.route, r.route = e.path.routeOf(r.packedRoute), nil
+		*r.route = e.path.routeOf(r.packedRoute)
+		r.route = nil
 	}
 	r.access = accessState{}
-	r.op, r.tag, r.buffer, r.packedRoute = opSend, r.notifyTag, ucm.Bytes(nil), packedRoute{protocol: protoEagerShort}
-	r.offset, r.length, r.notifies = 0, 0, true
+	r.op = opSend
+	r.tag = r.notifyTag
+	r.buffer = ucm.Bytes(nil)
+	r.packedRoute = packedRoute{protocol: protoEagerShort}
+	r.offset, r.length = 0, 0
+	r.notifies = true
 	if inFrames {
-		r.notifyCondition, r.writesBeforeNotify = notifyConditionOf(remote.number, remote.reportedFaults), remote.written
+		r.notifyCondition = notifyConditionOf(remote.number, remote.reportedFaults)
+		r.writesBeforeNotify = remote.written
 	}
 	e.activate()
 	e.startOrQueue(r)
@@ -412,18 +441,18 @@ func (r *request) putLanded(inFrames bool) {
 	remote.advance()
 }
 
-// removeOperation drops all that refers to an operation that has left the queue. It reports
-// whether a chunk of it is still being copied.
+// removeOperation drops every reference to an operation that has left the queue. It reports whether
+// a chunk of the operation is still being copied.
 func (r *Remote) removeOperation(op *request) (copying bool) {
 	r.e.initiator.accesses--
-	if op.access.chunk > 0 { // it has the job
+	if op.access.chunk > 0 { // op owns the Remote's copyTask
 		r.queued.Remove()
 		r.copying = nil
 		copying = !r.idle()
 	}
 	for i := 0; op.access.openRequests > 0; i++ {
-		if q := &r.e.initiator.requests[i]; q.request == op {
-			q.request = nil
+		if req := &r.e.initiator.requests[i]; req.request == op {
+			req.request = nil
 			op.access.openRequests--
 		}
 	}

@@ -9,7 +9,7 @@ import (
 // Key lets a peer attach one region. It holds a secret, so it prints redacted;
 // Encode and ParseKey carry it as text, as do JSON and gob.
 type Key struct {
-	secret unique.Handle[string] // comparable, yet only a pointer to a printer that reflects
+	secret unique.Handle[string] // comparable, and package fmt prints only its pointer; see redact.go
 }
 
 const (

@@ -8,17 +8,25 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// A target does a write as soon as its frame arrives, but reads the data of a get only
-// as there is room to send it. So before a write, it copies what it has yet to send of
-// that Remote's earlier gets. This holds for any range, since a write may release a lock,
-// or tell the owner that it can change the data.
+// A target applies a write as soon as its frame arrives, but reads the data of a get only when
+// there is room to send it. A later write could thus change what an earlier get returns. So before
+// a write, the target takes a snapshot of the unsent data of that Remote's gets:
 //
-// The initiator bounds those copies: a write that would exceed the bound waits for the gets.
+//	initiator            target
+//	Get          ---->   starts to send GetData
+//	Put          ---->   copies the rest of the get's data, then writes
+//	             <----   GetData from the copy, RMAReply
+//
+// It does so even if the ranges do not overlap, because a write may release a lock, or tell the
+// owner that it can change the data.
+//
+// The initiator bounds the snapshots: a write that would exceed the bound waits for the gets.
 
-// maxSnapshotBytes bounds the copies that a target keeps for one peer.
+// maxSnapshotBytes bounds the snapshots that a target keeps for one peer.
 const maxSnapshotBytes = 1 << 20
 
-// admitWrite reports whether a write may go out now. If not, the answer to a get advances r.
+// admitWrite reports whether a write may be sent now, and if so counts the snapshots that it may
+// cause. If not, the reply to a get advances r later.
 func (r *Remote) admitWrite() bool {
 	e := r.e
 	if r.reading == 0 {
@@ -37,16 +45,16 @@ func (r *Remote) admitWrite() bool {
 	return true
 }
 
-// endRead is for a question that has been answered.
-func (r *Remote) endRead(q rmaRequest) {
-	if q.passed {
-		r.e.initiator.passedBytes -= q.length
+// endRead stops counting the bytes of a request whose reply has arrived.
+func (r *Remote) endRead(req rmaRequest) {
+	if req.passed {
+		r.e.initiator.passedBytes -= req.length
 	} else {
-		r.reading -= q.length
+		r.reading -= req.length
 	}
 }
 
-// snapshotReads makes the unfinished answers of a independent of the region. It accepts nil.
+// snapshotReads copies the unsent data of a's replies out of the region. a may be nil.
 func (a *attachment) snapshotReads() {
 	if a.status() != statusOK || a.pendingReplies == 0 {
 		return
@@ -98,7 +106,7 @@ func (in *initiator) peekWrites(a *accessState, maxBytes, maxExtents int) (exten
 	return a.peek(in.extents[:0], maxBytes, len(sorted))
 }
 
-// nextExtents puts those of op's next copy in e.extents, and counts their bytes.
+// nextExtents stores the extents of op's next copy in in.extents, and returns their total length.
 func (in *initiator) nextExtents(op *request, maxBytes, maxExtents int) (n int) {
 	if op.op == opPut && len(op.access.extents) > 1 {
 		in.extents, n = in.peekWrites(&op.access, maxBytes, maxExtents)

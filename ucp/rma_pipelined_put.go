@@ -2,14 +2,16 @@ package ucp
 
 import "github.com/weft/weft/uct"
 
-// A NIC that is given one put at a time idles for a round trip after each. So the
-// puts that follow a running one on its lane are started early, up to these limits.
+// A NIC that is given one put at a time idles for a round trip after each. So the puts that follow
+// a running put on the same guarded lane are started without waiting for it, up to these limits.
+// They still complete in the order of the queue.
 const (
 	maxPipelinedPuts  = 16
 	maxPipelinedBytes = 4 << 20
 )
 
-// startPipelinedPuts starts each put that may run behind the one whose last chunk is under way.
+// startPipelinedPuts starts the queued puts that may overlap the running put. It does so only once
+// the running put's last chunk is in flight.
 func (r *Remote) startPipelinedPuts() {
 	first := r.copying
 	if first == nil || r.pending == nil || r.err != nil || r.orphanedPuts > 0 || first.op != opPut {
@@ -21,23 +23,25 @@ func (r *Remote) startPipelinedPuts() {
 	}
 	puts, bytes := 0, 0
 	for op := first.link.Next(); op != nil && puts < maxPipelinedPuts; op = op.link.Next() {
-		puts, bytes = puts+1, bytes+op.length
+		puts++
+		bytes += op.length
 		if bytes > maxPipelinedBytes || !r.startsPipelined(op, l) {
 			return
 		}
 	}
 }
 
+// startsPipelined tries once to start op on l, and reports whether op is in flight.
 func (r *Remote) startsPipelined(op *request, l *lane) bool {
-	state, w := &op.access, r.mappingOn(l)
-	if state.triedPipelining || w == nil || op.op != opPut || op.awaitsStream || op.length == 0 || len(state.extents) != 1 {
+	state, mapping := &op.access, r.mappingOn(l)
+	if state.triedPipelining || mapping == nil || op.op != opPut || op.awaitsStream || op.length == 0 || len(state.extents) != 1 {
 		return state.pipelined != nil
 	}
 	state.triedPipelining = true
 	r.choosePlan(op)
 	if state.plan.protocol == protoRMADirect && state.plan.lane() == l {
 		r.e.raceSync()
-		pending, err := w.remote.Put(state.extents[0].Offset, op.buffer)
+		pending, err := mapping.remote.Put(state.extents[0].Offset, op.buffer)
 		if err == nil && pending == nil {
 			pending = completedCopy{}
 		}
@@ -46,15 +50,17 @@ func (r *Remote) startsPipelined(op *request, l *lane) bool {
 			return true
 		}
 	}
-	state.plan = nil // in its turn, other lanes may be left, and a failure is handled
+	state.plan = nil // op picks again at the front of the queue, where failures are handled
 	return false
 }
 
+// completedCopy is the uct.Pending of a put that completed at once.
 type completedCopy struct{}
 
 func (completedCopy) Done() (bool, error) { return true, nil }
 
-// orphanedPut is an early put whose operation has ended before its turn.
+// orphanedPut is the bufferHold of a pipelined put whose request ended before it reached the front
+// of the queue. The Remote issues nothing until the put has completed.
 type orphanedPut struct {
 	remote  *Remote
 	pending uct.Pending
@@ -67,12 +73,12 @@ func (r *Remote) orphan(op *request) *orphanedPut {
 	return &orphanedPut{r, op.access.pipelined}
 }
 
-func (s *orphanedPut) release() bool {
-	if done, err := s.pending.Done(); !done && err == nil {
+func (o *orphanedPut) release() bool {
+	if done, err := o.pending.Done(); !done && err == nil {
 		return false
 	}
-	s.remote.orphanedPuts--
-	s.remote.advance()
-	s.remote.e.release()
+	o.remote.orphanedPuts--
+	o.remote.advance()
+	o.remote.e.release()
 	return true
 }

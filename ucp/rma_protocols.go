@@ -28,8 +28,8 @@ func planThrough(l *lane, t transfer, c cost) plan {
 // lane returns the one lane of a plan for remote access, or nil.
 func (p *plan) lane() *lane { return cmp.Or(p.getLane, p.putLane) }
 
-// rmaMapped maps the region, and accesses it like local memory, by the CPU or by a
-// device. One copy, and the target takes no part.
+// rmaMapped maps the region, and the CPU or a GPU accesses it like local memory. It takes one copy
+// and no frames. The initiator is inside the attachment's gate during each copy.
 type rmaMapped struct{}
 
 func (rmaMapped) name() string { return "rma_mapped" }
@@ -42,7 +42,7 @@ func (rmaMapped) estimate(p *path, t transfer) (plans []plan, err error) {
 	for l := range p.reaching(uct.Map, t.region()) {
 		c := mappedCopy(l, copier, t)
 		if t.onHost() {
-			c.fixed = 0 // that is for mapping it, which happens once
+			c.fixed = 0 // the fixed cost is that of mapping, which is done once
 		}
 		plans = append(plans, planThrough(l, t, c))
 	}
@@ -61,7 +61,7 @@ func (p *path) mappingCopier(t transfer) (*transport, error) {
 	return copier, nil
 }
 
-// rmaDirect uses a transport's own get and put. One copy, and the target takes no part.
+// rmaDirect uses a transport's own get and put. It takes one copy and no frames.
 type rmaDirect struct{}
 
 func (rmaDirect) name() string { return "rma_direct" }
@@ -72,21 +72,21 @@ func (rmaDirect) estimate(p *path, t transfer) (plans []plan, err error) {
 		ability, local = uct.Get, t.recv
 	}
 	options, err := p.zcopyOptions(ability, local, t.region(), p.noPut)
-	for _, a := range options {
-		plan := planThrough(a.lane, t, a.cost)
-		plan.perExtent = float64(a.lane.attrs.Access.PerExtent)
+	for _, option := range options {
+		plan := planThrough(option.lane, t, option.cost)
+		plan.perExtent = float64(option.lane.attrs.Access.PerExtent)
 		plans = append(plans, plan)
 	}
 	return plans, err
 }
 
-// rmaFrames has the target's worker do the access. It needs only messages, so it
-// serves any memory and any peer. A put is one trip, and a get two.
+// rmaFrames has the target's worker do the access. It needs only frames, so it works for any memory
+// and any peer. A put is one-way, and a get is a round trip; rma_request.go shows the frames.
 type rmaFrames struct{}
 
 func (rmaFrames) name() string { return "rma_frames" }
 
-// wakeUp is what it takes to reach a worker that nobody drives, as a target's often is.
+// wakeUp is the time to wake a worker that no goroutine polls, which is common for a target.
 const wakeUp = 20 * time.Microsecond
 
 func (rmaFrames) estimate(p *path, t transfer) ([]plan, error) {

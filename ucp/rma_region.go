@@ -51,7 +51,7 @@ type Region struct {
 
 	closed      bool
 	grants      map[*Region]struct{}
-	attachments map[*attachment]struct{} // through which an access may still land
+	attachments map[*attachment]struct{} // those through which an access may still land
 }
 
 // RegionOption changes how memory is exposed. None is defined yet.
@@ -63,7 +63,8 @@ func (w *Worker) Expose(b ucm.Buffer, a Access, _ ...RegionOption) (*Region, err
 	b, err := w.transports.resolve(b)
 	w.lock()
 	defer w.unlock()
-	if err = cmp.Or(err, w.checkExposure(b, a)); err != nil {
+	err = cmp.Or(err, w.checkExposure(b, a))
+	if err != nil {
 		return nil, &OpError{Op: "expose", Err: err}
 	}
 	return w.newRegion(b, a), nil
@@ -103,14 +104,17 @@ func (r *Region) Grant(b ucm.Buffer, a Access, to *Endpoint) (*Region, error) {
 	w.lock()
 	defer w.unlock()
 	b, err := b.As(r.buffer.Type()).Resolve() // within r it can have no other type
-	if err = cmp.Or(r.checkGrant(b, a, to), err); err != nil {
+	err = cmp.Or(r.checkGrant(b, a, to), err)
+	if err != nil {
 		return nil, &OpError{Op: "grant", Err: err}
 	}
 	if to == nil {
 		to = r.grantee
 	}
 	grant := w.newRegion(b, a)
-	grant.parent, grant.grantee, r.grants[grant] = r, to, struct{}{}
+	grant.parent = r
+	grant.grantee = to
+	r.grants[grant] = struct{}{}
 	return grant, nil
 }
 
@@ -133,9 +137,8 @@ func (r *Region) checkGrant(b ucm.Buffer, a Access, to *Endpoint) error {
 	return r.w.checkExposure(b, a)
 }
 
-// Close revokes the region and its grants. Once it returns nil, no access lands,
-// but through a buffer from Remote.Map.
-// It returns a BusyError if a peer is frozen in the middle of one.
+// Close revokes the region and its grants. Once it returns nil, no access lands, except through a
+// buffer from Remote.Map. It returns a BusyError if a peer is frozen in the middle of an access.
 func (r *Region) Close() error {
 	w := r.w
 	w.lock()

@@ -34,36 +34,39 @@ type Remote struct {
 	class      ucm.Class
 	misaligned int // the region's address modulo 8
 	gate       claim.Gate
-	host       []byte // the region, if the CPU can use it as it is
+	host       []byte // the mapped region, if the CPU can access it directly
 
-	// fastPathOK says that host is mapped, and that no operation is ahead of the next.
+	// fastPathOK is set while host is mapped and no operation is outstanding. Accesses may then bypass
+	// the queue and the worker's lock.
 	fastPathOK   atomic.Bool
 	mappedCounts mappedCounts
 
+	// The worker's lock guards the rest.
 	mappings       []remoteMapping
-	hostLane       *lane // whose window host is in
+	hostLane       *lane // the lane of the mapping that host points into
 	lastTransfer   transfer
 	lastCandidates *candidates
-	copying        *request // whose chunk the job has
+	copying        *request // the operation whose chunk copyTask is copying
 	pass           claim.Pass
-	inside         bool                // the job has entered the gate
+	inside         bool                // copyTask has entered the gate, with pass
 	fetched        uint64              // where a lane puts an atomic's result
-	userMapping    uct.Remote          // whose mapping Map has handed out
-	queue          list.Queue[request] // operations that have yet to go out
-	waitLink       list.Link[Remote]   // among the endpoint's that wait for room or a question
-	orphanedPuts   int                 // early puts that were cancelled, and hold up the rest until they end
-	advancing      bool
-	closed         bool  // by the user
-	err            error // why it has ended
+	userMapping    uct.Remote          // the import whose mapping Map has returned
+	queue          list.Queue[request] // operations that are not fully issued
+	waitLink       list.Link[Remote]   // in initiator.waitingForRoom or initiator.waitingForID
+	orphanedPuts   int                 // cancelled pipelined puts in flight, which block the queue
+	advancing      bool                // advance is running, and must not be entered again
+	closed         bool                // Close has been called
+	err            error               // why the Remote has ended
 
-	// Writes in frames are counted, and known to have landed only from a flush.
+	// These count writes in frames: those sent, those that a Flush was sent for, and those that the
+	// reply to a Flush has confirmed.
 	written, flushRequested, landed uint64
-	openRequests                    int // questions without an answer
-	reading                         int // the bytes of unanswered gets that no write has followed
+	openRequests                    int // RMA requests without a reply
+	reading                         int // the bytes of outstanding gets that no write has followed
 
 	// See rma_faults.go.
 	writeFaults, reportedFaults uint64
-	notifications               []Request // that have a guard and wait to start, oldest first
+	notifications               []Request // those that have a condition and wait to start, oldest first
 }
 
 // Attach gives access to the peer's region that has key k.
@@ -77,7 +80,9 @@ func (e *Endpoint) Attach(ctx context.Context, k Key, opts ...CallOption) (*Remo
 	defer w.unlock()
 	e.initiator.lastRemote++
 	remote := &Remote{number: e.initiator.lastRemote}
-	remote.e, remote.owner, e.initiator.remotes[remote.number] = e, remote, remote
+	remote.e = e
+	remote.owner = remote
+	e.initiator.remotes[remote.number] = remote
 	r := w.newRequest(opAttach, e, 0, none, opts)
 	r.header = []byte(k.secret.Value())
 	if _, err := w.wait(ctx, remote.post(r, err)); err != nil {
@@ -87,14 +92,16 @@ func (e *Endpoint) Attach(ctx context.Context, k Key, opts ...CallOption) (*Remo
 	return remote, nil
 }
 
-// attached reads what Endpoint.attach wrote.
+// attached parses the description that Endpoint.attach wrote, and imports the region on each lane
+// that has a key.
 func (r *Remote) attached(description []byte) error {
 	e, in := r.e, wire.NewReader(description)
 	r.length, r.access = in.Int(), Access(in.Byte())
-	class, sound := readClass(&in)
-	r.class, r.misaligned = class, int(in.Byte()%8)
+	class, validClass := readClass(&in)
+	r.class = class
+	r.misaligned = int(in.Byte() % 8)
 	gate, keys := uint32(in.Uint64()), in.Rest()
-	if in.Err() != nil || !sound {
+	if in.Err() != nil || !validClass {
 		return wire.ErrMalformed
 	}
 	if gate != 0 && e.path.claims != nil {
@@ -114,21 +121,23 @@ func (r *Remote) attached(description []byte) error {
 	return nil
 }
 
-// mapHost prepares the fastest path, if selection takes the mapping at every size.
+// mapHost maps the region for the fast path, if selection picks rma_mapped at every size.
 func (r *Remote) mapHost() {
 	p := r.e.path.candidatesFor(r.transfer(Write, ucm.Class{Type: memtype.Host})).cheapest(0, r.allows)
 	if p.protocol != protoRMAMapped {
 		return
 	}
-	if w := r.mappingOn(p.lane()); w.mapLocally(noGPU.Ordinal) == nil {
-		r.host, r.hostLane = w.mapped.Sub(0, r.length).Bytes(), w.lane
+	mapping := r.mappingOn(p.lane())
+	if err := mapping.mapLocally(noGPU.Ordinal); err == nil {
+		r.host = mapping.mapped.Sub(0, r.length).Bytes()
+		r.hostLane = mapping.lane
 	}
 }
 
 func (r *Remote) mappingOn(l *lane) *remoteMapping {
 	for i := range r.mappings {
-		if w := &r.mappings[i]; w.lane == l && w.remote != nil {
-			return w
+		if mapping := &r.mappings[i]; mapping.lane == l && mapping.remote != nil {
+			return mapping
 		}
 	}
 	return nil
@@ -137,8 +146,8 @@ func (r *Remote) mappingOn(l *lane) *remoteMapping {
 // dropMapping gives up a lane for this region, so that a slower protocol is used.
 func (r *Remote) dropMapping(l *lane, cause error) {
 	r.e.laneFailed(l, cause)
-	if w := r.mappingOn(l); w != nil {
-		r.closeMapping(w)
+	if mapping := r.mappingOn(l); mapping != nil {
+		r.closeMapping(mapping)
 	}
 }
 
@@ -177,23 +186,23 @@ func (r *Remote) mapForUser() (ucm.Buffer, error) {
 		return ucm.Bytes(nil), err
 	}
 	for l := range r.e.path.reaching(uct.Map, r.class) {
-		if w := r.mappingOn(l); w != nil {
-			if err := w.mapLocally(noGPU.Ordinal); err != nil {
+		if mapping := r.mappingOn(l); mapping != nil {
+			if err := mapping.mapLocally(noGPU.Ordinal); err != nil {
 				return ucm.Buffer{}, fmt.Errorf("%w: %w", ErrUnsupported, err)
 			}
-			r.userMapping = w.remote
-			return w.mapped.Sub(0, r.length), nil
+			r.userMapping = mapping.remote
+			return mapping.mapped.Sub(0, r.length), nil
 		}
 	}
 	return ucm.Buffer{}, fmt.Errorf("%w: %w", ErrUnsupported, r.e.path.whyNotReaching(uct.Map, r.class))
 }
 
-// closeMapping leaves to Close a mapping that the user has.
-func (r *Remote) closeMapping(w *remoteMapping) {
-	if w.remote == r.userMapping {
-		w.remote = nil
+// closeMapping closes a mapping. If Map has returned it, the memory stays mapped until Close.
+func (r *Remote) closeMapping(mapping *remoteMapping) {
+	if mapping.remote == r.userMapping {
+		mapping.remote = nil
 	}
-	r.e.logRelease(w.close())
+	r.e.logRelease(mapping.close())
 }
 
 // permits reports whether an access is within the region and its rights. It needs no lock.
@@ -212,8 +221,9 @@ func (r *Remote) check(right Access, off, n int) error {
 	return fmt.Errorf("%w: %d bytes at offset %d are not within the region's %d", ErrAccess, n, off, r.length)
 }
 
-// enter lets a goroutine use r.host without the lock, until it leaves the gate.
-// end takes clear away before it waits for the gate to empty, and then unmaps.
+// enter lets a goroutine use r.host without the worker's lock, until it leaves the gate. The second
+// load of fastPathOK makes this safe: end clears the flag, and only then does detach wait for the
+// gate to empty and unmap.
 func (r *Remote) enter() (claim.Pass, bool) {
 	if !r.fastPathOK.Load() {
 		return false, false
@@ -248,7 +258,7 @@ func (r *Remote) closeUserMapping() {
 
 var errRemoteClosed = fmt.Errorf("remote %w", ErrClosed)
 
-// end fails every operation, now and later, and gives the attachment back.
+// end fails every operation, now and later, and detaches from the region.
 func (r *Remote) end(cause error) {
 	if r.err != nil {
 		return
@@ -261,21 +271,22 @@ func (r *Remote) end(cause error) {
 		op.finish(cause)
 	}
 	for i := range e.initiator.requests {
-		if q := &e.initiator.requests[i]; q.remote == r && q.request != nil {
-			q.request.finish(cause)
+		if req := &e.initiator.requests[i]; req.remote == r && req.request != nil {
+			req.request.finish(cause)
 		}
 	}
 	r.endNotifications(cause)
 	delete(e.initiator.remotes, r.number)
-	if r.pending == nil { // or else release does
+	if r.pending == nil { // otherwise release detaches, when the copy has ended
 		r.detach()
 	}
 }
 
-// detach lets go of the region, once the Remote has ended and no copy is under way.
+// detach closes the mappings and sends the Detach frame. The Remote must have ended, with no copy
+// in flight.
 func (r *Remote) detach() {
 	for r.host != nil && !r.gate.Empty() {
-		runtime.Gosched() // only goroutines of ours are inside, and they need no lock to leave
+		runtime.Gosched() // only local goroutines are inside, and they need no lock to leave
 	}
 	r.addMappedCounts(&r.e.w.counters)
 	for i := range r.mappings {
@@ -287,7 +298,8 @@ func (r *Remote) detach() {
 	r.e.sendControl(uct.Header{Kind: frame.Detach, Key: r.number}, nil)
 }
 
-// release waits out the chunk of a cancelled operation, which holds up the next.
+// release implements bufferHold. It waits for the chunk of a cancelled operation, which blocks the
+// queue.
 func (r *Remote) release() bool {
 	if !r.idle() {
 		return false

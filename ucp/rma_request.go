@@ -8,39 +8,53 @@ import (
 	"github.com/weft/weft/uct"
 )
 
+// This file is the initiator's side of remote access in frames. rma_target.go is the target's.
+//
+//	operation        initiator                   target
+//	put              Put ...
+//	batch of puts    ExtentList, PutExtents ...
+//	Apply            Atomic with request 0
+//	get              Get                         GetData ..., RMAReply
+//	Fetch            Atomic                      RMAReply with the old value
+//	Flush            Flush                       RMAReply with the count of faults
+//	Attach           Attach                      RMAReply with the region's description
+//
+// A frame that gets an RMAReply is an RMA request. It holds a request ID until the reply arrives.
+
 const (
-	// maxRMARequests bounds what a target keeps for one peer.
+	// maxRMARequests bounds the requests without a reply, and thus the target's memory for one peer.
 	maxRMARequests = 128
-	extentSize     = 16 // in a get or list frame
+	extentSize     = 16 // bytes for one extent in a Get or ExtentList frame
 	// minZcopyPiece is the length from which a piece is worth a system call of its own.
 	minZcopyPiece = 32 << 10
 )
 
 // initiator is the side of an endpoint that sends accesses as frames.
 type initiator struct {
-	remotes        map[uint64]*Remote // that have not ended
+	remotes        map[uint64]*Remote // those that have not ended, by attachment number
 	lastRemote     uint64
 	accesses       int                // operations that have not ended
-	accessFrames   uint64             // counts those sent, to tell when to flush
-	waitingForRoom list.Queue[Remote] // that wait for room in the transport
-	waitingForID   list.Queue[Remote] // that wait for a free question
+	accessFrames   uint64             // counts the frames sent, so that advance knows when to flush the transport
+	waitingForRoom list.Queue[Remote] // Remotes that wait for room in the transport
+	waitingForID   list.Queue[Remote] // Remotes that wait for a free request ID
 
-	// The part of a put's buffer that the last list frame was for.
+	// The put and the part of its buffer that the last ExtentList frame described.
 	listedPut          Request
 	listStart, listEnd int
 
-	requests       []rmaRequest // by number, less 1
+	requests       []rmaRequest // indexed by request ID minus 1
 	freeRequestIDs []uint64
-	passedBytes    int // of unanswered gets that a write has followed
+	passedBytes    int // the bytes of outstanding gets that a write has followed
 
 	extents, sortedExtents []uct.Extent // scratch
 	parts                  []ucm.Buffer
 }
 
-// rmaRequest is a frame that waits for its answer. It outlives a cancelled request.
+// rmaRequest is a frame that waits for its RMAReply. If the operation is cancelled, the entry stays
+// until the reply arrives.
 type rmaRequest struct {
-	remote        *Remote // nil while the number is free
-	request       *request
+	remote        *Remote  // nil while the ID is free
+	request       *request // nil if the operation has ended, or for an internal Flush
 	flush         bool
 	flushedWrites uint64 // for a flush: the count of writes before it
 
@@ -48,15 +62,15 @@ type rmaRequest struct {
 	passed                   bool // a write has followed it
 }
 
-// openRequest returns an open question, or nil.
-func (in *initiator) openRequest(number uint64) *rmaRequest {
-	if number-1 >= uint64(len(in.requests)) || in.requests[number-1].remote == nil {
+// openRequest returns the outstanding request with this ID, or nil.
+func (in *initiator) openRequest(id uint64) *rmaRequest {
+	if id-1 >= uint64(len(in.requests)) || in.requests[id-1].remote == nil {
 		return nil
 	}
-	return &in.requests[number-1]
+	return &in.requests[id-1]
 }
 
-// waitToSend has the endpoint's pump try r again.
+// waitToSend queues r, so that progressAccesses advances it when the transport has room.
 func (r *Remote) waitToSend() {
 	if e := r.e; !r.waitLink.Linked() {
 		e.initiator.waitingForRoom.Push(&r.waitLink, r)
@@ -65,18 +79,18 @@ func (r *Remote) waitToSend() {
 	}
 }
 
-// hasFreeRequestID reports whether a question is free.
 func (in *initiator) hasFreeRequestID() bool {
 	return len(in.freeRequestIDs) > 0 || len(in.requests) < maxRMARequests
 }
 
-// hasWaitingAccesses reports whether pumpAccesses has a remote to try.
+// hasWaitingAccesses reports whether progressAccesses has a Remote to advance.
 func (e *Endpoint) hasWaitingAccesses() bool {
 	return !e.initiator.waitingForRoom.Empty() || !e.initiator.waitingForID.Empty() && e.initiator.hasFreeRequestID()
 }
 
-// progressAccesses gives the remotes that wait their turns, and reports whether any moved. Once one
-// finds no room the others would find none either, so its cost does not grow with their number.
+// progressAccesses advances the waiting Remotes in order, and reports whether any made progress. It
+// stops at the first that finds no room, since the others would find none either. So its cost does
+// not grow with their number.
 func (e *Endpoint) progressAccesses() (moved bool) {
 	for !e.initiator.waitingForID.Empty() && e.initiator.hasFreeRequestID() {
 		r := e.initiator.waitingForID.Front()
@@ -97,8 +111,9 @@ func (e *Endpoint) progressAccesses() (moved bool) {
 	return moved
 }
 
-// sendRequest sends a question about length more bytes of op, which may be nil. It returns
-// nil if that has to wait. With its last question, op leaves the queue.
+// sendRequest sends an RMA request for the next length bytes of op, which may be nil. It returns
+// nil if there is no free ID or no room, and r then waits for that. op leaves the queue when its
+// last request is sent.
 func (r *Remote) sendRequest(op *request, h uct.Header, payload []byte, length int) *rmaRequest {
 	e := r.e
 	if !e.initiator.hasFreeRequestID() {
@@ -112,7 +127,8 @@ func (r *Remote) sendRequest(op *request, h uct.Header, payload []byte, length i
 		e.initiator.freeRequestIDs = append(e.initiator.freeRequestIDs, uint64(len(e.initiator.requests)))
 	}
 	last := len(e.initiator.freeRequestIDs) - 1
-	h.Key, h.Arg = e.initiator.freeRequestIDs[last], r.number
+	h.Key = e.initiator.freeRequestIDs[last]
+	h.Arg = r.number
 	if !e.sendFrame(h, payload) {
 		r.waitToSend()
 		return nil
@@ -121,23 +137,27 @@ func (r *Remote) sendRequest(op *request, h uct.Header, payload []byte, length i
 	e.initiator.accessFrames++
 	r.openRequests++
 	r.reading += length
-	q := &e.initiator.requests[h.Key-1]
-	*q = (rmaRequest{remote: r, request: op})
+	req := &e.initiator.requests[h.Key-1]
+	*req = rmaRequest{remote: r, request: op}
 	if op != nil {
-		q.offset, q.length = op.offset, length
+		req.offset, req.length = op.offset, length
 		op.access.openRequests++
 		op.skip(length)
 		if op.offset == op.length {
 			op.link.Remove()
 		}
 	}
-	return q
+	return req
 }
 
 func (r *Remote) sendFlush(op *request) {
-	if q := r.sendRequest(op, uct.Header{Kind: frame.Flush}, nil, 0); q != nil {
-		q.flush, q.flushedWrites, r.flushRequested = true, r.written, r.written
+	req := r.sendRequest(op, uct.Header{Kind: frame.Flush}, nil, 0)
+	if req == nil {
+		return
 	}
+	req.flush = true
+	req.flushedWrites = r.written
+	r.flushRequested = r.written
 }
 
 // listExtents encodes as many of op's next extents as a frame holds, and counts their bytes.
@@ -153,13 +173,15 @@ func (e *Endpoint) listExtents(op *request) (list []byte, n int) {
 
 func (r *Remote) sendGet(op *request) {
 	for op.offset < op.length {
-		if list, n := r.e.listExtents(op); r.sendRequest(op, uct.Header{Kind: frame.Get}, list, n) == nil {
+		list, n := r.e.listExtents(op)
+		req := r.sendRequest(op, uct.Header{Kind: frame.Get}, list, n)
+		if req == nil {
 			return
 		}
 	}
 }
 
-// sendAtomic sends: offset, operation, size, value, what to compare with.
+// sendAtomic sends an Atomic frame, whose payload is: offset, operation, size, value, comparand.
 func (r *Remote) sendAtomic(op *request) {
 	if !r.admitWrite() {
 		return
@@ -200,7 +222,7 @@ func (r *Remote) sendPut(op *request) {
 		r.written++
 		op.skip(n)
 	}
-	if e.tx.zcopySender != op { // or else flush ends it
+	if e.tx.zcopySender != op { // otherwise the put completes when the transport has sent its buffer
 		op.putLanded(true)
 	}
 }
@@ -218,55 +240,58 @@ func (r *Remote) sendPutFrame(op *request) (int, error) {
 			return 0, nil
 		}
 		e.initiator.accessFrames++
-		e.initiator.listedPut, e.initiator.listStart, e.initiator.listEnd = op.handle(), op.offset, op.offset+n
+		e.initiator.listedPut = op.handle()
+		e.initiator.listStart, e.initiator.listEnd = op.offset, op.offset+n
 	}
 	h := uct.Header{Kind: frame.PutExtents, Key: r.number, Arg: uint64(op.offset - e.initiator.listStart)}
 	return e.sendData(op, h, op.buffer.Sub(op.offset, e.initiator.listEnd-op.offset), minZcopyPiece)
 }
 
-// expects returns the question whose next n bytes are due at this offset.
+// expects returns the request to which a GetData frame with header h and n bytes belongs. It
+// returns nil unless those are the request's next bytes.
 func (in *initiator) expects(h uct.Header, n int) *rmaRequest {
-	if q := in.openRequest(h.Key); q != nil && h.Arg == uint64(q.received) && n <= q.length-q.received {
-		return q
+	if req := in.openRequest(h.Key); req != nil && h.Arg == uint64(req.received) && n <= req.length-req.received {
+		return req
 	}
 	return nil
 }
 
 func (in *initiator) placeGetData(h uct.Header, n int) ucm.Buffer {
-	if q := in.expects(h, n); q != nil && q.request != nil {
-		return q.request.place(q.offset+q.received, n)
+	if req := in.expects(h, n); req != nil && req.request != nil {
+		return req.request.place(req.offset+req.received, n)
 	}
 	return ucm.Buffer{}
 }
 
 func (e *Endpoint) onGetData(h uct.Header, data []byte) {
-	q := e.initiator.expects(h, len(data))
-	if q == nil {
-		e.protocolError("it sent a reply that was not due")
+	req := e.initiator.expects(h, len(data))
+	if req == nil {
+		e.protocolError("it sent get data that matches no request")
 		return
 	}
-	if op := q.request; op != nil {
-		if err := op.store(q.offset+q.received, data); err != nil {
+	if op := req.request; op != nil {
+		if err := op.store(req.offset+req.received, data); err != nil {
 			op.finish(err)
 		}
 	}
-	e.initiator.openRequest(h.Key).received += len(data) // finish may have moved q
+	e.initiator.openRequest(h.Key).received += len(data) // finish may have grown the slice that req points into
 }
 
 func (e *Endpoint) onRMAReply(h uct.Header, payload []byte) {
 	open := e.initiator.openRequest(h.Key)
 	err := rmaStatus(h.Flags).err()
 	if open == nil || err == nil && open.received != open.length {
-		e.protocolError("it sent an answer that was not due")
+		e.protocolError("it sent an RMA reply that was not due")
 		return
 	}
-	q := *open
-	*open, e.initiator.freeRequestIDs = rmaRequest{}, append(e.initiator.freeRequestIDs, h.Key)
-	r, op := q.remote, q.request
+	req := *open
+	*open = rmaRequest{}
+	e.initiator.freeRequestIDs = append(e.initiator.freeRequestIDs, h.Key)
+	r, op := req.remote, req.request
 	r.openRequests--
-	r.endRead(q)
-	if err == nil && q.flush {
-		r.flushed(q.flushedWrites, h.Arg)
+	r.endRead(req)
+	if err == nil && req.flush {
+		r.flushed(req.flushedWrites, h.Arg)
 	}
 	if op != nil {
 		op.access.openRequests--
@@ -276,7 +301,7 @@ func (e *Endpoint) onRMAReply(h uct.Header, payload []byte) {
 		r.end(err) // the target refuses all that follows
 	}
 	if !e.initiator.waitingForID.Empty() {
-		e.tx.hasPending = true // the pump gives the free question to the remote that has waited longest
+		e.tx.hasPending = true // progressAccesses gives the free ID to the Remote that has waited longest
 	}
 	if !r.waitLink.In(&e.initiator.waitingForID) {
 		r.advance()
@@ -298,7 +323,7 @@ func (r *request) onRMAReply(value uint64, payload []byte, err error) {
 	r.finish(err)
 }
 
-// endAccesses is for an endpoint that has ended.
+// endAccesses ends every Remote. It is called when the endpoint has ended.
 func (in *initiator) endAccesses(cause error) {
 	for _, r := range in.remotes {
 		r.end(cause)

@@ -10,23 +10,24 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// target is the side of an endpoint that does a peer's accesses for it.
+// target is the side of an endpoint that executes the accesses that the peer sends as frames.
+// rma_request.go shows the frames. The worker's lock guards it.
 type target struct {
 	attachments    map[uint64]*attachment
-	replies        list.Queue[request] // that wait for room, in the order they were asked
+	replies        list.Queue[request] // replies that wait for room, in the order of their requests
 	pendingReplies int
-	snapshotBytes  int // in those answers
+	snapshotBytes  int // the total of the snapshots in replies
 
-	// The extents of the peer's latest list, as one buffer.
+	// The extents of the peer's last ExtentList frame, as one buffer.
 	listed    ucm.Buffer
 	listedFor *attachment
 }
 
 func (t *target) onList(number uint64, payload []byte) {
-	var v rmaStatus
+	var status rmaStatus
 	t.listedFor = t.attachments[number]
-	t.listed, v = t.listedFor.checkedExtents(Write, payload)
-	t.listedFor.recordWriteStatus(v)
+	t.listed, status = t.listedFor.checkedExtents(Write, payload)
+	t.listedFor.recordWriteStatus(status)
 }
 
 // placePut returns where the data of a put goes.
@@ -45,23 +46,23 @@ func (t *target) placePut(h uct.Header, n int) (ucm.Buffer, rmaStatus) {
 }
 
 func (e *Endpoint) onPut(h uct.Header, data []byte) {
-	b, v := e.target.placePut(h, len(data))
-	if v == statusOK {
-		v = rmaStatusOf(e.w.store(b, 0, data))
+	b, status := e.target.placePut(h, len(data))
+	if status == statusOK {
+		status = rmaStatusOf(e.w.store(b, 0, data))
 	}
-	e.target.attachments[h.Key].recordWriteStatus(v)
+	e.target.attachments[h.Key].recordWriteStatus(status)
 }
 
 func (e *Endpoint) onRMARequest(h uct.Header, payload []byte) {
 	a := e.target.attachments[h.Arg]
 	if h.Kind == frame.Atomic && h.Key == 0 {
-		_, v := e.doAtomic(a, payload)
-		a.recordWriteStatus(v)
+		_, status := e.doAtomic(a, payload)
+		a.recordWriteStatus(status)
 		return
 	}
 	e.target.pendingReplies++
 	if e.target.pendingReplies > maxRMARequests || len(payload) > uct.MinCopy {
-		e.protocolError("it asked too much at a time")
+		e.protocolError("it sent too many RMA requests, or one that is too long")
 		return
 	}
 	r := e.w.newRequest(opRMAReply, e, Tag(h.Key), ucm.Buffer{}, nil)
@@ -83,21 +84,22 @@ func (e *Endpoint) onRMARequest(h uct.Header, payload []byte) {
 		}
 	}
 
-	// A short answer overtakes those of other attachments.
+	// A short reply may overtake the replies of other attachments.
 	overtakes := r.length <= minFragment && (a == nil || a.pendingReplies == 0)
-	inTurn := e.target.replies.Empty()
+	first := e.target.replies.Empty()
 	e.target.replies.Push(&r.link, r)
 	if a != nil {
 		a.pendingReplies++
 	}
 	e.tx.hasPending = true
-	if inTurn || overtakes {
+	if first || overtakes {
 		e.sendRMAReply(r)
 		e.flushTransport()
 	}
 }
 
-// sendRMAReply sends a turn's worth of r, and reports whether any went out.
+// sendRMAReply sends about bytesPerBatch of r's data at most, and the RMAReply frame once all data
+// is sent. It reports whether it sent anything.
 func (e *Endpoint) sendRMAReply(r *request) (moved bool) {
 	e.raceSync()
 	reply := &r.access
@@ -120,7 +122,11 @@ func (e *Endpoint) sendRMAReply(r *request) (moved bool) {
 	if reply.padded && reply.status == statusOK {
 		reply.status = statusFault
 	}
-	if e.tx.zcopySender == r || !e.sendFrame(uct.Header{Kind: frame.RMAReply, Flags: uint8(reply.status), Key: uint64(r.tag), Arg: reply.value}, r.header) {
+	if e.tx.zcopySender == r {
+		return moved // the transport still reads the region, so the status may yet change
+	}
+	sent := e.sendFrame(uct.Header{Kind: frame.RMAReply, Flags: uint8(reply.status), Key: uint64(r.tag), Arg: reply.value}, r.header)
+	if !sent {
 		return moved
 	}
 	e.target.pendingReplies--
@@ -132,17 +138,17 @@ func (e *Endpoint) sendRMAReply(r *request) (moved bool) {
 	return true
 }
 
-// doAtomic does what sendAtomic describes.
+// doAtomic executes the payload of an Atomic frame; see sendAtomic.
 func (e *Endpoint) doAtomic(a *attachment, payload []byte) (old uint64, _ rmaStatus) {
 	a.snapshotReads()
 	in := wire.NewReader(payload)
 	off := in.Uint64()
 	op := uct.Atomic{Op: uct.AtomicOp(in.Byte()), Size: int(in.Byte()), Value: in.Uint64(), Compare: in.Uint64()}
-	word, v := a.checkedRange(Atomic, off, op.Size)
+	word, status := a.checkedRange(Atomic, off, op.Size)
 	var err error
 	switch {
-	case v != statusOK:
-		return 0, v
+	case status != statusOK:
+		return 0, status
 	case in.Err() != nil || op.Size != 4 && op.Size != 8 || word.Pointer()%uintptr(op.Size) != 0:
 		return 0, statusDenied
 	case word.Bytes() != nil:
@@ -153,8 +159,9 @@ func (e *Endpoint) doAtomic(a *attachment, payload []byte) (old uint64, _ rmaSta
 	return old, rmaStatusOf(err)
 }
 
-// deviceAtomics makes atomics on device memory indivisible against each other.
-// Only the process that owns the memory does them, whichever way a peer comes.
+// deviceAtomics makes atomics on device memory indivisible against each other. A lock within the
+// process is enough, because the process that owns the memory executes all of them, on every
+// transport.
 var deviceAtomics sync.Mutex
 
 func (w *Worker) applyOnDevice(op uct.Atomic, word ucm.Buffer) (uint64, error) {
@@ -171,7 +178,8 @@ func (w *Worker) applyOnDevice(op uct.Atomic, word ucm.Buffer) (uint64, error) {
 	return old, w.store(word, 0, copied)
 }
 
-// endAttachments is for an endpoint that has ended.
+// endAttachments drops the unsent replies and ends every attachment. It is called when the endpoint
+// has ended.
 func (t *target) endAttachments() {
 	for r := range t.replies.All() {
 		r.finish(nil)

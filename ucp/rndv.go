@@ -9,34 +9,48 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// rtsInfo is what a sender says of a message that it keeps until the match:
+// In a rendezvous the payload stays in the sender's buffer until a receive matches the message:
 //
-//	class of memory, early, its working lanes, GPU, ticket, then (lane, key) to the end
+//	sender            receiver
+//	RTS       ---->   matches it, and picks the cheapest plan for the two buffers
+//	          <--->   the payload moves by that plan; each rndv_*.go file shows its frames
+//	          <----   ATS, which completes the send
+//
+// If a plan fails, the receiver excludes the plan's lane or protocol for this message and picks
+// again. rndv_pipeline needs only frames, so there is always a plan left.
+// Everything here runs with the worker's lock.
+
+// rtsInfo is what the receiver keeps of an RTS. After an active message's header, the payload is:
+//
+//	memory class, waitsForStream, the sender's working lanes
+//	for a zero-copy path: the GPU (GPU memory only), claim ticket, then (lane, key) to the end
 type rtsInfo struct {
 	class          ucm.Class
-	waitsForStream bool    // the payload is not there until a ready frame says so
+	waitsForStream bool    // the payload may not be read until a StreamReady frame arrives
 	gpu            gpuName // only for GPU memory
 	ticket         claim.Ticket
-	// The lanes that are of no use for this message, or have failed it.
+	// noGet and noPut are the lanes that cannot get or put this message, or have failed to.
 	noGet, noPut laneSet
-	noStage      uint16 // a bit for each staged protocol that has failed it
+	noStage      uint16 // a bit for each staged protocol that has failed for this message
 }
 
 func (p *path) hasZcopyLanes() bool { return p.claims != nil || p.guarded != 0 }
 
-// startRendezvous offers r to the peer, with a key for each lane that can read it.
+// startRendezvous sends r's RTS, with a key for each lane on which the peer can get the buffer. It
+// reports false if the transport has no room.
 func (e *Endpoint) startRendezvous(r *request) bool {
 	class := r.buffer.Class()
 	if r.zcopy == nil && e.path.hasZcopyLanes() && r.buffer.Len() > 0 {
 		r.zcopy = e.newZcopyTransfer(r)
 		r.zcopy.exportForGet(class)
 	}
-	payload := appendClass(wire.Writer(e.tx.scratch[:0]).Fixed(r.header), class).Bool(r.awaitsStream).Uint64(uint64(e.path.workingLanes()))
-	if d := r.zcopy; d != nil {
-		if name := nameOf(d.gpu); class.Type != memtype.Host {
+	payload := wire.Writer(e.tx.scratch[:0]).Fixed(r.header)
+	payload = appendClass(payload, class).Bool(r.awaitsStream).Uint64(uint64(e.path.workingLanes()))
+	if z := r.zcopy; z != nil {
+		if name := nameOf(z.gpu); class.Type != memtype.Host {
 			payload = payload.Fixed(name[:])
 		}
-		payload = d.appendTicketAndKeys(payload)
+		payload = z.appendTicketAndKeys(payload)
 	}
 	e.tx.scratch = payload
 	if !e.sendFrame(r.firstFrame(frame.RTS, uint64(r.buffer.Len())), payload) {
@@ -48,8 +62,8 @@ func (e *Endpoint) startRendezvous(r *request) bool {
 	return true
 }
 
-// rtsCharge returns how much of an offered message the receiver may keep before it
-// is received. Only a stream's segments are fetched that early.
+// rtsCharge returns how many payload bytes an RTS takes from the sender's credit. Only a stream's
+// segments are fetched before the application receives them, so only they are charged.
 func rtsCharge(s msgClass, size int) int {
 	if s == classStream {
 		return size
@@ -71,10 +85,12 @@ func (e *Endpoint) onRTS(s msgClass, h uct.Header, payload []byte) {
 		return
 	}
 	in := wire.NewReader(payload)
-	class, sound := readClass(&in)
-	m.rendezvous, m.size, m.rts = true, int(h.Arg), rtsInfo{class: class, waitsForStream: in.Bool(), noPut: ^laneSet(in.Uint64())}
-	if in.Err() != nil || !sound || h.Arg > wire.MaxInt || len(payload) > uct.MinCopy {
-		e.protocolError("it sent a malformed offer")
+	class, validClass := readClass(&in)
+	m.rendezvous = true
+	m.size = int(h.Arg)
+	m.rts = rtsInfo{class: class, waitsForStream: in.Bool(), noPut: ^laneSet(in.Uint64())}
+	if in.Err() != nil || !validClass || h.Arg > wire.MaxInt || len(payload) > uct.MinCopy {
+		e.protocolError("it sent a malformed RTS")
 		m.free()
 		return
 	}
@@ -99,12 +115,14 @@ func (e *Endpoint) onRTS(s msgClass, h uct.Header, payload []byte) {
 	}
 }
 
+// allows reports whether p is a rendezvous plan that has not been excluded for m.
 func (m *recvDesc) allows(p *plan) bool {
 	return isRendezvous(p) && p.getLane.bit()&m.rts.noGet == 0 && p.putLane.bit()&m.rts.noPut == 0 &&
 		m.rts.noStage&(1<<p.protocol) == 0
 }
 
-// acceptRendezvous starts the cheapest plan that works. The pipeline always does.
+// acceptRendezvous starts the cheapest plan that works for the matched m. Each plan that fails to
+// start excludes itself, and rndv_pipeline never fails, so the loop ends.
 func (m *recvDesc) acceptRendezvous() {
 	e, r := m.e, m.receive
 	e.activate()
@@ -131,7 +149,7 @@ func (m *recvDesc) acceptRendezvous() {
 	}
 }
 
-// completeWithATS ends a rendezvous whose sender waits to hear of it.
+// completeWithATS completes the receive, and sends the ATS that completes the send.
 func (m *recvDesc) completeWithATS() {
 	m.e.sendATS(m.id, m.receive.packedRoute)
 	m.receive.finish(nil)

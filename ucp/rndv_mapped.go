@@ -7,9 +7,14 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// rndvMapped maps one side's buffer into the other's process, where it is copied
-// like local memory, by the CPU or by a device. One copy. If both buffers are host
-// memory that can be mapped, both sides may copy at once, as in rndvSplit.
+// rndvMapped maps one side's buffer into the other side's process, where the CPU or a GPU copies it
+// like local memory. It takes one copy. The frames are those of rndvGet if the receiver maps, and
+// those of rndvPut if the sender does:
+//
+//	RTS, the receiver maps and copies, ATS
+//	RTS, RTR, the sender maps and copies, ATP, ATS
+//
+// If both buffers are host memory that can be mapped, both sides may copy at once, as in rndvSplit.
 type rndvMapped struct{ zcopyProtocol }
 
 func (rndvMapped) name() string { return "rndv_mapped" }
@@ -32,13 +37,13 @@ func (rndvMapped) estimate(p *path, t transfer) ([]plan, error) {
 	switch {
 	case len(plans) == 0:
 		return nil, p.whyNotReaching(uct.Map, t.send)
-	case t.onHost(): // two processes that use one device would take turns
+	case t.onHost(): // two processes cannot copy on one GPU at the same time
 		plans = append(plans, splitPlans(gets, puts)...)
 	}
 	return plans, nil
 }
 
-// mappedCopy is the price of copying through l's mapping.
+// mappedCopy estimates the cost of a copy through l's mapping. A nil copier means the CPU.
 func mappedCopy(l *lane, copier *transport, t transfer) cost {
 	c := costOf(l.attrs.Access)
 	switch {

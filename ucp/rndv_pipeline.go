@@ -5,9 +5,14 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// rndvPipeline has the sender stream data frames once the message is matched. It
-// needs only messages, so it serves any memory and any peer. Three trips, and a fourth
-// for a receipt where tag_recv_cancel.go needs one.
+// rndvPipeline has the sender send the payload in Data frames after the match. It needs only
+// frames, so it works for any memory and any peer.
+//
+//	sender            receiver
+//	RTS       ---->
+//	          <----   CTS
+//	Data ...  ---->
+//	          <----   ATS, only if the CTS announced it; see tag_recv_cancel.go
 type rndvPipeline struct{}
 
 func (rndvPipeline) name() string { return "rndv_pipeline" }
@@ -21,17 +26,20 @@ func (rndvPipeline) estimate(p *path, t transfer) ([]plan, error) {
 }
 
 func (rndvPipeline) accept(m *recvDesc, _ *plan) bool {
-	m.expected, m.pipelined, m.atsRequested = m.receive.length, true, !m.mayRequeue()
+	m.expected = m.receive.length
+	m.pipelined = true
+	m.atsRequested = !m.mayRequeue()
 	m.e.sendControl(uct.Header{Kind: frame.CTS, Flags: uint8(boolToInt(m.atsRequested)), Key: m.id, Arg: uint64(m.expected)}, nil)
 	return true
 }
 
 func (r *request) onCTS(h uct.Header) {
 	if !r.sentRTS || r.awaitsStream || h.Arg == 0 || h.Arg > uint64(r.buffer.Len()) {
-		r.e.protocolError("it asked for data that was not offered")
+		r.e.protocolError("it sent a CTS that matches no RTS")
 		return
 	}
-	r.sentRTS, r.packedRoute = false, packedRoute{protocol: protoRndvPipeline}
+	r.sentRTS = false
+	r.packedRoute = packedRoute{protocol: protoRndvPipeline}
 	r.awaitsATS = h.Flags != 0
 	r.e.tx.startPipeline(r, int(h.Arg))
 }

@@ -6,9 +6,17 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// rndvSplit has both sides copy at once: the receiver reads chunks from the front
-// and the sender writes chunks from the back, until they meet. One copy, on two
-// cores. If the sender is busy or frozen, the receiver does it all.
+// rndvSplit has both sides copy at once. It takes one copy, on two cores.
+//
+//	sender                      receiver
+//	RTS                 ---->
+//	                    <----   RTR
+//	puts from the back          gets from the front
+//	ATP                 ---->
+//	                    <----   ATS, as soon as every chunk is copied
+//
+// The two sides take chunks from the claim on the receive buffer, until they meet. If the sender
+// is busy or frozen, the receiver copies every chunk, and does not wait for the ATP.
 type rndvSplit struct{ zcopyProtocol }
 
 func (rndvSplit) name() string { return "rndv_split" }
@@ -28,7 +36,8 @@ func (rndvSplit) estimate(p *path, t transfer) ([]plan, error) {
 	return nil, errors.New("a NIC copies no faster for being asked from both sides")
 }
 
-// together returns the plans in which one of pulls runs beside one of pushes.
+// splitPlans returns a plan for each pair of a get and a put that can run at the same time. It
+// leaves out guarded lanes, because their NIC is the bottleneck.
 func splitPlans(gets, puts []plan) (plans []plan) {
 	for _, get := range gets {
 		for _, put := range puts {

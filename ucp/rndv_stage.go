@@ -9,9 +9,18 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// stageProtocol is how the two staged protocols run: the receiver lends stages, the
-// sender copies into them, and the receiver copies out. Neither buffer is opened to
-// the peer, so any memory and layout will do. Two copies, overlapped.
+// stageProtocol implements both staged protocols. A stage is a bounce buffer of the receiver's that
+// the sender maps.
+//
+//	sender                      receiver
+//	RTS                 ---->
+//	                    <----   StageRTR for each piece, several at a time
+//	copies into the stage
+//	StageATP            ---->   copies out of the stage
+//	                    <----   ATS, after the last piece
+//
+// Neither application buffer is exported, so any memory type and layout works. It takes two
+// copies, which overlap.
 type stageProtocol struct{}
 
 // rndvStageHost stages in shared host memory, which the GPUs pin.
@@ -26,12 +35,12 @@ func (rndvStageHost) estimate(p *path, t transfer) ([]plan, error) {
 		return nil, errors.New("between host buffers, frames do the same in cache")
 	}
 	in, out := p.hostStaging(t.send.Type), p.hostStaging(t.recv.Type)
-	const unhidden = 0.25 // of the faster copy, at the first and the last stage
-	both := cost{in.fixed + out.fixed, max(in.perByte, out.perByte) + unhidden*min(in.perByte, out.perByte)}
+	const exposed = 0.25 // the share of the faster copy that does not overlap: the first and last stage
+	both := cost{in.fixed + out.fixed, max(in.perByte, out.perByte) + exposed*min(in.perByte, out.perByte)}
 	return p.stagedPlans(t, hostStageClass, func(*lane) cost { return both })
 }
 
-// hostStaging is the price of one side's copy to or from a host stage.
+// hostStaging estimates the cost of one side's copy to or from a host stage.
 func (p *path) hostStaging(memory memtype.Type) cost {
 	if copier := p.local.transports.copierFor(memory, memtype.Host); copier != nil {
 		return copier.pinnedCost()

@@ -9,38 +9,39 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// stagedRecvs is an endpoint's staged receives. They share one window of stages.
+// stagedRecvs holds an endpoint's staged receives, which share one window of slots. rndv_stage.go
+// shows the frames.
 type stagedRecvs struct {
-	waiting    []*stagedRecv // that have pieces to ask for
+	waiting    []*stagedRecv // the receives that still have pieces to request
 	slots      [max(hostStageWindow, deviceStageWindow)]stageSlot
-	requesting bool
+	requesting bool // requestPieces is running, and must not be entered again
 
 	allocation stageAllocation
 }
 
 // stagedRecv is the receiver's part in a staged rendezvous.
 type stagedRecv struct {
-	r      *request // nil once it is released
+	r      *request // nil after release
 	e      *Endpoint
 	plan   *plan
 	kind   stageKind
-	buffer ucm.Buffer // as long as what is to move
+	buffer ucm.Buffer // the part of the receive buffer that the message fills
 	gpu    int
 
-	requested int // bytes
-	slots     int // that have a piece of it
+	requested int // bytes for which a StageRTR has been sent
+	slots     int // the number of slots that hold a piece of this receive
 	failed    bool
 }
 
-// stageSlot is a stage that the sender fills, and that we then copy out. It stays the
-// sender's until that answers, as it does even after a cancellation.
+// stageSlot is a stage that the sender fills and the receiver then copies out. From the StageRTR to
+// the StageATP the stage belongs to the sender, even if the receive is cancelled.
 type stageSlot struct {
 	copyTask
 	stage         *ucm.Allocation // nil while the slot is free
 	kind          stageKind
-	registrations registrations // empty once the sender has answered
-	transfer      *stagedRecv   // nil if that has ended
-	piece         ucm.Buffer    // of its buffer
+	registrations registrations // empty once the StageATP has arrived
+	transfer      *stagedRecv   // nil if the receive has ended
+	piece         ucm.Buffer    // the destination in the receive buffer
 }
 
 func (stageProtocol) accept(m *recvDesc, p *plan) bool {
@@ -56,28 +57,30 @@ func (stageProtocol) accept(m *recvDesc, p *plan) bool {
 	if size, _, _ := s.kind.geometry(); r.length < size { // a small message overtakes bulk
 		at = 0
 	}
-	e.rx.staged.waiting, r.staged = slices.Insert(e.rx.staged.waiting, at, s), s
+	e.rx.staged.waiting = slices.Insert(e.rx.staged.waiting, at, s)
+	r.staged = s
 	e.life.refs++
 	e.requestPieces()
 	return true
 }
 
-// requestPieces lends stages until the window is full.
+// requestPieces sends StageRTR frames until the window is full or no stage is available.
 func (e *Endpoint) requestPieces() {
-	g := e.rx.staged
-	if g.requesting {
+	recvs := e.rx.staged
+	if recvs.requesting {
 		return
 	}
-	for g.requesting = true; len(g.waiting) > 0 && e.life.recvErr == nil; {
-		s := g.waiting[0]
+	recvs.requesting = true
+	for len(recvs.waiting) > 0 && e.life.recvErr == nil {
+		s := recvs.waiting[0]
 		_, window, _ := s.kind.geometry()
-		number := slices.IndexFunc(g.slots[:window], func(t stageSlot) bool { return t.stage == nil })
+		number := slices.IndexFunc(recvs.slots[:window], func(slot stageSlot) bool { return slot.stage == nil })
 		if number < 0 || e.allocatesStage(s.kind) {
 			break
 		}
 		stage, err := e.w.takeStage(s.kind)
-		if err != nil && slices.ContainsFunc(g.slots[:], func(t stageSlot) bool { return t.stage != nil && t.kind == s.kind }) {
-			break // that one comes back
+		if err != nil && slices.ContainsFunc(recvs.slots[:], func(slot stageSlot) bool { return slot.stage != nil && slot.kind == s.kind }) {
+			break // a slot of this endpoint will free a stage of this kind
 		}
 		if err != nil {
 			e.w.warnOnce("a slower protocol is used", "stages", e, err)
@@ -86,21 +89,27 @@ func (e *Endpoint) requestPieces() {
 			s.fail()
 		}
 	}
-	g.requesting = false
+	recvs.requesting = false
 }
 
-// requestPiece has the sender copy the next piece, with: length, lane, key.
+// requestPiece sends the StageRTR for the next piece, whose payload is: length, lane, key. If the
+// stage cannot be registered, it returns the stage to the pool and reports false.
 func (s *stagedRecv) requestPiece(number int, stage *ucm.Allocation) bool {
-	e, t := s.e, &s.e.rx.staged.slots[number]
+	e, slot := s.e, &s.e.rx.staged.slots[number]
 	n := min(stage.Buffer().Len(), s.buffer.Len()-s.requested)
-	if !t.registrations.add(e, s.plan.stageLane, stage.Buffer().Sub(0, n), Write) {
+	if !slot.registrations.add(e, s.plan.stageLane, stage.Buffer().Sub(0, n), Write) {
 		e.w.putStage(s.kind, stage)
 		return false
 	}
-	t.e, t.owner, t.stage, t.kind, t.transfer, t.piece = e, t, stage, s.kind, s, s.buffer.Sub(s.requested, n)
-	e.tx.scratch = t.registrations.appendKeys(wire.Writer(e.tx.scratch[:0]).Int(n))
+	slot.e = e
+	slot.owner = slot
+	slot.stage, slot.kind = stage, s.kind
+	slot.transfer = s
+	slot.piece = s.buffer.Sub(s.requested, n)
+	e.tx.scratch = slot.registrations.appendKeys(wire.Writer(e.tx.scratch[:0]).Int(n))
 	h := uct.Header{Kind: frame.StageRTR, Flags: uint8(number), Key: s.r.message.id, Arg: uint64(s.requested)}
-	s.requested, s.slots = s.requested+n, s.slots+1
+	s.requested += n
+	s.slots++
 	if s.requested == s.buffer.Len() {
 		s.stopRequesting()
 	}
@@ -109,38 +118,38 @@ func (s *stagedRecv) requestPiece(number int, stage *ucm.Allocation) bool {
 }
 
 func (s *stagedRecv) stopRequesting() {
-	g := s.e.rx.staged
-	if i := slices.Index(g.waiting, s); i >= 0 {
-		g.waiting = slices.Delete(g.waiting, i, i+1)
+	recvs := s.e.rx.staged
+	if i := slices.Index(recvs.waiting, s); i >= 0 {
+		recvs.waiting = slices.Delete(recvs.waiting, i, i+1)
 	}
 }
 
 func (e *Endpoint) onStageATP(h uct.Header) {
-	g := e.rx.staged
-	if g == nil || h.Key >= uint64(len(g.slots)) || len(g.slots[h.Key].registrations) == 0 {
-		e.protocolError("it filled a stage that was not lent")
+	recvs := e.rx.staged
+	if recvs == nil || h.Key >= uint64(len(recvs.slots)) || len(recvs.slots[h.Key].registrations) == 0 {
+		e.protocolError("it sent a StageATP that matches no StageRTR")
 		return
 	}
-	t := &g.slots[h.Key]
-	e.logRelease(t.registrations.close())
-	if s := t.transfer; s != nil && h.Arg != 0 && !s.failed {
+	slot := &recvs.slots[h.Key]
+	e.logRelease(slot.registrations.close())
+	if s := slot.transfer; s != nil && h.Arg != 0 && !s.failed {
 		e.life.noteReceived(s.r.message.id)
-		t.enqueue()
+		slot.enqueue()
 		return
 	}
-	if s := t.free(); s != nil {
+	if s := slot.free(); s != nil {
 		s.fail()
 	}
 	e.requestPieces()
 }
 
-func (t *stageSlot) startChunk() bool {
-	t.started(t.e.w.startCopy(t.transfer.gpu, t.piece, t.stage.Buffer().Sub(0, t.piece.Len())))
+func (slot *stageSlot) startChunk() bool {
+	slot.started(slot.e.w.startCopy(slot.transfer.gpu, slot.piece, slot.stage.Buffer().Sub(0, slot.piece.Len())))
 	return true
 }
 
-func (t *stageSlot) copied(err error) {
-	switch s := t.free(); {
+func (slot *stageSlot) copied(err error) {
+	switch s := slot.free(); {
 	case s.r == nil:
 	case err != nil:
 		s.r.cancel(err)
@@ -149,26 +158,28 @@ func (t *stageSlot) copied(err error) {
 	case s.slots == 0 && s.requested == s.buffer.Len():
 		s.r.message.completeWithATS()
 	}
-	t.e.requestPieces()
+	slot.e.requestPieces()
 }
 
-// free returns the transfer that the slot was for, if that is still there.
-func (t *stageSlot) free() *stagedRecv {
-	t.queued.Remove()
-	t.e.w.putStage(t.kind, t.stage)
-	return t.vacate()
+// free returns the slot's stage to the pool. It returns the slot's receive, or nil if the receive
+// has ended.
+func (slot *stageSlot) free() *stagedRecv {
+	slot.queued.Remove()
+	slot.e.w.putStage(slot.kind, slot.stage)
+	return slot.vacate()
 }
 
-func (t *stageSlot) vacate() *stagedRecv {
-	s := t.transfer
-	t.stage, t.transfer, t.piece = nil, nil, (ucm.Buffer{})
+func (slot *stageSlot) vacate() *stagedRecv {
+	s := slot.transfer
+	slot.stage, slot.transfer, slot.piece = nil, nil, (ucm.Buffer{})
 	if s != nil {
 		s.slots--
 	}
 	return s
 }
 
-// fail starts over by another protocol, once no piece is under way.
+// fail restarts the receive with another protocol. While pieces are still in flight it only marks
+// the receive, and the end of each piece calls it again.
 func (s *stagedRecv) fail() {
 	s.failed = true
 	s.stopRequesting()
@@ -182,19 +193,21 @@ func (s *stagedRecv) fail() {
 	r.message.acceptRendezvous()
 }
 
-// release waits only for copies of our own: the sender never sees the buffer.
+// release implements bufferHold. It waits only for local copies, because the sender has no access
+// to the receive buffer.
 func (s *stagedRecv) release() bool {
 	s.r = nil
 	s.stopRequesting()
 	for i := range s.e.rx.staged.slots {
-		switch t := &s.e.rx.staged.slots[i]; {
-		case t.transfer != s:
-		case len(t.registrations) > 0:
-			t.transfer, t.piece, s.slots = nil, ucm.Buffer{}, s.slots-1
-		case t.pending == nil:
-			t.free()
+		switch slot := &s.e.rx.staged.slots[i]; {
+		case slot.transfer != s:
+		case len(slot.registrations) > 0: // the sender still owns the stage
+			slot.transfer, slot.piece = nil, ucm.Buffer{}
+			s.slots--
+		case slot.pending == nil:
+			slot.free()
 		default:
-			t.idle()
+			slot.idle()
 		}
 	}
 	if s.slots > 0 {
@@ -205,17 +218,17 @@ func (s *stagedRecv) release() bool {
 	return true
 }
 
-// endStaging gives up the stages that the peer may still write. It is for an
-// endpoint whose receives have ended.
+// endStaging is called when the endpoint's receives have ended. It frees the stages that the peer
+// may still write, so that the pool does not reuse them.
 func (e *Endpoint) endStaging() {
 	if e.rx.staged == nil {
 		return
 	}
 	for i := range e.rx.staged.slots {
-		if t := &e.rx.staged.slots[i]; len(t.registrations) > 0 {
-			e.logRelease(t.registrations.close())
-			e.w.transports.stages.discard(t.kind, t.stage)
-			t.vacate()
+		if slot := &e.rx.staged.slots[i]; len(slot.registrations) > 0 {
+			e.logRelease(slot.registrations.close())
+			e.w.transports.stages.discard(slot.kind, slot.stage)
+			slot.vacate()
 		}
 	}
 }

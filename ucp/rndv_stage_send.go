@@ -9,77 +9,82 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// stageCopy is the sender's copy of one piece into a stage of the receiver's.
+// stageCopy is the sender's copy of one piece into a stage of the receiver. rndv_stage.go shows the
+// frames.
 type stageCopy struct {
 	copyTask
 	remoteMapping
-	d     *zcopyTransfer
+	zcopy *zcopyTransfer
 	slot  uint8
 	piece ucm.Buffer
 }
 
-// onStageRTR starts a fill. Whatever comes of that, one filled frame answers it.
+// onStageRTR starts copying a piece into a stage. Exactly one StageATP answers the frame, whether
+// the copy succeeds or not.
 func (e *Endpoint) onStageRTR(h uct.Header, payload []byte) {
 	r, in := e.tx.sends.Find(h.Key), wire.NewReader(payload)
 	if e.path.claims == nil {
-		e.protocolError("it lent a stage, and is not trusted")
+		e.protocolError("it sent a StageRTR, and is not trusted")
 		return
 	}
-	if r == nil || r.zcopy == nil { // it was cancelled, or a stream has swapped the buffer for a copy
+	if r == nil || r.zcopy == nil { // the send was cancelled, or a stream has replaced its buffer with a copy
 		e.sendStageATP(h.Flags, false)
 		return
 	}
-	d := r.zcopy
+	z := r.zcopy
 	n, index, key := in.Int(), int(in.Byte()), in.Bytes()
-	if in.Err() != nil || !r.sentRTS || n == 0 || h.Arg > wire.MaxInt || uct.CheckRange(int(h.Arg), n, d.buffer.Len()) != nil ||
-		index >= len(e.path.lanes) || e.path.lanes[index].domain == nil || len(d.stageCopies) == len(stagedRecvs{}.slots) {
-		e.protocolError("it sent a malformed order to fill a stage")
+	if in.Err() != nil || !r.sentRTS || n == 0 || h.Arg > wire.MaxInt || uct.CheckRange(int(h.Arg), n, z.buffer.Len()) != nil ||
+		index >= len(e.path.lanes) || e.path.lanes[index].domain == nil || len(z.stageCopies) == len(stagedRecvs{}.slots) {
+		e.protocolError("it sent a malformed StageRTR")
 		return
 	}
 	e.tx.confirmedID = max(e.tx.confirmedID, r.id)
-	f := &stageCopy{d: d, slot: h.Flags, piece: d.buffer.Sub(int(h.Arg), n)}
-	f.e, f.owner, d.stageCopies = e, f, append(d.stageCopies, f)
-	err := f.open(e.path.lanes[index], key, n)
+	c := &stageCopy{zcopy: z, slot: h.Flags, piece: z.buffer.Sub(int(h.Arg), n)}
+	c.e = e
+	c.owner = c
+	z.stageCopies = append(z.stageCopies, c)
+	err := c.open(e.path.lanes[index], key, n)
 	if err == nil {
-		err = f.startMapping(&f.remoteMapping, d.gpu.Ordinal)
+		err = c.startMapping(&c.remoteMapping, z.gpu.Ordinal)
 	}
 	if err != nil {
-		f.copied(err)
+		c.copied(err)
 		return
 	}
-	f.enqueue()
+	c.enqueue()
 }
 
-func (f *stageCopy) startChunk() bool {
-	f.started(f.e.w.startCopy(f.d.gpu.Ordinal, f.mapped.Sub(0, f.piece.Len()), f.piece))
+func (c *stageCopy) startChunk() bool {
+	c.started(c.e.w.startCopy(c.zcopy.gpu.Ordinal, c.mapped.Sub(0, c.piece.Len()), c.piece))
 	return true
 }
 
-func (f *stageCopy) copied(err error) {
+func (c *stageCopy) copied(err error) {
 	if err != nil {
-		f.e.laneFailed(f.lane, err)
+		c.e.laneFailed(c.lane, err)
 	}
-	f.e.life.steps++
-	f.end(err == nil)
+	c.e.life.steps++
+	c.end(err == nil)
 }
 
-func (f *stageCopy) end(filled bool) {
-	f.queued.Remove()
-	f.d.stageCopies = slices.DeleteFunc(f.d.stageCopies, func(other *stageCopy) bool { return other == f })
-	f.e.logRelease(f.close())
-	f.e.sendStageATP(f.slot, filled)
+func (c *stageCopy) end(filled bool) {
+	c.queued.Remove()
+	c.zcopy.stageCopies = slices.DeleteFunc(c.zcopy.stageCopies, func(other *stageCopy) bool { return other == c })
+	c.e.logRelease(c.close())
+	c.e.sendStageATP(c.slot, filled)
 }
 
-// stopStageCopies reports whether none reads the buffer any more.
-func (d *zcopyTransfer) stopStageCopies() bool {
-	for i := len(d.stageCopies) - 1; i >= 0; i-- {
-		if f := d.stageCopies[i]; f.pending == nil {
-			f.end(false)
+// stopStageCopies ends the stage copies that are not running. It reports whether none is left to
+// read the send buffer.
+func (z *zcopyTransfer) stopStageCopies() bool {
+	for i := len(z.stageCopies) - 1; i >= 0; i-- {
+		if c := z.stageCopies[i]; c.pending == nil {
+			c.end(false)
 		} else {
-			f.idle()
+			c.idle()
 		}
 	}
-	return len(d.stageCopies) == 0
+	return len(z.stageCopies) == 0
 }
 
 func (e *Endpoint) sendStageATP(slot uint8, filled bool) {

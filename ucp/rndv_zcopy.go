@@ -9,159 +9,173 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// zcopyTransfer is one side's part in a rendezvous that copies from buffer to buffer.
-// Either side may lend its buffer, borrow the other's, or both.
+// zcopyTransfer is one side's state in a rendezvous that copies directly between the two
+// application buffers. Each side may export its own buffer, import the peer's, or both.
+// rndv_get.go, rndv_put.go and rndv_split.go show the frames.
+//
+// On a guarded lane, closing the registration ends the peer's access. On other lanes a claim
+// (see package claim) does that.
 type zcopyTransfer struct {
 	copyTask
 	r           *request
-	buffer      ucm.Buffer   // ours; it stays reachable from here for as long as it is lent
-	gpu         uct.GPU      // that holds it
-	stageCopies []*stageCopy // the sender's, in a staged rendezvous
+	buffer      ucm.Buffer   // the local buffer; this reference keeps it alive while it is exported
+	gpu         uct.GPU      // the GPU that holds buffer
+	stageCopies []*stageCopy // the sender's copies in a staged rendezvous
 
-	// The loan of our buffer.
+	// The export of the local buffer.
 	claim         claim.Owned
 	registrations registrations
 
-	// The peer's buffer.
+	// The import of the peer's buffer.
 	remoteMapping
 	held   claim.Held
-	inside bool // we have entered held, to write a chunk
-	length int
-	chunk  int
-	next   int // when one side takes every chunk, so that there is no claim to count them
+	inside bool // between held.Enter and held.Leave, while a chunk is written
+	length int  // bytes to copy
+	chunk  int  // bytes in a chunk
+	next   int  // the next chunk, if this side copies all of them and no claim counts them
 
-	plan         *plan // the receiver's
-	receivedATP  bool  // the sender has done all that it will
-	putAllChunks bool  // by its own word, which is all there is on a guarded lane
-	failed       error // of this side's own copy
+	plan         *plan // set only at the receiver
+	receivedATP  bool  // the sender will put no more chunks
+	putAllChunks bool  // the ATP says so; a guarded lane has no claim to check
+	failed       error // why this side's own copy failed
 }
 
 func (e *Endpoint) newZcopyTransfer(r *request) *zcopyTransfer {
 	e.life.refs++
-	var d *zcopyTransfer
-	if spare := e.w.freeZcopyTransfers; len(spare) > 0 {
-		d, e.w.freeZcopyTransfers = spare[len(spare)-1], spare[:len(spare)-1]
+	var z *zcopyTransfer
+	if free := e.w.freeZcopyTransfers; len(free) > 0 {
+		z = free[len(free)-1]
+		e.w.freeZcopyTransfers = free[:len(free)-1]
 	} else {
-		d = new(zcopyTransfer)
+		z = new(zcopyTransfer)
 	}
-	d.e, d.owner, d.r, d.buffer, d.gpu = e, d, r, r.buffer, e.w.transports.locate(r.buffer)
-	return d
+	z.e = e
+	z.owner = z
+	z.r = r
+	z.buffer = r.buffer
+	z.gpu = e.w.transports.locate(r.buffer)
+	return z
 }
 
-// recycle is for a direct that is released, and whose request has let go of it.
-func (d *zcopyTransfer) recycle() {
-	if w := d.e.w; len(w.freeZcopyTransfers) < maxFreeListed {
-		*d = zcopyTransfer{registrations: d.registrations}
-		w.freeZcopyTransfers = append(w.freeZcopyTransfers, d)
+// recycle puts z on the worker's free list. z must be released, and its request must no longer
+// refer to it.
+func (z *zcopyTransfer) recycle() {
+	if w := z.e.w; len(w.freeZcopyTransfers) < maxFreeListed {
+		*z = zcopyTransfer{registrations: z.registrations}
+		w.freeZcopyTransfers = append(w.freeZcopyTransfers, z)
 	}
 }
 
 var errOutOfClaims = errors.New("too many transfers or attachments on one endpoint")
 
 // openClaim opens a claim on our buffer, and reports whether one was free.
-func (d *zcopyTransfer) openClaim(chunks int) (ok bool) {
-	d.claim, ok = d.e.path.claims.Lend(chunks)
+func (z *zcopyTransfer) openClaim(chunks int) (ok bool) {
+	z.claim, ok = z.e.path.claims.Lend(chunks)
 	if !ok {
-		d.e.w.warnOnce("a slower protocol is used", "claims", d.e, errOutOfClaims)
+		z.e.w.warnOnce("a slower protocol is used", "claims", z.e, errOutOfClaims)
 	}
 	return ok
 }
 
-// appendTicketAndKeys writes the ticket and the keys.
-func (d *zcopyTransfer) appendTicketAndKeys(w wire.Writer) wire.Writer {
-	return d.registrations.appendKeys(w.Uint64(uint64(d.claim.Ticket)))
+// appendTicketAndKeys appends what the peer needs to import the local buffer.
+func (z *zcopyTransfer) appendTicketAndKeys(w wire.Writer) wire.Writer {
+	return z.registrations.appendKeys(w.Uint64(uint64(z.claim.Ticket)))
 }
 
-// importBuffer attaches d.length bytes of the peer's buffer.
-func (d *zcopyTransfer) importBuffer(l *lane, key []byte, id protocolID) error {
-	err := d.open(l, key, d.length)
-	_, defers := d.remote.(uct.Deferrer)
-	d.short = defers && id != protoRndvMapped && 2*d.chunk <= hostChunk
+// importBuffer attaches z.length bytes of the peer's buffer, and maps them for rndv_mapped.
+func (z *zcopyTransfer) importBuffer(l *lane, key []byte, id protocolID) error {
+	err := z.open(l, key, z.length)
+	_, defers := z.remote.(uct.Deferrer)
+	z.short = defers && id != protoRndvMapped && 2*z.chunk <= hostChunk
 	if err != nil || id != protoRndvMapped {
 		return err
 	}
-	return d.startMapping(&d.remoteMapping, d.gpu.Ordinal)
+	return z.startMapping(&z.remoteMapping, z.gpu.Ordinal)
 }
 
-// stillExported reports whether the peer's buffer has been ours to use through l so far.
-func (d *zcopyTransfer) stillExported(l *lane) bool {
+// stillExported reports whether the peer's buffer has stayed exported on l until now. If so, the
+// data that was read before the call is valid.
+func (z *zcopyTransfer) stillExported(l *lane) bool {
 	if l.guarded() {
-		return !errors.Is(d.failed, uct.ErrRevoked)
+		return !errors.Is(z.failed, uct.ErrRevoked)
 	}
-	return d.held.Valid()
+	return z.held.Valid()
 }
 
-// takeNext is for a side that copies every chunk.
-func (d *zcopyTransfer) takeNext() (chunk int, ok bool) {
-	if d.next == d.chunks() {
+// takeNext returns the next chunk for a side that copies all of them.
+func (z *zcopyTransfer) takeNext() (chunk int, ok bool) {
+	if z.next == z.chunks() {
 		return 0, false
 	}
-	d.next++
-	return d.next - 1, true
+	z.next++
+	return z.next - 1, true
 }
 
-// copy starts moving one chunk, to our buffer or from it.
-func (d *zcopyTransfer) copy(chunk int, toUs bool) (uct.Pending, error) {
-	off := chunk * d.chunk
-	n := min(d.chunk, d.length-off)
-	switch ours, mapped := d.buffer.Sub(off, n), d.mapped.Len() > 0; {
+// copy starts copying one chunk: from the peer's buffer if get is set, and otherwise to it.
+func (z *zcopyTransfer) copy(chunk int, get bool) (uct.Pending, error) {
+	off := chunk * z.chunk
+	n := min(z.chunk, z.length-off)
+	switch local, mapped := z.buffer.Sub(off, n), z.mapped.Len() > 0; {
 	case n <= 0:
 		return nil, uct.ErrRange
-	case mapped && toUs:
-		return d.e.w.startCopy(d.gpu.Ordinal, ours, d.mapped.Sub(off, n))
+	case mapped && get:
+		return z.e.w.startCopy(z.gpu.Ordinal, local, z.mapped.Sub(off, n))
 	case mapped:
-		return d.e.w.startCopy(d.gpu.Ordinal, d.mapped.Sub(off, n), ours)
-	case toUs && d.joinsBatch(n):
-		return d.remote.(uct.Deferrer).DeferGet(off, ours)
-	case toUs:
-		return d.remote.Get(off, ours)
-	case d.joinsBatch(n):
-		return d.remote.(uct.Deferrer).DeferPut(off, ours)
+		return z.e.w.startCopy(z.gpu.Ordinal, z.mapped.Sub(off, n), local)
+	case get && z.joinsBatch(n):
+		return z.remote.(uct.Deferrer).DeferGet(off, local)
+	case get:
+		return z.remote.Get(off, local)
+	case z.joinsBatch(n):
+		return z.remote.(uct.Deferrer).DeferPut(off, local)
 	default:
-		return d.remote.Put(off, ours)
+		return z.remote.Put(off, local)
 	}
 }
 
-func (d *zcopyTransfer) startChunk() bool {
-	receiving := d.plan != nil
-	next, done := d.nextToPut, d.putsDone
+func (z *zcopyTransfer) startChunk() bool {
+	receiving := z.plan != nil
+	next, done := z.nextToPut, z.putsDone
 	if receiving {
-		next, done = d.nextToGet, d.getsDone
+		next, done = z.nextToGet, z.getsDone
 	}
 	chunk, ok := next()
 	if ok {
-		d.started(d.copy(chunk, receiving))
+		z.started(z.copy(chunk, receiving))
 	} else {
-		d.queued.Remove()
+		z.queued.Remove()
 		done()
 	}
 	return ok
 }
 
-func (d *zcopyTransfer) copied(err error) {
-	d.failed = err
-	if d.plan == nil {
-		d.e.life.steps++
-	} else if m := d.r.message; m != nil {
-		d.e.noteFetched(m.id)
+func (z *zcopyTransfer) copied(err error) {
+	z.failed = err
+	if z.plan == nil {
+		z.e.life.steps++
+	} else if m := z.r.message; m != nil {
+		z.e.noteFetched(m.id)
 	}
-	if d.inside {
-		d.inside = false
-		d.held.Leave(err == nil)
+	if z.inside {
+		z.inside = false
+		z.held.Leave(err == nil)
 	}
 }
 
-// release takes our buffer back and lets go of the peer's.
-func (d *zcopyTransfer) release() bool {
-	d.queued.Remove()
-	beingWritten := d.claim.Open() && !d.claim.Revoke() && !d.e.path.exited()
-	if filling := !d.stopStageCopies(); !d.idle() || beingWritten || filling {
+// release implements bufferHold. It revokes the export of the local buffer, and closes the import
+// of the peer's.
+func (z *zcopyTransfer) release() bool {
+	z.queued.Remove()
+	peerWriting := z.claim.Open() && !z.claim.Revoke() && !z.e.path.exited()
+	stagesStopped := z.stopStageCopies()
+	idle := z.idle()
+	if peerWriting || !stagesStopped || !idle {
 		return false
 	}
-	if d.claim.Open() {
-		d.claim.Free()
+	if z.claim.Open() {
+		z.claim.Free()
 	}
-	d.e.logRelease(errors.Join(d.registrations.close(), d.close()))
-	d.e.release()
+	z.e.logRelease(errors.Join(z.registrations.close(), z.close()))
+	z.e.release()
 	return true
 }

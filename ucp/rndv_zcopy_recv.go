@@ -8,28 +8,31 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// zcopyProtocol is how the get, put, split and mapped protocols run. They differ
-// only in their plans: which side copies, and through which lane.
+// zcopyProtocol implements the get, put, split and mapped protocols, whose files show the frames.
+// They differ only in their plans: which side copies, and through which lane.
 type zcopyProtocol struct{}
 
 func (zcopyProtocol) accept(m *recvDesc, p *plan) bool {
 	e, r := m.e, m.receive
-	d := e.newZcopyTransfer(r)
-	d.plan, d.length, d.chunk = p, r.length, chunkSize(r.length, p, m.rts.class.Type, r.buffer.Type())
-	switch {
-	case p.getLane != nil && !d.importSource(m):
+	z := e.newZcopyTransfer(r)
+	z.plan = p
+	z.length = r.length
+	z.chunk = chunkSize(r.length, p, m.rts.class.Type, r.buffer.Type())
+	if p.getLane != nil && !z.importSource(m) {
 		m.rts.noGet |= p.getLane.bit()
-	case p.putLane != nil && !d.sendRTR(m):
-		m.rts.noPut |= p.putLane.bit()
-	default:
-		r.zcopy = d
-		if p.getLane != nil {
-			d.enqueue()
-		}
-		return true
+		z.release()
+		return false
 	}
-	d.release()
-	return false
+	if p.putLane != nil && !z.sendRTR(m) {
+		m.rts.noPut |= p.putLane.bit()
+		z.release()
+		return false
+	}
+	r.zcopy = z
+	if p.getLane != nil {
+		z.enqueue()
+	}
+	return true
 }
 
 func chunkSize(length int, p *plan, send, recv memtype.Type) int {
@@ -44,90 +47,98 @@ func chunkSize(length int, p *plan, send, recv memtype.Type) int {
 
 func divideUp(n, by int) int { return (n + by - 1) / by }
 
-func (d *zcopyTransfer) chunks() int { return divideUp(d.length, d.chunk) }
+func (z *zcopyTransfer) chunks() int { return divideUp(z.length, z.chunk) }
 
-func (d *zcopyTransfer) importSource(m *recvDesc) bool {
-	l := d.plan.getLane
+// importSource imports the send buffer on the plan's get lane, and reports whether that worked.
+func (z *zcopyTransfer) importSource(m *recvDesc) bool {
+	l := z.plan.getLane
 	key := findKey(m.keys, l)
 	if key == nil {
-		return false // the sender has said why
+		return false // the sender could not export on this lane, and has logged any failure
 	}
 	if !l.guarded() {
-		d.held = d.e.path.claims.Hold(m.rts.ticket)
+		z.held = z.e.path.claims.Hold(m.rts.ticket)
 	}
-	if !d.stillExported(l) {
+	if !z.stillExported(l) {
 		return false
 	}
-	err := d.importBuffer(l, key, d.plan.protocol)
-	if err != nil && d.stillExported(l) {
-		d.e.laneFailed(l, err)
+	err := z.importBuffer(l, key, z.plan.protocol)
+	if err != nil && z.stillExported(l) {
+		z.e.laneFailed(l, err)
 	}
 	return err == nil
 }
 
-// sendRTR lends our buffer to the sender, with: chunk size, ticket, lane, key.
-func (d *zcopyTransfer) sendRTR(m *recvDesc) bool {
-	e, l := d.e, d.plan.putLane
-	if !l.guarded() && !d.openClaim(d.chunks()) || !d.registrations.add(e, l, d.buffer.Sub(0, d.length), Write) {
+// sendRTR exports the receive buffer and sends the RTR, whose payload is: chunk size, ticket, lane,
+// key. It reports false if the buffer cannot be exported.
+func (z *zcopyTransfer) sendRTR(m *recvDesc) bool {
+	e, l := z.e, z.plan.putLane
+	if !l.guarded() && !z.openClaim(z.chunks()) {
 		return false
 	}
-	e.tx.scratch = d.appendTicketAndKeys(wire.Writer(e.tx.scratch[:0]).Int(d.chunk))
-	e.sendControl(uct.Header{Kind: frame.RTR, Flags: uint8(d.plan.protocol), Key: m.id, Arg: uint64(d.length)}, e.tx.scratch)
+	if !z.registrations.add(e, l, z.buffer.Sub(0, z.length), Write) {
+		return false
+	}
+	e.tx.scratch = z.appendTicketAndKeys(wire.Writer(e.tx.scratch[:0]).Int(z.chunk))
+	e.sendControl(uct.Header{Kind: frame.RTR, Flags: uint8(z.plan.protocol), Key: m.id, Arg: uint64(z.length)}, e.tx.scratch)
 	return true
 }
 
-func (d *zcopyTransfer) nextToGet() (chunk int, ok bool) {
+func (z *zcopyTransfer) nextToGet() (chunk int, ok bool) {
 	switch {
-	case d.plan.getLane == nil || d.failed != nil || !d.stillExported(d.plan.getLane):
+	case z.plan.getLane == nil || z.failed != nil || !z.stillExported(z.plan.getLane):
 		return 0, false
-	case d.claim.Open():
-		return d.claim.Take()
+	case z.claim.Open():
+		return z.claim.Take()
 	}
-	return d.takeNext()
+	return z.takeNext()
 }
 
-// getsDone concludes the transfer, or waits for the sender's share, or falls
-// back to another plan. A sender that has taken its buffer back may yet stream a
-// copy of it; if not, its abort or its loss is on the way.
-func (d *zcopyTransfer) getsDone() {
-	m, putting := d.r.message, d.plan.putLane != nil
-	takenBack := d.plan.getLane != nil && !d.stillExported(d.plan.getLane)
-	getFailed := takenBack || d.failed != nil
+// getsDone is called when the receiver has no chunk left to get. It completes the receive, or waits
+// for the sender's puts, or falls back to another plan.
+//
+// A sender that has revoked its export may still send a copy of the buffer in Data frames.
+// Otherwise an Abort frame or the loss of the peer ends the receive.
+func (z *zcopyTransfer) getsDone() {
+	m, putting := z.r.message, z.plan.putLane != nil
+	revoked := z.plan.getLane != nil && !z.stillExported(z.plan.getLane)
+	getFailed := revoked || z.failed != nil
 	switch {
-	case !getFailed && (!putting || d.putsCompleted()):
+	case !getFailed && (!putting || z.putsCompleted()):
 		m.completeWithATS()
-	case putting && !d.receivedATP:
+	case putting && !z.receivedATP:
 		if getFailed {
-			d.claim.Revoke()
+			z.claim.Revoke()
 		}
-	case !d.release():
-		m.e.protocolError("it kept writing after it said that it had finished")
+	case !z.release():
+		m.e.protocolError("it kept writing after its ATP")
 	default:
 		switch {
-		case takenBack:
+		case revoked:
 			m.rts.noGet, m.rts.noPut = allLanes, allLanes
 		case getFailed:
-			m.e.laneFailed(d.plan.getLane, d.failed)
-			m.rts.noGet |= d.plan.getLane.bit()
+			m.e.laneFailed(z.plan.getLane, z.failed)
+			m.rts.noGet |= z.plan.getLane.bit()
 		default:
-			m.rts.noPut |= d.plan.putLane.bit()
+			m.rts.noPut |= z.plan.putLane.bit()
 		}
 		m.receive.zcopy = nil
 		m.acceptRendezvous()
 	}
 }
 
-func (d *zcopyTransfer) putsCompleted() bool {
-	if d.claim.Open() {
-		return d.claim.Copied()
+func (z *zcopyTransfer) putsCompleted() bool {
+	if z.claim.Open() {
+		return z.claim.Copied()
 	}
-	return d.putAllChunks
+	return z.putAllChunks
 }
 
 func (m *recvDesc) onATP(h uct.Header) {
 	if m.receive != nil && m.receive.zcopy != nil {
-		d := m.receive.zcopy
-		d.receivedATP, d.putAllChunks = true, h.Arg != 0
-		d.enqueue() // the sender may have left a chunk for us
+		z := m.receive.zcopy
+		z.receivedATP = true
+		z.putAllChunks = h.Arg != 0
+		z.enqueue() // the sender may have left a chunk for us
 	}
 }

@@ -9,64 +9,74 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// exportForGet opens the buffer on every lane through which the peer could read it.
-func (d *zcopyTransfer) exportForGet(class ucm.Class) {
-	for l := range d.e.path.reaching(uct.Get|uct.Map, class) {
-		if l.guarded() && d.worthRegistering(l, class) || !l.guarded() && (d.claim.Open() || d.openClaim(0)) {
-			d.registrations.add(d.e, l, d.buffer, Read)
+// exportForGet registers the send buffer on every lane through which the peer could read it.
+func (z *zcopyTransfer) exportForGet(class ucm.Class) {
+	for l := range z.e.path.reaching(uct.Get|uct.Map, class) {
+		var export bool
+		if l.guarded() {
+			export = z.worthRegistering(l, class)
+		} else {
+			export = z.claim.Open() || z.openClaim(0) // one claim covers all of these lanes
+		}
+		if export {
+			z.registrations.add(z.e, l, z.buffer, Read)
 		}
 	}
 }
 
-// worthRegistering reports whether the receiver might read through l, even if its
-// own buffer costs nothing to register.
-func (d *zcopyTransfer) worthRegistering(l *lane, class ucm.Class) bool {
-	best := d.e.path.candidatesFor(transfer{send: class, recv: ucm.Class{Type: memtype.Host, Shared: true}}).cheapest(d.buffer.Len(), isRendezvous)
+// worthRegistering reports whether registering on l is free, or the receiver might choose to get
+// through l. It assumes the best case, a receive buffer that costs nothing to register.
+func (z *zcopyTransfer) worthRegistering(l *lane, class ucm.Class) bool {
+	best := z.e.path.candidatesFor(transfer{send: class, recv: ucm.Class{Type: memtype.Host, Shared: true}}).cheapest(z.buffer.Len(), isRendezvous)
 	return best.getLane == l || registrationCost(l, class) == cost{}
 }
 
-// onRTR starts writing into the receiver's buffer. Whatever comes of that, one
-// pushed frame answers it.
+// onRTR starts putting into the receiver's buffer. Exactly one ATP answers the frame, whether the
+// puts succeed or not.
 func (r *request) onRTR(h uct.Header, payload []byte) {
-	e, d, in := r.e, r.zcopy, wire.NewReader(payload)
+	e, z := r.e, r.zcopy
+	in := wire.NewReader(payload)
 	chunk, ticket, index, key := in.Int(), claim.Ticket(in.Uint64()), int(in.Byte()), in.Bytes()
-	if in.Err() != nil || !r.sentRTS || d != nil && d.queued.Linked() || chunk == 0 || h.Arg > uint64(r.buffer.Len()) ||
+	if in.Err() != nil || !r.sentRTS || z != nil && z.queued.Linked() || chunk == 0 || h.Arg > uint64(r.buffer.Len()) ||
 		index >= len(e.path.lanes) || e.path.lanes[index].domain == nil || e.path.claims == nil && !e.path.lanes[index].guarded() {
-		e.protocolError("it sent a malformed order to push")
+		e.protocolError("it sent a malformed RTR")
 		return
 	}
-	if d == nil { // a stream has swapped the buffer for a copy
+	if z == nil { // a stream has replaced the send buffer with a copy
 		r.sendATP(false)
 		return
 	}
-	d.length, d.chunk, d.next, d.lane = int(h.Arg), min(chunk, max(int(h.Arg), 1)), 0, e.path.lanes[index]
-	if !d.lane.guarded() {
-		d.held = e.path.claims.Hold(ticket)
+	z.length = int(h.Arg)
+	z.chunk = min(chunk, max(z.length, 1))
+	z.next = 0
+	z.lane = e.path.lanes[index]
+	if !z.lane.guarded() {
+		z.held = e.path.claims.Hold(ticket)
 	}
-	if d.stillExported(d.lane) { // or else the receiver has finished alone, or given up
-		d.failed = d.importBuffer(d.lane, key, protocolOf(h))
+	if z.stillExported(z.lane) { // otherwise the receiver has copied everything itself, or has given up
+		z.failed = z.importBuffer(z.lane, key, protocolOf(h))
 	}
-	d.enqueue()
+	z.enqueue()
 }
 
-func (d *zcopyTransfer) nextToPut() (chunk int, ok bool) {
+func (z *zcopyTransfer) nextToPut() (chunk int, ok bool) {
 	switch {
-	case d.failed != nil || d.remote == nil:
+	case z.failed != nil || z.remote == nil:
 		return 0, false
-	case d.lane.guarded():
-		return d.takeNext()
+	case z.lane.guarded():
+		return z.takeNext()
 	}
-	chunk, d.inside = d.held.Enter()
-	return chunk, d.inside
+	chunk, z.inside = z.held.Enter()
+	return chunk, z.inside
 }
 
-func (d *zcopyTransfer) putsDone() {
-	if d.failed != nil && d.stillExported(d.lane) {
-		d.e.laneFailed(d.lane, d.failed)
+func (z *zcopyTransfer) putsDone() {
+	if z.failed != nil && z.stillExported(z.lane) {
+		z.e.laneFailed(z.lane, z.failed)
 	}
-	d.e.logRelease(d.close()) // the receiver may order another push, through another lane
-	d.r.sendATP(d.failed == nil && d.next == d.chunks())
-	d.failed = nil
+	z.e.logRelease(z.close()) // the receiver may send another RTR, for another lane
+	z.r.sendATP(z.failed == nil && z.next == z.chunks())
+	z.failed = nil
 }
 
 func (r *request) sendATP(all bool) {
