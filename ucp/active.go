@@ -217,7 +217,8 @@ func (d *dispatcher) run(ctx context.Context) {
 	d.w.unlock()
 	ended := false
 	defer func() {
-		if cause := recover(); !ended {
+		cause := recover()
+		if !ended {
 			d.w.log.Error("weft: a handler panicked or exited its goroutine", "id", d.id, "peer", d.current.From().peer.String(),
 				"cause", cause, "stack", string(debug.Stack()))
 			go d.run(ctx)

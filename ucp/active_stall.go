@@ -29,7 +29,7 @@ var errPeerStopped = fmt.Errorf("%w: the peer has been silent for %s, and other 
 type peerLiveness struct {
 	pinged   bool // a Ping is unanswered
 	owesPong bool // the peer's Ping is unanswered
-	stopped  bool // see takeForStopped
+	stopped  bool // see markStopped
 	pongs    uint64
 }
 
@@ -52,7 +52,7 @@ func (w *Worker) awaitInHandler(ctx context.Context, h Request) error {
 	silence := pingInterval
 	for ctx.Err() == nil {
 		if silence >= stoppedAfter {
-			e.takeForStopped()
+			e.markStopped()
 		}
 		if e.liveness.stopped && w.anyPeer[classActive].unmatched.find(Tag(d.id), Exact) != nil {
 			w.warnOnce("a call in a handler is cancelled, since its peer is silent and others wait", "peer", e, errPeerStopped)
@@ -123,9 +123,9 @@ func (e *Endpoint) onPong() {
 	e.resumeDispatch()
 }
 
-// takeForStopped marks the peer as stopped, and hides its active messages from the dispatchers
+// markStopped marks the peer as stopped, and hides its active messages from the dispatchers
 // by removing them from the worker's unmatched queue.
-func (e *Endpoint) takeForStopped() {
+func (e *Endpoint) markStopped() {
 	if e.liveness.stopped || e.life.state >= stateFINSent {
 		return
 	}
@@ -136,7 +136,7 @@ func (e *Endpoint) takeForStopped() {
 	}
 }
 
-// resumeDispatch undoes takeForStopped.
+// resumeDispatch undoes markStopped.
 func (e *Endpoint) resumeDispatch() {
 	if !e.liveness.stopped {
 		return

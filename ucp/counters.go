@@ -42,7 +42,7 @@ func (c *counters) of(kind trafficKind) *count {
 	return n
 }
 
-func (c *counters) fellBack(subject string, times uint64) {
+func (c *counters) countFallback(subject string, times uint64) {
 	if c.fallbacks == nil {
 		c.fallbacks = map[string]uint64{}
 	}
@@ -54,7 +54,7 @@ func (c *counters) add(other *counters) {
 		c.of(kind).add(n.messages, n.bytes)
 	}
 	for subject, times := range other.fallbacks {
-		c.fellBack(subject, times)
+		c.countFallback(subject, times)
 	}
 	c.peersLost += other.peersLost
 }

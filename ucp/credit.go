@@ -115,7 +115,7 @@ func (e *Endpoint) onCredit(class msgClass, h uct.Header, payload []byte) {
 	granted, window := credit{in.Int(), in.Int()}, credit{in.Int(), in.Int()}
 	limit := windowCap(class, e.tx.peerMaxWindow)
 	if in.Err() != nil || !limit.covers(window) || !limit.covers(c.credit.plus(granted)) {
-		e.protocolError("it granted more credit than it has room for")
+		e.protocolError("it granted more credit than its maximum window")
 		return
 	}
 	c.credit = c.credit.plus(granted)
@@ -194,7 +194,7 @@ func (e *Endpoint) releaseCredit(class msgClass) {
 // stallLoggedAfter separates a stall from a sender that is briefly ahead of its receiver.
 const stallLoggedAfter = 200 * time.Millisecond
 
-// noteStall records when a send first found no credit, for explainStalls.
+// noteStall records when a send first found no credit, for logStalls.
 func (e *Endpoint) noteStall(c *channel) {
 	if c.stalledAt == 0 {
 		c.stalledAt = now()
@@ -202,9 +202,9 @@ func (e *Endpoint) noteStall(c *channel) {
 	}
 }
 
-// explainStalls logs, once for each message class, that sends have had no credit for a while.
+// logStalls logs, once for each message class, that sends have had no credit for a while.
 // It reports whether it must be called again later.
-func (e *Endpoint) explainStalls(t time.Duration) (again bool) {
+func (e *Endpoint) logStalls(t time.Duration) (again bool) {
 	for class := range classStream { // excludes the stream, where a stall is ordinary back-pressure
 		switch c := &e.channels[class]; {
 		case c.stalledAt == 0 || c.stallLogged:

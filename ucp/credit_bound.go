@@ -103,7 +103,7 @@ func (e *Endpoint) updateReservation() {
 // one.
 func (e *Endpoint) warnAtBound() {
 	w := e.w
-	w.counters.fellBack("credit", 1)
+	w.counters.countFallback("credit", 1)
 	if w.bound.boundLogged {
 		return
 	}

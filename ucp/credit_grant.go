@@ -161,7 +161,7 @@ func (e *Endpoint) answerRequest(class msgClass) {
 		e.warnAtBound()
 	}
 	if class == classStream {
-		if e.stream.readerStarves() {
+		if e.stream.readerWaits() {
 			window = window.atLeast(credit{minWindowMessages, minStreamWindow})
 		}
 		// The writer cannot fall back to a rendezvous without credit, so delay the answer

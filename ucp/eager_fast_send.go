@@ -77,14 +77,14 @@ func (e *Endpoint) maySend(c *channel, size int) bool {
 }
 
 // postDeclinedSend posts a send for which sendEagerOnly has reported false. A short one with
-// credit waits in the backlog, where startWaiting can still send it on the fast path.
+// credit waits in the backlog, where startQueued can still send it on the fast path.
 func (e *Endpoint) postDeclinedSend(t Tag, payload []byte) Request {
 	r := e.w.newRequest(opSend, e, t, ucm.Bytes(payload), nil)
 	if len(payload) > e.limits.shortUpTo || !e.maySend(&e.channels[classTag], len(payload)) {
 		return e.postSend(r, nil)
 	}
 	r.fastPathOK = true
-	e.holdBack(r)
+	e.queueSend(r)
 	e.w.noteCall()
 	return r.handle()
 }

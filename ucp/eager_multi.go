@@ -80,7 +80,7 @@ func (e *Endpoint) sendFragments(r *request) bool {
 
 func (e *Endpoint) onEagerFirst(class msgClass, h uct.Header, payload []byte) {
 	if h.Arg == 0 || h.Arg > wire.MaxInt || class == classStream {
-		e.protocolError("it began a message of %d bytes", h.Arg)
+		e.protocolError("it sent an invalid EagerFirst frame for %d bytes", h.Arg)
 		return
 	}
 	size := int(h.Arg)

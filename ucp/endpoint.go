@@ -147,10 +147,18 @@ func (e *Endpoint) unpark() {
 
 // park arms the messenger and stops polling the endpoint, unless it has work.
 func (e *Endpoint) park() {
+	if e.life.peerExited || e.protocolErr != nil {
+		return
+	}
 	// If progressPending moves nothing, the pending sends wait for room in the transport or
 	// for credit. Either one wakes the endpoint.
-	if e.life.peerExited || e.protocolErr != nil || e.tx.hasPending && e.progressPending() || e.canAdvanceShutdown() ||
-		e.stream != nil && e.stream.readAhead() {
+	if e.tx.hasPending && e.progressPending() {
+		return
+	}
+	if e.canAdvanceShutdown() {
+		return
+	}
+	if e.stream != nil && e.stream.readAhead() {
 		return
 	}
 	e.armed = e.messenger.Arm()

@@ -29,7 +29,11 @@ func (e *Endpoint) progressPipeline() (moved bool) {
 	if r == nil {
 		return false
 	}
-	for end := r.offset + bytesPerBatch; e.tx.pipelines.Front() == r && r.offset < end && e.sendFragment(r); {
+	end := r.offset + bytesPerBatch
+	for e.tx.pipelines.Front() == r && r.offset < end {
+		if !e.sendFragment(r) {
+			break
+		}
 		moved = true
 	}
 	return moved
@@ -138,7 +142,7 @@ func (m *recvDesc) expects(offset uint64, n int) bool {
 
 func (m *recvDesc) onData(h uct.Header, piece []byte) {
 	if !m.expects(h.Arg, len(piece)) {
-		m.e.protocolError("it sent data that was not due")
+		m.e.protocolError("it sent a Data frame with an unexpected offset or length")
 		return
 	}
 	if !m.landsInReceive() {

@@ -95,7 +95,10 @@ func (q *postedQueue) describe() []Operation {
 
 func (in *inbox) describeReceiving() (ops listing) {
 	for m := range in.incomplete.All() {
-		if m.receive != nil && m.msgClass != classStream && !ops.add(m.receive, "the payload") {
+		if m.receive == nil || m.msgClass == classStream {
+			continue
+		}
+		if !ops.add(m.receive, "the payload") {
 			break
 		}
 	}
@@ -138,8 +141,10 @@ func (in *initiator) describeAccesses() (ops listing) {
 }
 
 func describeQueue(q *list.Queue[request], waitsFor string) (ops listing) {
-	for r := q.Front(); r != nil && ops.add(r, waitsFor); {
-		r = r.link.Next()
+	for r := range q.All() {
+		if !ops.add(r, waitsFor) {
+			break
+		}
 	}
 	return ops
 }

@@ -49,7 +49,10 @@ func (e *Endpoint) awaitLastFrames(silence time.Duration) {
 func (e *Endpoint) drainTransport() {
 	const maxFrames = 1024
 	e.activate()
-	for i := 0; i < maxFrames && e.sendQueue != nil && e.life.state != stateDown && e.progress(); i++ {
+	for i := 0; i < maxFrames && e.sendQueue != nil && e.life.state != stateDown; i++ {
+		if !e.progress() {
+			return
+		}
 	}
 }
 

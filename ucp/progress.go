@@ -35,8 +35,8 @@ type engine struct {
 	unmatchedArrivals uint // messages that found no receive
 	wokeGoroutine     bool // a sleeper was made runnable, and may be queued behind this goroutine
 
-	pollBudget  int // polls until the next housekeeping
-	framesFirst int // polls since a chunk was copied
+	pollBudget      int // polls until the next housekeeping
+	pollsSinceChunk int // polls since a chunk was copied
 
 	lastEvents, lastSweep time.Duration
 	oversubscribed        bool // another thread ran during the last yieldCore
@@ -89,11 +89,11 @@ func (w *Worker) progress() bool {
 	}
 	// Frames go before chunks, since a frame takes far less time and may give the peer work to
 	// do.
-	w.framesFirst++
-	if moved && w.framesFirst < framesPerChunk {
+	w.pollsSinceChunk++
+	if moved && w.pollsSinceChunk < framesPerChunk {
 		return true
 	}
-	w.framesFirst = 0
+	w.pollsSinceChunk = 0
 	if !w.copyChunk() {
 		w.pollBudget-- // copyChunk only queried a device, which takes as long as a poll
 		return moved

@@ -84,7 +84,10 @@ func (w *Worker) progressForCall() {
 	}
 	w.housekeeping(now())
 	const frames = 64
-	for i := 0; i < frames && w.copying.Empty() && w.progress(); i++ {
+	for i := 0; i < frames && w.copying.Empty(); i++ {
+		if !w.progress() {
+			break
+		}
 	}
 	underWay := func(e *Endpoint) bool { return e.tx.hasPending || e.rx.receiving > 0 }
 	if w.copying.Empty() && !slices.ContainsFunc(w.active, underWay) {
@@ -237,7 +240,7 @@ func (w *Worker) checkIdleEndpoints() {
 			e.trim()
 		}
 		e.retryStreamRequest()
-		stalled := e.explainStalls(t)
+		stalled := e.logStalls(t)
 		windowsInUse := e.checkIdleWindows()
 		if stalled || windowsInUse || parked && !e.trimmed {
 			w.scheduleIdleWork()

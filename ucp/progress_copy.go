@@ -130,8 +130,11 @@ func (w *Worker) copyChunk() (moved bool) {
 				task.e.usedSinceSweep = true
 			}
 			// The end of a chunk may have ended the task, or started its next chunk.
-			if task.queued.Linked() && task.pending == nil && task.owner.startChunk() && task.pending == nil {
-				break
+			if task.queued.Linked() && task.pending == nil {
+				started := task.owner.startChunk()
+				if started && task.pending == nil {
+					break // the CPU has copied the chunk
+				}
 			}
 		}
 		task = next

@@ -59,7 +59,7 @@ type requestHead struct {
 	op              operation
 	phase           requestPhase
 	msgClass        msgClass
-	fastPathOK      bool // receivePosted or startWaiting may complete it inline
+	fastPathOK      bool // receivePosted or startQueued may complete it inline
 	completedInline bool // it succeeded, its status is tag, length and e, and its requestState is zero
 
 	e         *Endpoint // nil for a receive from any peer until it is matched

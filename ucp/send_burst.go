@@ -10,7 +10,7 @@ import (
 )
 
 // burst batches small sends on a transport where each flush is a system call, so that sends
-// can be posted faster than they can be flushed. The first loneSends of a burst go out at
+// can be posted faster than they can be flushed. The first unbatchedSends of a burst go out at
 // once. The rest wait in the backlog and share a flush, when sendsPerFlush have gathered or at
 // the next poll.
 type burst struct {
@@ -21,7 +21,7 @@ type burst struct {
 const (
 	syscallOverhead = 500 * time.Nanosecond // a lane with this much overhead gets batching
 	burstGap        = 2 * time.Microsecond  // a longer gap ends a burst; less than a flush takes
-	loneSends       = 4                     // so that a header, a body and a trailer are not delayed
+	unbatchedSends  = 4                     // so that a header, a body and a trailer are not delayed
 	burstBytes      = 16 << 10              // a longer message costs more than its flush
 )
 
@@ -33,7 +33,7 @@ func (e *Endpoint) postInBurst(r *request, err error) Request {
 	if t-e.tx.burst.burstAt > burstGap || r.buffer.Len() > burstBytes || r.buffer.Type() != memtype.Host {
 		e.tx.burst.burstLength = 0
 	}
-	if e.tx.burst.burstLength < loneSends || r.startError(err) != nil || e.life.sendErr != nil {
+	if e.tx.burst.burstLength < unbatchedSends || r.startError(err) != nil || e.life.sendErr != nil {
 		if !backlog.Empty() {
 			e.progressPending()
 		}
@@ -43,7 +43,7 @@ func (e *Endpoint) postInBurst(r *request, err error) Request {
 	}
 	host := r.buffer.Bytes()
 	r.fastPathOK = r.msgClass == classTag && r.CallOption == CallOption{} && len(host) <= e.limits.shortUpTo && e.limits.fitsEagerOnly(host, len(host))
-	e.holdBack(r)
+	e.queueSend(r)
 	e.tx.burst.burstAt = t
 	if e.tx.burst.burstLength%sendsPerFlush == 0 {
 		if c := &e.channels[r.msgClass]; c.credit.bytes < c.window.bytes/2 {
@@ -57,17 +57,17 @@ func (e *Endpoint) postInBurst(r *request, err error) Request {
 	return r.handle()
 }
 
-// holdBack queues a send in the backlog, for the next progressPending.
-func (e *Endpoint) holdBack(r *request) {
+// queueSend queues a send in the backlog, for the next progressPending.
+func (e *Endpoint) queueSend(r *request) {
 	r.status = Status{Tag: r.tag, Len: r.buffer.Len(), From: e}
 	e.channels[r.msgClass].backlog.Push(&r.link, r)
 	e.tx.hasPending = true
 	e.activate()
 }
 
-// startWaiting is start for the send at the front of a backlog. If the send has fastPathOK,
+// startQueued is start for the send at the front of a backlog. If the send has fastPathOK,
 // and there is room and credit, it is completed inline as in sendEagerOnly.
-func (e *Endpoint) startWaiting(r *request) bool {
+func (e *Endpoint) startQueued(r *request) bool {
 	c, payload := &e.channels[r.msgClass], r.buffer.Bytes()
 	e.raceSync()
 	if !r.fastPathOK || c.credit.messages == 0 || c.credit.bytes < chargeFor(len(payload)) || recording.Load() != nil ||

@@ -115,7 +115,11 @@ func (e *Endpoint) startOrQueue(r *request) {
 
 // pollForCredit reads what has arrived, since a caller that only sends never polls.
 func (e *Endpoint) pollForCredit() {
-	for i := 0; i < 16 && e.life.state != stateDown && e.progress(); i++ {
+	const maxPolls = 16
+	for i := 0; i < maxPolls && e.life.state != stateDown; i++ {
+		if !e.progress() {
+			return
+		}
 	}
 }
 
@@ -185,7 +189,10 @@ func (e *Endpoint) progressPending() (moved bool) {
 	if len(e.tx.control) == 0 {
 		for class := range e.channels {
 			backlog := &e.channels[class].backlog
-			for i := 0; i < sendsPerFlush && !backlog.Empty() && e.startWaiting(backlog.Front()); i++ {
+			for i := 0; i < sendsPerFlush && !backlog.Empty(); i++ {
+				if !e.startQueued(backlog.Front()) {
+					break
+				}
 				moved = true
 			}
 		}
@@ -195,7 +202,7 @@ func (e *Endpoint) progressPending() (moved bool) {
 		moved = e.progressBulk() || moved
 	}
 	moved = e.flush() || moved
-	if moved && e.tx.burst.burstLength >= loneSends {
+	if moved && e.tx.burst.burstLength >= unbatchedSends {
 		e.tx.burst.burstAt = now()
 	}
 	return moved

@@ -75,8 +75,8 @@ func (s *stream) idle() bool {
 	return s.readers.Empty() && s.empty() && s.readErr == nil && !s.e.channels[classStream].account.requested
 }
 
-// readerStarves reports whether a read is waiting and no segment is queued.
-func (s *streamReader) readerStarves() bool { return !s.readers.Empty() && s.empty() }
+// readerWaits reports whether a read is waiting and no segment is queued.
+func (s *streamReader) readerWaits() bool { return !s.readers.Empty() && s.empty() }
 
 // onFrame handles a segment that has come in an EagerOnly frame.
 func (s *stream) onFrame(h uct.Header, data []byte) {
@@ -189,7 +189,7 @@ func (s *stream) advance(readAhead bool) (moved bool) {
 		moved = true
 	}
 	s.advancing = false
-	if s.readerStarves() {
+	if s.readerWaits() {
 		s.e.sendCreditIfDue(classStream)
 	}
 	return moved
@@ -320,7 +320,7 @@ func (s *stream) fetchFailed(f *segmentFetch, cause error) {
 		s.uncommittedFetch = nil
 	}
 	if f.committed { // it was received, and then the GPU failed or stalled
-		s.breakOff(withoutBusy(cause))
+		s.failAtGap(withoutBusy(cause))
 	}
 	f.aborted, f.committed = true, false
 	busy := errors.Is(cause, &BusyError{})
@@ -334,9 +334,9 @@ func (s *stream) fetchFailed(f *segmentFetch, cause error) {
 	f.intoReader = false
 }
 
-// breakOff ends the stream after data was lost. It aborts all queued segments, so that no read
+// failAtGap ends the stream after data was lost. It aborts all queued segments, so that no read
 // skips the gap.
-func (s *stream) breakOff(cause error) {
+func (s *stream) failAtGap(cause error) {
 	s.readErr = cmp.Or(s.readErr, cause)
 	for i := s.first; i < len(s.segments); i++ {
 		if seg := &s.segments[i]; seg.fetch == nil {
@@ -380,7 +380,7 @@ func (s *stream) copyBack(f *segmentFetch, b ucm.Buffer, n int, err error) {
 	f.payload = bufpool.Get(s.segments[s.first].size)
 	f.intoReader = false
 	if err := cmp.Or(err, s.e.w.load(f.payload.B[:n], b, 0)); err != nil {
-		s.breakOff(err)
+		s.failAtGap(err)
 	}
 }
 

@@ -35,14 +35,14 @@ const (
 
 // streamWriter splits writes into segments, one write after another.
 type streamWriter struct {
-	writers     list.Queue[request]
-	rndv        *request // the first writer's rendezvous, until that has ended
-	uncommitted receivedSegment
-	writeErr    error
-	sentEnd     bool
-	asked       bool // credit was requested for the next segment, which now shrinks to fit the answer
-	framesOnly  bool // a rendezvous was interrupted, so use frames, which make progress under any deadline
-	sending     bool // keeps sendSegments from being reentered
+	writers         list.Queue[request]
+	rndv            *request // the first writer's rendezvous, until that has ended
+	uncommitted     receivedSegment
+	writeErr        error
+	sentEnd         bool
+	creditRequested bool // credit was requested for the next segment, which now shrinks to fit the answer
+	framesOnly      bool // a rendezvous was interrupted, so use frames, which make progress under any deadline
+	sending         bool // keeps sendSegments from being reentered
 }
 
 // receivedSegment is a rendezvous that the peer has fetched. Its id is 0 if there is none.
@@ -99,7 +99,10 @@ func (s *stream) sendSegments() (moved bool) {
 		s.e.activate()
 	}
 	s.sending = true
-	for i := 0; i < stepsPerCall && !s.writers.Empty() && s.advanceWrite(s.writers.Front()); i++ {
+	for i := 0; i < stepsPerCall && !s.writers.Empty(); i++ {
+		if !s.advanceWrite(s.writers.Front()) {
+			break
+		}
 		moved = true
 	}
 	s.sending = false
@@ -142,15 +145,15 @@ func (s *stream) sendSegment(r *request) bool {
 	}
 	rest := r.buffer.Sub(r.status.Len, min(r.buffer.Len()-r.status.Len, maxSegment))
 	needed := credit{1, 1}
-	if !s.asked && s.prefersRendezvous(rest, r.sync) {
+	if !s.creditRequested && s.prefersRendezvous(rest, r.sync) {
 		needed.bytes = min(chargeFor(rest.Len()), windowCap(classStream, e.tx.peerMaxWindow).bytes)
 	}
 	if !c.credit.covers(needed) {
-		s.asked = true
+		s.creditRequested = true
 		e.requestCredit(classStream, needed.minus(c.credit).atLeast(credit{}))
 		return false
 	}
-	s.asked = false
+	s.creditRequested = false
 	if chargeFor(rest.Len()) > c.credit.bytes {
 		rest = rest.Sub(0, 1<<(bits.Len(uint(c.credit.bytes))-1))
 	}

@@ -158,7 +158,7 @@ func (w *Worker) release() error {
 
 // warnOnce counts a fallback from a fast path, and logs it once for each message and subject.
 func (w *Worker) warnOnce(message, subject string, e *Endpoint, cause error) {
-	w.counters.fellBack(subject, 1)
+	w.counters.countFallback(subject, 1)
 	if key := [2]string{message, subject}; !w.loggedWarnings[key] {
 		w.loggedWarnings[key] = true
 		w.log.Warn("weft: "+message, "what", subject, "peer", e.peer.String(), "cause", cause)
