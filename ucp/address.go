@@ -13,7 +13,7 @@ import (
 // Address lets whoever has it connect to one worker. It holds a secret, so it
 // prints redacted; Encode and ParseAddress carry it as text, as do JSON and gob.
 type Address struct {
-	text unique.Handle[string] // comparable, yet only a pointer to a printer that reflects
+	text unique.Handle[string] // comparable, and package fmt prints only its pointer; see redact.go
 }
 
 // ParseAddress reads what Address.Encode wrote.
@@ -70,6 +70,7 @@ func (w *Worker) Address() (Address, error) {
 	return w.address, nil
 }
 
+// listenForPairs starts the listeners that other workers' Connect calls reach.
 func (w *Worker) listenForPairs() (_ wireup.Address, err error) {
 	var listeners []net.Listener
 	a := wireup.NewAddress(*w.secret, w.transports.messengers(uct.SameProcess, uct.SameHost))

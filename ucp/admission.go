@@ -13,8 +13,9 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// admission is where a worker meets peers, and what it asks of them. Its sources
-// are asked at each connection, so that they can change. It needs no lock.
+// admission holds the networks on which a worker meets peers, and the credentials that it requires.
+// tokens and tls are called for each connection, so credentials can change while the worker runs.
+// It needs no lock.
 type admission struct {
 	network wireup.Network
 	tokens  func() ([]string, error)
@@ -25,10 +26,10 @@ type admission struct {
 	reserved atomic.Int64
 }
 
-// openAdmission needs the worker's settings and its log.
+// openAdmission must run after the worker's settings and log are set.
 func (w *Worker) openAdmission(config workerConfig) (err error) {
-	for _, stray := range w.settings.UnknownSettings {
-		w.warnOfSetting(stray)
+	for _, unknown := range w.settings.UnknownSettings {
+		w.warnOfSetting(unknown)
 	}
 	if w.admission.network, err = wireup.NewNetwork(w.settings, w.warnOfSetting); err != nil {
 		return err
@@ -39,7 +40,8 @@ func (w *Worker) openAdmission(config workerConfig) (err error) {
 	case w.settings.TokenFile != "":
 		w.admission.tokens = func() ([]string, error) { return settings.ReadTokens(w.settings.TokenFile) }
 	default:
-		w.admission.tokens, w.settings.Token = fixedToken(w.settings.Token), "" // see redact.go
+		w.admission.tokens = fixedToken(w.settings.Token)
+		w.settings.Token = "" // keep the secret only in the closure; see redact.go
 	}
 	switch {
 	case config.tls == nil && w.settings.Encrypt:
@@ -50,13 +52,13 @@ func (w *Worker) openAdmission(config workerConfig) (err error) {
 	default:
 		w.admission.tls = func() (*tls.Config, error) { return config.tls, nil }
 	}
-	_, err = w.credentials(w.connConfig(nil)) // so that a bad file shows now
+	_, err = w.credentials(w.connConfig(nil)) // report a bad token or certificate file now
 	return err
 }
 
 var settingWarnings sync.Map
 
-// warnOfSetting logs a line once for the process, which may have many workers.
+// warnOfSetting logs a warning once in the process, which may have many workers.
 func (w *Worker) warnOfSetting(text string) {
 	if _, logged := settingWarnings.LoadOrStore(text, true); !logged {
 		w.log.Warn("weft: a setting has no effect", "cause", text)
@@ -97,8 +99,9 @@ func (w *Worker) connConfig(opts []ConnOption) connConfig {
 	return config
 }
 
-// credentials returns those of a Listen or Dial, as they are now. A source that has
-// no token is an error, so that losing them never opens a listener.
+// credentials returns the current credentials for a Listen or Dial. A token source that returns no
+// token is an error, so that a listener that loses its tokens does not start to admit peers without
+// one.
 func (w *Worker) credentials(config connConfig) (wireup.Credentials, error) {
 	c := wireup.Credentials{Anyone: config.anyone}
 	if config.tokens != nil {
@@ -137,18 +140,18 @@ func (a *admission) checkEncryption(t *transport) error {
 	return nil
 }
 
-// checkRoom says whether the worker may have another endpoint. It runs with the lock.
+// checkRoom returns an error if the worker has reached WEFT_MAX_ENDPOINTS. It runs with the lock.
 func (w *Worker) checkRoom() error {
-	most := w.settings.MaxEndpoints
-	if len(w.endpoints)+int(w.admission.reserved.Load()) >= most {
+	limit := w.settings.MaxEndpoints
+	if len(w.endpoints)+int(w.admission.reserved.Load()) >= limit {
 		return &wireup.RefusalError{Reason: wireup.ErrUnavailable,
-			Text: fmt.Sprintf("worker %s has %s, which is its %s", w.id, countOf(most, "endpoint"), settings.MaxEndpoints)}
+			Text: fmt.Sprintf("worker %s has %s, which is its %s", w.id, countOf(limit, "endpoint"), settings.MaxEndpoints)}
 	}
 	return nil
 }
 
-// reserve keeps a place for a connection, so that installing it cannot fail for lack of
-// one after the peer has begun to use it. It runs with the lock.
+// reserve counts a connection against WEFT_MAX_ENDPOINTS in advance, so that the limit cannot fail
+// its installation after the peer has begun to use it. It runs with the lock.
 func (w *Worker) reserve() error {
 	if w.closed {
 		return errWorkerClosed
@@ -160,5 +163,5 @@ func (w *Worker) reserve() error {
 	return nil
 }
 
-// unreserve gives a place back. It needs no lock.
+// unreserve undoes reserve. It needs no lock.
 func (w *Worker) unreserve() { w.admission.reserved.Add(-1) }

@@ -6,14 +6,15 @@ import (
 	"time"
 )
 
-// bufferHold is memory of ours that somebody else may be in the middle of using.
+// bufferHold is a use of local memory, by a peer or a device, that may outlast its operation. The
+// operation completes only when the hold is released.
 type bufferHold interface {
-	// release takes it back. It reports false while a copy is under way that it
-	// cannot stop, and is then called again.
+	// release ends the use. It reports false while a copy that it cannot stop is in flight, and must
+	// then be called again. It runs with the worker's lock.
 	release() bool
 }
 
-// bufferHold returns what keeps r's buffer beyond its end, or nil.
+// bufferHold returns the hold on r's buffer, or nil.
 func (r *request) bufferHold() bufferHold {
 	switch {
 	case r.zcopy != nil:
@@ -24,31 +25,32 @@ func (r *request) bufferHold() bufferHold {
 	return nil
 }
 
-// finishWhenReleased completes r with result once l is released.
-func (r *request) finishWhenReleased(l bufferHold, result error) {
-	if l.release() {
+// finishWhenReleased completes r with result once hold is released.
+func (r *request) finishWhenReleased(hold bufferHold, result error) {
+	if hold.release() {
 		r.complete(result)
-		if d, ok := l.(*zcopyTransfer); ok {
-			d.recycle()
+		if z, ok := hold.(*zcopyTransfer); ok {
+			z.recycle()
 		}
 		return
 	}
 	r.phase = phaseReleasing
-	go r.w.awaitRelease(r, l, result)
+	go r.w.awaitRelease(r, hold, result)
 }
 
 // busyAfter is how long an operation waits for its buffer before it says BusyError.
 const busyAfter = 500 * time.Millisecond
 
-// awaitRelease keeps releasing l, and completes r, if not nil. It runs without the
-// lock, and outlives the worker if it must: the memory may not be collected meanwhile.
-func (w *Worker) awaitRelease(r *request, l bufferHold, result error) {
+// awaitRelease retries hold.release until it succeeds, and completes r, which may be nil. It runs
+// without the lock. It may outlive the worker, because it keeps the memory from being collected
+// while a copy is in flight.
+func (w *Worker) awaitRelease(r *request, hold bufferHold, result error) {
 	released := make(chan struct{})
 	defer close(released)
 	for start, pause := now(), 50*time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		time.Sleep(pause)
 		w.lock()
-		free := l.release()
+		free := hold.release()
 		switch {
 		case r == nil:
 		case free:
@@ -64,7 +66,7 @@ func (w *Worker) awaitRelease(r *request, l bufferHold, result error) {
 	}
 }
 
-// endedBusyError is why an operation ended, and that its buffer is not free yet.
+// endedBusyError says why an operation ended, and that its buffer is not free yet.
 type endedBusyError struct {
 	cause error
 	busy  *BusyError
@@ -80,7 +82,8 @@ func busyError(cause error, released <-chan struct{}) error {
 	return &endedBusyError{cause, &BusyError{released}}
 }
 
-// withoutBusy returns err as it is for an operation with another buffer.
+// withoutBusy removes the BusyError from err, so that err can be given to an operation with another
+// buffer.
 func withoutBusy(err error) error {
 	if e, ok := errors.AsType[*endedBusyError](err); ok {
 		return e.cause

@@ -12,12 +12,13 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// pairing keeps two workers to one endpoint, though both may connect at once. Then
-// the one with the lower ID refuses the other's call, and that waits for its own.
+// pairing ensures that Connect makes only one endpoint between two workers. If both connect at
+// once, the worker with the lower ID refuses the other's connection, and the other waits to accept
+// instead. The worker's lock guards it.
 type pairing struct {
 	e                  *Endpoint // it may have ended; see unpair
 	dialing, accepting bool
-	committing         bool          // our call has won, and its endpoint is about to be installed
+	committing         bool          // our dial has won, and its endpoint is about to be installed
 	changed            chan struct{} // closed and replaced on every change
 }
 
@@ -30,11 +31,13 @@ func (w *Worker) pairing(s wireup.Signature) *pairing {
 	return w.pairs[s]
 }
 
-// settle records the end of a dial or an accept, with its endpoint if it has one.
-func (w *Worker) settle(s wireup.Signature, e *Endpoint) {
+// updatePairing records the end of a dial or an accept, with its endpoint if it has one, and wakes
+// the Connect calls that wait.
+func (w *Worker) updatePairing(s wireup.Signature, e *Endpoint) {
 	p := w.pairing(s)
 	if e != nil {
-		p.e, e.pairedAs = e, &s
+		p.e = e
+		e.pairedAs = &s
 	}
 	close(p.changed)
 	p.changed = make(chan struct{})
@@ -43,16 +46,16 @@ func (w *Worker) settle(s wireup.Signature, e *Endpoint) {
 	}
 }
 
-// unpair makes way for a new endpoint to the same worker. A peer may connect, send
-// and close before our Connect is called, so that gets the old one for as long as
-// it holds messages, unless the peer connects again.
+// unpair lets Connect make a new endpoint to the same worker. A peer may connect, send and close
+// before our Connect is called. That Connect must still get the messages, so the old endpoint stays
+// paired while it holds any, unless the peer connects again.
 func (e *Endpoint) unpair() {
 	if e.pairedAs == nil || !e.known && !e.life.closedHere && e.holdsMessages() {
 		return
 	}
 	if p := e.w.pairs[*e.pairedAs]; p != nil && p.e == e {
 		p.e = nil
-		e.w.settle(*e.pairedAs, nil)
+		e.w.updatePairing(*e.pairedAs, nil)
 	}
 	e.pairedAs = nil
 }
@@ -106,7 +109,7 @@ func (w *Worker) connect(ctx context.Context, target wireup.Address) (*Endpoint,
 	}
 }
 
-// awaitChange lets go of the lock while it waits.
+// awaitChange releases the lock while it waits for p to change.
 func (w *Worker) awaitChange(ctx context.Context, p *pairing, timeout <-chan time.Time) {
 	changed := p.changed
 	w.unlock()
@@ -118,7 +121,7 @@ func (w *Worker) awaitChange(ctx context.Context, p *pairing, timeout <-chan tim
 	}
 }
 
-// dialPair lets go of the lock while it waits for the peer.
+// dialPair makes the endpoint to target. It releases the lock while it waits for the peer.
 func (w *Worker) dialPair(ctx context.Context, target wireup.Address, signature wireup.Signature) (err error) {
 	var e *Endpoint
 	if target.Secret == *w.secret {
@@ -129,30 +132,30 @@ func (w *Worker) dialPair(ctx context.Context, target wireup.Address, signature 
 	if err != nil {
 		e = nil
 	}
-	w.settle(signature, e)
+	w.updatePairing(signature, e)
 	return err
 }
 
-// dialOther lets go of the lock while it waits for the peer.
+// dialOther is dialPair for another worker. It releases the lock while it waits for the peer.
 func (w *Worker) dialOther(ctx context.Context, target wireup.Address, p *pairing) (*Endpoint, error) {
 	p.dialing = true
 	defer func() { p.dialing, p.committing = false, false }()
 	w.wireUps.Add(1)
 	defer w.wireUps.Done()
 	w.unlock()
-	u, err := w.reach(ctx, target)
+	u, err := w.dialAddress(ctx, target)
 	w.lock()
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = u.link.Close() }()
 
-	// The peer takes our call once it is closing its own, which we may still be
-	// setting up. That one holds its messages.
+	// The peer accepts our dial as soon as it starts to close the connection that it dialed. We may
+	// still be accepting that connection, and it holds the peer's messages, so wait for it.
 	for p.accepting && ctx.Err() == nil {
 		w.awaitChange(ctx, p, nil)
 	}
-	if p.e != nil || p.accepting { // the peer called us meanwhile, and may even have closed that one again
+	if p.e != nil || p.accepting { // the peer connected meanwhile, and may even have closed again
 		return nil, u.abandon(wireup.ErrCrossed)
 	}
 	p.committing = true
@@ -160,8 +163,8 @@ func (w *Worker) dialOther(ctx context.Context, target wireup.Address, p *pairin
 	return c.e, err
 }
 
-// reach runs without the lock.
-func (w *Worker) reach(ctx context.Context, target wireup.Address) (uncommitted, error) {
+// dialAddress sets up a connection to the worker at target. It runs without the lock.
+func (w *Worker) dialAddress(ctx context.Context, target wireup.Address) (uncommitted, error) {
 	local := slices.ContainsFunc(w.transports.messengers(uct.SameProcess, uct.SameHost), func(name string) bool {
 		return slices.Contains(target.Local, name)
 	})
@@ -171,12 +174,12 @@ func (w *Worker) reach(ctx context.Context, target wireup.Address) (uncommitted,
 	}
 	c, err := w.withTLS(target.Secret.Credentials())
 	if err != nil {
-		return uncommitted{}, ownError{err}
+		return uncommitted{}, localError{err}
 	}
-	return w.call(ctx, candidates, c, purpose{signature: w.secret.SignatureTo(target.Secret.ID())})
+	return w.dialCandidates(ctx, candidates, c, purpose{signature: w.secret.SignatureTo(target.Secret.ID())})
 }
 
-// acceptPair answers another worker's Connect. It runs without the lock.
+// acceptPair accepts another worker's Connect. It runs without the lock.
 func (w *Worker) acceptPair(ctx context.Context, link *wireup.Link, theirs peerHello) error {
 	w.lock()
 	defer w.unlock()
@@ -187,6 +190,6 @@ func (w *Worker) acceptPair(ctx context.Context, link *wireup.Link, theirs peerH
 	p.accepting = true
 	c, err := w.establishAccepted(ctx, w.closeCtx, link, theirs, false)
 	p.accepting = false
-	w.settle(theirs.signature, c.e)
+	w.updatePairing(theirs.signature, c.e)
 	return err
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/weft/weft/internal/wireup"
 )
 
-// wireUpContext bounds one wire-up by the connect timeout and the worker's life.
+// wireUpContext returns the context for one wire-up, which ends at the connect timeout or when the
+// worker closes.
 func (w *Worker) wireUpContext(parent context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
 	stop := context.AfterFunc(w.closeCtx, func() { cancel(errWorkerClosed) })
@@ -25,18 +26,18 @@ func (w *Worker) wireUpContext(parent context.Context) (context.Context, context
 	}
 }
 
-// ownError is a failure to connect in which the peer has no part.
-type ownError struct{ error }
+// localError is a failure to connect that the peer did not cause.
+type localError struct{ error }
 
-func (e ownError) Unwrap() error { return e.error }
+func (e localError) Unwrap() error { return e.error }
 
-// wireUpError gives a failure to connect its sentinel. ctx is from wireUpContext.
+// wireUpError wraps a failure to connect in the matching sentinel error. ctx is from wireUpContext.
 func wireUpError(ctx context.Context, err error) error {
 	if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
-		<-ctx.Done() // package net keeps the deadline by a timer of its own, which may be first
+		<-ctx.Done() // package net has its own timer for the deadline, which may fire first
 	}
-	switch _, own := errors.AsType[ownError](err); {
-	case own, errors.Is(err, ErrClosed), errors.Is(err, ErrUnsupported):
+	switch _, local := errors.AsType[localError](err); {
+	case local, errors.Is(err, ErrClosed), errors.Is(err, ErrUnsupported):
 		return err
 	case wireup.OutOfDescriptors(err):
 		return fmt.Errorf("%w (ulimit -n)", err)

@@ -1,28 +1,29 @@
 package ucp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
-	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/weft/weft/internal/shmem"
-	"github.com/weft/weft/internal/sys"
-	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/wireup"
 	"github.com/weft/weft/ucp/internal/claim"
 	"github.com/weft/weft/uct"
 )
 
-// After the handshake, the dialer introduces itself and the acceptor does too, or
-// refuses. Then they connect each transport that both have, in the dialer's order,
-// unless the connection is to be a socket. Last, the dialer commits; see wireup's
-// commit.go. Until install, nobody else can see the endpoint, so it needs no lock.
+// Setting up a connection, after package wireup's handshake has authenticated it:
+//
+//	dialer                  acceptor
+//	hello           ---->
+//	                <----   hello, or a refusal
+//	                <--->   connect each transport that both have, in the dialer's order
+//	                <--->   exchange claim tables and pidfds, if each side trusts the other
+//	                <----   ready
+//	commit          ---->
+//	install                 install
+//
+// A socket skips the two middle steps, which are in connect_lanes.go. Package wireup describes the
+// commit. Until install, no other goroutine can see the endpoint, so it needs no lock.
 
 // uncommitted is a connection that is set up, and that either side may still give up.
 type uncommitted struct {
@@ -31,11 +32,11 @@ type uncommitted struct {
 	e    *Endpoint // nil for a socket
 }
 
-// call reaches a listener, and returns once that waits for the commit. The caller
-// closes the result's link. It runs without the lock.
-func (w *Worker) call(ctx context.Context, candidates []string, c wireup.Credentials, p purpose) (uncommitted, error) {
+// dialCandidates connects to one of the candidate addresses, and returns when the listener waits
+// for the commit. The caller closes the result's link. It runs without the lock.
+func (w *Worker) dialCandidates(ctx context.Context, candidates []string, c wireup.Credentials, p purpose) (uncommitted, error) {
 	if err := w.checkRoomUnlocked(); err != nil {
-		return uncommitted{}, ownError{err}
+		return uncommitted{}, localError{err}
 	}
 	for {
 		link, err := w.admission.network.Reach(ctx, candidates, c)
@@ -47,7 +48,7 @@ func (w *Worker) call(ctx context.Context, candidates []string, c wireup.Credent
 			return u, nil
 		}
 		_ = link.Close()
-		if !errors.Is(err, wireup.ErrBusy) { // it was crowded out just as its handshake ended
+		if !errors.Is(err, wireup.ErrBusy) { // ErrBusy: the listener evicted us just as the handshake ended
 			return uncommitted{}, err
 		}
 	}
@@ -63,7 +64,7 @@ func (w *Worker) checkRoomUnlocked() error {
 func (w *Worker) establishDialed(ctx context.Context, link *wireup.Link, p purpose) (uncommitted, error) {
 	u := uncommitted{w: w, link: link}
 	ours := w.hello(link, p)
-	_ = ours.send(link) // if the peer has hung up, what it sent last says why
+	_ = ours.send(link) // if the peer has hung up, receiveHello reads its refusal
 	theirs, err := receiveHello(link)
 	switch {
 	case err != nil:
@@ -84,12 +85,12 @@ func (w *Worker) establishDialed(ctx context.Context, link *wireup.Link, p purpo
 	return u, nil
 }
 
-// commit makes the dialer's connection final, and installs it. It runs with the lock,
-// and lets go of it while it writes.
+// commit makes the dialer's connection final, and installs it. It runs with the lock, and releases
+// it while it writes.
 func (u uncommitted) commit() (connection, error) {
 	w := u.w
 	if err := w.reserve(); err != nil {
-		return connection{}, u.abandon(ownError{err})
+		return connection{}, u.abandon(localError{err})
 	}
 	w.unlock()
 	err := u.link.Commit()
@@ -101,10 +102,9 @@ func (u uncommitted) commit() (connection, error) {
 	return u.install()
 }
 
-// establishAccepted is the acceptor's side, once it has decided to go ahead. ctx bounds
-// the setting up, and life the wait for the commit. It runs with the lock, and lets go
-// of it while it waits.
-func (w *Worker) establishAccepted(ctx, life context.Context, link *wireup.Link, theirs peerHello, socket bool) (connection, error) {
+// establishAccepted is the acceptor's side, after it has admitted the peer. ctx bounds the setup,
+// and commitCtx the wait for the commit. It runs with the lock, and releases it while it waits.
+func (w *Worker) establishAccepted(ctx, commitCtx context.Context, link *wireup.Link, theirs peerHello, socket bool) (connection, error) {
 	if err := w.reserve(); err != nil {
 		return connection{}, err
 	}
@@ -115,7 +115,7 @@ func (w *Worker) establishAccepted(ctx, life context.Context, link *wireup.Link,
 		u.e, err = w.establish(ctx, link, theirs, theirs.transports)
 	}
 	if err == nil {
-		err = link.AwaitCommit(life)
+		err = link.AwaitCommit(commitCtx)
 	}
 	w.lock()
 	if err != nil {
@@ -125,13 +125,14 @@ func (w *Worker) establishAccepted(ctx, life context.Context, link *wireup.Link,
 	return u.install()
 }
 
-// install uses the place that reserve has made. It runs with the lock.
+// install turns the reservation that reserve made into an endpoint or a socket. It runs with the
+// lock.
 func (u uncommitted) install() (connection, error) {
 	if u.e == nil {
 		s, err := u.w.installSocket(u.link)
 		return connection{socket: s}, err
 	}
-	u.w.unreserve() // The worker's endpoints are counted by themselves.
+	u.w.unreserve() // w.endpoints counts the endpoint from now on
 	if err := u.e.install(); err != nil {
 		return connection{}, err
 	}
@@ -146,126 +147,15 @@ func (u uncommitted) abandon(cause error) error {
 	return errors.Join(cause, u.e.path.closeLanes())
 }
 
-func (w *Worker) newEndpoint(peer PeerInfo, peerRoom credit) *Endpoint {
-	e := &Endpoint{
+func (w *Worker) newEndpoint(peer PeerInfo, peerMaxWindow credit) *Endpoint {
+	return &Endpoint{
 		w: w, peer: peer, slot: -1,
-		tx:        outbox{peerMaxWindow: peerRoom},
+		tx:        outbox{peerMaxWindow: peerMaxWindow},
 		initiator: initiator{remotes: map[uint64]*Remote{}},
 		target:    target{attachments: map[uint64]*attachment{}},
-		path:      path{local: w, distance: peer.Distance, peerBytes: peerRoom.bytes, pidfd: -1},
+		path:      path{local: w, distance: peer.Distance, peerBytes: peerMaxWindow.bytes, pidfd: -1},
 		life:      lifecycle{done: make(chan struct{}), refs: 1},
 	}
-	return e
-}
-
-func (w *Worker) establish(ctx context.Context, link *wireup.Link, theirs peerHello, order []string) (*Endpoint, error) {
-	peer := link.Peer()
-	trusted := peer.SameUser && theirs.trusts
-	e := w.newEndpoint(PeerInfo{theirs.worker.String(), peer.Distance, peer.SameUser, peer.PID, link.RemoteAddr()}, theirs.room)
-	e.path.issuesCopies = !peer.Dialer
-	e.tcp = link.Addrs()
-
-	candidates := slices.Clone(w.transports.all)
-	slices.SortStableFunc(candidates, func(a, b *transport) int { return slices.Index(order, a.Name) - slices.Index(order, b.Name) })
-	for _, t := range candidates {
-		err := cmp.Or(w.admission.checkEncryption(t), e.path.ruleOut(t, trusted))
-		if err == nil && !slices.Contains(theirs.transports, t.Name) {
-			err = errors.New("the peer does not have it")
-		}
-		if err == nil {
-			err = e.path.connectLane(t, func() (uct.Conn, error) { return link.Connect(ctx, t.iface) })
-		}
-		if err != nil {
-			e.path.missing = append(e.path.missing, missingLane{t, err})
-		}
-	}
-
-	err := link.Err()
-	switch {
-	case err != nil:
-	case e.path.messageLane == nil:
-		err = e.path.noMessageLane()
-	case trusted:
-		err = e.path.shareClaims(link)
-	default:
-		e.path.noZcopy = errUntrusted
-		if peer.PID != 0 {
-			e.path.pidfd, _ = unix.PidfdOpen(peer.PID, 0) // -1 without; the socket tells of most exits
-		}
-	}
-	if err != nil {
-		return nil, errors.Join(err, e.discard())
-	}
-	return e, nil
-}
-
-// connectError marks a transport that should have worked.
-type connectError struct{ error }
-
-func (p *path) connectLane(t *transport, connect func() (uct.Conn, error)) error {
-	conn, err := connect()
-	if err != nil {
-		return connectError{err}
-	}
-	p.addLane(t, conn)
-	return nil
-}
-
-func (p *path) noMessageLane() error {
-	var reasons []string
-	for _, m := range p.missing {
-		if failure, ok := errors.AsType[connectError](m.why); ok && wireup.OutOfDescriptors(failure.error) {
-			return failure.error // which may pass, unlike what ErrUnsupported stands for
-		}
-		if m.Err != nil || m.Attrs.Abilities.Has(uct.Messages) && m.Attrs.Reach != uct.SameWorker {
-			reasons = append(reasons, fmt.Sprintf("%s: %v", m.Name, m.why))
-		}
-	}
-	return fmt.Errorf("%w: no transport carries messages to this peer (%s)", ErrUnsupported, strings.Join(reasons, "; "))
-}
-
-// shareClaims swaps claim tables and pidfds. Each side sends its own pidfd, which
-// names it in any PID namespace and cannot be mistaken for a later process.
-func (p *path) shareClaims(link *wireup.Link) error {
-	var offer uct.Offer
-	if pidfd, err := unix.PidfdOpen(os.Getpid(), 0); err == nil {
-		offer.Files = append(offer.Files, os.NewFile(uintptr(pidfd), "pidfd"))
-	}
-	offer.Data = wire.Writer{}.Bool(len(offer.Files) > 0)
-	file, ours, err := shmem.Create("weft-claims", claim.Size)
-	if err == nil {
-		offer.Files = append(offer.Files, file)
-	}
-	defer func() {
-		if p.claims == nil {
-			_ = shmem.Unmap(ours)
-		}
-	}()
-	defer sys.CloseFiles(offer.Files...)
-
-	theirs, exchangeErr := link.Exchange(offer)
-	if exchangeErr != nil {
-		return exchangeErr
-	}
-	if in := wire.NewReader(theirs.Data); in.Bool() && len(theirs.Files) > 0 {
-		p.pidfd, exchangeErr = sys.Dup(theirs.Files[0].Fd())
-		if exchangeErr != nil {
-			return exchangeErr
-		}
-		theirs.Files = theirs.Files[1:]
-	} else {
-		p.noPut = errors.New("without a pidfd, a peer that died while writing could not be told from a frozen one")
-	}
-	if err != nil || len(theirs.Files) == 0 {
-		p.noZcopy = errors.New("one side cannot make shared memory for claims")
-		return nil
-	}
-	theirMemory, err := shmem.Map(theirs.Files[0], claim.Size)
-	if err != nil {
-		return err
-	}
-	p.claims = claim.NewTable(ours, theirMemory, func(mem []byte) { _ = shmem.Unmap(mem) })
-	return nil
 }
 
 // discard closes the lanes of an endpoint that was never installed.
@@ -278,7 +168,7 @@ func (e *Endpoint) discard() error {
 // connectSelf makes the endpoint from w to itself. It runs with the lock.
 func (w *Worker) connectSelf(ctx context.Context) (*Endpoint, error) {
 	if err := w.checkRoom(); err != nil {
-		return nil, ownError{err}
+		return nil, localError{err}
 	}
 	e := w.newEndpoint(PeerInfo{Worker: w.id.String(), Distance: uct.SameWorker, SameUser: true, PID: os.Getpid()}, w.maxWindow())
 	for _, t := range w.transports.all {
@@ -298,7 +188,8 @@ func (w *Worker) connectSelf(ctx context.Context) (*Endpoint, error) {
 	return e, e.install()
 }
 
-// install starts driving the endpoint, or closes its lanes. It runs with the lock.
+// install adds the endpoint to the worker's progress loop. If it fails, it closes the lanes. It
+// runs with the lock.
 func (e *Endpoint) install() (err error) {
 	w := e.w
 	var ok bool
@@ -315,7 +206,7 @@ func (e *Endpoint) install() (err error) {
 		return errors.Join(err, e.path.closeLanes())
 	}
 	if e.path.pidfd >= 0 {
-		_ = w.poller.Watch(e.path.pidfd, e.notifyExit) // failing that, the socket tells of most exits
+		_ = w.poller.Watch(e.path.pidfd, e.notifyExit) // on failure, the socket still reports most exits
 	}
 	e.limits = e.path.findEagerOnlyLimits()
 	e.pollIsSyscall = e.path.messageLane.attrs.Message.Overhead >= syscallOverhead

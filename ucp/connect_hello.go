@@ -6,42 +6,42 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// peerHello is what each side says of itself, once the handshake is over.
+// peerHello is the message in which each side describes itself after the handshake.
 type peerHello struct {
 	worker     wireup.ID
 	signature  wireup.Signature // from Connect only
-	trusts     bool             // it sees us as the same user on the same host
-	socket     bool             // the dialer wants only a stream; the acceptor makes that a socket
-	room       credit
+	trusts     bool             // the sender of the hello sees its peer as the same user on the same host
+	socket     bool             // from the dialer: it needs only a stream; from the acceptor: use a socket
+	maxWindow  credit           // the most unmatched messages and bytes that it will hold
 	transports []string
 }
 
-// purpose is the part of an introduction that differs between a worker's connections.
+// purpose is the part of a hello that differs between a worker's connections.
 type purpose struct {
 	signature wireup.Signature
 	socket    bool
 }
 
 func (w *Worker) hello(link *wireup.Link, p purpose) peerHello {
-	i := peerHello{worker: w.id, signature: p.signature, socket: p.socket, trusts: link.Peer().SameUser, room: w.maxWindow()}
+	h := peerHello{worker: w.id, signature: p.signature, socket: p.socket, trusts: link.Peer().SameUser, maxWindow: w.maxWindow()}
 	for _, t := range w.transports.all {
 		if t.Err == nil && w.admission.checkEncryption(t) == nil {
-			i.transports = append(i.transports, t.Name)
+			h.transports = append(h.transports, t.Name)
 		}
 	}
-	return i
+	return h
 }
 
 func (w *Worker) maxWindow() credit {
 	return credit{w.settings.UnmatchedMessages, w.settings.UnmatchedBytes}
 }
 
-func (i peerHello) encode() []byte {
-	return wire.Writer{}.Fixed(i.worker[:]).Fixed(i.signature[:]).Bool(i.trusts).Bool(i.socket).
-		Int(i.room.messages).Int(i.room.bytes).Strings(i.transports)
+func (h peerHello) encode() []byte {
+	return wire.Writer{}.Fixed(h.worker[:]).Fixed(h.signature[:]).Bool(h.trusts).Bool(h.socket).
+		Int(h.maxWindow.messages).Int(h.maxWindow.bytes).Strings(h.transports)
 }
 
-func (i peerHello) send(link *wireup.Link) error { return link.Send(uct.Offer{Data: i.encode()}) }
+func (h peerHello) send(link *wireup.Link) error { return link.Send(uct.Offer{Data: h.encode()}) }
 
 func receiveHello(link *wireup.Link) (peerHello, error) {
 	offer, err := link.Receive()
@@ -53,16 +53,16 @@ func receiveHello(link *wireup.Link) (peerHello, error) {
 
 func parseHello(data []byte) (peerHello, error) {
 	in := wire.NewReader(data)
-	i := peerHello{
+	h := peerHello{
 		worker:     wireup.ID(in.Fixed(len(wireup.ID{}))),
 		signature:  wireup.Signature(in.Fixed(len(wireup.Signature{}))),
 		trusts:     in.Bool(),
 		socket:     in.Bool(),
-		room:       credit{in.Int(), in.Int()},
+		maxWindow:  credit{in.Int(), in.Int()},
 		transports: in.Strings(),
 	}
-	if i.room.messages == 0 {
+	if h.maxWindow.messages == 0 {
 		return peerHello{}, wire.ErrMalformed
 	}
-	return i, in.Err()
+	return h, in.Err()
 }

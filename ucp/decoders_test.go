@@ -9,12 +9,12 @@ import (
 )
 
 func FuzzIntroduction(f *testing.F) {
-	f.Add(peerHello{trusts: true, room: credit{1, wire.MaxInt}, transports: []string{"shm", "", "tcp"}}.encode())
-	f.Add(peerHello{room: credit{-1, -1}}.encode())
+	f.Add(peerHello{trusts: true, maxWindow: credit{1, wire.MaxInt}, transports: []string{"shm", "", "tcp"}}.encode())
+	f.Add(peerHello{maxWindow: credit{-1, -1}}.encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if i, err := parseHello(data); err == nil {
-			require.Positive(t, i.room.messages)
-			require.GreaterOrEqual(t, i.room.bytes, 0)
+			require.Positive(t, i.maxWindow.messages)
+			require.GreaterOrEqual(t, i.maxWindow.bytes, 0)
 			again, err := parseHello(i.encode())
 			require.NoError(t, err)
 			require.Equal(t, i, again)

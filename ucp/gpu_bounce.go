@@ -9,26 +9,26 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// bouncePipeline carries a long GPU buffer to or from frames through two host stages: the
-// GPU copies one while the transport works on the other.
+// bouncePipeline moves a long GPU buffer to or from frames through two host stages: the GPU copies
+// one stage while the transport uses the other.
 type bouncePipeline struct {
 	current, other bounceBuffer
 	gpu            int
-	landed         int // bytes in the current stage that have yet to go to the GPU
+	landed         int // bytes received into the current stage and not yet copied to the GPU
 	err            error
 }
 
-// bounceBuffer is a stage that stands for n bytes at offset off of the buffer.
+// bounceBuffer is a stage that holds n bytes for offset off of the request's buffer.
 type bounceBuffer struct {
 	stage   *ucm.Allocation
 	off, n  int
 	pending uct.Pending
 }
 
-// minBounced is the length below which a copy for each frame is as fast.
+// minBounced is the length below which a GPU copy for each frame is as fast as the pipeline.
 const minBounced = 256 << 10
 
-// usesBounce reports whether r has a relay, and gives it one if that pays.
+// usesBounce reports whether r has a bouncePipeline. It first starts one for a long GPU buffer.
 func (r *request) usesBounce() bool {
 	return r.bounce != nil || r.buffer.Type() != memtype.Host && r.length >= minBounced && r.startBounce()
 }
@@ -38,7 +38,8 @@ func (r *request) startBounce() bool {
 	first, err := w.takeStage(hostStage)
 	var second *ucm.Allocation
 	if err == nil {
-		if second, err = w.takeStage(hostStage); err != nil {
+		second, err = w.takeStage(hostStage)
+		if err != nil {
 			w.putStage(hostStage, first)
 		}
 	}
@@ -50,50 +51,52 @@ func (r *request) startBounce() bool {
 	return true
 }
 
-// await waits for l's copy, which depends on no peer and mostly has ended.
-func (y *bouncePipeline) await(l *bounceBuffer) {
-	for l.pending != nil {
-		if done, err := l.pending.Done(); done || err != nil {
-			l.pending, y.err = nil, cmp.Or(y.err, err)
+// await spins until b's copy has ended. The copy depends on no peer, and has usually ended already.
+func (p *bouncePipeline) await(b *bounceBuffer) {
+	for b.pending != nil {
+		if done, err := b.pending.Done(); done || err != nil {
+			b.pending = nil
+			p.err = cmp.Or(p.err, err)
 		} else {
 			runtime.Gosched()
 		}
 	}
 }
 
-func (r *request) startBounceCopy(l *bounceBuffer, dst, src ucm.Buffer) {
+func (r *request) startBounceCopy(b *bounceBuffer, dst, src ucm.Buffer) {
 	var err error
-	l.pending, err = r.w.startCopy(r.bounce.gpu, dst, src)
+	b.pending, err = r.w.startCopy(r.bounce.gpu, dst, src)
 	r.bounce.err = cmp.Or(r.bounce.err, err)
 	r.w.launchUnderLock()
 }
 
-// readAhead returns a copy of at most n bytes from r.offset on, which stays valid
-// until the next call.
+// readAhead returns a host copy of at most n bytes from r.offset on, which stays valid until the
+// next call. It starts the copy of the following bytes into the other stage.
 func (r *request) readAhead(n int) (ucm.Buffer, error) {
-	y := r.bounce
-	if r.offset >= y.current.off+y.current.n {
-		y.current, y.other = y.other, y.current
-		if y.current.n == 0 || y.current.off != r.offset {
-			r.fillBounceBuffer(&y.current, r.offset)
+	p := r.bounce
+	if r.offset >= p.current.off+p.current.n {
+		p.current, p.other = p.other, p.current
+		if p.current.n == 0 || p.current.off != r.offset {
+			r.fillBounceBuffer(&p.current, r.offset)
 		}
 		// A region may be closed at any time, so nothing of it is read in the background.
-		if next := y.current.off + y.current.n; next < r.length && r.op != opRMAReply {
-			r.fillBounceBuffer(&y.other, next)
+		if next := p.current.off + p.current.n; next < r.length && r.op != opRMAReply {
+			r.fillBounceBuffer(&p.other, next)
 		}
-		y.await(&y.current)
+		p.await(&p.current)
 	}
-	at := r.offset - y.current.off
-	return y.current.stage.Buffer().Sub(at, min(n, y.current.n-at)), y.err
+	at := r.offset - p.current.off
+	return p.current.stage.Buffer().Sub(at, min(n, p.current.n-at)), p.err
 }
 
-func (r *request) fillBounceBuffer(l *bounceBuffer, off int) {
-	r.bounce.await(l)
-	l.off, l.n = off, min(hostStageSize, r.length-off)
-	r.startBounceCopy(l, l.stage.Buffer().Sub(0, l.n), r.buffer.Sub(off, l.n))
+func (r *request) fillBounceBuffer(b *bounceBuffer, off int) {
+	r.bounce.await(b)
+	b.off, b.n = off, min(hostStageSize, r.length-off)
+	r.startBounceCopy(b, b.stage.Buffer().Sub(0, b.n), r.buffer.Sub(off, b.n))
 }
 
-// place returns where n bytes for offset off of r's buffer can land.
+// place returns where the transport can receive n bytes for offset off of r's buffer, or an empty
+// buffer if it cannot receive them in place.
 func (r *request) place(off, n int) ucm.Buffer {
 	switch {
 	case !r.usesBounce():
@@ -101,23 +104,24 @@ func (r *request) place(off, n int) ucm.Buffer {
 	case n > hostStageSize || off+n > r.length:
 		return ucm.Buffer{}
 	}
-	y := r.bounce
-	if off != y.current.off+y.landed || y.landed+n > hostStageSize {
+	p := r.bounce
+	if off != p.current.off+p.landed || p.landed+n > hostStageSize {
 		r.writeBehind()
-		y.await(&y.current)
-		y.current.off = off
+		p.await(&p.current)
+		p.current.off = off
 	}
-	return y.current.stage.Buffer().Sub(y.landed, n)
+	return p.current.stage.Buffer().Sub(p.landed, n)
 }
 
-// placed says that the first n bytes of the last place were filled.
+// placed records that the first n bytes of the buffer that place returned were filled.
 func (r *request) placed(n int) {
 	if r.bounce != nil {
 		r.bounce.landed += n
 	}
 }
 
-// store writes data at offset off of r's buffer, by the time r ends.
+// store writes data at offset off of r's buffer. With a bouncePipeline, the write may complete as
+// late as the end of r.
 func (r *request) store(off int, data []byte) error {
 	if r.usesBounce() {
 		if place := r.place(off, len(data)); place.Len() > 0 {
@@ -131,27 +135,29 @@ func (r *request) store(off int, data []byte) error {
 	return r.w.store(r.buffer, off, data)
 }
 
+// writeBehind starts copying the current stage to the GPU, and switches to the other stage.
 func (r *request) writeBehind() {
-	if y := r.bounce; y.landed > 0 {
-		r.startBounceCopy(&y.current, r.buffer.Sub(y.current.off, y.landed), y.current.stage.Buffer().Sub(0, y.landed))
-		y.current, y.other, y.landed = y.other, y.current, 0
+	if p := r.bounce; p.landed > 0 {
+		r.startBounceCopy(&p.current, r.buffer.Sub(p.current.off, p.landed), p.current.stage.Buffer().Sub(0, p.landed))
+		p.current, p.other = p.other, p.current
+		p.landed = 0
 	}
 }
 
-// endBounce returns when the GPU has done with r's buffer. It first writes what has
-// landed, if that is wanted.
+// endBounce waits until the GPU has finished with r's buffer, and returns the stages to the pool.
+// If write is set, it first copies the received bytes to the GPU.
 func (r *request) endBounce(write bool) error {
-	y := r.bounce
-	if y == nil {
+	p := r.bounce
+	if p == nil {
 		return nil
 	}
 	if write {
 		r.writeBehind()
 	}
-	for _, l := range [...]*bounceBuffer{&y.current, &y.other} {
-		y.await(l)
-		r.w.putStage(hostStage, l.stage)
+	for _, b := range [...]*bounceBuffer{&p.current, &p.other} {
+		p.await(b)
+		r.w.putStage(hostStage, b.stage)
 	}
 	r.bounce = nil
-	return y.err
+	return p.err
 }

@@ -5,19 +5,22 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// Processes that share a GPU take turns on it, and each turn costs as much as twenty
-// small copies. So one side of an endpoint drives: prices charge a turn to any plan in
-// which the other issues a copy, and the cheapest line does the rest.
+// Processes that share a GPU cannot run on it at the same time, and a context switch between them
+// costs as much as twenty small copies. So one side of an endpoint is elected to issue the copies.
+// The cost estimates add a context switch to every plan in which the other side copies, and
+// selection then avoids those plans where that is cheaper.
 
-// electCopyingSide is for a side that receives from a GPU to a GPU. The first to do so
-// drives, since one-way traffic then takes two frames a message and not four.
+// electCopyingSide is called for a receive from GPU memory to GPU memory. The first side to call it
+// issues the copies, because one-way traffic then takes two frames a message instead of four.
 func (p *path) electCopyingSide() {
 	if !p.elected && p.claims != nil {
-		p.elected, p.issuesCopies = true, p.claims.Elect(p.issuesCopies)
+		p.elected = true
+		p.issuesCopies = p.claims.Elect(p.issuesCopies)
 	}
 }
 
-// contextSwitch is the price of t's GPU turning to another process.
+// contextSwitch estimates the cost of switching t's GPU to another process. It is zero unless t is
+// a message between two processes that share the GPU.
 func (p *path) contextSwitch(t transfer) cost {
 	copier := p.local.transports.copierFor(t.send.Type, t.recv.Type)
 	if copier == nil || p.distance != uct.SameHost || t.peerGPU != nil || t.access != 0 {
@@ -26,7 +29,7 @@ func (p *path) contextSwitch(t transfer) cost {
 	return fixed(copier.Attrs.Turn)
 }
 
-// bothCopyCost is the extra price of each side copying its own buffer.
+// bothCopyCost estimates the cost of context switches when each side copies its own buffer.
 func (p *path) bothCopyCost(t transfer) cost {
 	if !t.betweenGPUs() {
 		return cost{}
@@ -34,7 +37,7 @@ func (p *path) bothCopyCost(t transfer) cost {
 	return p.contextSwitch(t)
 }
 
-// oneCopiesCost is the extra price of one side doing all of the copying.
+// oneCopiesCost estimates the cost of context switches when one side does all the copying.
 func (p *path) oneCopiesCost(t transfer, byReceiver bool) cost {
 	own := t.send
 	if byReceiver {

@@ -10,7 +10,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// exportGPUBuffer is ucphook.Export. It runs without the lock.
+// exportGPUBuffer implements ucphook.Export. It runs without the lock.
 func (e *Endpoint) exportGPUBuffer(key []byte, b ucm.Buffer) ([]byte, ucphook.BufferRef, error) {
 	b, err := e.w.transports.resolve(b)
 	e.w.lock()
@@ -27,27 +27,27 @@ func (e *Endpoint) exportGPUBuffer(key []byte, b ucm.Buffer) ([]byte, ucphook.Bu
 	return r.AppendKey(key), ucphook.BufferRef{WorkerLock: &e.w.mu, Held: r}, nil
 }
 
-// importGPUBuffer is ucphook.Import. It runs without the lock.
+// importGPUBuffer implements ucphook.Import. It runs without the lock.
 func (e *Endpoint) importGPUBuffer(key []byte, t memtype.Type, gpu int) (ucm.Buffer, ucphook.BufferRef, error) {
 	e.w.lock()
 	defer e.w.unlock()
-	var w remoteMapping
+	var mapping remoteMapping
 	l, err := e.gpuMappingLane(ucm.Class{Type: t})
 	if err == nil {
-		err = w.open(l, key, 0)
+		err = mapping.open(l, key, 0)
 	}
 	if err == nil {
-		err = e.w.awaitImport(&w, gpu)
+		err = e.w.awaitImport(&mapping, gpu)
 	}
 	if err == nil {
-		err = w.mapLocally(gpu)
+		err = mapping.mapLocally(gpu)
 	}
 	if err != nil {
-		e.logRelease(w.close())
+		e.logRelease(mapping.close())
 		return ucm.Buffer{}, ucphook.BufferRef{}, &OpError{Op: "import", Peer: e.peer.String(), Err: err}
 	}
 	e.parkedAt = now() // the endpoint is in use, though no message shows it, so it keeps its mappings
-	return w.mapped, ucphook.BufferRef{WorkerLock: &e.w.mu, Held: w.remote}, nil
+	return mapping.mapped, ucphook.BufferRef{WorkerLock: &e.w.mu, Held: mapping.remote}, nil
 }
 
 func (e *Endpoint) gpuMappingLane(class ucm.Class) (*lane, error) {

@@ -13,8 +13,8 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-// finishPost is for a call that returns before h has ended: what is queued on its stream
-// from now on has to wait for it. It may let go of the lock.
+// finishPost ends a Post call, which may return before h has ended. It makes later work on h's GPU
+// stream wait for h, and launches any copy that h has started. It may release the lock.
 func finishPost(h Request) Request {
 	if !h.ended() && h.r.appStream != nil {
 		h.r.blockStream()
@@ -25,26 +25,27 @@ func finishPost(h Request) Request {
 	return h
 }
 
-// streamHold keeps a stream waiting for one request. The wait is queued without the
-// worker's lock, so the request may end before that is done.
+// streamHold blocks a GPU stream until one request ends. The wait is queued on the stream without
+// the worker's lock, so the request may end before the wait is queued.
 type streamHold struct {
 	request Request
-	stopped atomic.Pointer[error] // set, before the stream can go on, if the driver has stalled
+	stopped atomic.Pointer[error] // set if the driver has stalled, before the stream is unblocked
 
 	mu      sync.Mutex
 	release func() error // nil until the wait is queued
 	ended   bool
 }
 
-// stop runs without the lock.
+// stop cancels the request when the transport has to unblock the stream early. It runs without the
+// lock.
 func (h *streamHold) stop(cause error) {
 	h.stopped.Store(&cause)
 	h.request.cancel(cause)
 }
 
-// releasedEarly returns an error if later kernels may have written the buffer. A caller that has
-// kept the lock during a copy asks before it sends, since stop could not cancel the request.
-// It accepts nil.
+// releasedEarly returns an error if the stream was unblocked early, so that later kernels may have
+// written the buffer. A caller that kept the lock during a copy must check this before it sends,
+// because stop could not cancel the request meanwhile. h may be nil.
 func (h *streamHold) releasedEarly() error {
 	if h == nil {
 		return nil
@@ -79,7 +80,8 @@ func (h *streamHold) end() error {
 	return h.release()
 }
 
-// blockStream lets go of the lock, since the driver may block. r may end meanwhile.
+// blockStream makes later work on r's GPU stream wait for r; within Together it defers that to
+// endGroup. It releases the lock, because the driver may block, and r may end meanwhile.
 func (r *request) blockStream() {
 	w, h := r.w, r.handle()
 	if len(w.transports.gpuStreams.groups) > 0 {
@@ -98,7 +100,7 @@ func (r *request) blockStream() {
 	}
 }
 
-// unblockStream lets the stream go on, once the buffer is free. It returns r's result.
+// unblockStream lets r's GPU stream continue as soon as r's buffer is free. It returns r's result.
 func (r *request) unblockStream(result error) error {
 	hold := r.streamHold
 	r.streamHold = nil
@@ -113,7 +115,7 @@ func (r *request) unblockStream(result error) error {
 	return result
 }
 
-// groupKey says which posts belong to a call of Together.
+// groupKey identifies the posts that belong to one call of Together.
 type groupKey struct {
 	handle uintptr
 	thread int // only for a default stream, whose handle may mean another stream to another thread
@@ -159,7 +161,7 @@ func (w *Worker) beginGroup(key groupKey) bool {
 	return true
 }
 
-// endGroup holds the stream for each of the group's transfers. It runs without the lock.
+// endGroup blocks the stream for each of the group's transfers. It runs without the lock.
 func (w *Worker) endGroup(key groupKey) {
 	w.lock()
 	defer w.unlock()

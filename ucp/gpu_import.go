@@ -2,25 +2,26 @@ package ucp
 
 import "github.com/weft/weft/uct"
 
-// The first mapping of a peer's GPU memory can wait in the driver for as long as a kernel
-// runs. So the transport makes it in the background, and mapIn is called only after that.
+// The first mapping of a peer's GPU memory can block in the driver for as long as a kernel runs. So
+// the transport imports the memory in the background, and mapLocally is called only after that.
 
-// startImport returns nil if mapIn would not wait, or else a channel that says when to ask again.
-func (w *remoteMapping) startImport(gpu int) <-chan struct{} {
-	if w.mapped.Len() > 0 {
+// startImport returns nil if mapLocally would not block. Otherwise it returns a channel that
+// signals when to call startImport again.
+func (m *remoteMapping) startImport(gpu int) <-chan struct{} {
+	if m.mapped.Len() > 0 {
 		return nil
 	}
-	mapper, ok := w.remote.(uct.GPUMapper)
+	mapper, ok := m.remote.(uct.GPUMapper)
 	if !ok {
 		return nil
 	}
 	return mapper.StartMap(gpu)
 }
 
-// awaitImport lets go of the lock until mapIn would not wait, or the window has closed.
-// It fails if the worker closes first.
-func (w *Worker) awaitImport(of *remoteMapping, gpu int) error {
-	for imported := of.startImport(gpu); imported != nil; imported = of.startImport(gpu) {
+// awaitImport releases the lock until mapLocally would not block, or m is closed. It fails if the
+// worker closes first.
+func (w *Worker) awaitImport(m *remoteMapping, gpu int) error {
+	for imported := m.startImport(gpu); imported != nil; imported = m.startImport(gpu) {
 		w.unlock()
 		select {
 		case <-imported:
@@ -34,75 +35,76 @@ func (w *Worker) awaitImport(of *remoteMapping, gpu int) error {
 	return nil
 }
 
-// pendingImport is a window that a job needs mapped before its next chunk.
+// pendingImport is a mapping that a copyTask needs before its next chunk.
 type pendingImport struct {
 	mapping *remoteMapping // nil if there is none
 	gpu     int
 }
 
-// startMapping maps w now, or else has the job wait for that in the copying queue. A later
-// failure goes to the owner's copied.
-func (j *copyTask) startMapping(w *remoteMapping, gpu int) error {
-	if j.startsImport(w, gpu) {
+// startMapping maps m now if that does not block. Otherwise the task waits for the import in the
+// worker's copying queue, and a later failure is passed to the owner's copied method.
+func (task *copyTask) startMapping(m *remoteMapping, gpu int) error {
+	if task.startsImport(m, gpu) {
 		return nil
 	}
-	return w.mapLocally(gpu)
+	return m.mapLocally(gpu)
 }
 
-func (j *copyTask) startsImport(w *remoteMapping, gpu int) bool {
-	j.importing = pendingImport{}
-	if w.startImport(gpu) == nil {
+func (task *copyTask) startsImport(m *remoteMapping, gpu int) bool {
+	task.importing = pendingImport{}
+	if m.startImport(gpu) == nil {
 		return false
 	}
-	j.importing = pendingImport{w, gpu}
+	task.importing = pendingImport{m, gpu}
 	return true
 }
 
-// imported reports whether the job can go on.
-func (j *copyTask) imported() bool {
-	w, gpu := j.importing.mapping, j.importing.gpu
-	if w == nil {
+// imported reports whether the task has no import left to wait for.
+func (task *copyTask) imported() bool {
+	m, gpu := task.importing.mapping, task.importing.gpu
+	if m == nil {
 		return true
 	}
-	if j.startsImport(w, gpu) {
+	if task.startsImport(m, gpu) {
 		return false
 	}
-	if w.remote == nil { // it was closed meanwhile
+	if m.remote == nil { // it was closed meanwhile
 		return true
 	}
-	if err := w.mapLocally(gpu); err != nil {
-		j.owner.copied(err)
+	if err := m.mapLocally(gpu); err != nil {
+		task.owner.copied(err)
 	}
 	return true
 }
 
-// importsFirst reports whether op has to wait for the region's mapping. It then owns the
-// Remote's job, as it would for a chunk.
+// importsFirst reports whether op has to wait for the import of the region. If so, op owns the
+// Remote's copyTask meanwhile, as it does for a chunk.
 func (r *Remote) importsFirst(op *request) bool {
-	r.importing = pendingImport{} // it may be that of a cancelled operation
+	r.importing = pendingImport{} // drop the import of a cancelled operation
 	plan := op.access.plan
 	if plan.protocol != protoRMAMapped {
 		return false
 	}
-	w := r.mappingOn(plan.lane())
-	if w.mapped.Len() > 0 || r.checkGate() != nil {
+	m := r.mappingOn(plan.lane())
+	if m.mapped.Len() > 0 || r.checkGate() != nil {
 		return false
 	}
-	waits := r.startsImport(w, r.e.w.transports.locate(op.buffer).Ordinal)
+	waits := r.startsImport(m, r.e.w.transports.locate(op.buffer).Ordinal)
 	if waits {
-		r.copying, op.access.chunk = op, op.length-op.offset
+		r.copying = op
+		op.access.chunk = op.length - op.offset
 	}
 	return waits
 }
 
-// awaitMapping prepares Map. It may let go of the lock.
+// awaitMapping waits until Map would not block in the driver. It may release the lock.
 func (r *Remote) awaitMapping() error {
 	if r.err != nil || !r.permits(Map, 0, 0) {
-		return nil // Map says what is wrong
+		return nil // Map reports the error
 	}
 	for l := range r.e.path.reaching(uct.Map, r.class) {
-		if w := r.mappingOn(l); w != nil {
-			return r.e.w.awaitImport(w, noGPU.Ordinal)
+		if m := r.mappingOn(l); m != nil {
+			return r.e.w.awaitImport(m, noGPU.Ordinal)
 		}
 	}
 	return nil

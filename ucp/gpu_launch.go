@@ -6,14 +6,16 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// Queuing a copy blocks in the driver while any thread frees GPU memory or loads kernels, and
-// those wait for the GPU. So a copy is launched without the worker's lock. A goroutine does that
-// at the cost of a few microseconds, unless the caller is in a run of GPU transfers of its own.
+// Launching a GPU copy blocks in the driver while any thread frees GPU memory or loads kernels, and
+// those calls wait for the GPU. So a copy is launched without the worker's lock. Usually a new
+// goroutine launches it, which costs a few microseconds. A caller that is making a burst of GPU
+// transfers launches it itself, because it would have to wait for the driver in any case.
 
-// launchRun is the longest pause between two launches of such a run.
-const launchRun = 10 * time.Millisecond
+// launchBurstGap is the longest pause between two launches of one burst.
+const launchBurstGap = 10 * time.Millisecond
 
-// usesGPU reports whether r has to wait for a blocked driver in any case.
+// usesGPU reports whether r involves GPU memory, and so cannot complete while the driver is
+// blocked.
 func (r *request) usesGPU() bool {
 	if r.op >= opAttach && r.access.remote != nil && r.access.remote.class.Type != memtype.Host {
 		return true
@@ -32,14 +34,14 @@ func (ts *transports) takeLaunch() func() {
 	return nil
 }
 
-// nextLaunch starts the copies that are ready, and returns a launch that the caller is to make
-// itself, without the lock, or nil.
+// nextLaunch launches the copies that are ready on new goroutines. During a burst it instead
+// returns one launch, which the caller must run without the lock.
 func (w *Worker) nextLaunch(callerUsesGPU bool) func() {
 	for launch := w.transports.takeLaunch(); launch != nil; launch = w.transports.takeLaunch() {
 		t := now()
-		inRun := w.transports.lastLaunch != 0 && t-w.transports.lastLaunch < launchRun
+		inBurst := w.transports.lastLaunch != 0 && t-w.transports.lastLaunch < launchBurstGap
 		w.transports.lastLaunch = t
-		if callerUsesGPU && inRun {
+		if callerUsesGPU && inBurst {
 			return launch
 		}
 		go launch()
@@ -48,8 +50,8 @@ func (w *Worker) nextLaunch(callerUsesGPU bool) func() {
 	return nil
 }
 
-// launchForPoller gives up the role of poller while the driver may block, as pause does.
-// It reports whether the caller has that role back.
+// launchForPoller launches copies for the goroutine that polls. While the driver may block, it lets
+// another goroutine take over the polling. It reports whether the caller is still the poller.
 func (w *Worker) launchForPoller(callerUsesGPU bool) bool {
 	launch := w.nextLaunch(callerUsesGPU)
 	if launch == nil {
@@ -66,14 +68,15 @@ func (w *Worker) launchForPoller(callerUsesGPU bool) bool {
 	return true
 }
 
-// launchOnGoroutines is for the background goroutine, which must not block in the driver.
+// launchOnGoroutines launches copies for the background goroutine, which must not block in the
+// driver.
 func (w *Worker) launchOnGoroutines() {
 	if !w.copying.Empty() {
 		w.nextLaunch(false)
 	}
 }
 
-// launchForPost starts a copy that a Post call has begun. It may let go of the lock.
+// launchForPost launches a copy that a Post call has started. It may release the lock.
 func (w *Worker) launchForPost() {
 	if launch := w.nextLaunch(true); launch != nil {
 		w.unlock()
@@ -82,7 +85,7 @@ func (w *Worker) launchForPost() {
 	}
 }
 
-// launchUnderLock is for a caller that keeps the lock until its copy has ended.
+// launchUnderLock launches copies for a caller that keeps the lock until its copy has ended.
 func (w *Worker) launchUnderLock() {
 	for launch := w.transports.takeLaunch(); launch != nil; launch = w.transports.takeLaunch() {
 		launch()

@@ -8,13 +8,13 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// gpuLink is the way between two different GPUs of one host.
+// gpuLink describes the connection between two different GPUs of one host.
 type gpuLink struct {
-	perByte  float64 // 0 if it is not known
-	noAccess error   // why one cannot copy to the other's memory
+	perByte  float64 // nanoseconds; 0 if unknown
+	noAccess error   // why the GPUs have no peer access, or nil
 }
 
-// noPeerAccess accepts nil.
+// noPeerAccess returns why the GPUs cannot copy to each other's memory. l may be nil.
 func (l *gpuLink) noPeerAccess() error {
 	if l == nil {
 		return nil
@@ -22,7 +22,7 @@ func (l *gpuLink) noPeerAccess() error {
 	return l.noAccess
 }
 
-// gpuName is a GPU's PCI address, as offers carry it.
+// gpuName is a GPU's PCI address, in the form that an RTS carries.
 type gpuName [16]byte
 
 func nameOf(gpu uct.GPU) (name gpuName) {
@@ -32,7 +32,7 @@ func nameOf(gpu uct.GPU) (name gpuName) {
 
 func (n gpuName) String() string { return string(bytes.TrimRight(n[:], "\x00")) }
 
-// linkBetween returns nil unless the two are known to differ.
+// linkBetween returns nil unless a and b are known to be different GPUs of this host.
 func (p *path) linkBetween(a, b gpuName) *gpuLink {
 	if a == b || a == (gpuName{}) || b == (gpuName{}) || p.noZcopy != nil {
 		return nil

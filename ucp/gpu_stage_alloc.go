@@ -2,15 +2,15 @@ package ucp
 
 import "github.com/weft/weft/ucm"
 
-// stageAllocation is an endpoint's allocation of a stage on a GPU. That blocks in the driver
-// while memory is freed or kernels load, so a goroutine does it.
+// stageAllocation is the state of an endpoint's allocation of a GPU stage. Allocating blocks in the
+// driver while memory is freed or kernels load, so a goroutine does it, without the lock.
 type stageAllocation struct {
 	running bool
-	failed  bool // so takeStage has the next try, and reports why it fails
+	failed  bool // takeStage makes the next attempt, so that it reports the error
 }
 
-// allocatesStage reports whether a staged receive has to wait for a new stage. If so,
-// askForPieces is called once that is there.
+// allocatesStage reports whether a staged receive has to wait for a new stage, and starts
+// allocating it. requestPieces is called when the allocation has ended.
 func (e *Endpoint) allocatesStage(kind stageKind) bool {
 	pools, allocation := &e.w.transports.stages, &e.rx.staged.allocation
 	size, _, limit := kind.geometry()
@@ -29,7 +29,8 @@ func (e *Endpoint) allocatesStage(kind stageKind) bool {
 		stage, err := ucm.Alloc(kind.memory, size, ucm.OnDevice(kind.gpu))
 		e.w.lock()
 		defer e.w.unlock()
-		allocation.running, allocation.failed = false, err != nil
+		allocation.running = false
+		allocation.failed = err != nil
 		if err == nil {
 			e.w.putStage(kind, stage)
 		} else {

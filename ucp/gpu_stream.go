@@ -9,24 +9,31 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// A request with OnStream takes its place in matching or in its Remote's queue at
-// once, and waits only before it would touch its buffer. A send does so as an offer,
-// and a ready frame follows.
+// A request with OnStream records an event on its GPU stream. It takes its place in matching or in
+// its Remote's queue at once, and waits for the event only before it touches its buffer. A send
+// does that by a rendezvous:
+//
+//	sender                          receiver
+//	RTS with waitsForStream ---->   may match it
+//	the event completes
+//	StreamReady             ---->   accepts the rendezvous
+//
+// gpu_hold.go does the opposite: it makes the stream wait for the request.
 
-// streamQueues is a worker's, by the application's stream.
+// streamQueues holds a worker's state for each of the application's GPU streams.
 type streamQueues struct {
-	orders map[appStream]*streamDependencies
-	groups map[groupKey]*[]Request // that Together has yet to hold the stream for
+	dependencies map[appStream]*streamDependencies
+	groups       map[groupKey]*[]Request // the requests for which Together has yet to block the stream
 }
 
-// appStream is a stream of the application's, with the transport that can order it.
+// appStream is a GPU stream of the application, with the transport that records events on it.
 type appStream struct {
 	copier uct.GPUCopier
 	id     uct.GPUStream
 }
 
-// streamDependencies is the requests that wait for one stream of the application's. They
-// get their turn in order, so only the first one's mark is polled.
+// streamDependencies holds the requests that wait for one GPU stream. Their events complete in
+// order, so only the first is polled, as the chunk of a copyTask.
 type streamDependencies struct {
 	copyTask
 	w      *Worker
@@ -53,7 +60,8 @@ func (ts *transports) streamCopier(b ucm.Buffer) uct.GPUCopier {
 	return nil
 }
 
-// recordEvent marks the stream that handle names on the calling thread. It runs without the lock.
+// recordEvent records an event on the stream that handle names on the calling thread. It runs
+// without the lock.
 func (ts *transports) recordEvent(handle uintptr, b ucm.Buffer) (appStream, uct.Pending, error) {
 	copier := ts.streamCopier(b)
 	if copier == nil {
@@ -65,20 +73,20 @@ func (ts *transports) recordEvent(handle uintptr, b ucm.Buffer) (appStream, uct.
 	if err != nil {
 		return appStream{}, nil, err
 	}
-	mark, err := copier.Mark(id)
-	return appStream{copier, id}, mark, err
+	event, err := copier.Mark(id)
+	return appStream{copier, id}, event, err
 }
 
-// recordStreamEvent has r wait for what is queued on its stream, or else sets r.err, so that
-// r fails before it has matched or offered anything. The driver may block, so it lets
-// go of the lock. Nothing else knows of r yet.
+// recordStreamEvent makes r wait for the work that is queued on its stream. On failure it sets
+// r.err, so that r fails before it has matched or sent anything. It releases the lock, because the
+// driver may block; no other goroutine knows of r yet.
 func (r *request) recordStreamEvent() {
 	w := r.w
 	if w.closed {
 		return // r is about to fail
 	}
 	w.unlock()
-	stream, mark, err := w.transports.recordEvent(r.stream, r.buffer)
+	stream, event, err := w.transports.recordEvent(r.stream, r.buffer)
 	w.lock()
 	if err != nil {
 		r.err = streamError(err)
@@ -88,24 +96,25 @@ func (r *request) recordStreamEvent() {
 		r.err = errWorkerClosed
 		return
 	}
-	order := w.dependenciesOf(stream)
-	order.waits = append(order.waits, streamWait{mark, r.handle()})
-	r.appStream, r.awaitsStream = &order.stream, true
+	deps := w.dependenciesOf(stream)
+	deps.waits = append(deps.waits, streamWait{event, r.handle()})
+	r.appStream = &deps.stream
+	r.awaitsStream = true
 }
 
 func (w *Worker) dependenciesOf(stream appStream) *streamDependencies {
-	if order := w.transports.gpuStreams.orders[stream]; order != nil {
-		return order
+	if deps := w.transports.gpuStreams.dependencies[stream]; deps != nil {
+		return deps
 	}
-	if w.transports.gpuStreams.orders == nil {
-		w.transports.gpuStreams.orders = map[appStream]*streamDependencies{}
+	if w.transports.gpuStreams.dependencies == nil {
+		w.transports.gpuStreams.dependencies = map[appStream]*streamDependencies{}
 	}
-	order := &streamDependencies{w: w, stream: stream}
-	order.owner = order
-	w.transports.gpuStreams.orders[stream] = order
-	w.copying.Push(&order.queued, &order.copyTask)
+	deps := &streamDependencies{w: w, stream: stream}
+	deps.owner = deps
+	w.transports.gpuStreams.dependencies[stream] = deps
+	w.copying.Push(&deps.queued, &deps.copyTask)
 	w.wakeProgress()
-	return order
+	return deps
 }
 
 func streamError(cause error) error { return fmt.Errorf("wait for the GPU stream: %w", cause) }
@@ -121,19 +130,19 @@ func (r *request) startError(err error) error {
 	return r.err
 }
 
-func (o *streamDependencies) startChunk() bool {
-	if len(o.waits) == 0 {
-		o.queued.Remove()
-		delete(o.w.transports.gpuStreams.orders, o.stream)
+func (deps *streamDependencies) startChunk() bool {
+	if len(deps.waits) == 0 {
+		deps.queued.Remove()
+		delete(deps.w.transports.gpuStreams.dependencies, deps.stream)
 		return false
 	}
-	o.started(o.waits[0].event, nil)
+	deps.started(deps.waits[0].event, nil)
 	return true
 }
 
-func (o *streamDependencies) copied(err error) {
-	h := o.waits[0].request
-	o.waits = o.waits[1:]
+func (deps *streamDependencies) copied(err error) {
+	h := deps.waits[0].request
+	deps.waits = deps.waits[1:]
 	switch {
 	case h.ended() || h.r.phase == phaseReleasing:
 	case err != nil:
@@ -143,7 +152,7 @@ func (o *streamDependencies) copied(err error) {
 	}
 }
 
-// resume follows the stream's reaching r.
+// resume continues r after its event has completed.
 func (r *request) resume() {
 	r.awaitsStream = false
 	switch {
@@ -160,24 +169,27 @@ func (r *request) resume() {
 	}
 }
 
+// onReady handles a StreamReady frame.
 func (m *recvDesc) onReady() {
-	if waited := m.rts.waitsForStream; waited {
-		m.rts.waitsForStream = false
-		if m.receive != nil {
-			m.proceed()
-		}
+	if !m.rts.waitsForStream {
+		return
+	}
+	m.rts.waitsForStream = false
+	if m.receive != nil {
+		m.proceed()
 	}
 }
 
-// endStreamWaits is for a worker that nobody drives any more.
+// endStreamWaits cancels the requests that wait for a stream. It is called when the worker's
+// progress has stopped for good.
 func (w *Worker) endStreamWaits() {
-	for _, order := range w.transports.gpuStreams.orders {
-		order.queued.Remove()
-		for _, wait := range order.waits {
+	for _, deps := range w.transports.gpuStreams.dependencies {
+		deps.queued.Remove()
+		for _, wait := range deps.waits {
 			if h := wait.request; !h.ended() {
 				h.r.cancel(errWorkerClosed)
 			}
 		}
 	}
-	clear(w.transports.gpuStreams.orders)
+	clear(w.transports.gpuStreams.dependencies)
 }

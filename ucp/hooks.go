@@ -26,7 +26,8 @@ func init() {
 	ucphook.Predict = func(w ucphook.Worker, p ucphook.Placement) ucphook.Worker { return w.(*Worker).predict(p) }
 }
 
-// isNearby runs without the lock.
+// isNearby reports whether the worker at address can be reached by its Unix socket. It runs without
+// the lock.
 func (w *Worker) isNearby(ctx context.Context, address string) bool {
 	target, err := wireup.ParseAddress(address)
 	if err != nil {

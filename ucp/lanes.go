@@ -12,17 +12,17 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// lane is one transport's connection to a peer. Both sides number them alike.
+// lane is one transport's connection to a peer. Both sides give a lane the same index.
 type lane struct {
 	name   string
 	attrs  uct.Attrs
 	index  uint8
 	conn   uct.Conn
-	domain uct.Domain // nil if it reaches no memory
+	domain uct.Domain // nil if the lane cannot access remote memory
 	broken error      // why its domain stopped working
 }
 
-// maxLanes keeps an offer with a header and every lane's key within uct.MinCopy.
+// maxLanes keeps an RTS with a header and every lane's key within uct.MinCopy.
 const maxLanes = 11
 
 // laneSet has a bit for each lane's index.
@@ -37,23 +37,24 @@ func (l *lane) bit() laneSet {
 	return 1 << l.index
 }
 
-// guarded reports whether a device checks l's keys. Such a lane needs neither claims
-// nor trust: closing a registration takes the memory back. It accepts nil.
+// guarded reports whether a device, such as an RDMA NIC, checks l's keys. Such a lane needs neither
+// claims nor trust, because closing a registration ends the peer's access. l may be nil.
 func (l *lane) guarded() bool { return l != nil && l.attrs.Abilities.Has(uct.Guarded) }
 
-// path is all that protocol selection knows about the way to one peer.
+// path holds all that protocol selection knows about the connection to one peer.
 type path struct {
 	local        *Worker
 	distance     uct.Distance
 	lanes        []*lane
 	messageLane  *lane
 	missing      []missingLane
-	peerBytes    int // the peer's cap on unmatched bytes
-	guarded      laneSet
-	issuesCopies bool // where both sides use one GPU, this one issues the copies
-	elected      bool // until then, drives is merely set on one side
+	peerBytes    int     // the peer's cap on unmatched bytes
+	guarded      laneSet // the lanes that are guarded
+	issuesCopies bool    // if both sides use one GPU, this side issues the copies
+	elected      bool    // before the election, issuesCopies is set on the acceptor
 
-	// The other lanes' direct protocols need these. Their absence has a reason.
+	// Zero-copy protocols on lanes that are not guarded need claims, and their puts also need pidfd.
+	// noZcopy says why claims is nil, and noPut why such puts are not allowed.
 	claims         *claim.Table
 	pidfd          int // the peer's, or -1
 	noZcopy, noPut error
@@ -61,7 +62,7 @@ type path struct {
 	tables
 }
 
-// missingLane is a transport of ours that does not serve this peer.
+// missingLane is a transport of this worker that is not connected to the peer.
 type missingLane struct {
 	*transport
 	why error
@@ -110,12 +111,14 @@ func (p *path) workingLanes() (set laneSet) {
 	return set
 }
 
-// laneFailed reports a fall from l's fast path, and gives l up if it is for good.
+// laneFailed logs that an operation on l failed and falls back to a slower protocol. If the failure
+// is permanent, it marks l as broken and drops the cached plans.
 func (e *Endpoint) laneFailed(l *lane, err error) {
 	if errors.Is(err, uct.ErrUnreachable) {
-		l.broken, e.path.tables = err, tables{}
+		l.broken = err
+		e.path.tables = tables{}
 	}
-	if !errors.Is(err, os.ErrProcessDone) && !e.path.exited() { // a death is reported as such
+	if !errors.Is(err, os.ErrProcessDone) && !e.path.exited() { // the peer's exit is reported as ErrPeerLost instead
 		e.w.warnOnce("a transport failed, so a slower protocol is used", l.name, e, err)
 	}
 }
@@ -136,6 +139,7 @@ func (p *path) closeLanes() (err error) {
 	if p.pidfd >= 0 {
 		err = errors.Join(err, unix.Close(p.pidfd))
 	}
-	p.claims, p.pidfd = nil, -1
+	p.claims = nil
+	p.pidfd = -1
 	return err
 }

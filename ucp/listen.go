@@ -12,10 +12,10 @@ import (
 
 // Listener accepts endpoints from Dial.
 type Listener struct {
-	w     *Worker
-	addr  net.Addr
-	life  context.Context // ends when the listener or its worker closes
-	close func()
+	w        *Worker
+	addr     net.Addr
+	closeCtx context.Context // ends when the listener or its worker closes
+	close    func()
 
 	// The worker's lock guards these.
 	queue      acceptQueue
@@ -34,20 +34,20 @@ func (w *Worker) Listen(hostport string, opts ...ConnOption) (*Listener, error) 
 	if err != nil {
 		return nil, &OpError{Op: "listen", Err: withoutOp(err)}
 	}
-	life, end := context.WithCancelCause(w.closeCtx)
-	l := &Listener{w: w, addr: listeners[0].Addr(), life: life, queue: newAcceptQueue(acceptBacklog)}
+	closeCtx, cancel := context.WithCancelCause(w.closeCtx)
+	l := &Listener{w: w, addr: listeners[0].Addr(), closeCtx: closeCtx, queue: newAcceptQueue(acceptBacklog)}
 	config := w.connConfig(opts)
 	s := &server{w: w, admit: l.admit, credentials: func() (wireup.Credentials, error) { return w.credentials(config) }}
 	stop, err := s.serve(listeners)
 	if err != nil {
-		end(err)
+		cancel(err)
 		return nil, &OpError{Op: "listen", Err: err}
 	}
 	if config.anyone && config.tokens == nil {
 		w.log.Warn("weft: this listener admits anybody who can reach it", "address", l.addr.String())
 	}
 	l.close = sync.OnceFunc(func() {
-		end(errListenerClosed)
+		cancel(errListenerClosed)
 		stop()
 		l.abortWaiting()
 	})
@@ -62,18 +62,19 @@ func withoutOp(err error) error {
 	return err
 }
 
-// admit runs without the lock.
+// admit sets up a client's connection and queues it for Accept. It runs without the lock.
 func (l *Listener) admit(ctx context.Context, link *wireup.Link, theirs peerHello) error {
 	w := l.w
 	w.lock()
 	defer w.unlock()
-	// A server that has only handlers never empties the queue, and serves its clients all the same.
+	// A server that only has active message handlers never calls Accept, so the backlog must not limit
+	// its clients.
 	servesWithoutAccept := !l.hasCaller && len(w.handlers) > 0
 	if err := l.queue.takePlace(!servesWithoutAccept); err != nil {
 		return err
 	}
 	socket := theirs.socket && l.forStreams && w.suitsSocket(link, theirs)
-	c, err := w.establishAccepted(ctx, l.life, link, theirs, socket)
+	c, err := w.establishAccepted(ctx, l.closeCtx, link, theirs, socket)
 	if err != nil {
 		l.queue.returnPlace()
 		return err
@@ -95,7 +96,7 @@ func (l *Listener) Accept(ctx context.Context) (*Endpoint, error) {
 // accept runs without the lock. It returns a socket only if forStreams is set.
 func (l *Listener) accept(ctx context.Context, forStreams bool) (connection, error) {
 	l.noteCaller(forStreams)
-	for l.life.Err() == nil {
+	for l.closeCtx.Err() == nil {
 		l.w.lock()
 		c, found := l.queue.take(forStreams)
 		changed := l.queue.changed
@@ -105,19 +106,20 @@ func (l *Listener) accept(ctx context.Context, forStreams bool) (connection, err
 		}
 		select {
 		case <-changed:
-		case <-l.life.Done():
+		case <-l.closeCtx.Done():
 		case <-ctx.Done():
 			return connection{}, contextError(ctx)
 		}
 	}
-	return connection{}, context.Cause(l.life)
+	return connection{}, context.Cause(l.closeCtx)
 }
 
-// noteCaller runs without the lock.
+// noteCaller records how the listener is being used. It runs without the lock.
 func (l *Listener) noteCaller(forStreams bool) {
 	l.w.lock()
 	defer l.w.unlock()
-	l.hasCaller, l.forStreams = true, forStreams
+	l.hasCaller = true
+	l.forStreams = forStreams
 }
 
 // Addr returns the address that the listener is bound to.
@@ -129,7 +131,7 @@ func (l *Listener) Close() error {
 	return nil
 }
 
-// abortWaiting runs without the lock.
+// abortWaiting aborts the connections that were not accepted. It runs without the lock.
 func (l *Listener) abortWaiting() {
 	l.w.lock()
 	waiting := l.queue.waiting
@@ -139,7 +141,7 @@ func (l *Listener) abortWaiting() {
 		if c.socket != nil {
 			c.socket.abort()
 		} else {
-			_ = c.e.Abort() // it has no failure
+			_ = c.e.Abort() // Abort cannot fail
 		}
 	}
 }
@@ -155,20 +157,21 @@ func (w *Worker) Dial(ctx context.Context, hostport string, opts ...ConnOption) 
 // dial runs without the lock.
 func (w *Worker) dial(ctx context.Context, hostport string, p purpose, opts []ConnOption) (connection, error) {
 	credentials, err := w.credentials(w.connConfig(opts))
-	if err = cmp.Or(wireup.CheckHostPort(hostport), err); err != nil {
+	err = cmp.Or(wireup.CheckHostPort(hostport), err)
+	if err != nil {
 		return connection{}, &OpError{Op: "dial", Err: err}
 	}
 	ctx, cancel := w.wireUpContext(ctx)
 	defer cancel()
-	c, err := w.callAndCommit(ctx, hostport, credentials, p)
+	c, err := w.dialAndCommit(ctx, hostport, credentials, p)
 	if err != nil {
 		return connection{}, &OpError{Op: "dial", Peer: hostport, Err: wireUpError(ctx, err)}
 	}
 	return c, nil
 }
 
-// callAndCommit runs without the lock.
-func (w *Worker) callAndCommit(ctx context.Context, hostport string, c wireup.Credentials, p purpose) (connection, error) {
+// dialAndCommit runs without the lock.
+func (w *Worker) dialAndCommit(ctx context.Context, hostport string, c wireup.Credentials, p purpose) (connection, error) {
 	w.lock()
 	if w.closed {
 		w.unlock()
@@ -178,7 +181,7 @@ func (w *Worker) callAndCommit(ctx context.Context, hostport string, c wireup.Cr
 	defer w.wireUps.Done()
 	w.unlock()
 
-	u, err := w.call(ctx, []string{hostport}, c, p)
+	u, err := w.dialCandidates(ctx, []string{hostport}, c, p)
 	if err != nil {
 		return connection{}, err
 	}

@@ -25,9 +25,8 @@ type queued struct {
 
 // acceptQueue holds a listener's connections until Accept. The worker's lock guards it.
 //
-// A client that has left stays in the queue, as with a kernel socket, but gives up its
-// place in the backlog. When places run out, endpoints that have ended and hold nothing
-// are forgotten.
+// A client that has left stays in the queue, as with a kernel socket, but gives up its place in the
+// backlog. When places run out, sweep drops the endpoints that have ended and hold no messages.
 type acceptQueue struct {
 	waiting []queued
 	backlog int
@@ -40,7 +39,8 @@ func newAcceptQueue(backlog int) acceptQueue {
 	return acceptQueue{backlog: backlog, sweepAt: backlog, changed: make(chan struct{})}
 }
 
-// takePlace makes room for a later add. If bounded is false, it refuses nobody.
+// takePlace reserves a place in the backlog for a later add. If bounded is false, it always
+// succeeds.
 func (q *acceptQueue) takePlace(bounded bool) error {
 	if q.places >= q.sweepAt || bounded && q.places >= q.backlog {
 		q.sweep()
@@ -73,7 +73,7 @@ func (c connection) hasLeft() bool {
 	return c.e.life.recvErr != nil
 }
 
-// add uses the place that takePlace has made.
+// add queues c in the place that takePlace has reserved.
 func (q *acceptQueue) add(c connection) {
 	q.waiting = append(q.waiting, queued{connection: c})
 	close(q.changed)

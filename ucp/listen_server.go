@@ -14,9 +14,9 @@ import (
 	"github.com/weft/weft/ucp/internal/list"
 )
 
-// maxHandshakes bounds the connections of one server that have proved nothing yet.
-// Beyond it the oldest is told to come back, so strangers cannot keep a real peer
-// waiting. At up to four descriptors each, they get no more than half of those.
+// maxHandshakes bounds the connections of one server that are not authenticated yet. Beyond it the
+// oldest is told to retry, so that strangers cannot keep a real peer waiting. A handshake uses up
+// to four descriptors, and together they get at most half of the process's limit.
 func maxHandshakes() int {
 	const most, least = 512, 4
 	var limit unix.Rlimit
@@ -26,17 +26,17 @@ func maxHandshakes() int {
 	return int(max(min(limit.Cur/8, most), least))
 }
 
-var errCrowdedOut = &wireup.RefusalError{Reason: wireup.ErrBusy, Text: "the listener has too many handshakes under way"}
+var errEvicted = &wireup.RefusalError{Reason: wireup.ErrBusy, Text: "the listener has too many handshakes under way"}
 
-// server takes connections through the handshake. It runs without the worker's lock.
+// server accepts connections and runs their handshakes. It runs without the worker's lock.
 type server struct {
 	w           *Worker
 	credentials func() (wireup.Credentials, error)
 	admit       func(context.Context, *wireup.Link, peerHello) error
 
-	places     chan struct{} // holds a token for each handshake
+	places     chan struct{} // a semaphore with one element for each handshake
 	mu         sync.Mutex
-	handshakes list.Queue[handshake] // that have not been told to end, oldest first
+	handshakes list.Queue[handshake] // those that have not been evicted, oldest first; mu guards it
 
 	lastWarning atomic.Int64 // by now()
 }
@@ -85,17 +85,20 @@ func (s *server) accept(ctx context.Context, listener net.Listener) {
 			handlers.Go(func() { s.handle(ctx, h, conn) })
 		case errors.Is(err, net.ErrClosed):
 			return
-		default: // out of descriptors, most likely; some may come back
+		default: // most likely out of descriptors, which can be temporary
 			s.warn(err)
 			time.Sleep(10 * time.Millisecond)
 		}
 	}
 }
 
-// warn logs a fault of our own that turns peers away, at most once a minute.
+// warn logs a local failure that makes the server refuse peers, at most once a minute.
 func (s *server) warn(cause error) {
 	last, t := s.lastWarning.Load(), now()
-	if (last == 0 || t-time.Duration(last) >= time.Minute) && s.lastWarning.CompareAndSwap(last, int64(t)) {
+	if last != 0 && t-time.Duration(last) < time.Minute {
+		return
+	}
+	if s.lastWarning.CompareAndSwap(last, int64(t)) {
 		s.w.log.Warn("weft: a listener cannot take connections", "cause", cause)
 	}
 }
@@ -120,7 +123,7 @@ func (s *server) wireUp(ctx context.Context, h *handshake, conn net.Conn) error 
 	}
 	defer func() { _ = link.Close() }()
 	var theirs peerHello
-	err = errCrowdedOut
+	err = errEvicted
 	if kept {
 		theirs, err = receiveHello(link)
 	}
@@ -146,7 +149,8 @@ func (s *server) authenticate(ctx context.Context, conn net.Conn) (*wireup.Link,
 	return s.w.admission.network.Accept(ctx, conn, c)
 }
 
-// begin returns when h has a place. The one that it crowds out ends at once.
+// begin takes a place for h. If none is free, it evicts the oldest handshake, and waits for that
+// place.
 func (s *server) begin(h *handshake) {
 	select {
 	case s.places <- struct{}{}:
@@ -154,7 +158,7 @@ func (s *server) begin(h *handshake) {
 		s.mu.Lock()
 		if oldest := s.handshakes.Front(); oldest != nil {
 			oldest.link.Remove()
-			oldest.cancel(errCrowdedOut)
+			oldest.cancel(errEvicted)
 		}
 		s.mu.Unlock()
 		s.places <- struct{}{}
@@ -164,7 +168,7 @@ func (s *server) begin(h *handshake) {
 	s.handshakes.Push(&h.link, h)
 }
 
-// end gives up h's place, and reports whether it has kept that until now.
+// end gives up h's place. It reports false if h was evicted.
 func (s *server) end(h *handshake) (kept bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,8 +17,8 @@ type copiers struct {
 	// bar has the CPU copy through the device's BAR, which is faster up to these sizes.
 	bar                 *transport
 	storeUpTo, loadUpTo int
-	loggedWarnings      bool
-	usedBAR             bool // it made the last copy
+	loggedWarnings      bool // the warning that bar cannot reach some memory has been logged
+	usedBAR             bool // bar made the last copy
 }
 
 func copiersOf(memory memtype.Type, all []*transport) (c copiers) {
@@ -48,7 +48,7 @@ func (t *transport) loadCost() cost {
 	return costOf(t.Attrs.Load)
 }
 
-// pinnedCost is the price of a copy between a device and memory from ucm.Alloc.
+// pinnedCost estimates the cost of a copy between a device and memory from ucm.Alloc.
 func (t *transport) pinnedCost() cost {
 	if t.Attrs.Pinned == (uct.Cost{}) {
 		return costOf(t.Attrs.Access)
@@ -117,8 +117,8 @@ func (w *Worker) store(dst ucm.Buffer, off int, src []byte) error {
 // cache by the time its end arrives.
 const beyondCache = 32 << 20
 
-// storeUncached is store for such a message. It reports false unless dst is host
-// memory in large pieces, and can be written.
+// storeUncached is store with non-temporal writes, for a message of at least beyondCache bytes. It
+// reports false unless dst is writable host memory in large pieces.
 func storeUncached(dst ucm.Buffer, off int, src []byte) bool {
 	dst = inPlace(dst.Sub(off, min(len(src), dst.Len()-off)))
 	err := memfault.Catch(func() {
@@ -130,7 +130,7 @@ func storeUncached(dst ucm.Buffer, off int, src []byte) bool {
 	return dst.Len() > 0 && err == nil
 }
 
-// copyNow copies between host memory and a part of a buffer of type t.
+// copyNow copies between host memory and a part of a buffer of type t, and waits for the copy.
 func (w *Worker) copyNow(dst, src ucm.Buffer, t memtype.Type) error {
 	if src.Len() == 0 || dst.Type() == memtype.Host && src.Type() == memtype.Host {
 		return ucm.Copy(dst, src)
@@ -163,10 +163,11 @@ func (t *transport) copy(dst, src ucm.Buffer) error {
 	return copier.Copy(dst, src)
 }
 
-// noGPU is the place of host memory.
+// noGPU is what locate returns for host memory.
 var noGPU = uct.GPU{Ordinal: -1}
 
-// locate returns the GPU that holds b. If it cannot tell, the copy will say why.
+// locate returns the GPU that holds b. If that is unknown it returns noGPU, and the copy reports
+// the error later.
 func (ts *transports) locate(b ucm.Buffer) uct.GPU {
 	if copier := ts.copiers[b.Type()].main; copier != nil && copier.gpu != nil {
 		if gpu, err := copier.gpu.Locate(b); err == nil {
@@ -176,8 +177,8 @@ func (ts *transports) locate(b ucm.Buffer) uct.GPU {
 	return noGPU
 }
 
-// startCopy copies within this process: by the CPU if both buffers are host memory,
-// and else by the GPU with this ordinal, or with -1 by that of either buffer.
+// startCopy starts a copy within this process. The CPU copies between host buffers. Otherwise the
+// GPU with this ordinal copies, or for -1 the GPU of either buffer.
 func (w *Worker) startCopy(gpu int, dst, src ucm.Buffer) (uct.Pending, error) {
 	copier := w.transports.copierFor(dst.Type(), src.Type())
 	switch {

@@ -10,7 +10,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// registrations is the lanes on which one buffer of ours is open to the peer.
+// registrations holds one local buffer's registration on each lane on which it is exported.
 type registrations []registration
 
 type registration struct {
@@ -18,7 +18,8 @@ type registration struct {
 	lane *lane
 }
 
-// add opens b on l. A failure is logged, as it means a slower protocol.
+// add registers b on l, and reports whether that worked. It logs a failure, because a slower
+// protocol is then used.
 func (rs *registrations) add(e *Endpoint, l *lane, b ucm.Buffer, rights Access) bool {
 	r, err := l.register(b, rights)
 	if err != nil {
@@ -33,7 +34,7 @@ func (l *lane) register(b ucm.Buffer, rights Access) (uct.Registration, error) {
 	if !l.guarded() {
 		return l.domain.Register(b)
 	}
-	condition, ok := l.conn.(uct.Guard)
+	guard, ok := l.conn.(uct.Guard)
 	if !ok {
 		return nil, fmt.Errorf("%w: its connection is no uct.Guard", uct.ErrUnreachable)
 	}
@@ -43,10 +44,10 @@ func (l *lane) register(b ucm.Buffer, rights Access) (uct.Registration, error) {
 			abilities |= ability
 		}
 	}
-	return condition.RegisterFor(b, abilities)
+	return guard.RegisterFor(b, abilities)
 }
 
-// appendKeys writes each lane's index and key.
+// appendKeys appends (lane index, key length, key) for each registration.
 func (rs registrations) appendKeys(w wire.Writer) wire.Writer {
 	for _, r := range rs {
 		w = w.Byte(r.lane.index).Byte(0)
@@ -80,27 +81,28 @@ func appendClass(w wire.Writer, c ucm.Class) wire.Writer {
 	return w.Byte(uint8(c.Type)).Bool(c.Shared).Bool(c.Scattered)
 }
 
-// readClass reports whether the class is one that a buffer can have.
+// readClass reads what appendClass wrote, and reports whether a buffer can have that class.
 func readClass(in *wire.Reader) (ucm.Class, bool) {
 	c := ucm.Class{Type: memtype.Type(in.Byte()), Shared: in.Bool(), Scattered: in.Bool()}
 	return c, c.Type.Valid() && (!c.Shared || c.Type == memtype.Host && !c.Scattered)
 }
 
-// remoteMapping is a buffer of the peer's, reached through one lane.
+// remoteMapping is a buffer of the peer, imported through one lane.
 type remoteMapping struct {
 	lane   *lane
 	remote uct.Remote
-	mapped ucm.Buffer // empty until mapIn
+	mapped ucm.Buffer // empty until mapLocally
 }
 
-// open attaches at least length bytes.
-func (w *remoteMapping) open(l *lane, key []byte, length int) error {
-	w.lane = l
+// open imports the buffer that key names, which must have at least length bytes. The caller must
+// call close even if open fails.
+func (m *remoteMapping) open(l *lane, key []byte, length int) error {
+	m.lane = l
 	remote, err := l.domain.Attach(key)
 	if err != nil {
 		return err
 	}
-	w.remote = remote
+	m.remote = remote
 	if remote.Len() < length {
 		return uct.ErrRange
 	}
@@ -108,27 +110,28 @@ func (w *remoteMapping) open(l *lane, key []byte, length int) error {
 }
 
 // mapLocally maps the buffer for copies by the GPU with this ordinal, or with -1 by any.
-func (w *remoteMapping) mapLocally(gpu int) (err error) {
-	switch mapper, ok := w.remote.(uct.GPUMapper); {
-	case w.mapped.Len() > 0:
+func (m *remoteMapping) mapLocally(gpu int) (err error) {
+	switch mapper, ok := m.remote.(uct.GPUMapper); {
+	case m.mapped.Len() > 0:
 	case ok && gpu >= 0:
-		w.mapped, err = mapper.MapFor(gpu)
+		m.mapped, err = mapper.MapFor(gpu)
 	default:
-		w.mapped, err = w.remote.Map()
+		m.mapped, err = m.remote.Map()
 	}
 	return err
 }
 
-// close is called after every copy through the window has ended.
-func (w *remoteMapping) close() (err error) {
-	if w.remote != nil {
-		err = w.remote.Close()
+// close must be called only after every copy through m has ended.
+func (m *remoteMapping) close() (err error) {
+	if m.remote != nil {
+		err = m.remote.Close()
 	}
-	w.remote, w.mapped = nil, ucm.Buffer{}
+	m.remote = nil
+	m.mapped = ucm.Buffer{}
 	return err
 }
 
-// logRelease reports a failure that no call is left to return.
+// logRelease logs a failure to release a resource, which no caller can be given.
 func (e *Endpoint) logRelease(err error) {
 	if err != nil {
 		e.w.log.Warn("weft: releasing a resource failed", "peer", e.peer.String(), "cause", err)

@@ -2,9 +2,9 @@ package ucp
 
 import "fmt"
 
-// A printer that meets a value in an unexported field calls none of its methods, and
-// follows one pointer. So secrets lie behind a second, or in a closure, and these
-// methods only spare the reader a page of fields.
+// When package fmt prints an unexported field, it calls none of the field's methods, and it follows
+// one pointer. So each secret is kept behind a second pointer or in a closure, where printing
+// cannot reach it. The methods below only replace a page of fields with one line.
 
 // String names the worker as its peers' logs do.
 func (w *Worker) String() string { return "weft worker " + w.id.String() }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
 
@@ -147,4 +148,69 @@ func (r *Remote) checkAtomic(off, size int) error {
 		return fmt.Errorf("%w: the word at offset %d is not aligned to %d bytes", ErrAccess, off, size)
 	}
 	return nil
+}
+
+func (r *Remote) issueAtomic(op *request) {
+	state := &op.access
+	if r.host == nil {
+		r.issueUnmappedAtomic(op)
+		return
+	}
+	if !r.awaitLanding() {
+		return
+	}
+	pass, open := r.gate.Enter()
+	err := errRegionClosed
+	if open {
+		state.value, err = applyTo(state.atomic, r.host[state.one[0].Offset:])
+	}
+	r.gate.Leave(pass)
+	if err == nil && state.old != nil {
+		*state.old = state.value
+	}
+	op.packedRoute = packedRoute{protocol: protoRMAMapped, lanes: r.hostLane.bit()}
+	op.finish(err)
+}
+
+// issueUnmappedAtomic uses a lane that has atomics, or else the target's CPU.
+func (r *Remote) issueUnmappedAtomic(op *request) {
+	state := &op.access
+	for l := range r.e.path.reaching(uct.Atomics, r.class) {
+		if mapping := r.mappingOn(l); mapping != nil && l.guarded() && r.class.Type == memtype.Host && !state.inFrames {
+			if r.awaitLanding() {
+				op.packedRoute = packedRoute{protocol: protoRMADirect, lanes: l.bit()}
+				r.copying = op
+				state.chunk = state.atomic.Size
+				state.atomicLane = l
+				r.enqueue()
+				r.started(mapping.remote.Atomic(state.one[0].Offset, state.atomic, &r.fetched))
+			}
+			return
+		}
+	}
+	op.packedRoute = packedRoute{protocol: protoRMAFrames}.with(r.class.Type)
+	r.sendAtomic(op)
+}
+
+// applied handles the result of a lane's atomic. If the atomic is known not to have run, it is sent
+// again in a frame.
+func (r *Remote) applied(op *request, err error) {
+	state := &op.access
+	if err == nil && state.old != nil {
+		*state.old = r.fetched
+	}
+	if err == nil || errors.Is(err, uct.ErrOutcomeUnknown) {
+		op.finish(err)
+		return
+	}
+	r.queued.Remove()
+	if !errors.Is(err, uct.ErrUnsupported) {
+		r.dropMapping(state.atomicLane, err)
+	}
+	state.chunk = 0
+	state.inFrames = true
+	if r.advancing {
+		r.issue(op)
+	}
+	r.advance()
 }

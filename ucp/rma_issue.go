@@ -2,12 +2,10 @@ package ucp
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp/internal/frame"
-	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
 )
 
@@ -180,71 +178,6 @@ func (r *Remote) checkGate() error {
 	return nil
 }
 
-func (r *Remote) issueAtomic(op *request) {
-	state := &op.access
-	if r.host == nil {
-		r.issueUnmappedAtomic(op)
-		return
-	}
-	if !r.awaitLanding() {
-		return
-	}
-	pass, open := r.gate.Enter()
-	err := errRegionClosed
-	if open {
-		state.value, err = applyTo(state.atomic, r.host[state.one[0].Offset:])
-	}
-	r.gate.Leave(pass)
-	if err == nil && state.old != nil {
-		*state.old = state.value
-	}
-	op.packedRoute = packedRoute{protocol: protoRMAMapped, lanes: r.hostLane.bit()}
-	op.finish(err)
-}
-
-// issueUnmappedAtomic uses a lane that has atomics, or else the target's CPU.
-func (r *Remote) issueUnmappedAtomic(op *request) {
-	state := &op.access
-	for l := range r.e.path.reaching(uct.Atomics, r.class) {
-		if mapping := r.mappingOn(l); mapping != nil && l.guarded() && r.class.Type == memtype.Host && !state.inFrames {
-			if r.awaitLanding() {
-				op.packedRoute = packedRoute{protocol: protoRMADirect, lanes: l.bit()}
-				r.copying = op
-				state.chunk = state.atomic.Size
-				state.atomicLane = l
-				r.enqueue()
-				r.started(mapping.remote.Atomic(state.one[0].Offset, state.atomic, &r.fetched))
-			}
-			return
-		}
-	}
-	op.packedRoute = packedRoute{protocol: protoRMAFrames}.with(r.class.Type)
-	r.sendAtomic(op)
-}
-
-// applied handles the result of a lane's atomic. If the atomic is known not to have run, it is sent
-// again in a frame.
-func (r *Remote) applied(op *request, err error) {
-	state := &op.access
-	if err == nil && state.old != nil {
-		*state.old = r.fetched
-	}
-	if err == nil || errors.Is(err, uct.ErrOutcomeUnknown) {
-		op.finish(err)
-		return
-	}
-	r.queued.Remove()
-	if !errors.Is(err, uct.ErrUnsupported) {
-		r.dropMapping(state.atomicLane, err)
-	}
-	state.chunk = 0
-	state.inFrames = true
-	if r.advancing {
-		r.issue(op)
-	}
-	r.advance()
-}
-
 func (r *Remote) choosePlan(op *request) {
 	state := &op.access
 	local := ucm.Class{Type: op.buffer.Type(), Scattered: !op.buffer.Contiguous()}
@@ -290,115 +223,6 @@ func (r *Remote) candidatesFor(t transfer) *candidates {
 		r.lastTransfer, r.lastCandidates = t, r.e.path.candidatesFor(t)
 	}
 	return r.lastCandidates
-}
-
-// maxChunkExtents bounds the pieces of one direct copy.
-const maxChunkExtents = 1024
-
-// startChunk starts the direct copy of the next chunk of the operation at the front of the queue.
-func (r *Remote) startChunk() bool {
-	op := r.queue.Front()
-	e, state := r.e, &op.access
-	if r.importsFirst(op) {
-		return true
-	}
-	if !state.plan.lane().guarded() {
-		r.pass, r.inside = r.gate.Enter()
-		if !r.inside {
-			r.gate.Leave(r.pass)
-			r.end(errRegionClosed)
-			return false
-		}
-	}
-	r.copying = op
-	if state.pipelined != nil {
-		r.pending = state.pipelined
-		state.pipelined = nil
-		state.chunk = op.length
-		return true
-	}
-	state.chunk = e.initiator.nextExtents(op, state.plan.chunk(op.buffer.Type(), r.class.Type), maxChunkExtents)
-	local := op.buffer.Sub(op.offset, state.chunk)
-	mapping := r.mappingOn(state.plan.lane())
-	if state.plan.protocol == protoRMAMapped {
-		r.started(r.copyThroughMapping(mapping, e.initiator.extents, local, op.op == opPut))
-	} else {
-		r.started(copyThroughLane(mapping, e.initiator.extents, local, op.op == opPut, &state.chunk))
-	}
-	return true
-}
-
-func (r *Remote) copyThroughMapping(mapping *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool) (uct.Pending, error) {
-	gpu := r.e.w.transports.locate(local).Ordinal
-	if err := mapping.mapLocally(gpu); err != nil {
-		return nil, err
-	}
-	region := mapping.mapped.Sub(extents[0].Offset, extents[0].Len)
-	if len(extents) > 1 {
-		parts := r.e.initiator.parts[:0]
-		for _, x := range extents {
-			parts = append(parts, mapping.mapped.Sub(x.Offset, x.Len))
-		}
-		r.e.initiator.parts = parts
-		region = ucm.Vector(parts...)
-	}
-	if put {
-		return r.e.w.startCopy(gpu, region, local)
-	}
-	return r.e.w.startCopy(gpu, local, region)
-}
-
-// copyThroughLane starts a get or put of the extents. If the lane has no batches, it copies only
-// the first extent, and sets *n to that extent's length.
-func copyThroughLane(mapping *remoteMapping, extents []uct.Extent, local ucm.Buffer, put bool, n *int) (uct.Pending, error) {
-	switch batcher, ok := mapping.remote.(uct.Batcher); {
-	case ok && len(extents) > 1 && put:
-		return batcher.PutExtents(extents, local)
-	case ok && len(extents) > 1:
-		return batcher.GetExtents(extents, local)
-	}
-	*n = extents[0].Len
-	if put {
-		return mapping.remote.Put(extents[0].Offset, local.Sub(0, *n))
-	}
-	return mapping.remote.Get(extents[0].Offset, local.Sub(0, *n))
-}
-
-func (r *Remote) copied(err error) {
-	if r.inside {
-		r.inside = false
-		r.gate.Leave(r.pass)
-	}
-	op := r.copying
-	r.copying = nil
-	if op == nil {
-		return // it was cancelled
-	}
-	switch state := &op.access; {
-	case errors.Is(err, uct.ErrRevoked):
-		r.end(errRegionClosed)
-	case op.op == opAtomic:
-		r.applied(op, err)
-	case err != nil && state.plan.protocol == protoRMAMapped && isFault(err):
-		op.finish(fmt.Errorf("%w: %w", ErrAccess, err))
-	case err != nil && state.plan.lane() == r.hostLane:
-		op.finish(err) // the mapping works, so the local buffer is at fault
-	case err != nil:
-		r.queued.Remove()
-		if l := state.plan.lane(); isFault(err) || l.guarded() && errors.Is(err, uct.ErrUnsupported) {
-			r.e.laneFailed(l, err) // for this buffer only
-			state.avoid |= l.bit()
-		} else {
-			r.dropMapping(l, err)
-		}
-		state.plan, state.chunk = nil, 0 // choosePlan picks another plan for the rest
-		r.advance()
-	default:
-		op.skip(state.chunk)
-		if op.offset == op.length {
-			op.putLanded(false)
-		}
-	}
 }
 
 // putLanded completes a put or a direct get, or turns a put with a notification into the send of

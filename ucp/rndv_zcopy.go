@@ -70,7 +70,7 @@ var errOutOfClaims = errors.New("too many transfers or attachments on one endpoi
 
 // openClaim opens a claim on our buffer, and reports whether one was free.
 func (z *zcopyTransfer) openClaim(chunks int) (ok bool) {
-	z.claim, ok = z.e.path.claims.Lend(chunks)
+	z.claim, ok = z.e.path.claims.OpenClaim(chunks)
 	if !ok {
 		z.e.w.warnOnce("a slower protocol is used", "claims", z.e, errOutOfClaims)
 	}

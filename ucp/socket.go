@@ -21,10 +21,10 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// socket is a connection that is only a stream and has no shared memory: the TCP
-// connection of wire-up itself. The kernel holds all that has been written, so it is
-// delivered after Close and after the process exits. Weft sends nothing of its own on
-// it, since that would make the kernel reset the connection of a writer that has gone.
+// socket is a connection that carries only a byte stream, between workers that share no memory. It
+// is the TCP connection on which wire-up ran. The kernel holds all that has been written, so the
+// data is delivered even after Close or the exit of the process. Weft sends no frames of its own on
+// it, because they would make the kernel reset the connection of a writer that has gone.
 //
 // Its methods run without the worker's lock.
 type socket struct {
@@ -48,8 +48,8 @@ func (w *Worker) suitsSocket(link *wireup.Link, theirs peerHello) bool {
 		!slices.ContainsFunc(w.transports.messengers(link.Peer().Distance, uct.SameHost), shared)
 }
 
-// installSocket takes over the link's TCP connection, and the place that reserve has
-// made. It runs with the lock.
+// installSocket takes over the link's TCP connection and the reservation that reserve made. It runs
+// with the lock.
 func (w *Worker) installSocket(link *wireup.Link) (*socket, error) {
 	s := &socket{w: w, tcp: link.TakeTCP()}
 	err := s.open(link.Session())
@@ -60,7 +60,7 @@ func (w *Worker) installSocket(link *wireup.Link) (*socket, error) {
 		w.unreserve()
 		return nil, errors.Join(err, s.tcp.Close())
 	}
-	// The worker's Close ends its life under the lock, and later waits for wireUps.
+	// The worker's Close cancels closeCtx under the lock, and waits for wireUps after that.
 	w.wireUps.Add(1)
 	s.detach = context.AfterFunc(w.closeCtx, func() { _ = s.close() })
 	return s, nil
@@ -123,8 +123,8 @@ func (s *socket) close() error {
 // closeWithoutReset discards what has arrived and was not read. If any were left, the
 // kernel would reset the connection and drop the written bytes that it has not sent.
 func (s *socket) closeWithoutReset() error {
-	// The bytes go through a second descriptor, after every Read has ended, so that
-	// no Read can see the gap.
+	// The bytes are discarded through a second descriptor, after every Read has ended, so that no Read
+	// can see a gap in the stream.
 	fd, err := sys.DupConn(s.tcp)
 	if err != nil {
 		return s.tcp.Close()

@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// peerWatch finds out that the host at the other end of a socket has fallen silent.
+// peerWatch detects that the host at the other end of a socket no longer responds.
 //
-// The kernel's keepalive does that while nothing waits to be sent. For the rest there is
-// TCP_USER_TIMEOUT, but that also drops the bytes of a reader that is merely late, and a
-// writer that has exited cannot lift it. So a timer looks at the socket instead, for as
-// long as it has bytes that the peer has not acknowledged.
+// The kernel's keepalive does that only while nothing waits to be sent. TCP_USER_TIMEOUT would
+// cover the rest, but it also drops the data of a reader that is only slow, and a writer that has
+// exited cannot turn it off. So a timer checks the socket instead, for as long as the socket has
+// bytes that the peer has not acknowledged.
 type peerWatch struct {
 	raw       syscall.RawConn
 	keepalive time.Duration
@@ -27,7 +27,7 @@ type peerWatch struct {
 	lost    atomic.Pointer[error]
 }
 
-// checksPerKeepalive is how often the peer is probed, or the socket is checked.
+// checksPerKeepalive is how many probes or checks are made in one keepalive period.
 const checksPerKeepalive = 5
 
 func (p *peerWatch) start(tcp *net.TCPConn, raw syscall.RawConn, keepalive time.Duration) error {
@@ -86,8 +86,8 @@ func (p *peerWatch) inspect(fd int) bool {
 	if err != nil || info.State == unix.BPF_TCP_CLOSE {
 		return false
 	}
-	// Against a closed window the kernel sends ever more rarely, so silence alone says
-	// nothing: a packet must also have gone unanswered from one check to the next.
+	// If the peer's window is closed, the kernel sends at growing intervals, so silence alone proves
+	// nothing. A packet must also have stayed unacknowledged from one check to the next.
 	sentSinceAck := info.Last_data_sent < info.Last_ack_recv
 	unanswered := info.Probes >= 2 || info.Unacked > 0 && (info.Snd_wnd > 0 || sentSinceAck)
 	wasSuspect := p.suspect.Swap(unanswered)

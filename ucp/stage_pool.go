@@ -8,17 +8,17 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// A stage is memory of ours through which a transfer passes, piece by piece. One on
-// a GPU is long, since a turn of that GPU costs as much as copying 200 MiB.
+// A stage is a bounce buffer through which a transfer passes piece by piece. A stage on a GPU is
+// large, because a GPU context switch costs as much as copying 200 MiB.
 const (
 	hostStageSize, deviceStageSize     = 1 << 20, 16 << 20
-	hostStageWindow, deviceStageWindow = 8, 4  // lent to one peer at a time
+	hostStageWindow, deviceStageWindow = 8, 4  // in use for one peer at a time
 	hostStageLimit, deviceStageLimit   = 64, 8 // of one worker, on the host and on each GPU
 
 	stageIdleTime = 2 * time.Second
 )
 
-// stageKind is where a stage is.
+// stageKind is the memory type and the GPU of a stage.
 type stageKind struct {
 	memory memtype.Type
 	gpu    int
@@ -33,7 +33,8 @@ func (k stageKind) geometry() (size, window, limit int) {
 	return deviceStageSize, deviceStageWindow, deviceStageLimit
 }
 
-// stagePools makes stages on demand, and frees them when none has been used for a while.
+// stagePools allocates stages on demand, and frees them when none has been used for stageIdleTime.
+// The worker's lock guards it.
 type stagePools struct {
 	idle     map[stageKind][]*ucm.Allocation
 	made     map[stageKind]int
@@ -59,7 +60,7 @@ func (w *Worker) takeStage(kind stageKind) (*ucm.Allocation, error) {
 	return stage, nil
 }
 
-// count notes a new stage.
+// count records a new stage.
 func (p *stagePools) count(kind stageKind) {
 	if p.made == nil {
 		p.idle, p.made = map[stageKind][]*ucm.Allocation{}, map[stageKind]int{}
@@ -73,21 +74,23 @@ func (w *Worker) putStage(kind stageKind, stage *ucm.Allocation) {
 		p.discard(kind, stage)
 		return
 	}
-	p.idle[kind], p.lastUsed = append(p.idle[kind], stage), now()
+	p.idle[kind] = append(p.idle[kind], stage)
+	p.lastUsed = now()
 	w.scheduleIdleWork()
 }
 
-// discard frees stages without the lock, since that can wait for the GPU.
+// discard frees stages on a new goroutine, because freeing can wait for the GPU.
 func (p *stagePools) discard(kind stageKind, stages ...*ucm.Allocation) {
 	p.made[kind] -= len(stages)
 	go func() {
 		for _, stage := range stages {
-			_ = stage.Free() // only a lost GPU refuses, and copies report that
+			_ = stage.Free() // this fails only on a lost GPU, which copies report
 		}
 	}()
 }
 
-// trim reports whether idle stages are left for later.
+// trim frees the idle stages if none has been used for stageIdleTime at time t. It reports whether
+// idle stages are left.
 func (p *stagePools) trim(t time.Duration) (left bool) {
 	if t-p.lastUsed < stageIdleTime && !p.closed {
 		return len(p.idle) > 0

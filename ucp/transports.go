@@ -28,17 +28,17 @@ type transport struct {
 
 // transports is a worker's instances of the registered transports.
 type transports struct {
-	all        []*transport // those that carry messages first, fastest first
+	all        []*transport // those that carry messages come first, by latency
 	copiers    [memtype.ROCmManaged + 1]copiers
 	stages     stagePools
 	gpuStreams streamQueues
-	lastLaunch time.Duration // of a copy on a GPU
+	lastLaunch time.Duration // when a GPU copy was last launched; see gpu_launch.go
 }
 
 var errLeftOut = errors.New("left out by " + settings.Transports)
 
-// alwaysOn names transports that reach no peer, so that a list of the ones to use
-// need not name them. Only ^ turns them off.
+// alwaysOn names the transports that reach no peer. WEFT_TRANSPORTS need not list them, and turns
+// them off only if it excludes them with ^.
 var alwaysOn = []string{"self", "cuda_copy", "rocm_copy"}
 
 func (w *Worker) openTransports(overrides map[string]string) error {

@@ -1,16 +1,22 @@
-// Package claim lets one process lend a buffer to another and take it back,
-// without that one's help.
+// Package claim lets one process give another access to a buffer, and revoke that access
+// without the other's help.
 //
-// A claim is one word in memory that both map:
+// Each process owns Size bytes of shared memory, which both map:
+//
+//	offset   content
+//	0        65536 claims of 8 bytes; slot 0 is no claim, and holds the outcome of Elect
+//	512 KiB  8192 gates of 64 bytes; see Gate
+//
+// A claim covers one transfer. It is one word:
 //
 //	generation:22  revoked:1  busy:1  back:20  front:20
 //
-// A reader checks the claim after it has copied, and throws the copy away if the
-// claim is revoked. A writer marks it busy around each chunk, which it cannot do
-// once it is revoked; so a claim that is revoked and not busy is safe.
+// A reader checks the claim after it has copied, and discards the copy if the claim is revoked.
+// A writer sets busy around each chunk, which it cannot do once the claim is revoked. So the owner
+// can reuse the buffer as soon as the claim is revoked and not busy.
 //
-// Chunks from front to back are still to be copied. The owner takes them from
-// the front and the writer from the back, so each does as much as it has time for.
+// The chunks from front to back are still to be copied. The owner takes them from the front and
+// the writer from the back, so the faster side copies more of them.
 package claim
 
 import (
@@ -37,20 +43,19 @@ const (
 func front(word uint64) int { return int(word & MaxChunks) }
 func back(word uint64) int  { return int(word / oneBack & MaxChunks) }
 
-// wordOf puts neighbouring slots of a page on different cache lines, since both
-// sides work through a window of them at once.
+// wordOf returns a slot's word. It puts neighbouring slots on different cache lines of a page,
+// because both sides use several consecutive claims at once.
 func wordOf(claims []byte, slot uint32) *atomic.Uint64 {
 	const lines, perLine = 64, 8
 	page, line, word := slot/(lines*perLine), slot%lines, slot/lines%perLine
 	return shmem.Word64(claims[((page*lines+line)*perLine+word)*8:])
 }
 
-// Ticket names a claim to the peer: its generation, in place, and its slot. No
-// ticket is zero.
+// Ticket names a claim to the peer. It has the generation in the same bits as the claim's word, and
+// the slot in its low bits. No ticket is zero.
 type Ticket uint64
 
-// Table is the claims and gates between two processes. It is for one goroutine at
-// a time.
+// Table holds the claims and gates between two processes. It is not safe for concurrent use.
 type Table struct {
 	ours, theirs  []byte
 	unmap         func([]byte)
@@ -64,8 +69,8 @@ func NewTable(ours, theirs []byte, unmap func([]byte)) *Table {
 	return &Table{ours: ours, theirs: theirs, unmap: unmap}
 }
 
-// Close ends the table. A goroutine may touch a Gate at any time, so after one was
-// handed out, the peer's side stays mapped for as long as the table is reachable.
+// Close unmaps the table. A goroutine may use a Gate at any time, so once PeerGate has been called,
+// the peer's side stays mapped for as long as the table is reachable.
 func (t *Table) Close() {
 	t.unmap(t.ours)
 	if t.gateShared {
@@ -75,8 +80,8 @@ func (t *Table) Close() {
 	}
 }
 
-// Elect reports whether this side was the first of the two to call it. They pass
-// different values of first, which picks whose spare slot 0 holds the outcome.
+// Elect reports whether this side was the first of the two to call it. The sides must pass
+// different values of first: slot 0 of the side that passes true holds the outcome.
 func (t *Table) Elect(first bool) bool {
 	word, us := wordOf(t.ours, 0), uint64(1)
 	if !first {
@@ -93,7 +98,8 @@ type numbers struct {
 
 func (n *numbers) take(limit uint32) (number uint32, ok bool) {
 	if last := len(n.free) - 1; last >= 0 {
-		number, n.free = n.free[last], n.free[:last]
+		number = n.free[last]
+		n.free = n.free[:last]
 		return number, true
 	}
 	if n.last+1 == limit {
@@ -112,8 +118,8 @@ type Owned struct {
 	Ticket Ticket
 }
 
-// Lend opens a claim with this many chunks, or reports that all are in use.
-func (t *Table) Lend(chunks int) (Owned, bool) {
+// OpenClaim opens a claim with this many chunks. It reports false if all slots are in use.
+func (t *Table) OpenClaim(chunks int) (Owned, bool) {
 	slot, ok := t.claims.take(slots)
 	if !ok {
 		return Owned{}, false
@@ -124,7 +130,7 @@ func (t *Table) Lend(chunks int) (Owned, bool) {
 	return Owned{t, word, Ticket(generation | uint64(slot))}, true
 }
 
-// Open reports whether c came from Lend and has not been freed.
+// Open reports whether c came from OpenClaim and has not been freed.
 func (c *Owned) Open() bool { return c.word != nil }
 
 // Take returns the next chunk for the owner to copy, if one is left.
@@ -146,8 +152,8 @@ func (c *Owned) Copied() bool {
 	return front(word) >= back(word) && word&busy == 0
 }
 
-// Revoke ends the claim, and reports whether no write is under way. It may be
-// repeated until that is so.
+// Revoke ends the claim, and reports whether no write is in flight. The owner repeats the call
+// until it reports true.
 func (c *Owned) Revoke() bool { return c.word.Or(revoked)&busy == 0 }
 
 // Free makes a revoked claim's slot available again.
@@ -162,20 +168,20 @@ type Held struct {
 	generation uint64
 }
 
-// Hold returns the peer's claim. Any ticket is safe.
+// Hold returns the peer's claim. A malformed ticket cannot cause an access outside the table.
 func (t *Table) Hold(ticket Ticket) Held {
 	return Held{wordOf(t.theirs, uint32(ticket%slots)), uint64(ticket) >> generationShift}
 }
 
-// Prefetch hides the cache miss of a first look that comes a little later.
+// Prefetch loads the claim's cache line, ahead of a call of Valid or Enter.
 func (c Held) Prefetch() { fence.PrefetchForWrite(c.word) }
 
 func (c Held) valid(word uint64) bool {
 	return word>>generationShift == c.generation && word&revoked == 0
 }
 
-// Valid reports whether the claim has stood through all reads before this call.
-// It is a read-modify-write, so that those reads cannot be reordered after it.
+// Valid reports whether the claim was valid during all reads before this call. It is a
+// read-modify-write, so that those reads cannot be reordered after it.
 func (c Held) Valid() bool { return c.valid(c.word.Add(0)) }
 
 // Enter takes the last chunk that is left, for writing. Leave must follow.

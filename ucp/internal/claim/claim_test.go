@@ -15,7 +15,7 @@ func newTables() (owner, peer *Table) {
 func TestBothSidesTakeEachChunkOnce(t *testing.T) {
 	const chunks = 50_000
 	owner, peer := newTables()
-	owned, _ := owner.Lend(chunks)
+	owned, _ := owner.OpenClaim(chunks)
 	held := peer.Hold(owned.Ticket)
 	var (
 		copies [2][chunks]int
@@ -47,7 +47,7 @@ func TestBothSidesTakeEachChunkOnce(t *testing.T) {
 
 func TestRevokeWaitsForAWriterAndStopsTheNext(t *testing.T) {
 	owner, peer := newTables()
-	owned, _ := owner.Lend(2)
+	owned, _ := owner.OpenClaim(2)
 	held := peer.Hold(owned.Ticket)
 	_, entered := held.Enter()
 	require.True(t, entered)
@@ -61,11 +61,11 @@ func TestRevokeWaitsForAWriterAndStopsTheNext(t *testing.T) {
 
 func TestAnOldTicketDoesNotOpenTheNextClaim(t *testing.T) {
 	owner, peer := newTables()
-	first, _ := owner.Lend(1)
+	first, _ := owner.OpenClaim(1)
 	stale := peer.Hold(first.Ticket)
 	first.Revoke()
 	first.Free()
-	second, _ := owner.Lend(1)
+	second, _ := owner.OpenClaim(1)
 	require.True(t, peer.Hold(second.Ticket).Valid())
 	require.False(t, stale.Valid())
 	_, entered := stale.Enter()
@@ -77,12 +77,12 @@ func TestClaimsRunOut(t *testing.T) {
 	var last Owned
 	for range slots - 1 {
 		var ok bool
-		last, ok = owner.Lend(0)
+		last, ok = owner.OpenClaim(0)
 		require.True(t, ok)
 	}
-	_, ok := owner.Lend(0)
+	_, ok := owner.OpenClaim(0)
 	require.False(t, ok)
 	last.Free()
-	_, ok = owner.Lend(0)
+	_, ok = owner.OpenClaim(0)
 	require.True(t, ok)
 }

@@ -10,17 +10,24 @@ import (
 
 const (
 	gates    = 1 << 13
-	gateSize = 64 // a cache line, which stays with the peer that passes the gate
+	gateSize = 64 // a cache line, which stays in the cache of the peer that uses the gate
 )
 
-// Gate is a claim that lasts, for a region: the peer's goroutines pass it around
-// each access. One enters and then loads shut; the owner stores shut and then looks
-// for who is inside. Both have a full fence in between, so one sees the other.
+// Gate controls a peer's direct access to a region. The peer's goroutines enter it before each
+// access, and leave it afterwards. Its layout is three 32-bit words:
+//
+//	offset  word    meaning
+//	0       shut    1 once the owner has called Shut
+//	4       first   1 while the goroutine that entered first is inside
+//	8       others  the number of other goroutines inside
+//
+// A goroutine marks itself as inside and then loads shut. The owner stores shut and then checks
+// who is inside. Both have a full fence between the two steps, so at least one sees the other.
 type Gate struct {
 	table *Table
 	shut  *atomic.Uint32
-	// The first goroutine inside holds first, which it can give up with a plain
-	// store. Any others are counted.
+	// The goroutine that holds first can leave with a plain store, which is cheaper than the atomic add
+	// that the others need.
 	first, others *atomic.Uint32
 	// Number names the gate to the peer. It is 0 for no gate.
 	Number uint32
@@ -38,11 +45,11 @@ func (t *Table) OpenGate() (Gate, bool) {
 		return Gate{}, false
 	}
 	g := t.gate(t.ours, number)
-	g.shut.Store(0) // a latecomer to its last use may still be on its way out
+	g.shut.Store(0) // first and others are not reset: a late goroutine of the last use may still leave
 	return g, true
 }
 
-// Shut lets nobody in any more.
+// Shut makes every later Enter report that the gate is closed.
 func (g *Gate) Shut() { g.shut.Store(1) }
 
 // Empty reports whether nobody is inside.
@@ -51,14 +58,14 @@ func (g *Gate) Empty() bool { return g.first.Load() == 0 && g.others.Load() == 0
 // Free makes a gate of ours available again, once the peer has given it up.
 func (g *Gate) Free() { g.table.gates.put(g.Number) }
 
-// PeerGate returns a gate to the peer's memory. Any number is safe, and so are its
-// Enter and Leave, from any goroutine at any time.
+// PeerGate returns a gate to the peer's memory. Any number is safe to pass. Any goroutine may call
+// the gate's Enter and Leave at any time, even after the table's Close.
 func (t *Table) PeerGate(number uint32) Gate {
 	t.gateShared = true
 	return t.gate(t.theirs, number)
 }
 
-// Pass is how a goroutine entered.
+// Pass records whether a goroutine entered as the first, for Leave.
 type Pass bool
 
 // Enter reports whether the gate is open. Leave follows in either case.
