@@ -36,8 +36,8 @@ type streamHold struct {
 	ended   bool
 }
 
-// stop cancels the request when the transport has to unblock the stream early. It runs without the
-// lock.
+// stop cancels the request. The transport calls it, without the lock, if its copies stall while
+// the stream is blocked.
 func (h *streamHold) stop(cause error) {
 	h.stopped.Store(&cause)
 	h.request.cancel(cause)
