@@ -111,3 +111,18 @@ func (e *Endpoint) warnAtBound() {
 	w.log.Warn("weft: senders are held back, since unmatched messages have reached "+settings.UnmatchedTotal,
 		"bound", w.settings.UnmatchedTotal, "peer", e.peer.String(), "departed_peers", len(w.bound.departed))
 }
+
+// failUnreserved is for an endpoint that ends. A worker at its bound has reserved nothing
+// for the notifications that came meanwhile, and must not keep them for a departed peer.
+// Their senders were waiting for the match, so their puts have not reported success.
+func (e *Endpoint) failUnreserved(cause error) {
+	c := &e.channels[classTag]
+	if c.account.granted.bytes > 0 {
+		return
+	}
+	for m := range c.unmatched.all.All() {
+		if m.sync && m.err == nil {
+			m.fail(cause)
+		}
+	}
+}

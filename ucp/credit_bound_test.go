@@ -126,6 +126,22 @@ func TestASendThatIsHeldBackNamesTheBound(t *testing.T) {
 	require.ErrorContains(t, client.Send(briefly(t), 1, ucm.Bytes(nil)), "WEFT_UNMATCHED_TOTAL")
 }
 
+func TestAWorkerAtItsBoundKeepsNoNotificationOfADepartedPeer(t *testing.T) {
+	s := newBoundedServer(t, "tcp", 0)
+	client, accepted := s.dial()
+	x := pair{a: client, workerB: s.Worker}.expose(t, ucm.Bytes(make([]byte, 8)), ucp.Write)
+	received := accepted.PostRecv(1, ucp.Exact, ucm.Bytes(nil))
+	wait(t, x.PostPut(0, ucm.Bytes([]byte{1}), ucp.Notify(1)))
+	wait(t, received)
+
+	put := x.PostPut(0, ucm.Bytes([]byte{2}), ucp.Notify(1))
+	eventually(t, func() bool { messages, _ := accepted.Unmatched(); return messages == 1 })
+	require.NoError(t, client.Abort())
+	require.ErrorIs(t, failure(t, put), ucp.ErrClosed)
+	<-accepted.Done()
+	require.Zero(t, s.Reserved())
+}
+
 func TestIdleSendersGiveTheirWindowsBack(t *testing.T) {
 	const bound = 16 << 20
 	s := newBoundedServer(t, "shm", bound)

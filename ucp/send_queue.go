@@ -138,6 +138,9 @@ func (e *Endpoint) start(r *request) bool {
 	e.raceSync()
 	size := len(r.header) + r.buffer.Len()
 	if r.notifies { // a notification is always eager, since its put must not wait for a match
+		if !e.tx.hasEagerCredit(c, 0) {
+			r.sync = true // the peer's worker is at its bound, so this sender is held back too
+		}
 		return eagerShort{}.start(r)
 	}
 	p := e.path.eagerPlan(r.buffer, size, r.sync)

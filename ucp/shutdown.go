@@ -238,6 +238,7 @@ func (e *Endpoint) endOperations(sendErr, recvErr error) {
 	for m := range e.rx.incomplete.All() {
 		m.fail(sendErr)
 	}
+	e.failUnreserved(sendErr)
 	e.endStaging()
 	e.channels[classTag].posted.fail(recvErr)
 	if e.stream != nil {
