@@ -14,7 +14,6 @@ import (
 	"github.com/weft/weft/internal/settings"
 	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/internal/ucphook"
-	"github.com/weft/weft/uct"
 )
 
 // setUp makes call 0, which connects the ranks of a new Comm, groups them into hosts, and maps
@@ -110,7 +109,8 @@ func (c *Comm) lowerRankOnHost(ctx context.Context) int {
 		if e == nil {
 			break
 		}
-		if peer := e.Peer(); peer.Distance <= uct.SameHost && (peer.SameUser || sameHostKey) {
+		peer := e.Peer()
+		if peer.Distance <= ucphook.SameHost && (peer.SameUser || sameHostKey) {
 			return p.Rank
 		}
 	}

@@ -25,7 +25,8 @@ func (s site) withBootID(id string) site {
 func TestRanksInSeparateNetworksAreToldOfTheSplit(t *testing.T) {
 	here, there := twoHosts(t, withToken, "WEFT_ROOT=10.0.0.1:9000")
 	first, second := here.startRank(0), there.startRank(1)
-	require.Equal(t, oneMachine, [2]string{first.result(), second.result()})
+	got := [2]string{first.result(), second.result()}
+	require.Equal(t, oneMachine, got)
 	require.Empty(t, first.log.String())
 	require.Regexp(t, "^[^\n]*ranks of one machine share no memory.*WEFT_SOCKET_DIR.*\n$", second.log.String())
 }
@@ -46,5 +47,6 @@ func TestAnAddressThatChangesBetweenStartsSplitsNothing(t *testing.T) {
 	}, time.Minute, time.Millisecond)
 	host.network.ip("address add 10.9.0.1/24 dev lo")
 	second := host.startRank(1)
-	require.Equal(t, oneHost, [2]string{first.result(), second.result()})
+	got := [2]string{first.result(), second.result()}
+	require.Equal(t, oneHost, got)
 }

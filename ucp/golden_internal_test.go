@@ -9,13 +9,13 @@ import (
 	"github.com/weft/weft/internal/wireup"
 )
 
-func TestAnIntroductionIsThatOfTheFirstRelease(t *testing.T) {
+func TestTheBytesOfAHello(t *testing.T) {
 	i := peerHello{worker: wireup.ID{1, 15: 2}, signature: wireup.Signature{3, 15: 4}, trusts: true, maxWindow: credit{5, 6}, transports: []string{"shm", "tcp"}}
 	const want = "01000000000000000000000000000002" + "03000000000000000000000000000004" + "01" + "00" +
 		"0500000000000000" + "0600000000000000" + "02" + "0373686d" + "03746370"
 	require.Equal(t, want, hex.EncodeToString(i.encode()))
 }
 
-func TestAKeyIsThatOfTheFirstRelease(t *testing.T) {
+func TestTheTextOfAKey(t *testing.T) {
 	require.Equal(t, "weftkey1-MDEyMzQ1Njc4OWFiY2RlZjPwxGg", keyWith([]byte("0123456789abcdef")).Encode())
 }

@@ -23,8 +23,8 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// conversation is what two endpoints of this wire version say over TCP. Released peers
-// depend on these bytes: to change one, raise wireup.Version.
+// conversation is what two endpoints of this wire version say over TCP. To change
+// one of these bytes, raise wireup.Version.
 //
 // Each line of frames is one from a (>) or from b (<), in hexadecimal: the first four
 // bytes of its header, its key and arg as numbers, and its payload. There spaces mean
@@ -320,7 +320,7 @@ var conversations = []conversation{
 	},
 }
 
-func TestFramesAreThoseOfTheFirstRelease(t *testing.T) {
+func TestTheBytesOfFrames(t *testing.T) {
 	for _, c := range conversations {
 		t.Run(c.name, func(t *testing.T) {
 			p, overheard := overhear(t, append(c.options, ucp.WithTransports(c.transports), ucp.WithProtocols(c.protocols))...)

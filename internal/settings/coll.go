@@ -32,7 +32,7 @@ var collTable = []Setting{
 		parse: into(parseAlgorithm, func(v *Values) *string { return &v.Algorithm })},
 	{Name: Reproducible, Default: "off", Help: "reduce in rank order, whatever the size and the transports",
 		parse: into(parseSwitch, func(v *Values) *bool { return &v.Reproducible })},
-	{Name: GPUDriver, Default: "auto", Help: "who launches a collective's kernels: one rank for each gpu, every rank, or none to stage through the host; auto drives as gpu does, unless a rank of the host has none",
+	{Name: GPUDriver, Default: "auto", Help: "who launches a collective's kernels: one rank for each gpu, every rank, or none to stage through the host; auto is the same as gpu, unless a rank of the host has none",
 		parse: into(parseGPUDriver, func(v *Values) *string { return &v.GPUDriver })},
 	{Name: NCCLTimeout, Default: "0s", Help: "how long a transfer of libnccl may wait for its peers to call; 0 is no limit",
 		parse: into(durationIn(0, 24*time.Hour), func(v *Values) *time.Duration { return &v.NCCLTimeout })},

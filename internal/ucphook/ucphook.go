@@ -13,7 +13,11 @@ import (
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/ucs/topo"
+	"github.com/weft/weft/uct"
 )
+
+// SameHost is for comparing a peer's Distance in packages that may not import uct.
+const SameHost = uct.SameHost
 
 // Worker is a *ucp.Worker.
 type Worker interface{ Close() error }
