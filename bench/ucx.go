@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// runUCX returns the mean seconds of a message.
+// runUCX runs ucx_perftest for one row, and returns the mean time per message in seconds.
 func (c config) runUCX(ctx context.Context, r row, tuning []string) (seconds float64, err error) {
 	err = c.runUCXPair(ctx, r.path, r.testFlags(c.scale), tuning, func(csv string) (err error) {
 		seconds, err = parseUCX(csv, r.size)
@@ -75,8 +75,8 @@ func freePort() (string, error) {
 	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), listener.Close()
 }
 
-// parseUCX reads the mean seconds of a message from ucx_perftest's CSV. The bandwidth and the
-// message rate are rounded to a fixed number of decimals, so parseUCX uses whichever has more
+// parseUCX reads the mean time per message, in seconds, from ucx_perftest's CSV. The bandwidth and
+// the message rate are rounded to a fixed number of decimals, so parseUCX uses whichever has more
 // significant digits.
 func parseUCX(csv string, size int) (float64, error) {
 	const columns, overallBandwidth, overallRate = 8, 5, 7

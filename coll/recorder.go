@@ -9,7 +9,7 @@ import (
 	"github.com/weft/weft/internal/diag/commlog"
 )
 
-// Record is an entry of the flight recorder.
+// Record describes one of the latest collectives of a rank. [Comm.Recent] returns them.
 type Record struct {
 	// Number counts the Comm's collectives, and is the same on all ranks. Join is 0.
 	Number int64
@@ -46,7 +46,7 @@ type recorderEntry struct {
 	ended     bool
 	algorithm string
 	err       error
-	kernels   *op.Request // replaces the three above for a call that was posted as kernels
+	kernels   *op.Request // has the result instead of the three fields above, if the call was posted as kernels
 }
 
 func (r *recorder) begin(number int64, s *op.Signature) {

@@ -22,9 +22,9 @@ import (
 //     protocol, and fault.Election carries its messages. The decision includes the survivors' PeerInfo.
 //  3. It sets up the chosen Comm, the successor.
 //
-// Step 3 may fail on this rank and succeed on another, so a vote is never reopened. The survivors
-// instead vote again on the failed successor. There they meet the ranks for which it was set up,
-// and has failed since.
+// Step 3 may fail on this rank and succeed on another, so the result of a vote is never changed. A rank
+// on which step 3 fails starts a new vote among the ranks of the successor. A rank on which step 3 has
+// succeeded sees its next call on the successor fail, and joins that vote when it calls Shrink again.
 
 // ShrinkOption changes which ranks Shrink keeps.
 type ShrinkOption func(*shrinkConfig)

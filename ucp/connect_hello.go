@@ -7,16 +7,19 @@ import (
 )
 
 // peerHello is the message in which each side describes itself after the handshake.
+//
+// The dialer sets socket if it needs only a byte stream. The acceptor sets it in its reply if the TCP
+// connection itself is to carry that stream, without an endpoint; see socket.go.
 type peerHello struct {
 	worker     wireup.ID
-	signature  wireup.Signature // from Connect only
+	signature  wireup.Signature // proves which worker dials; only Connect sets it
 	trusts     bool             // the sender of the hello sees its peer as the same user on the same host
-	socket     bool             // from the dialer: it needs only a stream; from the acceptor: use a socket
+	socket     bool             // see above
 	maxWindow  credit           // the most unmatched messages and bytes that it will hold
 	transports []string
 }
 
-// purpose is the part of a hello that differs between a worker's connections.
+// purpose holds the fields of a peerHello that differ from one connection of a worker to another.
 type purpose struct {
 	signature wireup.Signature
 	socket    bool

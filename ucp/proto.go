@@ -128,7 +128,7 @@ type plan struct {
 	protocol  protocolID
 	eager     eagerProtocol // nil for a rendezvous
 	cost      cost
-	perExtent float64 // what each further extent of a batch adds to the cost
+	perExtent float64 // what each extent (contiguous range) of a batch after the first adds to the cost
 	limit     int     // the longest message
 	getLane   *lane   // through which the receiver reads the sender's buffer
 	putLane   *lane   // through which the sender writes the receiver's

@@ -94,7 +94,7 @@ func (e *Endpoint) onRTS(s msgClass, h uct.Header, payload []byte) {
 		m.free()
 		return
 	}
-	if s == classStream { // a cancelled write cannot wait for a put to cross a network
+	if s == classStream { // no RDMA put: a cancelled stream Write cannot wait for it to cross the network
 		m.rts.noPut |= e.path.guarded
 	}
 	if e.path.hasZcopyLanes() && in.More() {

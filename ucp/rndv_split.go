@@ -15,8 +15,9 @@ import (
 //	ATP                 ---->
 //	                    <----   ATS, as soon as every chunk is copied
 //
-// The two sides take chunks from the claim on the receive buffer, until they meet. If the sender
-// is busy or frozen, the receiver copies every chunk, and does not wait for the ATP.
+// The claim on the receive buffer (see package claim) records which chunks each side has taken. The
+// two sides take chunks until none is left. If the sender is busy or its process is stopped, the
+// receiver copies every chunk, and does not wait for the ATP.
 type rndvSplit struct{ zcopyProtocol }
 
 func (rndvSplit) name() string { return "rndv_split" }
@@ -37,7 +38,7 @@ func (rndvSplit) estimate(p *path, t transfer) ([]plan, error) {
 }
 
 // splitPlans returns a plan for each pair of a get and a put that can run at the same time. It
-// leaves out guarded lanes, because their NIC is the bottleneck.
+// leaves out guarded lanes, such as RDMA, because there the NIC is the bottleneck and not the CPU.
 func splitPlans(gets, puts []plan) (plans []plan) {
 	for _, get := range gets {
 		for _, put := range puts {

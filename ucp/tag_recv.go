@@ -39,7 +39,7 @@ type recvDesc struct {
 	packedRoute    packedRoute
 	sync           bool // the sender of an EagerOnly frame waits for an ATS
 
-	requeued     bool // a cancelled receive gave it back, so its charge is outside the window
+	requeued     bool // a cancelled receive gave it back, so its charge does not count in the sender's credit window
 	assembling   bool // an eager active message, which is not dispatched until all of it is here
 	pipelined    bool // it is a rendezvous whose Data frames are under way
 	atsRequested bool // the CTS told the sender to wait for an ATS
@@ -212,7 +212,7 @@ func (m *recvDesc) drop() {
 	m.match(r)
 }
 
-// match hands m to r. A probe only claims it.
+// match gives m to r. If r is a probe, m is only reserved for a later receive, and no payload moves.
 func (m *recvDesc) match(r *request) {
 	e := m.e
 	m.unqueue()

@@ -9,11 +9,13 @@ import (
 
 // A receive that is cancelled after its match must not lose the message. If the sender waits
 // for an ATS, it gets a NACK, and its send fails. Otherwise its send may have succeeded
-// already, so the message goes back to the unmatched queues.
+// already, so the message goes back to the unmatched queues. The bytes that have reached the
+// receive's buffer are first copied back from it.
 //
-// Requeueing keeps the order, because a message whose sender waits for no ATS is the newest of
-// its message class until all of it has arrived: an eager send sends all its frames before the
-// next message starts, and a pipeline that a later message overtakes waits for an ATS.
+// Requeueing keeps the order of messages, because a message that can be requeued stays the newest of
+// its msgClass until all of it has arrived. An eager send sends all its frames before the next message
+// starts. In rndv_pipeline, a later message can start before the last Data frame, but then the sender
+// waits for an ATS, so the message is not requeued.
 
 // cancelMatched ends a receive that has matched a message.
 func (r *request) cancelMatched(cause error) {
@@ -24,7 +26,7 @@ func (r *request) cancelMatched(cause error) {
 		r.finish(fmt.Errorf("%w (the send that it had matched fails)", cause))
 		e.sendNACK(id)
 	case m.payload == nil && m.received >= r.length && r.length < m.size && !r.awaitsStream:
-		r.finish(nil) // its buffer is full, so it has all that a truncated receive gets
+		r.finish(nil) // the message is truncated and the buffer is already full, so nothing is left to cancel
 	default:
 		if m.payload == nil && m.received > 0 {
 			m.payload = bufpool.Get(m.size)
@@ -39,6 +41,7 @@ func (r *request) cancelMatched(cause error) {
 	}
 }
 
+// senderAwaitsATS reports whether m is a rendezvous whose send cannot succeed without an ATS.
 func (m *recvDesc) senderAwaitsATS() bool {
 	if m.pipelined {
 		return m.atsRequested || m.e.rx.lastArrivedID != m.id
@@ -54,7 +57,8 @@ func (m *recvDesc) mayRequeue() bool {
 	return m.msgClass == classTag && m.receive.length == m.size && chargeFor(m.size) <= room
 }
 
-// requeue undoes the match. A probed message goes back to claim, which is otherwise nil.
+// requeue undoes the match. If the receive was for a probed message, claim is the Message that the
+// probe returned, and m goes back to it. Otherwise claim is nil, and m is matched again or queued.
 func (m *recvDesc) requeue(claim *Message) {
 	e := m.e
 	m.receive = nil

@@ -15,13 +15,18 @@ import (
 	"github.com/weft/weft/uct"
 )
 
+// During a handshake over TCP, the server (the acceptor) listens on a Unix socket that is named after
+// the transcript, and the client (the dialer) tries to connect to it. The client then sends a token
+// there, which is an HMAC that is derived from the transcript. It has nothing to do with WEFT_TOKEN.
+//
 // Reaching the Unix socket shows that the peer is on this host, but not that the TCP connection stays
 // on it. The connection may pass through a forwarded port, or through a switch between two network
 // namespaces. It counts as loopback only if the Unix socket is the abstract one, which proves a common
 // namespace, and both sides see the same two local addresses and ports. A namespace has only one such
 // connection, so nobody is between the two sides.
 
-// abstractIndex is the number of the abstract socket among a name's addresses, counted from 1.
+// abstractIndex is the position of the abstract socket in the list that socketDir.addresses returns,
+// counted from 1.
 const abstractIndex = 1
 
 // dialLocal moves the link to a Unix socket if the server is on this host. It tells the server which
@@ -38,7 +43,7 @@ func (l *Link) dialLocal(ctx context.Context, transcript []byte, dir socketDir) 
 		}
 		var peer uct.Peer
 		if l.session != nil && (identify(local.(*net.UnixConn), &peer) != nil || !peer.SameUser) {
-			_ = local.Close() // with TLS, traffic with another user must not leave the session
+			_ = local.Close() // if TLS is in use, traffic with another user must stay encrypted
 			continue
 		}
 		if err := l.use(ctx, local); err != nil {
@@ -65,8 +70,8 @@ func isCanceled(err error) bool {
 }
 
 // acceptLocal is the server's side of dialLocal. direct is true if the process on the Unix socket
-// holds the other end of this TCP connection. Only then does its user authenticate the connection:
-// otherwise a remote attacker could be relaying the challenge to a local client.
+// holds the other end of this TCP connection. Only then does the user ID of that process authenticate
+// the connection: otherwise a remote attacker could be relaying the challenge to a local client.
 func (l *Link) acceptLocal(ctx context.Context, transcript []byte, dir socketDir, sendChallenge func() error) (direct bool, err error) {
 	addrs := dir.addresses(localSocketName(transcript))
 	listeners, failures := make([]net.Listener, len(addrs)), make([]error, len(addrs))
@@ -118,7 +123,7 @@ func localSocketName(transcript []byte) string {
 	return "@weft-wireup-" + hex.EncodeToString(proof(transcript, "name", nil)[:16])
 }
 
-// route names the TCP connection as this side sees it, with the client's end first.
+// route returns the two addresses of the TCP connection as this side sees them, the client's first.
 func (l *Link) route() string {
 	client, server := l.ends()
 	return client.String() + ">" + server.String()

@@ -62,7 +62,8 @@ func addresses(chosen func(name string) bool) ([]netip.Addr, error) {
 
 // reachable lists the addresses to give to peers.
 func (n Network) reachable() ([]netip.Addr, error) {
-	// Such an address needs a zone, which means nothing on another host.
+	// An IPv6 link-local address needs a zone, which names an interface of this host. A peer on
+	// another host cannot use it.
 	needsZone := func(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
 	addrs, err := addresses(func(name string) bool { return slices.Contains(n.preferred, name) })
 	addrs = slices.DeleteFunc(addrs, needsZone)
@@ -187,7 +188,8 @@ func (n Network) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return dialer.DialContext(ctx, "tcp", address)
 }
 
-// checkRoute learns the source address from a UDP socket, which sends nothing.
+// checkRoute returns an error if WEFT_NET_DEVICES forbids the source address that the kernel would use
+// to reach address. It finds that source address by connecting a UDP socket, which sends no packet.
 func (n Network) checkRoute(ctx context.Context, _, address string, _ syscall.RawConn) error {
 	probe, err := new(net.Dialer).DialContext(ctx, "udp", address)
 	if err != nil {
@@ -205,8 +207,9 @@ func NetworkOf(address string) string {
 	return "tcp"
 }
 
-// looksLikeSecret matches a worker's address, a key or a token, even a damaged one. No error may quote
-// those. It matches a word too long for a host name, or a long word with no port.
+// looksLikeSecret matches a worker's address, a key or a token, even a damaged one. These are secrets,
+// so no error may quote them. It matches a word that is too long for a host name, or a long word
+// with no port.
 var looksLikeSecret = regexp.MustCompile(`[\w-]{64}|^[^.:]{24,}$`)
 
 // CheckHostPort returns an error if address is malformed for Listen or Dial.

@@ -2,7 +2,8 @@ package tcp
 
 import "github.com/weft/weft/ucm"
 
-// writeTLS is the TLS version of write. It continues until the socket is full.
+// writeTLS replaces write on an encrypted connection. It continues until nothing is queued or the
+// socket is full.
 func (s *sender) writeTLS() {
 	for s.queued() {
 		var flushed bool
@@ -23,7 +24,8 @@ func (s *sender) writeTLS() {
 // encrypt passes as much queued data to the session as the session accepts.
 func (s *sender) encrypt() error {
 	if s.borrowed.Len() > 0 && (!s.borrowed.Contiguous() || s.padded != nil) {
-		// Copy first: each piece would otherwise become its own record, and only a copy can be padded.
+		// Copy the payload into the buffer first. Otherwise each piece of a scattered payload would become
+		// its own TLS record, and after a fault the rest could not be sent as zeros (see PadOnFault).
 		s.bufferBorrowed()
 	}
 	if s.err != nil {
@@ -60,7 +62,7 @@ func (r *receiver) decryptInto(place ucm.Buffer) (total int, _ error) {
 				room = room[n:]
 				total += n
 			case total > 0:
-				return total, nil // after an error the next read fails too
+				return total, nil // if there was an error, the next read reports it again
 			default:
 				return 0, err
 			}

@@ -15,8 +15,8 @@ import (
 	"github.com/weft/weft/ucp"
 )
 
-// Op is a collective, send or receive that runs as kernels. Once it is enqueued, it needs nothing
-// more from any host unless it fails.
+// Op is a collective, send or receive that runs as kernels. Once it is enqueued, the GPUs finish it
+// without help from the CPU of any rank, unless it fails.
 type Op struct {
 	ctx     context.Context
 	started time.Time
@@ -26,7 +26,7 @@ type Op struct {
 	Refs    []ucphook.BufferRef // keep buffers exported to peers, or mapped from them
 	waits   []Semaphore         // what this rank's stream waits for; it grows under Scheduler.mu
 
-	// These serve an op that the watchdog watches.
+	// These fields are set only if the caller does not wait for the op, so that the watchdog polls it.
 	Request    *op.Request
 	Collective string          // the name of a collective
 	Number     int64           // its call number
@@ -57,7 +57,7 @@ func (s *Scheduler) NewOp(ctx context.Context, peers []*fault.Peer) (o *Op) {
 	return o
 }
 
-// Recycle takes back an op that has finished, and that the watchdog does not watch.
+// Recycle puts an op on the free list. The op must have finished, and the watchdog must not watch it.
 func (s *Scheduler) Recycle(o *Op) {
 	s.recycleMu.Lock()
 	defer s.recycleMu.Unlock()
@@ -84,7 +84,7 @@ func (o *Op) finished() bool {
 
 // aborted reports whether some rank has aborted the kernels of a leader.
 func (o *Op) aborted() bool {
-	for i := range o.Leaders { // no copy of the Leader, since its LastLaunch may be being written
+	for i := range o.Leaders { // do not copy the Leader: another goroutine may be writing its LastLaunch
 		if o.Leaders[i].Slot.Aborted.Load() != 0 {
 			return true
 		}

@@ -26,8 +26,8 @@ type Scheduler struct {
 	watchdog
 }
 
-// NewScheduler takes over an open device. areas has the shared memory of each of localRanks. It
-// is nil if this rank shares memory with no other.
+// NewScheduler takes ownership of an open device. areas has the shared memory of each of localRanks,
+// and is nil if this rank shares memory with no other.
 func NewScheduler(d *Device, m *fault.Monitor, localRanks []int, areas [][]byte) (*Scheduler, error) {
 	s := &Scheduler{Device: d, monitor: m, localRanks: localRanks}
 	s.wake = make(chan struct{}, 1)
@@ -75,11 +75,12 @@ func (s *Scheduler) Shutdown() error {
 func (s *Scheduler) localIndex(rank int) int  { return slices.Index(s.localRanks, rank) }
 func (s *Scheduler) pageOf(rank int) syncPage { return s.pages[s.localIndex(rank)] }
 
-// CollectiveSlot returns the slot that a local rank uses for collectives.
+// CollectiveSlot returns the SyncSlot that the local rank owner uses for collectives.
 func (s *Scheduler) CollectiveSlot(owner int) SyncSlot { return s.pageOf(owner).slot(0) }
 
-// P2PSlot returns the slot that a local rank uses for sends to peer, and for receives from it.
-// Sends use only its ready counter, and receives only its launch counters.
+// P2PSlot returns the SyncSlot that the local rank owner uses for sends to peer, and for receives from
+// peer. The receiver launches the kernel, so sends use only the slot's ready counter, and receives
+// only its launch counters.
 func (s *Scheduler) P2PSlot(owner, peer int) SyncSlot {
 	return s.pageOf(owner).slot(1 + s.localIndex(peer))
 }

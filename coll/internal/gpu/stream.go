@@ -9,9 +9,9 @@ import (
 	"github.com/weft/weft/ucs/memtype"
 )
 
-// BindStream records which default stream the call means. That depends on the caller's thread,
-// and another thread may carry the call out. fallback is as in FindStream. An error is left for
-// when the call uses its stream.
+// BindStream resolves a default stream handle, and stores the stream in k.Stream.Bound. The meaning of
+// such a handle depends on the caller's thread, and another thread may run the call later. fallback is
+// passed to FindStream. BindStream ignores an error, which is reported when the call uses its stream.
 func BindStream(k *op.Call, fallback int) {
 	if !accel.IsDefaultStream(k.Stream.Handle) || k.Stream.Bound != nil {
 		return
@@ -21,8 +21,8 @@ func BindStream(k *op.Call, fallback int) {
 	}
 }
 
-// FindStream returns the call's stream. If neither a buffer nor the calling thread is on a GPU,
-// a default stream is that of the device with the ordinal fallback.
+// FindStream returns the call's stream. If no buffer is GPU memory and the calling thread has no
+// current GPU, a default stream handle means the default stream of the device whose ordinal is fallback.
 func FindStream(k *op.Call, fallback int) (op.AppStream, error) {
 	if k.Stream.Bound != nil {
 		return *k.Stream.Bound, nil
@@ -70,8 +70,8 @@ func askDriverForStream(driver accel.Driver, handle uintptr, memory accel.Alloca
 	return op.AppStream{Orderer: orderer, ID: id}, err
 }
 
-// CheckCallStream returns an error if the device's engine cannot use the call's stream. To the
-// engine, a default stream always means that of its own context.
+// CheckCallStream returns an error if d cannot launch kernels on the call's stream. d works in the
+// primary context of its GPU, so it can use a default stream only if the stream is of that context.
 func (d *Device) CheckCallStream(k *op.Call) error {
 	if accel.IsDefaultStream(k.Stream.Handle) {
 		stream, err := FindStream(k, d.Ordinal)

@@ -9,7 +9,8 @@ import (
 // result along the ring. It is the only algorithm that uses messages and combines in rank order,
 // so it serves large Reproducible reductions.
 //
-// Steps: 2(N-1). Bytes sent: n of partial results, and n of the result.
+// With N ranks and n bytes of input, it takes 2(N-1) steps. A rank sends n bytes of partial results,
+// and n bytes of the result.
 var Chain = Algorithm{
 	Name: "chain", inRankOrder: true,
 	run: func(h *Backend, k *op.Call) { h.reduceInRounds(k, (*round).chain) },

@@ -7,6 +7,9 @@ import (
 
 // This file is the failure detector. A mistake here can delay a decision or leave a live
 // rank out, but it cannot produce a second decision.
+//
+// One rank, called the contact, pings all others and reports which are missing. It is the lowest rank
+// that answers promptly. The other ranks ping only the contact and the ranks below it.
 
 const (
 	// StepInterval is the longest time between two calls of Step.
@@ -108,7 +111,7 @@ func (v *Voter) summarizePeers(now time.Duration) peerSummary {
 			s.missing.Absent = append(s.missing.Absent, rank)
 		case p.timedOut(now, deadline):
 			s.missing.Silent = append(s.missing.Silent, rank)
-			if v.attempt.deadline != 0 { // without a quorum, the rest of the time is best spent waiting
+			if v.attempt.deadline != 0 { // if there is no quorum without this rank, wait for it until the deadline
 				s.possible = append(s.possible, rank)
 			}
 		default:
@@ -183,7 +186,8 @@ func (v *Voter) exclusions() (excluded []bool, rejected bool) {
 func (v *Voter) poll(now time.Duration) {
 	a := v.attempt
 	last := a.summary.contact
-	// A contact that allows a minority never gives up, so this rank must find out by itself whether to.
+	// A contact that allows a minority never ends with NoQuorum. If this rank needs a quorum, it must
+	// ping all ranks itself to find out whether one is possible.
 	if theirs := v.peers[last].shrinkRequest; last == v.rank || theirs != nil && theirs.Minority && !a.minority {
 		last = len(v.peers) - 1
 	}

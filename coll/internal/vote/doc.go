@@ -23,14 +23,17 @@
 // or gone silent still count in that size. So timeouts and lost connections choose whom a
 // leader proposes, but they can never produce two decisions.
 //
-// A quorum is more than half of the ranks, or exactly half. Any two halves that contain
-// rank 0 overlap, and so do any two halves that lack it. Only one of those two kinds is ever
-// a quorum: the first to claim the [Witness], or the kind with rank 0 if there is no witness.
+// Any two quorums must have a rank in common. More than half of the ranks are always a quorum.
+// A set of exactly half of the ranks is of one of two kinds: it contains rank 0, or it does not.
+// Two sets of the same kind always have a rank in common, so one kind can count as a quorum too.
+// The [Witness] is a tie-breaker in shared memory, and selects the kind that asks it first.
+// If there is no witness, the kind with rank 0 is the quorum.
 //
 // # Forced decisions
 //
-// If all participants allow a minority, the ballot is forced: it needs no quorum, and other
-// groups may decide too. Forced values are stored apart, so they cannot displace a value
-// that a quorum has accepted. Only forced ballots can follow a decision. Each decision that
-// includes a rank starts a new generation of the protocol among its members.
+// If all participants have passed coll.AllowMinority, the ballot is called forced: it needs no
+// quorum, and other groups may decide too. An acceptor stores forced values separately, so they
+// cannot replace a value that a quorum has accepted. After a decision, only forced ballots are
+// possible. Each decision starts a new instance of Paxos, called a generation, among the ranks
+// that it includes.
 package vote

@@ -10,7 +10,7 @@ import (
 )
 
 // Primary returns device 0's primary context, which the CUDA runtime would use.
-// The driver must be loaded. Its methods work from any goroutine.
+// The driver must be loaded. The context's methods work from any goroutine.
 func Primary(t testing.TB) Context { return PrimaryOf(t, 0) }
 
 // PrimaryOf is Primary for any device.
@@ -26,7 +26,8 @@ type Stream struct {
 	context Context
 }
 
-// NewStream returns a stream that waits for no other, and lasts until the test ends.
+// NewStream returns a non-blocking stream, which does not synchronize with the default stream. It is
+// destroyed when the test ends.
 func (c Context) NewStream() Stream {
 	const nonBlocking = 1
 	var handle uintptr
@@ -42,7 +43,7 @@ func (c Context) DefaultStream() Stream { return Stream{0, c} }
 // must be locked to a thread.
 func (c Context) PerThreadStream() Stream { return Stream{2, c} }
 
-// Sleep queues a pause, which stands for a slow kernel.
+// Sleep queues a pause, which simulates a slow kernel.
 func (s Stream) Sleep(d time.Duration) {
 	s.context.call("cuLaunchHostFunc", s.Handle, sleeper(), uintptr(d.Microseconds()))
 }
@@ -50,7 +51,7 @@ func (s Stream) Sleep(d time.Duration) {
 // Block simulates a kernel that runs until resume is called. Weft does not know about it.
 func (s Stream) Block() (resume func()) {
 	const portableAndMapped = 3
-	var word *atomic.Uint32 // never freed, which would wait for the GPU
+	var word *atomic.Uint32 // never freed, because freeing it would wait for the GPU
 	s.context.call("cuMemHostAlloc", uintptr(unsafe.Pointer(&word)), 4, portableAndMapped)
 	word.Store(0)
 	s.context.call("cuStreamWaitValue32_v2", s.Handle, uintptr(unsafe.Pointer(word)), 1, 0)
@@ -64,12 +65,13 @@ func (s Stream) Fill(addr uintptr, value byte, n int) {
 	s.context.call("cuMemsetD8Async", addr, uintptr(value), uintptr(n), s.Handle)
 }
 
-// Copy queues a copy. With pageable host memory, a real GPU makes it wait for the stream.
+// Copy queues a copy. With pageable host memory on a real GPU, the call waits for the stream.
 func (s Stream) Copy(dst, src uintptr, n int) {
 	s.context.call("cuMemcpyAsync", dst, src, uintptr(n), s.Handle)
 }
 
-// Idle reports whether all that was queued has run. The double takes three calls to run it.
+// Idle reports whether all queued work has run. The test double of the driver runs queued work only
+// at the third call, and reports false for the first two.
 func (s Stream) Idle() bool {
 	const notReady = 600
 	defer s.context.Enter()()

@@ -1,13 +1,13 @@
-// Package gdrtest builds a double of libgdrapi, which the real binding loads in
-// its place. It reaches GPU memory through the CUDA driver, or that one's double,
-// and is as unforgiving as GDRCopy's documentation allows:
+// Package gdrtest builds a test double of libgdrapi, which package gdr loads instead
+// of the real library. The double accesses GPU memory through the CUDA driver, or through
+// the test double of that driver. It is as strict as GDRCopy's documentation allows:
 //
 //   - It pins whole 64 KiB pages, of which the BAR has room for 64 MiB.
-//   - A copy needs memory that was there when it was pinned, that is not managed,
-//     and that has CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
-//   - A write lands only when its mapping is next read.
-//   - A mapping goes before its pin, and a pin before the driver is closed.
-//   - It aborts if two threads pin, map or undo those at once.
+//   - A copy needs memory that was allocated before the pin was made, that is not
+//     managed, and that has CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
+//   - A write reaches GPU memory only at the next read through the same mapping.
+//   - Memory must be unmapped before it is unpinned, and unpinned before gdr_close.
+//   - It aborts the process if two threads pin, unpin, map or unmap at the same time.
 //   - With GDR_DOUBLE_NO_MODULE set, gdr_open fails.
 package gdrtest
 
@@ -26,7 +26,7 @@ import (
 //go:embed double
 var sources embed.FS
 
-// Counts are the calls that have succeeded.
+// Counts has the numbers of calls that have succeeded.
 type Counts struct{ Pins, Writes, Reads int }
 
 // Use builds the double, and points WEFT_GDRCOPY_LIBRARY at it until the test ends.

@@ -10,7 +10,7 @@ import (
 	"github.com/weft/weft/uct"
 )
 
-// An identity is an allocation as its owner sees it.
+// An identity names an allocation by its id, address and size in the process that owns it.
 type identity struct {
 	id   uint64
 	base uintptr
@@ -25,12 +25,13 @@ func (a identity) conflicts(b identity) bool {
 	return a.id == b.id || a.base < b.base+uintptr(b.size) && b.base < a.base+uintptr(a.size)
 }
 
-// A kind says how the memory of a key is opened.
+// A kind says how a peer opens the memory of a key. Memory without an IPC handle is shared as chunks
+// (see accel.Chunk). The owner gives a serial number to each chunk and pool that it exports.
 type kind uint8
 
 const (
 	byHandle kind = iota // by its IPC handle, or within a process by its address
-	chunked              // a run of chunks; id is the highest of their serial numbers
+	chunked              // as consecutive chunks; id is the highest of their serial numbers
 	pooled               // by its handle within a pool; id is a serial number
 )
 
@@ -43,7 +44,7 @@ const (
 type key struct {
 	identity
 	off, n int
-	pool   uint64 // its serial number
+	pool   uint64 // the pool's serial number, if kind is pooled
 	kind   kind
 	device uuid
 	handle accel.Handle

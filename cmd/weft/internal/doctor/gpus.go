@@ -121,7 +121,7 @@ func activeLinks(g nvml.GPU) (n int) {
 
 func checkLinks(about topic, g nvml.GPU) (r Report) {
 	h := g.Health
-	// A card without a bridge has every link down, and is healthy.
+	// On a card without an NVLink bridge, all NVLinks are down. That is not a fault.
 	up := activeLinks(g)
 	switched := h.Fabric != nvml.NoFabric || slices.ContainsFunc(g.Links, func(l nvml.Link) bool { return l.Active && l.To == nvml.ToSwitch })
 	if up < len(g.Links) && (up > 0 || switched) && !h.MIG {

@@ -13,7 +13,8 @@ import (
 	"github.com/weft/weft/coll/internal/step"
 )
 
-// A collective is a kernel on the stream of each leader. The hosts enqueue it in these steps:
+// A collective is a kernel on the stream of each leader. The ranks enqueue it as follows. A step is an
+// exchange among the CPUs of all ranks; see package step.
 //
 //	every rank:   enqueues a signal of its ready semaphore on its stream
 //	   step 1:    all ranks exchange their sequence numbers, and the keys of their buffers
@@ -23,10 +24,14 @@ import (
 //	   step 3:    the leaders announce the numbers of their launches
 //	every rank:   makes its stream wait for those launches
 //
-// So every wait is enqueued after the work that ends it, and no host waits for a GPU. Any rank
-// may decline in any step. All ranks then make the call again with the next backend.
+// A leader that is the only one signals no ready semaphore, since no other stream waits for it. In a
+// blocking call, the CPU polls until the kernels have finished, and that replaces the last wait.
 //
-// Bytes: the GPUs read each input once, and write each output once.
+// So every wait is enqueued after the work that ends it, and no CPU waits for a GPU while it enqueues.
+// In any step, a rank may decline, which means that it cannot use kernels for this call. All ranks then
+// make the call again with the next backend.
+//
+// The GPUs read each input once, and write each output once.
 
 var errBehindStagedCall = errors.New("an earlier call that is staged has yet to end")
 
@@ -165,7 +170,7 @@ func (b *Backend) enqueueKernels(d *device, k *op.Call, o *gpu.Op, async bool, d
 		declined = b.mapBuffers(d, k, o)
 	}
 	b.host.Negotiate(k)
-	if severalLeaders { // once one leader has reduced in place, the call could not be made again
+	if severalLeaders { // confirm first: after one leader has reduced in place, no other backend can repeat the call
 		_, declined = b.allAccept(declined, 0, 0)
 		if declined != nil {
 			return declined

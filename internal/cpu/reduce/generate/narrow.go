@@ -2,7 +2,8 @@ package main
 
 import "math"
 
-// The conversions of package floats, without branches.
+// This file generates the conversions between float32 and the 16- and 8-bit floats. They are those
+// of package floats, written without branches.
 
 const (
 	infinity32  = 0x7f800000
@@ -30,7 +31,7 @@ func widenBFloat16(m machine, g group) {
 }
 
 func roundBFloat16(m machine) {
-	canonicalize(m, f32) // or rounding could carry out of a NaN's payload
+	canonicalize(m, f32) // otherwise rounding could carry out of a NaN's payload
 	m.shiftRight(spare, result, 16)
 	withConstant(m, and, spare, spare, 1)
 	withConstant(m, add, result, result, 0x7fff)
@@ -39,15 +40,16 @@ func roundBFloat16(m machine) {
 	m.pack(result, 2)
 }
 
-// widenE5M2 uses that an E5M2 is the upper half of a float16.
+// widenE5M2 converts E5M2 values to float32. An E5M2 value is the upper byte of a float16.
 func widenE5M2(m machine, g group) {
 	m.loadExtended(g, 1)
 	m.shiftLeft(g, g, 8)
 	m.widenFloat16(g)
 }
 
-// widenE4M3 makes float16s with the same exponent and fraction fields, which are
-// 256 times too small. Each lane holds two.
+// widenE4M3 converts E4M3 values to float32. It first builds float16 values with the same exponent
+// and fraction fields, two in each uint32 lane. The exponent biases differ by 8, so these values are
+// 256 times too small, and the last step multiplies them by 256.
 func widenE4M3(m machine, g group) {
 	const both = 0x10001
 	m.loadExtended(g, 1)
@@ -75,7 +77,8 @@ var (
 	e5m2 = float8{fraction: 2, bias: 15, largest: 57344, hasInfinity: true}
 )
 
-// round adds up the parts of each code in result.
+// round converts the float32 values in result to format f. It builds the 8-bit code of each value
+// as a sum of the sign bit, an offset for infinity and NaN, the fraction and the exponent.
 func (f float8) round(m machine) {
 	const magnitude = operand
 	withConstant(m, and, magnitude, result, magnitude32)
@@ -96,8 +99,9 @@ func (f float8) round(m machine) {
 	}
 	withConstant(m, minimum, magnitude, magnitude, math.Float32bits(f.largest))
 
-	// Adding an anchor, whose last place is worth the format's step at this size,
-	// makes the hardware round, and leaves the count of steps in the low bits.
+	// anchor is a power of two whose unit in the last place (ULP) equals the ULP of the 8-bit format
+	// at this magnitude. Adding it makes the hardware round to that ULP, and leaves the number of
+	// ULPs in the low bits of the sum.
 	const anchor = spare
 	dropped := fraction32 - f.fraction
 	smallestNormal := (bias32 + 1 - f.bias) << fraction32
@@ -108,7 +112,8 @@ func (f float8) round(m machine) {
 	m.compute(subtract, magnitude, magnitude, anchor)
 	m.compute(add, result, result, magnitude)
 
-	// That count included the leading one, so the exponent field is one short.
+	// That number includes the implicit leading 1 of a normal value, which adds 1 to the exponent
+	// field. So only the exponent minus 1 is added here.
 	withConstant(m, subtract, anchor, anchor, smallestNormal+dropped<<fraction32)
 	m.shiftRight(anchor, anchor, int(dropped))
 	m.compute(add, result, result, anchor)
