@@ -31,9 +31,10 @@ import (
 // Comm is one rank's membership in a group. Any goroutine may use it, but
 // collectives match in call order, so a blocking one is refused while another runs.
 type Comm struct {
-	config    *commConfig
-	peerInfos []bootstrap.PeerInfo // by rank
-	localRank int                  // set by call 0
+	config *commConfig
+	// peerInfos is by rank. The addresses in it are secrets, and fmt does not follow this pointer.
+	peerInfos *[]bootstrap.PeerInfo
+	localRank int // set by call 0
 
 	monitor  *fault.Monitor // has the connections, and knows of failures
 	queue    callQueue      // puts collectives in order
@@ -47,7 +48,7 @@ type Comm struct {
 
 // newComm takes over the worker. setUp must follow.
 func newComm(worker *ucp.Worker, config *commConfig, rank int, infos []bootstrap.PeerInfo) *Comm {
-	c := &Comm{config: config, peerInfos: infos}
+	c := &Comm{config: config, peerInfos: &infos}
 	c.monitor = fault.NewMonitor(worker, rank, bootstrap.Peers(infos, rank), c.queue.recorder.describe)
 	c.executor.init(c.monitor, config)
 	c.p2p = p2p.NewQueues(c.monitor, c.executor.kernels)
@@ -62,7 +63,7 @@ func newComm(worker *ucp.Worker, config *commConfig, rank int, infos []bootstrap
 func (c *Comm) Rank() int { return c.monitor.Rank }
 
 // Size returns the number of ranks.
-func (c *Comm) Size() int { return len(c.peerInfos) }
+func (c *Comm) Size() int { return len((*c.peerInfos)) }
 
 // String gives the rank and the size. It keeps package fmt from printing the ranks' addresses,
 // which are secrets, and from reading shared memory that Close has unmapped.

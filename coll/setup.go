@@ -78,7 +78,7 @@ func (c *Comm) findHosts(ctx context.Context) {
 			firstOnHost[rank] = firstOnHost[lower]
 		}
 	}
-	placement := bootstrap.Place(c.peerInfos, firstOnHost)
+	placement := bootstrap.Place((*c.peerInfos), firstOnHost)
 	r.SetHosts(placement.Hosts, placement.Oversubscribed)
 	machine := placement.MachineOf(c.Rank())
 	c.localRank = slices.Index(machine, c.Rank())
@@ -95,7 +95,7 @@ func (c *Comm) findHosts(ctx context.Context) {
 // its own rank. It connects only to ranks for which that is likely.
 func (c *Comm) lowerRankOnHost(ctx context.Context) int {
 	for _, p := range slices.Backward(c.monitor.Peers[:c.Rank()]) {
-		sameHostKey := c.peerInfos[p.Rank].Host == c.peerInfos[c.Rank()].Host
+		sameHostKey := (*c.peerInfos)[p.Rank].Host == (*c.peerInfos)[c.Rank()].Host
 		if c.config.HostName != "" { // a test has named the hosts
 			if sameHostKey {
 				return p.Rank
@@ -124,7 +124,7 @@ func (c *Comm) checkKernelsOff() {
 		return
 	}
 	for _, rank := range kernels.LocalRanks() {
-		if c.peerInfos[rank].KernelsOff {
+		if (*c.peerInfos)[rank].KernelsOff {
 			kernels.Policy.KernelsOff = fmt.Errorf("rank %d has %s=%s", rank, settings.GPUDriver, shared.ModeNone)
 		}
 	}
