@@ -166,7 +166,8 @@ linters:
           list-mode: lax
           allow:
             - github.com/weft/weft/internal/cpu/
-          deny: [{ pkg: "github.com/weft/weft/", desc: CPU primitives import only each other }]
+            - github.com/weft/weft/internal/shmem
+          deny: [{ pkg: "github.com/weft/weft/", desc: CPU primitives import only each other and shmem }]
         pool:
           files: ["${base-path}/internal/pool/**", "!$test"]
           list-mode: lax

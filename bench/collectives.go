@@ -37,15 +37,15 @@ func collectiveRows() (rows []row) {
 				case j.oversubscribed && test != "all_reduce":
 					continue
 				case j.oversubscribed:
-					r.name = r.name + " on 2 cores"
-					r.iterations = r.iterations / 20
+					r.name += " on 2 cores"
+					r.iterations /= 20
 				case test == "all_reduce" && size.bytes > 32:
 					r.target = 0.5
 				case (test == "reduce" || test == "broadcast") && size.bytes == 32:
 					// MPI's reduce and broadcast may return without waiting for a peer. Weft
 					// compares the arguments of all ranks, so its calls synchronize as an
 					// all-reduce does.
-					r.name = r.name + ", against all_reduce"
+					r.name += ", against all_reduce"
 					r.job.mpiTest = "all_reduce"
 				}
 				rows = append(rows, r)

@@ -34,7 +34,7 @@ func (c config) runGPUColltest(ctx context.Context, r row, staged bool) (weftRun
 	driver := "gpu"
 	if staged {
 		driver = "none"
-		r.iterations = r.iterations / 100
+		r.iterations /= 100
 	}
 	args := append(c.colltestArguments(r), "--mem", "cuda", "--ranks", strconv.Itoa(r.job.ranks))
 	p := newProcess(ctx, c.weft, append(args, r.weftFlags...), []string{"WEFT_TLS=all", "WEFT_GPU_DRIVER=" + driver, "CUDA_VISIBLE_DEVICES=" + firstGPU()})

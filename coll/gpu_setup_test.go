@@ -34,8 +34,8 @@ func interruptFirstCall(t *testing.T, busy func(application) cudatest.Stream) {
 	require.Eventually(t, func() bool { return len(aborted.Recent()) == 2 }, time.Minute, time.Millisecond)
 	assert.NoError(t, aborted.Abort())
 	assert.ErrorIs(t, result(), ucp.ErrClosed)
-	assert.EqualValues(t, shared.MaxIdleShift, late.executor.kernels.IdleMisses)
-	assert.EqualValues(t, shared.MaxIdleShift, aborted.executor.kernels.IdleMisses)
+	assert.Equal(t, shared.MaxIdleShift, late.executor.kernels.IdleMisses)
+	assert.Equal(t, shared.MaxIdleShift, aborted.executor.kernels.IdleMisses)
 	resume()
 }
 

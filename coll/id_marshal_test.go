@@ -50,7 +50,7 @@ func TestSecretsMakeTheRoundTrip(t *testing.T) {
 		require.NoError(t, gob.NewEncoder(&stream).Encode(want))
 		require.NoError(t, gob.NewDecoder(&stream).Decode(&fromGob))
 		for _, got := range []secrets{fromJSON, fromXML, fromGob} {
-			require.True(t, got == want)
+			require.True(t, got == want) //nolint:testifylint // users compare IDs with ==, which is stricter than Equal
 		}
 	}
 	for _, bad := range []string{`{"Key":{}}`, `{"Key":"weft key (redacted)"}`, `{"Address":"x"}`, `{"ID":"x"}`} {

@@ -30,10 +30,10 @@ func TestClientsThatHaveLeftDoNotFillTheBacklog(t *testing.T) {
 		for i := range 5 * senders {
 			e, err := client.Dial(ctx, listener.Addr().String())
 			require.NoError(t, err)
-			switch {
-			case i%10 == 0:
+			switch i % 10 {
+			case 0:
 				require.NoError(t, e.Send(ctx, 1, ucm.Bytes([]byte{byte(i)})))
-			case i%10 == 5:
+			case 5:
 				_, err = e.Stream().Write([]byte{byte(i)})
 				require.NoError(t, err)
 			}

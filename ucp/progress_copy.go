@@ -1,8 +1,6 @@
 package ucp
 
 import (
-	"runtime"
-
 	"github.com/weft/weft/ucp/internal/list"
 	"github.com/weft/weft/ucs/memtype"
 	"github.com/weft/weft/uct"
@@ -72,13 +70,6 @@ func (task *copyTask) idle() bool {
 	task.pending = nil
 	task.owner.copied(err)
 	return true
-}
-
-// drain waits for the pending chunk. It is only for a copy that depends on no peer.
-func (task *copyTask) drain() {
-	for !task.idle() {
-		runtime.Gosched()
-	}
 }
 
 // copyBatch holds the short chunks that one call of copyChunk has deferred. They all end

@@ -72,7 +72,7 @@ func TestWaitAnyDrainsALongSliceWithFewScans(t *testing.T) {
 				i, status, err := ucp.WaitAny(ctx, requests...)
 				require.NoError(t, err)
 				require.Equal(t, ucp.Status{Tag: ucp.Tag(tag), From: p.b}, status)
-				require.True(t, requests[i] == byTag[tag], name)
+				require.True(t, requests[i] == byTag[tag], name) //nolint:testifylint // Equal would compare what the handles point to
 				requests = change(requests, i)
 			}
 			require.Less(t, len(scans), n/20, name)

@@ -80,7 +80,7 @@ func (d *Device) OpenWithKernels(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 		if d.Engine != nil {
-			_ = d.Engine.Close() // the caller has its error already
+			_ = d.Close() // the engine; the caller has its error already
 		}
 	}()
 	select {
