@@ -30,12 +30,15 @@ type postedTable struct {
 func (q *postedQueue) add(r *request) { q.listed.Push(&r.link, r) }
 
 func (q *postedQueue) empty() bool {
+	if !q.listed.Empty() {
+		return false
+	}
 	for _, table := range q.tables {
 		if !table.Empty() {
 			return false
 		}
 	}
-	return q.listed.Empty()
+	return true
 }
 
 // find returns the oldest receive in q that matches t, or best if that is older. best may be

@@ -106,7 +106,7 @@ func (k *Call) checkOverlap(rank int) error {
 	case k.Kind == Broadcast && rank == k.Root: // the root only reads its buffer
 		return nil
 	case !k.Has(Varying) && k.Send.Whole.Contiguous() && k.Recv.Whole.Contiguous():
-		if k.Send.At(rank).Pointer() != k.Recv.At(rank).Pointer() && k.Send.Whole.Overlaps(k.Recv.Whole) {
+		if k.Send.Whole.Overlaps(k.Recv.Whole) && k.Send.At(rank).Pointer() != k.Recv.At(rank).Pointer() {
 			return errPartialOverlap
 		}
 		return nil
