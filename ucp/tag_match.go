@@ -60,20 +60,33 @@ func (q *postedQueue) find(t Tag, best *request) *request {
 
 // findHashed is find for the tables. It also moves empty tables to spare.
 func (q *postedQueue) findHashed(t Tag, best *request) *request {
-	used := q.tables[:0]
+	anyEmpty := false
 	for _, table := range q.tables {
 		if table.Empty() {
-			q.spare = append(q.spare, table)
+			anyEmpty = true
 			continue
 		}
-		used = append(used, table)
 		r := table.Find(uint64(t & table.mask))
 		if r != nil && r.olderThan(best) {
 			best = r
 		}
 	}
-	q.tables = used
+	if anyEmpty {
+		q.spareEmptyTables()
+	}
 	return best
+}
+
+func (q *postedQueue) spareEmptyTables() {
+	used := q.tables[:0]
+	for _, table := range q.tables {
+		if table.Empty() {
+			q.spare = append(q.spare, table)
+		} else {
+			used = append(used, table)
+		}
+	}
+	q.tables = used
 }
 
 // hash moves a listed receive to the table of its mask, unless that would exceed
@@ -92,6 +105,11 @@ func (q *postedQueue) tableFor(mask Tag) *postedTable {
 			return table
 		}
 	}
+	return q.addTable(mask)
+}
+
+// addTable returns nil if the queue has maxPostedMasks tables.
+func (q *postedQueue) addTable(mask Tag) *postedTable {
 	if len(q.tables) == maxPostedMasks {
 		return nil
 	}
