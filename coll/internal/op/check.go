@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
 )
 
 var ErrBlockingInGroup = errors.New("a Group takes only the Post forms of calls")
@@ -62,11 +63,24 @@ func (k *Call) Check(rank, size int) error {
 	if !k.Has(Varying) {
 		k.Count = k.Longest / elementSize
 	}
+	if !k.Has(Varying) && disjointRanges(k.Send.Whole, k.Recv.Whole) {
+		return nil
+	}
 	return k.checkOverlap(rank)
+}
+
+// disjointRanges reports whether two buffers are contiguous and share no byte, as those of most
+// calls do. It is cheap enough for the smallest call.
+func disjointRanges(a, b ucm.Buffer) bool {
+	distance := b.Pointer() - a.Pointer() // it wraps if b comes first
+	return a.Contiguous() && b.Contiguous() && distance >= uintptr(a.Len()) && -distance >= uintptr(b.Len())
 }
 
 // resolve detects the memory types, and checks that the blocks consist of whole elements.
 func (b *Blocks) resolve(perRank, varying bool, ranks, elementSize int) (err error) {
+	if !perRank && b.Whole.Type() == memtype.Host && b.Whole.Len()&(elementSize-1) == 0 {
+		return nil // the most common case, which needs no further call
+	}
 	if !perRank || !varying {
 		b.Whole, err = resolveBuffer(b.Whole, elementSize)
 		if err != nil || !perRank {
