@@ -9,11 +9,12 @@ import (
 )
 
 // A stage is a bounce buffer through which a transfer passes piece by piece. A stage on a GPU is
-// large, because a GPU context switch costs as much as copying 200 MiB.
+// large, because a GPU context switch costs as much as copying 200 MiB. A peer may use many on the
+// host, because each is copied by one core, and a core is several times slower than PCIe.
 const (
 	HostStageSize, DeviceStageSize     = 1 << 20, 16 << 20
-	HostStageWindow, DeviceStageWindow = 8, 4  // how many one peer may use at a time
-	hostStageLimit, deviceStageLimit   = 64, 8 // how many a worker may have on the host, and on each GPU
+	HostStageWindow, DeviceStageWindow = 16, 8   // how many one peer may use at a time
+	hostStageLimit, deviceStageLimit   = 128, 16 // how many a worker may have on the host, and on each GPU
 
 	stageIdleTime = 2 * time.Second
 )
