@@ -75,7 +75,7 @@ func TestOnlyTheCallThatARankIsLateForIsStaged(t *testing.T) {
 			require.NoError(t, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), ReportAlgorithm(&algorithm)).Wait(ctx))
 			assert.Equal(t, shared.Algorithm, algorithm)
 		}
-	}, "")
+	}, sharedKernels)
 }
 
 func TestSendsOnStreamsMayComeBeforeTheirReceivesWithoutAGroup(t *testing.T) {

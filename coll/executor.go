@@ -20,7 +20,7 @@ type executor struct {
 	runner       *step.Runner
 	reproducible bool // WEFT_REPRODUCIBLE is set
 
-	peer      *peer.Backend // nil unless WEFT_GPU_DRIVER selects it
+	peer      *peer.Backend // nil if WEFT_GPU_DRIVER rules it out
 	multihost *multihost.Backend
 	kernels   *shared.Backend
 	staged    *staged.Backend
@@ -38,12 +38,12 @@ func (e *executor) init(m *fault.Monitor, config *commConfig) {
 	e.host = host.New(e.runner, config.Settings.Algorithm)
 	e.staged = staged.New(e.host)
 	mode := config.Settings.GPUDriver
-	if mode == peer.Mode {
-		e.peer = peer.New(e.host, e.staged)
+	if mode == peer.Mode || mode == shared.ModeAuto {
+		e.peer = peer.New(e.host, e.staged, mode)
 		mode = shared.ModeAuto // for the calls that it does not take
 	}
 	e.kernels = shared.New(e.host, shared.Policy{Mode: mode, PostTimeout: config.postTimeout})
-	if e.peer != nil {
+	if e.peer != nil && (m.Size() > 1 || config.Settings.GPUDriver == peer.Mode) { // a single rank waits for nobody
 		e.kernels.AfterElection = e.setUpPeerKernels
 	}
 	e.multihost = multihost.New(e.host, e.staged, multihost.Config{Reproducible: e.reproducible, PostTimeout: config.postTimeout})

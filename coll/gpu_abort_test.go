@@ -43,7 +43,7 @@ func whileRankOneStalls(t *testing.T, body func(ctx context.Context, t *testing.
 		pid := c.monitor.Peers[1].Endpoint().Peer().PID
 		kill := func() { assert.NoError(t, syscall.Kill(pid, syscall.SIGKILL)) }
 		requireBlame(t, RankError{Dead: []int{1}}, body(ctx, t, c, a, kill))
-	}, "CUDA_DOUBLE_IMPORTS_WAIT=1")
+	}, sharedKernels+" CUDA_DOUBLE_IMPORTS_WAIT=1")
 }
 
 func TestADeathIsNoticedWhileAFreeHoldsUpALaunch(t *testing.T) {

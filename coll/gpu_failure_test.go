@@ -56,7 +56,7 @@ func whileTheLastRankDies(ctx context.Context, t *testing.T, c *Comm, a applicat
 		_, _ = endBy(syscall.SIGKILL)(ctx, c)
 	}
 	require.Eventually(t, func() bool {
-		if schedulerOf(c) == nil && !c.HasPeerKernels() { // only the watchdog fails a call whose stream has not reached it
+		if schedulerOf(c) == nil || c.executor.peer.Ready() { // only that scheduler fails a call whose stream has not reached it
 			return side.monitor.Peers[c.Size()-1].Lost()
 		}
 		return c.monitor.Failure() != nil
@@ -82,7 +82,7 @@ func TestTheFillOfAFailedCallFollowsTheEarlierWork(t *testing.T) {
 		first.requireSeen(t, oneBits)
 		second.requireSeen(t, oneBits)
 		requireBlame(t, RankError{Dead: []int{2}}, awaitBuffers(ctx, requests...))
-	}, "", everyRankLeads, noKernels, twoHosts, twoHosts+" "+oneQueue)
+	}, "", sharedKernels, everyRankLeads, noKernels, twoHosts, twoHosts+" "+oneQueue)
 }
 
 // The host has released the calls before the stream gets there. With one hardware queue, it could fill nothing.
@@ -108,7 +108,7 @@ func TestKernelsFillInTheOrderOfTheirStream(t *testing.T) {
 		}
 		requireBlame(t, RankError{Dead: []int{1}}, awaitBuffers(ctx, requests...))
 		assert.False(t, hasWarned(c, gpu.NotFilledWarning))
-	}, "", oneQueue)
+	}, sharedKernels, sharedKernels+" "+oneQueue)
 }
 
 // lateForTwoCalls cancels two sums of two ranks, which the stream of rank 1 has not reached. Rank 0 is the leader.
@@ -168,7 +168,7 @@ func TestACallThatFailsWithinItsPostFillsItsOutput(t *testing.T) {
 			a.requireSeen(t, oneBits)
 			assert.ErrorIs(t, awaitBuffers(ctx, request), ErrMismatch)
 		}
-	}, oneQueue, noKernels)
+	}, "", sharedKernels+" "+oneQueue, noKernels)
 }
 
 func TestAFailedCallFillsHostMemoryButNoInput(t *testing.T) {

@@ -61,7 +61,7 @@ func TestThePeerKernelAfterTheSetUpFollowsThatCall(t *testing.T) {
 		b.consume()
 		return nil
 	})
-	require.True(t, g[0].HasPeerKernels())
+	require.True(t, g[0].executor.peer.Ready())
 	assert.Never(t, requests[1].Test, 20*time.Millisecond, time.Millisecond)
 	resume()
 	require.NoError(t, WaitAll(testContext(t), requests...))
@@ -232,32 +232,35 @@ func newChainMemory(t *testing.T, c *Comm) (m chainMemory) {
 	return m
 }
 
-// With an odd seed, one rank cancels a call, and all calls and streams must still end.
 func TestRandomChainsOfPeerKernelsAndOtherCalls(t *testing.T) {
 	for seed := range uint64(*chainSeeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			g, _ := readyPeers(t, 3, tinySizes)
 			memory := []chainMemory{newChainMemory(t, g[0]), newChainMemory(t, g[1]), newChainMemory(t, g[2])}
-			cancels := seed%2 == 1
-			g.succeed(t, func(c *Comm) error {
-				requests, last, want := randomChain(c, seed, memory[c.Rank()])
-				if cancels && c.Rank() == int(seed)%3 {
-					requests[int(seed)%len(requests)].Cancel()
-				}
-				err := awaitBuffers(testContext(t), requests...)
-				assert.NotErrorIs(t, err, context.DeadlineExceeded)
-				for _, stream := range memory[c.Rank()].streams {
-					stream.Synchronize()
-				}
-				if err == nil {
-					assert.Equal(t, bytes.Repeat([]byte{want}, last.Len()), contentOf(t, last))
-				} else if !cancels {
-					return err
-				}
-				return nil
-			})
+			g.succeed(t, func(c *Comm) error { return runChain(t, c, seed, memory[c.Rank()]) })
 		})
 	}
 }
 
-var chainSeeds = flag.Int("chain-seeds", 6, "the seeds of TestRandomChainsOfPeerKernelsAndOtherCalls")
+// runChain checks a randomChain. With an odd seed, one rank cancels a call, and all calls and streams must still end.
+func runChain(t *testing.T, c *Comm, seed uint64, memory chainMemory) error {
+	requests, last, want := randomChain(c, seed, memory)
+	cancels := seed%2 == 1
+	if cancels && c.Rank() == int(seed)%3 {
+		requests[int(seed)%len(requests)].Cancel()
+	}
+	err := awaitBuffers(testContext(t), requests...)
+	assert.NotErrorIs(t, err, context.DeadlineExceeded)
+	for _, stream := range memory.streams {
+		stream.Synchronize()
+	}
+	if err == nil {
+		assert.Equal(t, bytes.Repeat([]byte{want}, last.Len()), contentOf(t, last))
+	}
+	if cancels {
+		return nil
+	}
+	return err
+}
+
+var chainSeeds = flag.Int("chain-seeds", 6, "the seeds of the tests of random chains")

@@ -99,7 +99,7 @@ func TestPeerKernelsAmongProcesses(t *testing.T) {
 func TestARankWithOtherMemoryLaunchesItsPeerKernelLate(t *testing.T) {
 	g, _ := readyPeers(t, 3, tinySizes)
 	before := g[1].GPUMemory()
-	for _, other := range []memtype.Type{memtype.Host, memtype.CUDAManaged} {
+	for _, other := range []memtype.Type{memtype.CUDAManaged, memtype.Host} {
 		memory := inMemory(func(rank int, output bool) memtype.Type {
 			if rank == 1 || rank == 2 && output {
 				return other
@@ -166,7 +166,6 @@ func TestPeerKernelsOnWindows(t *testing.T) {
 		arena := allocate(t, memtype.CUDA, 1<<20)
 		window, err := c.Register(ctx, arena)
 		require.NoError(t, err)
-		require.True(t, c.HasPeerKernels())
 		tc := testCase{dtype: Float64, op: Avg, count: 2100, reproducible: true, memory: inHalvesOf(arena)}
 		for tc.kind = op.AllReduce; tc.kind <= op.AllToAll; tc.kind++ {
 			for _, tc.inPlace = range []bool{false, true} {
@@ -323,7 +322,7 @@ func TestGraphsReplayAndMixWithPlainCalls(t *testing.T) {
 		}
 		assert.NoError(t, c.Err())
 		assert.NoError(t, c.Barrier(ctx))
-	}, peerKernels)
+	}, "", peerKernels)
 }
 
 func TestDeregisterWaitsForAGraph(t *testing.T) {

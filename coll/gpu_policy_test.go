@@ -7,12 +7,14 @@ import (
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/coll/internal/gpu"
+	"github.com/weft/weft/coll/internal/gpu/peer"
 	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/settings"
@@ -73,7 +75,8 @@ func TestKernelsAvoidAGPUThatTransfersAvoid(t *testing.T) {
 		t.Setenv(settings.TopologyFile, c.topology)
 		tc := testCase{kind: op.AllReduce, count: 9, memory: onGPUs(t, 2, func(rank int) int { return rank })}
 		ctx, g := testContext(t), joinGroup(t, 2, withTransports(c.transports))
-		assert.Equal(t, c.direct, tc.run(ctx, t, g) == shared.Algorithm, c)
+		direct := []string{shared.Algorithm, peer.Algorithm}
+		assert.Equal(t, c.direct, slices.Contains(direct, tc.run(ctx, t, g)), c)
 
 		var calls Group
 		from, to := tc.memory(t, 0, false, 8), tc.memory(t, 1, true, 8)

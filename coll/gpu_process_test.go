@@ -22,6 +22,7 @@ import (
 
 	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/gpu"
+	"github.com/weft/weft/coll/internal/gpu/peer"
 	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/accel"
@@ -37,6 +38,7 @@ import (
 const (
 	oneQueue           = "CUDA_DEVICE_MAX_CONNECTIONS=1"
 	everyRankLeads     = settings.GPUDriver + "=" + shared.ModeEveryRank
+	sharedKernels      = settings.GPUDriver + "=gpu"
 	noKernels          = settings.GPUDriver + "=" + shared.ModeNone
 	hostsVariable      = "COLL_TEST_HOSTS"
 	streamHoldVariable = "COLL_TEST_STREAM_HOLD"
@@ -129,7 +131,7 @@ func TestEveryCollectiveAmongProcessesOnAGPU(t *testing.T) {
 		}
 		runAllOnGPUs(t, group{c}, testCase{memory: inArenas(func(int) ucm.Buffer { return arena }), stream: newStreams(t, 1)}, 150)
 		assert.NoError(t, c.Barrier(ctx))
-	}, oneQueue, everyRankLeads)
+	}, oneQueue, sharedKernels, everyRankLeads)
 }
 
 func TestMemoryThatChangesOrCannotBeShared(t *testing.T) {
@@ -145,17 +147,24 @@ func TestMemoryThatChangesOrCannotBeShared(t *testing.T) {
 		pooled := ucm.Pointer(cudatest.Primary(t).AllocPooled(windowSize), windowSize)
 		cudatest.Primary(t).DefaultStream().Synchronize()
 		tc.memory = inArenas(func(int) ucm.Buffer { return pooled })
-		assert.NotEqual(t, shared.Algorithm, tc.run(ctx, t, group{c}))
-	}, "")
+		algorithm := tc.run(ctx, t, group{c})
+		if c.executor.peer.Ready() {
+			assert.Equal(t, c.Rank() == 1, hasWarned(c, peer.OwnKernelWarning))
+		} else {
+			assert.NotEqual(t, shared.Algorithm, algorithm)
+		}
+	}, "", sharedKernels)
 }
 
 func TestAGPUWindowIsMappedWhenItIsRegistered(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
-		arena := allocate(t, memtype.CUDA, windowSize)
+		require.NoError(t, c.SetUpGPU(ctx, 0))
+		arena, before := allocate(t, memtype.CUDA, windowSize), cachestats.Mapping.Misses.Load()
+		require.NoError(t, c.Barrier(ctx))
 		window, err := c.Register(ctx, arena)
 		require.NoError(t, err)
 		misses := cachestats.Mapping.Misses.Load()
-		assert.Equal(t, uint64(1-c.Rank()), misses)
+		assert.Equal(t, uint64(1-c.Rank()), misses-before)
 		tc := testCase{kind: op.AllReduce, dtype: BFloat16, count: 99, memory: inHalves([]ucm.Buffer{arena, arena})}
 		assert.Equal(t, shared.Algorithm, tc.run(ctx, t, group{c}))
 		assert.Equal(t, misses, cachestats.Mapping.Misses.Load())
@@ -165,7 +174,7 @@ func TestAGPUWindowIsMappedWhenItIsRegistered(t *testing.T) {
 		require.NoError(t, err)
 		b := arena.Sub(8*c.Rank(), 8)
 		assert.ErrorIs(t, c.AllReduce(ctx, b, b, Float32, Sum), ErrMismatch)
-	}, "")
+	}, "", sharedKernels)
 }
 
 func TestPostingNeverWaitsForAStream(t *testing.T) {
@@ -220,7 +229,7 @@ func TestAFactorInHostMemoryUsesTheStagingPipeline(t *testing.T) {
 		cudatest.Primary(t).AllocAndFree()
 		a.requireSeen(t, 3+4)
 		assert.NoError(t, request.Wait(ctx))
-	}, "", oneQueue)
+	}, sharedKernels, sharedKernels+" "+oneQueue)
 }
 
 func TestCallsOnSeveralStreamsKeepTheirOrder(t *testing.T) {
@@ -268,7 +277,7 @@ func TestTwoCommsWhileMemoryIsFreed(t *testing.T) {
 		for i, a := range apps {
 			a.requireSeen(t, 2*(rounds-1+i))
 		}
-	}, oneQueue, oneQueue+" "+everyRankLeads)
+	}, oneQueue+" "+sharedKernels, oneQueue+" "+everyRankLeads)
 }
 
 func TestEveryStagedCollectiveOnStreams(t *testing.T) {
@@ -332,9 +341,9 @@ func TestOnlyOneEndOfASendIsOnAStream(t *testing.T) {
 func TestAFailedCallReleasesItsStreams(t *testing.T) {
 	const failure = "COLL_TEST_FAILURE"
 	t.Parallel()
-	envs := []string{"kill,0,sum", "kill,2,sum " + everyRankLeads, "abort,1,sum", "deadline,2,sum", "kill,1,shift", "kill,1,sum " + twoHosts, "abort,2,sum " + noKernels}
+	envs := []string{"kill,0,sum", "kill,2,sum " + everyRankLeads, "abort,1,sum", "deadline,2,sum", "abort,1,sum " + sharedKernels, "deadline,2,sum " + sharedKernels, "kill,1,shift", "kill,1,sum " + twoHosts, "abort,2,sum " + noKernels}
 	if !gputest.Real() { // a real GPU would log a fault, which may count against its health
-		envs = append(envs, "fault,0,sum")
+		envs = append(envs, "fault,0,sum", "fault,0,sum "+sharedKernels)
 	}
 	for i := range envs {
 		envs[i] = failure + "=" + envs[i]

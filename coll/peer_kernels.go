@@ -12,20 +12,26 @@ import (
 
 // This file launches calls as peer kernels, ahead of the callQueue, which later confirms them. Package peer describes both parts.
 
-// SetUpGPU is a collective that sets up the peer kernels on a CUDA device, if WEFT_GPU_DRIVER is peer, and
-// otherwise returns at once. Without it, the first Register or collective on CUDA memory sets them up,
-// and waits for the other ranks.
+// SetUpGPU is a collective that sets up the peer kernels on a CUDA device. Without it, the first Register or
+// collective on CUDA memory sets them up, and waits for the other ranks. Sends and receives then use them only in a graph.
+//
+// After it, a send on a stream and on CUDA memory needs a receive of that kind. No send or receive may be under way
+// while it runs. Where the ranks cannot use peer kernels, it has no effect; see [Comm.HasPeerKernels].
 func (c *Comm) SetUpGPU(ctx context.Context, device int) error {
-	if !c.executor.peer.NeedsSetUp() {
+	kernels := c.executor.peer
+	if !kernels.Enabled() {
 		return nil
 	}
 	d, declined := gpu.DeviceAt(device)
-	return c.manage(ctx, op.SetUpGPU, 0, nil, func() { c.executor.peer.SetUp(d, declined, false) })
+	return c.manage(ctx, op.SetUpGPU, 0, nil, func() {
+		kernels.SetUp(d, declined, false)
+		kernels.TakeTransfers()
+	})
 }
 
-// HasPeerKernels reports whether the peer kernels are set up. A Post on a stream then waits for no other
-// rank, and can be captured in a CUDA graph, if its buffers are CUDA device memory.
-func (c *Comm) HasPeerKernels() bool { return c.executor.peer.Ready() }
+// HasPeerKernels reports whether SetUpGPU has set up the peer kernels. A Post on a stream then waits for no call of
+// another rank, and can be captured in a CUDA graph, if its buffers are CUDA memory.
+func (c *Comm) HasPeerKernels() bool { return c.executor.peer.TakesTransfers() }
 
 // launchPeerKernel launches a collective and adds it to the queue. If it returns false, it has done neither.
 func (q *callQueue) launchPeerKernel(queued *queuedCall) bool {
@@ -43,7 +49,11 @@ func (q *callQueue) launchPeerKernel(queued *queuedCall) bool {
 		return false
 	}
 	defer m.Users.Done() // Close waits for this launch, and then for the queue
-	return e.peer.LaunchCollective(&checked, q.nextNumber, func(l *peer.Launch) {
+	nextNumber := q.nextNumber
+	if queued.begun {
+		nextNumber = func() int64 { return m.CallNumber }
+	}
+	return e.peer.LaunchCollective(&checked, nextNumber, func(l *peer.Launch) {
 		queued.call = checked
 		queued.call.Launched = true
 		queued.launch = l
@@ -56,7 +66,7 @@ func (q *callQueue) launchPeerKernel(queued *queuedCall) bool {
 // launchPosted is launchPeerKernel for a posted call, which the caller adds to the queue if it returns false.
 func (q *callQueue) launchPosted(queued *queuedCall) bool {
 	launched := q.launchPeerKernel(queued)
-	if !launched && q.executor.peer.Ready() {
+	if !launched && !queued.begun && q.executor.peer.Ready() {
 		q.executor.peer.ReserveForGraphs(q.nextNumber)
 	}
 	return launched
@@ -87,27 +97,28 @@ func (q *callQueue) doByPeerKernelLocked(ctx context.Context, k *op.Call, opts [
 		return false, m.RefusalLocked()
 	}
 	defer m.Mu.Lock()
-	reportAlgorithm(opts, peer.Algorithm)
+	reportAlgorithm(opts, q.executor.peer.Algorithm())
 	return true, Request{queued.request}.Wait(ctx)
 }
 
 // confirmLocked runs the host's part of a launched collective. The caller owns the executor. Mu is released meanwhile.
 func (q *callQueue) confirmLocked(queued *queuedCall) {
 	m, k := q.monitor, &queued.call
-	c := peer.Confirmation{Ctx: queued.scope.Ctx, Request: &queued.request.Request, Err: m.RefusalLocked()}
+	c := peer.Confirmation{Ctx: queued.scope.Ctx, Request: &queued.request.Request}
+	if !queued.begun {
+		c.Err = m.RefusalLocked()
+	}
 	if c.Err == nil {
-		err := q.beginAndUnlock(c.Ctx, k, queued.opts)
-		if err == nil {
-			err = q.executor.run(k)
-		}
+		err := q.runQueuedAndUnlock(queued)
 		c.Collective = k.Name()
 		c.Number = m.CallNumber
 		if err == nil && !queued.launch.Captured() { // the call is recorded as ended only when its kernel has ended
-			reportAlgorithm(queued.opts, peer.Algorithm)
-			c.Timing = q.log.Queue(c.Number, c.Collective, peer.Algorithm, k.Longest)
+			algorithm := q.executor.peer.Algorithm()
+			reportAlgorithm(queued.opts, algorithm)
+			c.Timing = q.log.Queue(c.Number, c.Collective, algorithm, k.Longest)
 			m.Mu.Lock()
 			m.CallRunning = false
-			q.recorder.endWith(c.Request, peer.Algorithm)
+			q.recorder.endWith(c.Request, algorithm)
 		} else {
 			c.Err = q.endAndLock(k, queued.opts, err)
 		}
@@ -143,10 +154,7 @@ func launchPeerKernels(calls []streamCall) []streamCall {
 		return calls
 	}
 	for _, s := range collectives {
-		launched := s.queue.launchPosted(&s.queuedCall)
-		if !launched {
-			s.enqueue() // it waits for no peer, since the peer kernels are set up
-		}
+		s.enqueue() // it waits for no peer, since the peer kernels are set up
 	}
 	p2p.LaunchPeerKernels(transfers)
 	return slices.DeleteFunc(slices.Clone(calls), func(s streamCall) bool {

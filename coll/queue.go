@@ -37,12 +37,13 @@ type callQueue struct {
 }
 
 type queuedCall struct {
-	request *request
-	scope   fault.CancelScope // the context of this call alone
-	call    op.Call
-	opts    []CallOption
-	begun   bool         // its caller has already called begin for it
-	launch  *peer.Launch // nil unless its peer kernel has been launched
+	request   *request
+	scope     fault.CancelScope // the context of this call alone
+	call      op.Call
+	opts      []CallOption
+	begun     bool         // its caller has already called begin for it
+	pipelined bool         // peer.Backend.BeginPipelined has counted it
+	launch    *peer.Launch // nil unless its peer kernel has been launched
 }
 
 var errOverlap = errors.New("another call is running on this Comm: " +
@@ -142,13 +143,19 @@ func (q *callQueue) post(k *op.Call, opts []CallOption) Request {
 }
 
 func (q *callQueue) newQueuedCall(k *op.Call, opts []CallOption) *queuedCall {
-	queued := &queuedCall{scope: fault.NewCancelScope(), call: *k, opts: opts}
-	queued.request = newRequest(func(cause error) {
-		queued.scope.Cancel(cause)
-		q.cancelAhead(queued)
-	})
-	queued.request.peer = q.executor.peer
+	queued := new(queuedCall)
+	q.initQueuedCall(queued, k)
+	queued.opts = opts
 	return queued
+}
+
+func (q *callQueue) initQueuedCall(queued *queuedCall, k *op.Call) {
+	queued.call = *k
+	queued.scope = fault.NewCancelScope()
+	queued.request = newRequest(queued.scope.Cancel)
+	queued.request.peer = q.executor.peer
+	queued.request.queue = q
+	queued.request.queued = queued
 }
 
 // cancelAhead passes the cancellation of a waiting call on to the calls ahead of it, so that it
@@ -171,12 +178,17 @@ func (q *callQueue) cancelAhead(queued *queuedCall) {
 
 // appendLocked adds a call to the queue, or ends its request if the Comm takes no more calls.
 func (q *callQueue) appendLocked(queued *queuedCall) {
-	if err := q.monitor.RefusalLocked(); err != nil && queued.launch == nil { // a launched call ends with its kernel
+	if err := q.monitor.RefusalLocked(); err != nil && queued.launch == nil && !queued.begun { // a launched call ends with its kernel
 		queued.request.Finish(err)
 		return
 	}
 	if queued.call.Stream.Dependency != nil {
 		q.countStagedLocked(&queued.call)
+	}
+	if queued.begun { // it has its number, and the caller still owns the executor
+		q.waiting = slices.Insert(q.waiting, 0, queued)
+		q.handOverExecutorLocked()
+		return
 	}
 	q.waiting = append(q.waiting, queued)
 	if !q.executorBusy {
@@ -210,11 +222,11 @@ func (q *callQueue) drain() {
 		}
 		k := &next.call
 		err := m.RefusalLocked()
-		if next.begun {
-			m.Mu.Unlock()
-			err = q.endAndLock(k, next.opts, q.executor.run(k))
-		} else if err == nil {
-			err = q.runLocked(next.scope.Ctx, k, next.opts)
+		if next.begun || err == nil {
+			err = q.endAndLock(k, next.opts, q.runQueuedAndUnlock(next))
+		}
+		if next.pipelined {
+			q.executor.peer.EndPipelined()
 		}
 		if k.Stream.Dependency != nil {
 			q.stagedCalls--
@@ -253,6 +265,16 @@ func (q *callQueue) runLocked(ctx context.Context, k *op.Call, opts []CallOption
 		err = q.executor.run(k)
 	}
 	return q.endAndLock(k, opts, err)
+}
+
+// runQueuedAndUnlock begins a call, unless its caller has, and runs it. endAndLock must follow.
+func (q *callQueue) runQueuedAndUnlock(queued *queuedCall) error {
+	if queued.begun {
+		q.monitor.Mu.Unlock()
+	} else if err := q.beginAndUnlock(queued.scope.Ctx, &queued.call, queued.opts); err != nil {
+		return err
+	}
+	return q.executor.run(&queued.call)
 }
 
 // beginAndUnlock numbers, checks and records a call. The caller holds Mu, and owns the executor.

@@ -2,10 +2,8 @@ package coll
 
 import (
 	"context"
-	"slices"
 	"time"
 
-	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/gpu"
 	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/coll/internal/gpu/staged"
@@ -22,17 +20,8 @@ type streamCollective struct {
 
 func (q *callQueue) newStreamCollective(k *op.Call, opts []CallOption) *streamCollective {
 	s := &streamCollective{queue: q}
-	s.call = *k
-	s.scope = fault.NewCancelScope()
-	s.request = newRequest(s.scope.Cancel)
-	if q.executor.peer != nil { // a launched call does not pass through enqueue, which arranges this for the others
-		s.request.Cancel = func(cause error) {
-			s.scope.Cancel(cause)
-			q.cancelAhead(&s.queuedCall)
-		}
-	}
+	q.initQueuedCall(&s.queuedCall, k)
 	s.request.kernels = q.executor.kernels
-	s.request.peer = q.executor.peer
 	for i := range opts {
 		if opts[i].algorithm != nil { // the other options are in k already
 			s.opts = append(s.opts, opts[i])
@@ -53,48 +42,62 @@ func (s *streamCollective) enqueue() {
 		return
 	}
 	s.enqueued = true
-	q := s.queue
-	m := q.monitor
-	m.Mu.Lock()
-	defer m.Mu.Unlock()
-	if s.call.Stream.Dependency == nil && !q.executor.peer.Ready() && q.executor.kernels.CollectivesEnabled() {
-		acquired := s.acquireExecutorLocked()
-		if acquired {
-			declined := s.enqueueKernelsLocked()
-			if !declined {
-				q.handOverExecutorLocked()
-				return
-			}
-			s.begun = true
+	if s.call.Stream.Dependency == nil {
+		ended := s.enqueueKernels()
+		if ended {
+			return
 		}
 	}
-
-	m.Mu.Unlock()
 	failed := s.setUpMultihost()
-	if failed {
-		m.Mu.Lock()
-		return
+	if !failed {
+		s.enqueueForHost()
 	}
-	if q.executor.peer.Enabled() { // a late launch needs this kind of dependency
+}
+
+// enqueueKernels tries both backends for the kernels of one host. It reports whether the call is on the GPU, or has failed.
+// Otherwise the call may have begun, and then the caller owns the executor.
+func (s *streamCollective) enqueueKernels() (ended bool) {
+	q, e := s.queue, s.queue.executor
+	if !e.peer.Ready() && e.kernels.CollectivesEnabled() {
+		ended = s.enqueueSharedKernels() // this may set up the peer kernels instead
+	}
+	return ended || q.launchPosted(&s.queuedCall)
+}
+
+func (s *streamCollective) enqueueSharedKernels() (ended bool) {
+	q := s.queue
+	q.monitor.Mu.Lock()
+	defer q.monitor.Mu.Unlock()
+	acquired := s.acquireExecutorLocked()
+	if !acquired {
+		return false
+	}
+	declined := s.enqueueKernelsLocked()
+	s.begun = declined
+	if !declined {
+		q.handOverExecutorLocked()
+	}
+	return !declined
+}
+
+// enqueueForHost adds the call to the callQueue.
+func (s *streamCollective) enqueueForHost() {
+	q, e, m := s.queue, s.queue.executor, s.queue.monitor
+	s.pipelined = e.peer.BeginPipelined(&s.call)
+	if !s.pipelined { // a late launch needs this kind of dependency
 		staged.RecordEvent(m, &s.call)
 	}
-	q.executor.multihost.AddDependency(&s.call)
-	q.executor.staged.AddDependency(&s.call)
+	e.multihost.AddDependency(&s.call)
+	e.staged.AddDependency(&s.call)
 	m.Mu.Lock()
+	defer m.Mu.Unlock()
 	context.AfterFunc(s.scope.Ctx, func() { q.cancelAhead(&s.queuedCall) })
-	if !s.begun {
-		if err := m.RefusalLocked(); err != nil {
-			q.executor.multihost.ForgetPosted(&s.call)
-			s.failLocked(err)
-		} else {
-			q.appendLocked(&s.queuedCall)
-		}
+	if err := m.RefusalLocked(); err != nil && !s.begun {
+		e.multihost.ForgetPosted(&s.call)
+		s.failLocked(err)
 		return
 	}
-	// The call has its number, and this goroutine still owns the executor. So the call goes first.
-	q.waiting = slices.Insert(q.waiting, 0, &s.queuedCall)
-	q.countStagedLocked(&s.call)
-	q.handOverExecutorLocked()
+	q.appendLocked(&s.queuedCall)
 }
 
 // setUpMultihost begins the call if it may set up the kernels across hosts. The caller then still owns

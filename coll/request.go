@@ -24,6 +24,9 @@ type request struct {
 	consumed atomic.Bool
 	kernels  *shared.Backend // nil unless the call is on a stream
 	peer     *peer.Backend   // nil unless the call may be a peer kernel
+	// These two are nil for a send or receive.
+	queue  *callQueue
+	queued *queuedCall
 }
 
 var errRequestClosed = fmt.Errorf("request %w: it has been waited for", ucp.ErrClosed)
@@ -76,8 +79,12 @@ func (r Request) Done() <-chan struct{} {
 func (r Request) Cancel() { r.cancel(context.Canceled) }
 
 func (r Request) cancel(cause error) {
-	if !r.Test() {
-		r.r.Cancel(cause)
+	if r.Test() {
+		return
+	}
+	r.r.Cancel(cause)
+	if r.r.queue != nil {
+		r.r.queue.cancelAhead(r.r.queued)
 	}
 }
 

@@ -133,6 +133,7 @@ func (c *Comm) checkKernelsOff() {
 	for _, rank := range kernels.LocalRanks() {
 		if (*c.peerInfos)[rank].KernelsOff {
 			kernels.Policy.KernelsOff = fmt.Errorf("rank %d has %s=%s", rank, settings.GPUDriver, shared.ModeNone)
+			c.executor.peer.TurnOff()
 		}
 	}
 }

@@ -64,23 +64,27 @@ func scenario(t *testing.T, environment []string, args ...string) string {
 	return string(output)
 }
 
-func TestScenarios(t *testing.T) {
+// runScenarios leaves out those that need the peer kernels, if the driver has none.
+func runScenarios(t *testing.T, driver string) {
 	names := strings.Fields(scenario(t, nil))
 	require.NotEmpty(t, names)
 	for _, name := range names {
-		if !strings.HasPrefix(name, peerOnly) {
-			t.Run(name, func(t *testing.T) { t.Log(scenario(t, nil, name)) })
+		if driver != "gpu" || !strings.HasPrefix(name, "peer_") {
+			t.Run(name, func(t *testing.T) { t.Log(scenario(t, []string{"WEFT_GPU_DRIVER=" + driver}, name)) })
 		}
 	}
 }
 
-// peerOnly starts the names of the scenarios that need the peer kernels.
-const peerOnly = "peer_"
+func TestScenarios(t *testing.T) { runScenarios(t, "auto") }
 
-func TestScenariosWithPeerKernels(t *testing.T) {
-	for name := range strings.FieldsSeq(scenario(t, nil)) {
-		t.Run(name, func(t *testing.T) { t.Log(scenario(t, []string{"WEFT_GPU_DRIVER=peer"}, name)) })
-	}
+func TestScenariosWithAKernelOnEachRank(t *testing.T) {
+	t.Parallel()
+	runScenarios(t, "peer")
+}
+
+func TestScenariosWithoutPeerKernels(t *testing.T) {
+	t.Parallel()
+	runScenarios(t, "gpu")
 }
 
 const stagedWarning = "a collective on GPU buffers is staged through the host"

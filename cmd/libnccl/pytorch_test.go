@@ -34,29 +34,97 @@ func requirePyTorch(t *testing.T) {
 	}
 }
 
-func train(t *testing.T, backend string, environment []string, victim ...string) (result training) {
-	script, err := sources.ReadFile("testdata/train.py")
+// rankOutput is what one process of a script has left.
+type rankOutput struct {
+	stdout, stderr bytes.Buffer
+	err            error
+}
+
+// runTwoRanks runs a script of testdata in two processes. describe returns the arguments and the variables of each.
+func runTwoRanks(t *testing.T, name string, describe func(rank int, store string) (args, environment []string)) *[2]rankOutput {
+	script, err := sources.ReadFile("testdata/" + name)
 	require.NoError(t, err)
+	folder := t.TempDir()
+	path := filepath.Join(folder, name)
+	require.NoError(t, os.WriteFile(path, script, 0o600))
 	var (
 		ranks   sync.WaitGroup
-		outputs [2]struct{ stdout, stderr bytes.Buffer }
-		errs    [2]error
+		outputs [2]rankOutput
 	)
-	store := filepath.Join(t.TempDir(), "store")
 	for rank := range outputs {
-		python := exec.CommandContext(t.Context(), "python3", append([]string{"-", backend, strconv.Itoa(rank), "2", store}, victim...)...)
-		python.Stdin, python.Stdout, python.Stderr = bytes.NewReader(script), &outputs[rank].stdout, &outputs[rank].stderr
-		python.Env = append(os.Environ(), "LD_PRELOAD="+library(t), "NCCL_DEBUG=WARN", "WEFT_NET_DEVICES=lo", "GLOO_SOCKET_IFNAME=lo")
+		args, environment := describe(rank, filepath.Join(folder, "store"))
+		python := exec.CommandContext(t.Context(), "python3", append([]string{path}, args...)...)
+		python.Stdout, python.Stderr = &outputs[rank].stdout, &outputs[rank].stderr
+		python.Env = append(os.Environ(), "NCCL_DEBUG=WARN", "WEFT_NET_DEVICES=lo", "GLOO_SOCKET_IFNAME=lo")
 		python.Env = append(python.Env, environment...)
-		ranks.Go(func() { errs[rank] = python.Run() })
+		ranks.Go(func() { outputs[rank].err = python.Run() })
 	}
 	ranks.Wait()
-	result.log = outputs[0].stdout.String() + outputs[0].stderr.String() + outputs[1].stderr.String()
-	require.NoError(t, errs[0], result.log)
-	require.Equal(t, victim != nil, errs[1] != nil, "rank 1 ended with %v\n%s", errs[1], result.log)
+	return &outputs
+}
+
+func logOf(outputs *[2]rankOutput) string {
+	return outputs[0].stdout.String() + outputs[0].stderr.String() + outputs[1].stderr.String()
+}
+
+func train(t *testing.T, backend string, environment []string, victim ...string) (result training) {
+	outputs := runTwoRanks(t, "train.py", func(rank int, store string) (_, _ []string) {
+		return append([]string{backend, strconv.Itoa(rank), "2", store}, victim...), append(environment, "LD_PRELOAD="+library(t))
+	})
+	result.log = logOf(outputs)
+	require.NoError(t, outputs[0].err, result.log)
+	require.Equal(t, victim != nil, outputs[1].err != nil, "rank 1 ended with %v\n%s", outputs[1].err, result.log)
 	lines := bytes.Split(bytes.TrimSpace(outputs[0].stdout.Bytes()), []byte("\n"))
 	require.NoError(t, json.Unmarshal(lines[len(lines)-1], &result), result.log)
 	return result
+}
+
+// runPrograms returns the numbers of programs of testdata/programs.py, by name. NVIDIA's library accepts two
+// ranks on one GPU if it takes them for different hosts.
+func runPrograms(t *testing.T, onWeft bool, names []string) (numbers map[string][]float64, log string) {
+	outputs := runTwoRanks(t, "programs.py", func(rank int, store string) (args, environment []string) {
+		environment = []string{"TORCH_NCCL_ASYNC_ERROR_HANDLING=0", "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1"}
+		if onWeft {
+			environment = append(environment, "LD_PRELOAD="+library(t))
+		} else {
+			environment = append(environment, "NCCL_HOSTID=host"+strconv.Itoa(rank))
+		}
+		return append([]string{strconv.Itoa(rank), store}, names...), environment
+	})
+	numbers = map[string][]float64{}
+	for line := range bytes.Lines(outputs[0].stdout.Bytes()) {
+		var result struct {
+			Program string    `json:"program"`
+			Numbers []float64 `json:"numbers"`
+		}
+		if json.Unmarshal(line, &result) == nil {
+			numbers[result.Program] = result.Numbers
+		}
+	}
+	return numbers, logOf(outputs)
+}
+
+func TestPyTorchProgramsComputeWhatTheyDoOnNCCL(t *testing.T) {
+	requirePyTorch(t)
+	for _, names := range [][]string{
+		{"collectives", "all_reduce_then_tell_the_peer", "irecv_then_tell_the_sender", "exchange", "graphs", "a_peer_never_calls"},
+		{"ddp", "fsdp", "tensor_parallel", "pipeline_parallel", "tensor_parallel_in_a_graph", "ddp_in_a_graph"},
+		{"compiled_with_graphs"},
+	} {
+		t.Run(names[0], func(t *testing.T) {
+			t.Parallel()
+			got, log := runPrograms(t, true, names)
+			assert.Contains(t, log, "+weft")
+			assert.NotContains(t, log, "staged")
+			want, ncclLog := runPrograms(t, false, names)
+			for _, name := range names {
+				require.NotEmpty(t, got[name], "%s on Weft:\n%s", name, log)
+				require.NotEmpty(t, want[name], "%s on NCCL:\n%s", name, ncclLog)
+				assert.Equal(t, want[name], got[name], name) // with two ranks, the order of a sum cannot differ
+				t.Log(name, got[name])
+			}
+		})
+	}
 }
 
 func TestPyTorchTrainsToTheLossOfGloo(t *testing.T) {

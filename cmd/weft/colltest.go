@@ -83,7 +83,7 @@ OP is one of: ` + strings.Join(colltest.Names(), ", ") + ".",
 	flags.IntP("device_cta_count", "V", 16, "no effect: it is for -D")
 	flags.Lookup("device_cta_count").Hidden = true
 	defineRefused(flags, "device_implementation", "D", noDeviceAPI, "0")
-	defineRefused(flags, "cudagraph", "G", "by default, Weft's calls cannot be captured in a CUDA graph: run nccl-tests on libnccl with WEFT_GPU_DRIVER=peer", "0")
+	defineRefused(flags, "cudagraph", "G", "this tool cannot capture a CUDA graph: run nccl-tests on libnccl", "0")
 	defineRefused(flags, "cta_policy", "x", "Weft's kernels have only the default policy", "0")
 	return cmd
 }

@@ -19,7 +19,7 @@ type KernelDriver interface {
 }
 
 // Engine queues kernels on one device, and orders streams through words of host memory. Only
-// the two Load methods, MapHost and Close wait for the GPU, unless a stream's queue is full.
+// LoadKernels, MapHost and Close wait for the GPU, unless a stream's queue is full.
 //
 // The driver cannot see which work a WaitValue depends on. Queue the wait only after the work that
 // satisfies it. Otherwise it can deadlock with a free, or in a hardware queue that several streams
@@ -27,8 +27,8 @@ type KernelDriver interface {
 type Engine interface {
 	// LoadKernels must be called before the first Launch.
 	LoadKernels() error
-	// LoadPeerKernels loads the kernels of ranks that each launch their own.
-	LoadPeerKernels() (PeerKernels, error)
+	// OpenPeerKernels must follow LoadKernels.
+	OpenPeerKernels() (PeerKernels, error)
 	// Stream returns the engine's own stream, for callers that have none.
 	Stream() uintptr
 	// CheckStream returns an error if the engine cannot use an application's stream.

@@ -12,6 +12,8 @@ import (
 // Each launch belongs to queues. The launches of a queue run in the order in which the host has made
 // them, on whatever streams. A stream may be capturing a graph, and then that holds for each launch of
 // the graph. One LaunchCollective and one LaunchTransfers may run at the same time.
+//
+// Ranks that share a GPU can leave their work to one another. [PeerRequest] describes that.
 type PeerKernels interface {
 	// Multiprocessors returns how many the GPU has. A block may take a whole one.
 	Multiprocessors() int
@@ -19,6 +21,11 @@ type PeerKernels interface {
 	Clear(addr uintptr, n int) error
 	// Capturing reports whether a stream is capturing a graph. It fails if the kernels cannot run on the stream.
 	Capturing(stream uintptr) (bool, error)
+	// WatchGraph is for a stream that is capturing. Its result reports whether that graph and all its copies
+	// are destroyed, and their launches have ended.
+	WatchGraph(stream uintptr) (isGone func() bool, _ error)
+	// CheckManaged returns an error unless the n bytes at addr are managed memory, which the kernels can use too.
+	CheckManaged(addr uintptr, n int) error
 
 	LaunchCollective(stream uintptr, comm *PeerComm, c *PeerCollective) error
 	// LaunchTransfers launches one kernel for batches of different queues, with at most MaxPeerTransfers in all.
@@ -52,7 +59,7 @@ const (
 	PeerLate = PeerQueues
 )
 
-// PeerComm describes the communicator to a kernel. The fields after Rank are equal on all ranks.
+// PeerComm describes the communicator to a kernel. The fields from Ranks to Size are equal on all ranks.
 type PeerComm struct {
 	Words    uint64               // the device's address of this rank's PeerWords
 	Scratch  [MaxPeerRanks]uint64 // each rank's scratch memory, as this GPU addresses it; it starts as zeros
@@ -65,6 +72,11 @@ type PeerComm struct {
 
 	// LayOut sets these offsets in the scratch memory, and its size.
 	FlaggedAt, ChunksAt, RingsAt, Size uint32
+
+	// Sharers has a bit for each other rank with which this one exchanges requests. They are all on its GPU.
+	Sharers     uint32
+	WideBlocks  uint32               // the most blocks that a leader's kernel has for each of those ranks
+	SharerWords [MaxPeerRanks]uint64 // the device's addresses of their PeerPage
 }
 
 // LayOut places the areas of the scratch memory.
@@ -89,12 +101,22 @@ type PeerWords struct {
 	// Tickets has, by queue, the ticket of the latest launch that no longer uses its buffers, and of the
 	// latest that has succeeded.
 	Tickets [PeerQueues + 1]struct{ Ended, Succeeded atomic.Uint32 }
+	// Requests has those of this rank's collectives and sends, by queue.
+	Requests [PeerReceives]PeerRequest
+	// Served is by queue, and stays 0 unless the rank has sharers. Reached is 1 from when a stream begins to wait for their
+	// requests until its kernel ends. Launches counts the kernels that have ended.
+	Served [PeerQueues]struct{ Reached, Launches atomic.Uint32 }
 	// Waiting is, by queue and rank, not 0 while a launch has waited long for that rank. It differs from launch to launch.
 	Waiting [PeerQueues][MaxPeerRanks]atomic.Uint32
 }
 
 // PeerFailure says why a launch has failed. 0 means that none has.
 type PeerFailure uint32
+
+// NewPeerFailure is for a failure that the host finds.
+func NewPeerFailure(queue, rank int, cause PeerCause) PeerFailure {
+	return PeerFailure(queue<<16 | rank<<8 | int(cause))
+}
 
 // Cause returns what happened.
 func (f PeerFailure) Cause() PeerCause { return PeerCause(f & 0xff) }
@@ -121,7 +143,9 @@ type PeerSpan struct{ Address, Length uint64 }
 // PeerProtocol says how a collective moves its data.
 type PeerProtocol uint32
 
-// The protocols. For the first two, Send[i] is the piece that goes to rank i, and Recv[i] is where the
+// The protocols. Send[i] and Recv[i] stand for the fields of PeerCall.Pieces[i].
+//
+// For the first two, Send[i] is the piece that goes to rank i, and Recv[i] is where the
 // piece from rank i goes. A reduction combines the pieces from all ranks, and has its output in each Recv[i].
 const (
 	// PeerWithFlags takes pieces of at most PeerSmallBytes for each block.
@@ -159,7 +183,7 @@ type PeerCall struct {
 	Flags            PeerFlags
 	Sources, Targets uint32   // have a bit for each rank
 	Output           PeerSpan // is filled after a failure
-	Send, Recv       [MaxPeerRanks]PeerSpan
+	Pieces           [MaxPeerRanks]struct{ Send, Recv PeerSpan }
 }
 
 // PeerCollective is one launch of a collective. Ranks with equal signatures must have equal Blocks.
@@ -167,8 +191,12 @@ type PeerCollective struct {
 	PeerCall
 	Protocol PeerProtocol
 	Blocks   int
-	Ticket   uint32 // 0 for none
-	Late     bool   // its ticket is counted at PeerLate
+	// WideBlocks is the number of blocks for each rank, if this rank is a leader. It is at least Blocks.
+	WideBlocks int
+	// Request is 0 unless this rank has a leader. A rank that has sharers and no request is their leader. Both need PeerInChunks.
+	Request PeerRequestState
+	Ticket  uint32 // 0 for none
+	Late    bool   // its ticket is counted at PeerLate
 	// Unordered leaves the launch out of the order of its queue. The caller must make sure, with InOrder, that
 	// no other collective runs at the same time.
 	Unordered bool
@@ -189,7 +217,8 @@ type PeerTransfer struct {
 // PeerBatch is the transfers of one queue in a launch. They run in order, and succeed or fail together.
 type PeerBatch struct {
 	Queue     int
-	Ticket    uint32 // 0 for none
-	Holds     bool   // as PeerHolds
+	Ticket    uint32           // 0 for none
+	Holds     bool             // as PeerHolds
+	Request   PeerRequestState // 0 unless the transfers are sends to a sharer
 	Transfers []PeerTransfer
 }

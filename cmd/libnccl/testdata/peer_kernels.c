@@ -1,4 +1,4 @@
-// What only WEFT_GPU_DRIVER=peer provides: calls that wait for no peer, and graphs.
+// What only the peer kernels provide: calls that wait for no peer, and graphs.
 #include "harness.h"
 
 SCENARIO(peer_calls_return_before_the_other_rank_makes_them, 2) {

@@ -61,14 +61,19 @@ func (s SyncSlot) launchDone(launch uint32) Semaphore {
 
 // mapSyncPage maps the first page of a shared area again. If area is nil, it maps a private page.
 func mapSyncPage(area []byte) (_ syncPage, err error) {
-	size := uintptr(os.Getpagesize())
 	var memory unsafe.Pointer
 	if area == nil {
-		memory, err = unix.MmapPtr(-1, 0, nil, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
-	} else { // with an old size of 0, mremap makes a second mapping of shared memory
-		memory, err = unix.MremapPtr(unsafe.Pointer(&area[0]), 0, nil, size, unix.MREMAP_MAYMOVE)
+		memory, err = unix.MmapPtr(-1, 0, nil, uintptr(os.Getpagesize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+	} else {
+		memory, err = MapAgain(area[:os.Getpagesize()])
 	}
 	return syncPage{memory: memory}, os.NewSyscallError("map a sync page", err)
+}
+
+// MapAgain makes a second mapping of shared memory, which mremap does if the old size is 0. A GPU may use
+// that mapping after the first has ended.
+func MapAgain(shared []byte) (unsafe.Pointer, error) {
+	return unix.MremapPtr(unsafe.Pointer(&shared[0]), 0, nil, uintptr(len(shared)), unix.MREMAP_MAYMOVE)
 }
 
 func (p syncPage) unmap() error { return unix.MunmapPtr(p.memory, uintptr(os.Getpagesize())) }

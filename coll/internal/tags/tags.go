@@ -18,6 +18,7 @@ const (
 	JoinByID                   // package bootstrap: an empty message that announces a new connection
 	P2PReply                   // package shared: whether the receiver has launched a copy kernel
 	ControlBody                // package fault: a control message that is too long for the receiver's buffer
+	GPUMapping                 // package peer: requests to map GPU memory, and their replies
 	Signal                     // package p2p: an empty message, whose tag also has the signal's number
 )
 

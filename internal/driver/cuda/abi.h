@@ -17,6 +17,7 @@ typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphNode_st *CUgraphNode;
+typedef struct CUuserObject_st *CUuserObject;
 typedef struct CUmemPoolHandle_st *CUmemoryPool;
 typedef unsigned long long CUmemGenericAllocationHandle;
 typedef struct { unsigned char reserved[64]; } CUmemPoolPtrExportData;
@@ -71,6 +72,17 @@ typedef enum { CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1 } CUmemRangeHandleType;
 typedef enum { CU_STREAM_CAPTURE_STATUS_NONE = 0, CU_STREAM_CAPTURE_STATUS_ACTIVE = 1, CU_STREAM_CAPTURE_STATUS_INVALIDATED = 2 } CUstreamCaptureStatus;
 typedef enum { CU_STREAM_CAPTURE_MODE_GLOBAL = 0, CU_STREAM_CAPTURE_MODE_RELAXED = 2 } CUstreamCaptureMode;
 
+typedef enum { CU_STREAM_MEM_OP_WAIT_VALUE_32 = 1, CU_STREAM_MEM_OP_WRITE_VALUE_32 = 2 } CUstreamBatchMemOpType;
+
+typedef union {
+	struct {
+		CUstreamBatchMemOpType operation;
+		CUdeviceptr address;
+		unsigned value, zero, flags;
+	} waitValue, writeValue;
+	uint64_t pad[6];
+} CUstreamBatchMemOpParams;
+
 typedef enum { CU_MEM_HANDLE_TYPE_NONE = 0, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1 } CUmemAllocationHandleType;
 typedef enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1 } CUmemAllocationType;
 typedef enum { CU_MEM_LOCATION_TYPE_DEVICE = 1 } CUmemLocationType;
@@ -105,11 +117,14 @@ enum {
 	CU_CTX_SYNC_MEMOPS = 128,
 	CU_STREAM_NON_BLOCKING = 1,
 	CU_STREAM_WAIT_VALUE_GEQ = 0,
+	CU_STREAM_WAIT_VALUE_AND = 2,
 	CU_STREAM_WRITE_VALUE_DEFAULT = 0,
 	CU_STREAM_ADD_CAPTURE_DEPENDENCIES = 0,
 	CU_EVENT_DISABLE_TIMING = 2,
 	CU_EVENT_WAIT_DEFAULT = 0,
 	CU_EVENT_WAIT_EXTERNAL = 1,
+	CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
+	CU_GRAPH_USER_OBJECT_MOVE = 1,
 	CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
 	CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE = 1,
 };
@@ -185,6 +200,9 @@ enum {
 	F(cuGraphAddEventRecordNode, (CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count, CUevent event)) \
 	F(cuGraphAddDependencies, (CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, size_t count)) \
 	F(cuGraphRemoveDependencies, (CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, size_t count)) \
+	F(cuUserObjectCreate, (CUuserObject *object, void *argument, void (*destroy)(void *), unsigned references, unsigned flags)) \
+	F(cuUserObjectRelease, (CUuserObject object, unsigned references)) \
+	F(cuGraphRetainUserObject, (CUgraph graph, CUuserObject object, unsigned references, unsigned flags)) \
 	F(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags)) \
 	F(cuStreamQuery, (CUstream stream)) \
 	F(cuStreamSynchronize, (CUstream stream)) \
@@ -201,6 +219,7 @@ enum {
 #define CUDA_NEWER_FUNCTIONS(F) \
 	F(cuCtxSetFlags, (unsigned flags)) \
 	F(cuMemGetHandleForAddressRange, (void *handle, CUdeviceptr addr, size_t n, CUmemRangeHandleType type, unsigned long long flags)) \
+	F(cuStreamBatchMemOp_v2, (CUstream stream, unsigned count, CUstreamBatchMemOpParams *operations, unsigned flags)) \
 	F(cuStreamWriteValue32_v2, (CUstream stream, CUdeviceptr addr, unsigned value, unsigned flags)) \
 	F(cuStreamWaitValue32_v2, (CUstream stream, CUdeviceptr addr, unsigned value, unsigned flags))
 

@@ -47,10 +47,11 @@ func TestConstantsAndTypesMatchTheRealHeader(t *testing.T) {
 		fmt.Fprintf(&probe, `{ %[1]s v; printf("%[1]s: size %%zu, alignment %%zu, class %%d\n", sizeof v, _Alignof(%[1]s), __builtin_classify_type(v)); }`, typ)
 	}
 	for typ, fields := range map[string]string{
-		"CUmemLocation":       "type id",
-		"CUmemAccessDesc":     "location flags",
-		"CUmemAllocationProp": "type requestedHandleTypes location",
-		"CUmemPoolProps":      "allocType handleTypes location",
+		"CUstreamBatchMemOpParams": "waitValue.address waitValue.value waitValue.flags writeValue.address writeValue.value writeValue.flags",
+		"CUmemLocation":            "type id",
+		"CUmemAccessDesc":          "location flags",
+		"CUmemAllocationProp":      "type requestedHandleTypes location",
+		"CUmemPoolProps":           "allocType handleTypes location",
 	} {
 		for field := range strings.FieldsSeq(fields) {
 			fmt.Fprintf(&probe, `printf("%[1]s.%[2]s at %%zu\n", __builtin_offsetof(%[1]s, %[2]s));`, typ, field)

@@ -81,9 +81,22 @@ typedef struct {
 // weft_peer_kernels are the peer kernels of one device's primary context.
 typedef struct {
 	weft_result result;
-	uintptr_t collectives[WEFT_PEER_PROTOCOL_COUNT], transfers;
+	uintptr_t handles[WEFT_PEER_KERNEL_COUNT];
 	int multiprocessors;
 } weft_peer_kernels;
+
+// weft_word_ops are stores to words of mapped host memory, and waits until such a word has any of some bits.
+typedef struct {
+	unsigned count;
+	struct {
+		uint64_t address;
+		uint32_t value, waits;
+	} list[WEFT_PEER_RANKS + 2];
+} weft_word_ops;
+
+typedef struct {
+	unsigned columns, rows, threads;
+} weft_grid;
 
 // weft_capture describes a stream. The fields after active are valid if it is capturing a graph.
 typedef struct {
@@ -145,8 +158,14 @@ weft_result weft_cuda_launch(weft_context context, uintptr_t stream, uintptr_t f
 weft_result weft_cuda_synchronize_context(weft_context context);
 
 weft_peer_kernels weft_cuda_load_peer_kernels(weft_context context, int ordinal, const char *ptx);
-weft_result weft_cuda_launch_peer_collective(weft_context context, uintptr_t stream, uintptr_t function, unsigned blocks, weft_peer_collective_launch launch);
-weft_result weft_cuda_launch_peer_transfers(weft_context context, uintptr_t stream, uintptr_t function, unsigned channels, unsigned batches, weft_peer_transfers_launch launch);
+weft_result weft_cuda_launch_peer_collective(weft_context context, uintptr_t stream, uintptr_t function, weft_grid grid, weft_peer_collective_launch launch);
+weft_result weft_cuda_launch_peer_transfers(weft_context context, uintptr_t stream, uintptr_t function, weft_grid grid, weft_peer_transfers_launch launch);
+weft_result weft_cuda_queue_word_ops(weft_context context, uintptr_t stream, weft_word_ops ops);
+
+// weft_cuda_watch_graph returns a watch, which the caller must release.
+weft_result weft_cuda_watch_graph(weft_context context, uintptr_t graph);
+int weft_cuda_is_graph_gone(uintptr_t watch);
+void weft_cuda_release_watch(uintptr_t watch);
 
 weft_capture weft_cuda_capture_info(weft_context context, uintptr_t stream);
 weft_result weft_cuda_wait_for_event(weft_context context, uintptr_t stream, uintptr_t event, unsigned flags);

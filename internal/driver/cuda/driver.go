@@ -35,7 +35,6 @@ type gpu struct {
 	dmaBuf            bool
 	copyKernels       copyKernels
 	collectiveKernels collectiveKernels
-	peerModule        peerModule
 	waitWords         waitWords
 	appEvents         appEventPool
 	pool              sharedPool

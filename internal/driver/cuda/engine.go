@@ -25,18 +25,22 @@ var collectivePTX string
 
 var _ accel.KernelDriver = (*driver)(nil)
 
-// collectiveKernels are a device's kernels for collectives. A failure to load them is remembered.
+// collectiveKernels are a device's kernels for collectives. A failure to load them is remembered. Loading
+// waits for the GPU, so the peer kernels are loaded at the same time.
 type collectiveKernels struct {
 	once   sync.Once
 	loaded C.weft_collective_kernels
+	peer   C.weft_peer_kernels
 	tried  atomic.Bool // once.Do has finished
 }
 
-func (f *collectiveKernels) load(context C.weft_context) C.weft_result {
+func (f *collectiveKernels) load(context C.weft_context, device int) C.weft_result {
 	f.once.Do(func() {
-		ptx := C.CString(collectivePTX)
+		ptx, peer := C.CString(collectivePTX), C.CString(peerPTX)
 		defer C.free(unsafe.Pointer(ptx))
+		defer C.free(unsafe.Pointer(peer))
 		f.loaded = C.weft_cuda_load_collective_kernels(context, ptx)
+		f.peer = C.weft_cuda_load_peer_kernels(context, C.int(device), peer)
 		f.tried.Store(true)
 	})
 	return f.loaded.result
@@ -73,7 +77,7 @@ func (d *driver) Prepare(device int) error {
 		return err
 	}
 	_, err = d.initWaitWords(device)
-	return errors.Join(err, d.check(d.gpus[device].collectiveKernels.load(context)))
+	return errors.Join(err, d.check(d.gpus[device].collectiveKernels.load(context, device)))
 }
 
 func (d *driver) LoadingWaitsFor(device int, stream uintptr) (bool, error) {
@@ -98,7 +102,7 @@ func (d *driver) OpenEngine(device int) (accel.Engine, error) {
 }
 
 func (e *engine) LoadKernels() (err error) {
-	if err := e.driver.check(e.collectiveKernels.load(e.context)); err != nil {
+	if err := e.driver.check(e.collectiveKernels.load(e.context, e.device)); err != nil {
 		return err
 	}
 	// Load the copy kernels now. Otherwise the first NewStream would load them, which waits for all streams.

@@ -1,9 +1,6 @@
 package cuda
 
-/*
-#include <stdlib.h>
-#include "calls.h"
-*/
+// #include "calls.h"
 import "C"
 
 import (
@@ -11,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -24,46 +20,38 @@ var peerPTX string
 
 // Each of these compiles only if the C type and the Go type have the same size, or the constants are equal.
 var (
-	_ [unsafe.Sizeof(accel.PeerWords{})]byte    = [C.sizeof_weft_peer_words]byte{}
-	_ [unsafe.Sizeof(accel.PeerComm{})]byte     = [C.sizeof_weft_peer_comm]byte{}
-	_ [unsafe.Sizeof(accel.PeerCall{})]byte     = [C.sizeof_weft_peer_call]byte{}
-	_ [unsafe.Sizeof(accel.PeerTransfer{})]byte = [C.sizeof_weft_peer_transfer]byte{}
+	_ [unsafe.Sizeof(accel.PeerWords{})]byte      = [C.sizeof_weft_peer_words]byte{}
+	_ [unsafe.Sizeof(accel.PeerComm{})]byte       = [C.sizeof_weft_peer_comm]byte{}
+	_ [unsafe.Sizeof(accel.PeerCall{})]byte       = [C.sizeof_weft_peer_call]byte{}
+	_ [unsafe.Sizeof(accel.PeerTransfer{})]byte   = [C.sizeof_weft_peer_transfer]byte{}
+	_ [unsafe.Sizeof(accel.PeerDescriptor{})]byte = [C.sizeof_weft_peer_descriptor]byte{}
 
-	_ [accel.MaxPeerBlocks]byte    = [C.WEFT_PEER_BLOCKS]byte{}
-	_ [accel.MaxPeerChannels]byte  = [C.WEFT_PEER_CHANNELS]byte{}
-	_ [accel.MaxPeerTransfers]byte = [C.WEFT_PEER_TRANSFERS]byte{}
-	_ [accel.PeerSlots]byte        = [C.WEFT_PEER_SLOTS]byte{}
-	_ [accel.PeerSmallBytes]byte   = [C.WEFT_PEER_SMALL]byte{}
+	_ [accel.PeerDescriptors]byte                         = [C.WEFT_PEER_DESCRIPTORS]byte{}
+	_ [unsafe.Offsetof(accel.PeerPage{}.Descriptors)]byte = [C.WEFT_PEER_DESCRIPTORS_AT]byte{}
+	_ [accel.MaxPeerBlocks]byte                           = [C.WEFT_PEER_BLOCKS]byte{}
+	_ [accel.MaxPeerChannels]byte                         = [C.WEFT_PEER_CHANNELS]byte{}
+	_ [accel.MaxPeerTransfers]byte                        = [C.WEFT_PEER_TRANSFERS]byte{}
+	_ [accel.PeerSlots]byte                               = [C.WEFT_PEER_SLOTS]byte{}
+	_ [accel.PeerSmallBytes]byte                          = [C.WEFT_PEER_SMALL]byte{}
 
 	_ = uint(accel.PeerControlBytes - C.sizeof_weft_peer_control)
 )
-
-// peerModule has a device's peer kernels. A failure to load them is remembered.
-type peerModule struct {
-	once   sync.Once
-	loaded C.weft_peer_kernels
-}
 
 // peerKernels is an accel.PeerKernels.
 type peerKernels struct {
 	*engine
 	module *C.weft_peer_kernels
 	orders [accel.PeerQueues]launchOrder
-	// broken is the error of a launch whose kernel is queued all the same. Its caller must not launch that kernel again.
-	broken atomic.Pointer[error]
+	// broken is the error of a launch that may have queued some of its work. Its caller must not queue that again.
+	broken      atomic.Pointer[error]
+	latestWatch latestWatch
 }
 
-func (e *engine) LoadPeerKernels() (accel.PeerKernels, error) {
-	module := &e.driver.gpus[e.device].peerModule
-	module.once.Do(func() {
-		ptx := C.CString(peerPTX)
-		defer C.free(unsafe.Pointer(ptx))
-		module.loaded = C.weft_cuda_load_peer_kernels(e.context, C.int(e.device), ptx)
-	})
-	if err := e.driver.check(module.loaded.result); err != nil {
+func (e *engine) OpenPeerKernels() (accel.PeerKernels, error) {
+	p := &peerKernels{engine: e, module: &e.collectiveKernels.peer}
+	if err := e.driver.check(p.module.result); err != nil {
 		return nil, err
 	}
-	p := &peerKernels{engine: e, module: &module.loaded}
 	for i := range p.orders {
 		event, err := e.driver.value(C.weft_cuda_create_event(e.context))
 		if err != nil {
@@ -89,61 +77,16 @@ func (p *peerKernels) Capturing(stream uintptr) (bool, error) {
 	return capturing, err
 }
 
-func (p *peerKernels) LaunchCollective(stream uintptr, comm *accel.PeerComm, c *accel.PeerCollective) error {
-	var l C.weft_peer_collective_launch
-	*(*accel.PeerComm)(unsafe.Pointer(&l.comm)) = *comm
-	*(*accel.PeerCall)(unsafe.Pointer(&l.call)) = c.PeerCall
-	l.ticket = C.unsigned(c.Ticket)
-	l.kernel = C.WEFT_move
-	if c.Reduces {
-		l.kernel = C.unsigned(kernelOf[c.Type])
-		l.op = C.unsigned(c.Op)
-		l.divisor = C.unsigned(c.Divisor)
-		l.is_signed = signedFlag(c.Type)
+func (p *peerKernels) CheckManaged(addr uintptr, n int) error {
+	found, err := p.driver.Query(addr)
+	if err == nil && (found.Kind != accel.ManagedMemory || n > found.Size-int(addr-found.Base)) {
+		err = fmt.Errorf("the %d bytes at %#x are not one allocation of managed memory", n, addr)
 	}
-	if c.Late {
-		l.ticket_index = accel.PeerLate
-	}
-	queues := []int{accel.PeerCollectives}
-	if c.Unordered {
-		queues = nil
-	}
-	return p.launch(C.uintptr_t(stream), queues, func() C.weft_result {
-		return C.weft_cuda_launch_peer_collective(p.context, C.uintptr_t(stream), p.module.collectives[c.Protocol], C.unsigned(c.Blocks), l)
-	})
+	return err
 }
 
-func (p *peerKernels) LaunchTransfers(stream uintptr, comm *accel.PeerComm, batches []accel.PeerBatch) error {
-	var l C.weft_peer_transfers_launch
-	*(*accel.PeerComm)(unsafe.Pointer(&l.comm)) = *comm
-	transfers := (*[accel.MaxPeerTransfers]accel.PeerTransfer)(unsafe.Pointer(&l.transfers))
-	queues := make([]int, 0, accel.PeerQueues)
-	count, longest := 0, uint64(1)
-	for i, batch := range batches {
-		b := &l.batches[i]
-		b.queue = C.unsigned(batch.Queue)
-		b.ticket = C.unsigned(batch.Ticket)
-		b.first = C.unsigned(count)
-		b.count = C.unsigned(len(batch.Transfers))
-		b.holds = 0
-		if batch.Holds {
-			b.holds = 1
-		}
-		for _, t := range batch.Transfers {
-			transfers[count] = t
-			count++
-			longest = max(longest, t.Length)
-		}
-		queues = append(queues, batch.Queue)
-	}
-	channels := min((longest-1)/uint64(comm.SlotSize)+1, uint64(comm.Channels))
-	return p.launch(C.uintptr_t(stream), queues, func() C.weft_result {
-		return C.weft_cuda_launch_peer_transfers(p.context, C.uintptr_t(stream), p.module.transfers, C.unsigned(channels), C.unsigned(len(batches)), l)
-	})
-}
-
-// launch calls launchKernel, and orders that kernel after the earlier ones of the queues.
-func (p *peerKernels) launch(stream C.uintptr_t, queues []int, launchKernel func() C.weft_result) error {
+// launch calls enqueue, and orders that work after the earlier launches of the queues.
+func (p *peerKernels) launch(stream C.uintptr_t, queues []int, enqueue func() C.weft_result) error {
 	runtime.LockOSThread() // the stream may be a per-thread one
 	defer runtime.UnlockOSThread()
 	if broken := p.broken.Load(); broken != nil {
@@ -154,13 +97,11 @@ func (p *peerKernels) launch(stream C.uintptr_t, queues []int, launchKernel func
 	for i := 0; i < len(queues) && result.code == C.CUDA_SUCCESS; i++ {
 		result = p.orders[queues[i]].beforeLaunch(p.context, stream, &capture)
 	}
-	if result.code == C.CUDA_SUCCESS {
-		result = launchKernel()
-	}
 	if result.code != C.CUDA_SUCCESS {
 		return p.driver.check(result)
 	}
-	if capture.active != 0 {
+	result = enqueue()
+	if capture.active != 0 && result.code == C.CUDA_SUCCESS {
 		capture = C.weft_cuda_capture_info(p.context, stream)
 		result = capture.result
 	}

@@ -12,6 +12,8 @@ enum {
 	WEFT_PEER_SMALL = 1024, // the bytes of each rank that one block of a small collective takes
 	WEFT_PEER_TRANSFERS = 64, // in one launch
 	WEFT_PEER_HEADER_WORDS = 8,
+	WEFT_PEER_DESCRIPTORS = 8192, // of one rank
+	WEFT_PEER_DESCRIPTORS_AT = 4096, // their distance from its weft_peer_words
 };
 
 // The launches of one queue run one after another.
@@ -22,14 +24,23 @@ enum {
 	WEFT_PEER_QUEUES = WEFT_PEER_RECEIVES + WEFT_PEER_RANKS,
 };
 
-// Each accel.PeerProtocol has its own kernel, which is weft_peer_NAME in the module.
-enum { WEFT_PEER_WITH_FLAGS, WEFT_PEER_IN_CHUNKS, WEFT_PEER_DIRECT, WEFT_PEER_PROTOCOL_COUNT };
-#define WEFT_PEER_PROTOCOLS(P) P(with_flags, WEFT_PEER_WITH_FLAGS) P(in_chunks, WEFT_PEER_IN_CHUNKS) P(direct, WEFT_PEER_DIRECT)
+// The first kernels have the numbers of their accel.PeerProtocol.
+enum { WEFT_PEER_WITH_FLAGS, WEFT_PEER_IN_CHUNKS, WEFT_PEER_DIRECT, WEFT_PEER_AS_LEADER, WEFT_PEER_OF_TRANSFERS, WEFT_PEER_KERNEL_COUNT };
+#define WEFT_PEER_KERNEL_NAMES {"weft_peer_with_flags", "weft_peer_in_chunks", "weft_peer_direct", "weft_peer_as_leader", "weft_peer_transfers"}
 
 enum { WEFT_PEER_ABORTED = 1, WEFT_PEER_GONE, WEFT_PEER_MISMATCH }; // accel.PeerCause
 
 // The bits of weft_peer_call.flags.
 enum { WEFT_PEER_TWO_SHOT = 1, WEFT_PEER_VARYING = 2, WEFT_PEER_SCALED = 4, WEFT_PEER_STORED_FACTOR = 8, WEFT_PEER_HOLDS = 16 };
+
+// The bits and fields of weft_peer_request.state, which is an accel.PeerRequestState.
+enum { WEFT_PEER_REQUESTED = 1, WEFT_PEER_DONE = 2, WEFT_PEER_RELEASED = 4, WEFT_PEER_OWN_KERNEL = 8 };
+enum { WEFT_PEER_COUNT_SHIFT = 8, WEFT_PEER_DESCRIPTOR_SHIFT = 16 };
+
+// weft_peer_request is accel.PeerRequest.
+typedef struct __attribute__((aligned(8))) {
+	unsigned state, taken;
+} weft_peer_request;
 
 // weft_peer_words is accel.PeerWords. It is in host memory.
 typedef struct {
@@ -37,14 +48,23 @@ typedef struct {
 	struct {
 		unsigned ended, succeeded;
 	} tickets[WEFT_PEER_QUEUES + 1];
+	weft_peer_request requests[WEFT_PEER_RECEIVES];
+	struct __attribute__((aligned(8))) {
+		unsigned reached, launches;
+	} served[WEFT_PEER_QUEUES];
 	unsigned waiting[WEFT_PEER_QUEUES][WEFT_PEER_RANKS];
 } weft_peer_words;
 
 // weft_peer_queue is in the scratch memory. Only its own rank's kernels use it.
 typedef struct {
 	unsigned long long launches; // that have ended
-	unsigned arrivals; // the blocks of the running launch that have ended, and above 16 bits those that have failed
+	unsigned arrivals;           // the blocks of the running launch that have ended, and above 16 bits those that have failed
 	unsigned long long positions[WEFT_PEER_CHANNELS]; // the slots that each channel has sent or received
+
+	// These are for the receives from a rank that shares the GPU. See peer_transfers.h.
+	unsigned barriers;          // the arrivals of the running launch's blocks at barriers
+	unsigned served, following; // the count of the request's transfers that have ended, and the descriptor of the next
+	unsigned long long offered_address;
 } weft_peer_queue;
 
 // weft_peer_control is the start of each rank's scratch memory, and starts as zeros. A kernel polls only
@@ -74,6 +94,8 @@ typedef struct {
 	unsigned rank, ranks, blocks, channels;
 	unsigned chunk_size, slot_size;
 	unsigned flagged_at, chunks_at, rings_at, size;
+	unsigned sharers, wide_blocks;
+	unsigned long long sharer_words[WEFT_PEER_RANKS];
 } weft_peer_comm;
 
 typedef struct {
@@ -84,15 +106,27 @@ typedef struct {
 typedef struct {
 	unsigned long long signature, factor;
 	unsigned flags, sources, targets;
-	weft_peer_span output, send[WEFT_PEER_RANKS], recv[WEFT_PEER_RANKS];
+	weft_peer_span output;
+	struct {
+		weft_peer_span send, recv;
+	} pieces[WEFT_PEER_RANKS];
 } weft_peer_call;
+
+// weft_peer_descriptor is accel.PeerDescriptor. It is in host memory.
+typedef struct {
+	unsigned ticket;
+	unsigned short ticket_index, next;
+	weft_peer_call call;
+} weft_peer_descriptor;
 
 // weft_peer_collective_launch is the parameter of the kernels of collectives.
 typedef struct {
 	weft_peer_comm comm;
-	unsigned ticket;       // 0 in a graph
-	unsigned ticket_index; // in weft_peer_words.tickets
 	unsigned kernel, op, is_signed, divisor;
+	unsigned blocks;        // of the protocol; the leader's kernel may have more
+	unsigned small_vectors; // the most that a block takes of each piece, with flags
+	unsigned ticket;        // 0 in a graph
+	unsigned ticket_index;  // in weft_peer_words.tickets
 	weft_peer_call call;
 } weft_peer_collective_launch;
 
@@ -103,7 +137,7 @@ typedef struct {
 } weft_peer_transfer;
 
 // weft_peer_transfers_launch is the parameter of weft_peer_transfers. Row y of the grid takes batch y, and
-// its blocks are the channels.
+// its first blocks are the channels.
 typedef struct {
 	weft_peer_comm comm;
 	struct {

@@ -4,11 +4,15 @@ package cudatest
 
 import (
 	"runtime"
+	"sync"
 	"unsafe"
 )
 
-// Graph is an executable graph. It is destroyed when the test ends.
-type Graph struct{ executable uintptr }
+// Graph is an executable graph. It is destroyed when the test ends, or by Destroy.
+type Graph struct {
+	executable uintptr
+	Destroy    func()
+}
 
 // Capture calls body while the stream captures a graph. It uses the global capture mode, as PyTorch does.
 func (s Stream) Capture(body func()) Graph {
@@ -22,8 +26,9 @@ func (s Stream) Capture(body func()) Graph {
 	c.call("cuStreamEndCapture", s.Handle, uintptr(unsafe.Pointer(&graph)))
 	c.call("cuGraphInstantiateWithFlags", uintptr(unsafe.Pointer(&executable)), graph, 0)
 	c.call("cuGraphDestroy", graph)
-	c.t.Cleanup(func() { c.call("cuGraphExecDestroy", executable) })
-	return Graph{executable}
+	destroy := sync.OnceFunc(func() { c.call("cuGraphExecDestroy", executable) })
+	c.t.Cleanup(destroy)
+	return Graph{executable, destroy}
 }
 
 // Launch queues a graph.

@@ -1,6 +1,8 @@
-// Package peer runs collectives, sends and receives as CUDA kernels, among ranks of one host that each
-// launch their own. The kernels wait for each other on the GPUs. So a launch waits for no peer, takes no
-// lock of the worker, and can be captured in a CUDA graph.
+// Package peer runs collectives, sends and receives as CUDA kernels, among the ranks of one host. The calls
+// wait for each other on the GPUs. So a launch waits for no peer's call, and can be captured in a CUDA graph.
+//
+// A rank that has its own GPU launches its own kernels. Of several processes on one GPU, one launches the
+// kernel for all; see sharing.go.
 //
 // A call has two parts, in this order:
 //
@@ -14,8 +16,9 @@
 //
 // # Lock order
 //
-// collectiveLauncher.mu comes before Monitor.Mu, reservations.mu and watchdog.mu, and transferLauncher.mu
-// before Monitor.Mu and watchdog.mu. Nothing calls the driver or takes another lock under watchdog.mu.
+// collectiveLauncher.mu and transferLauncher.mu come first. sharer.mu comes before the worker's lock. That lock,
+// Monitor.Mu, reservations.mu and descriptors.mu come before watchdog.mu. Nothing calls the driver or takes another
+// lock under watchdog.mu.
 package peer
 
 import (
@@ -31,29 +34,57 @@ import (
 	"github.com/weft/weft/internal/accel"
 )
 
-// Mode is the value of WEFT_GPU_DRIVER that selects this backend.
+// Mode is the value of WEFT_GPU_DRIVER with which every rank launches its own kernels, whatever GPU it has.
 const Mode = "peer"
 
-// Algorithm is the name that calls report.
+// Algorithm is the name that calls report, unless some ranks have a leader.
 const Algorithm = "peer"
 
 // notLaunchedWarning is logged once if a call on GPU memory is not launched by its caller.
 const notLaunchedWarning = "a call on GPU buffers cannot launch its peer kernel at once, and takes a slower path"
 
-// Backend is the op.Backend for peer kernels. A Comm in another mode has a nil Backend, which all
+// Backend is the op.Backend for peer kernels. A Comm that never uses it has a nil Backend, which all
 // exported methods accept unless they launch or set up.
 type Backend struct {
 	runner *step.Runner
 	host   *host.Backend   // compares lengths and windows
 	staged *staged.Backend // waits for the stream of a late launch
+	// ownKernels is set in Mode. Otherwise processes that share a GPU get a leader, and the backend
+	// declines ranks that share both a process and a GPU.
+	ownKernels bool
 
 	opened   *resources                // belongs to the running collective, and then to Close
 	ready    atomic.Pointer[resources] // nil until all ranks have set up
 	declined atomic.Bool               // some rank could not set up, so none uses this backend
+	// takesTransfers is set once all ranks have agreed that sends and receives use kernels too.
+	takesTransfers atomic.Bool
+	pipelined      pipelinedCalls
 }
 
-func New(h *host.Backend, s *staged.Backend) *Backend {
-	return &Backend{runner: h.Runner, host: h, staged: s}
+// New takes the value of WEFT_GPU_DRIVER.
+func New(h *host.Backend, s *staged.Backend, mode string) *Backend {
+	return &Backend{runner: h.Runner, host: h, staged: s, ownKernels: mode == Mode}
+}
+
+// TurnOff must be called on all ranks or on none, before any set-up.
+func (b *Backend) TurnOff() {
+	if b != nil {
+		b.declined.Store(true)
+	}
+}
+
+// TakeTransfers is part of a collective. If the backend is ready, later sends and receives use it too.
+func (b *Backend) TakeTransfers() { b.takesTransfers.Store(b.Ready()) }
+
+// TakesTransfers reports whether TakeTransfers has had its effect.
+func (b *Backend) TakesTransfers() bool { return b != nil && b.takesTransfers.Load() }
+
+// Algorithm returns the name that calls report. The backend must be ready.
+func (b *Backend) Algorithm() string {
+	if b.resources().hasLeaders {
+		return gpu.Algorithm
+	}
+	return Algorithm
 }
 
 func (b *Backend) resources() *resources {
@@ -93,7 +124,7 @@ func (b *Backend) Supports(k *op.Call) bool {
 // Run confirms a collective. If that has been launched, Run does not wait for the kernel.
 func (b *Backend) Run(k *op.Call) (ended bool) {
 	r := b.runner
-	r.Algorithm = Algorithm
+	r.Algorithm = b.Algorithm()
 	k.Flags |= op.OnPeerKernel
 	r.SetSignature(&k.Signature)
 	r.CheckSignatures()

@@ -28,10 +28,10 @@ type collectiveLauncher struct {
 
 // Accepts reports whether a checked collective has buffers for a kernel. If it does on any rank, all run it as one.
 func (b *Backend) Accepts(k *op.Call) bool {
-	if !b.Ready() || k.Body != nil || !k.HasCUDABuffer() && (!k.Stream.Ordered || k.FirstBuffer().Len() > 0) {
+	if !b.Ready() || k.Body != nil || !isOnGPU(k) {
 		return false
 	}
-	err := cmp.Or(gpu.CheckFactor(k), k.CheckMemory(memtype.CUDA))
+	err := cmp.Or(gpu.CheckFactor(k), k.CheckMemory(memtype.CUDA, memtype.CUDAManaged))
 	if k.Reduction.Bitwise() {
 		err = fmt.Errorf("no kernel has the reduction %s", k.Reduction)
 	}
@@ -39,6 +39,16 @@ func (b *Backend) Accepts(k *op.Call) bool {
 		b.runner.Monitor.WarnOnce(notLaunchedWarning, err)
 	}
 	return err == nil
+}
+
+// isOnGPU reports whether a call has a buffer in CUDA memory, or else has no data and a stream.
+func isOnGPU(k *op.Call) bool {
+	for b := range k.Buffers {
+		if b.Type() == memtype.CUDA || b.Type() == memtype.CUDAManaged {
+			return true
+		}
+	}
+	return k.Stream.Ordered && k.FirstBuffer().Len() == 0
 }
 
 // LaunchCollective launches a collective that Accepts has accepted, and reports whether it could. nextNumber
@@ -49,14 +59,17 @@ func (b *Backend) LaunchCollective(k *op.Call, nextNumber func() int64, enqueue 
 	c := &res.collectives
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	number := res.followUnlaunched(nextNumber)
+	number, isLatest := res.followUnlaunched(nextNumber)
+	if !isLatest {
+		return false
+	}
 	stream, capturing, err := res.streamOf(k)
 	if err == nil {
 		err = res.describeCollective(k, position{number, capturing})
 	}
 	var l *Launch
 	if err == nil {
-		l, err = res.launchDescribed(stream, accel.PeerCollectives, capturing)
+		l, err = res.launchDescribed(k, stream, accel.PeerCollectives, capturing)
 	}
 	if err != nil {
 		res.monitor.WarnOnce(notLaunchedWarning, err)
@@ -68,18 +81,22 @@ func (b *Backend) LaunchCollective(k *op.Call, nextNumber func() int64, enqueue 
 }
 
 // followUnlaunched makes the next kernel wait for the calls that the executor has yet to run without having
-// launched them. It returns the number of the next call. It may release collectiveLauncher.mu meanwhile.
-func (res *resources) followUnlaunched(nextNumber func() int64) (number int64) {
+// launched them. It returns the number of the next call, and false if a later one has been launched already. It may
+// release collectiveLauncher.mu meanwhile.
+func (res *resources) followUnlaunched(nextNumber func() int64) (number int64, isLatest bool) {
 	c := &res.collectives
 	for {
 		number = nextNumber()
+		if number <= c.lastNumber {
+			return number, false
+		}
 		if number-1 > c.lastNumber {
 			c.lastUnlaunched = number - 1
 		}
 		upTo := c.lastUnlaunched
 		err := res.reserve(upTo)
 		if err == nil {
-			return number
+			return number, true
 		}
 		res.monitor.WarnOnce("a collective on GPU buffers is posted only when the calls before it have ended", err)
 		c.mu.Unlock()
@@ -97,7 +114,7 @@ func (res *resources) describeCollective(k *op.Call, at position) error {
 	}
 	send, recv := res.collectives.findInWindows(k)
 	c.Signature = hashSignature(k.Signature, at, send, recv)
-	p := planner{c, k, &res.comm, send, recv}
+	p := planner{c, k, &res.comm, send, recv, res.hasLeaders}
 	p.describeData(res.smallLimit)
 	if k.Stream.Posted {
 		c.Flags |= accel.PeerHolds
@@ -106,10 +123,13 @@ func (res *resources) describeCollective(k *op.Call, at position) error {
 }
 
 // launchDescribed launches collectiveLauncher.kernel, and needs its lock held. tickets is the index in accel.PeerWords.Tickets.
-func (res *resources) launchDescribed(stream uintptr, tickets int, capturing bool) (*Launch, error) {
+func (res *resources) launchDescribed(k *op.Call, stream uintptr, tickets int, capturing bool) (*Launch, error) {
 	c := &res.collectives.kernel
 	c.Late = tickets == accel.PeerLate
 	c.Ticket = res.watchdog.beforeLaunch(tickets, capturing)
+	if leader := res.sharing.leader(); leader != nil {
+		c.Request = res.requestCollective(leader, k, usage{stream, tickets, c.Ticket})
+	}
 	if err := res.kernels.LaunchCollective(stream, &res.comm, c); err != nil {
 		return nil, err
 	}

@@ -45,6 +45,7 @@ func (w *watchdog) abortLocked(now time.Time) {
 		w.abortedAt = now
 		w.resume = w.monitor.StreamHold.Resume()
 		w.words.Abort.Store(1)
+		close(w.aborted)
 	}
 }
 

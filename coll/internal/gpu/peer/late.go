@@ -147,7 +147,7 @@ func (b *Backend) launchStaged(k *op.Call) *Launch {
 		return nil
 	}
 	c.kernel.Unordered = reserved
-	l, err := res.launchDescribed(res.lateStream.(accel.NativeStream).Handle(), accel.PeerLate, false)
+	l, err := res.launchDescribed(k, res.lateStream.(accel.NativeStream).Handle(), accel.PeerLate, false)
 	r.Fail(err)
 	return l
 }

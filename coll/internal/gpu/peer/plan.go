@@ -14,11 +14,15 @@ import (
 //	in windows, if canRunDirectly            direct
 //	other AllReduce, Reduce and Broadcast    in chunks, with two shots: each rank takes a share of the buffer
 //	any other                                in chunks
+//
+// If any ranks share a GPU, all calls are described in chunks. A leader's kernel needs that description, also
+// when it runs the call at once.
 type planner struct {
 	kernel     *accel.PeerCollective
 	call       *op.Call
 	comm       *accel.PeerComm
 	send, recv windowOffset
+	hasLeaders bool
 }
 
 const (
@@ -43,23 +47,24 @@ func (p *planner) describeData(smallLimit int) {
 		c.Protocol = accel.PeerInChunks
 		c.Flags |= accel.PeerVarying
 		c.Blocks = int(p.comm.Blocks)
+		c.WideBlocks = int(p.comm.WideBlocks)
 		p.describePieces()
-	case k.Longest <= smallLimit:
+	case !p.hasLeaders && k.Longest <= smallLimit:
 		c.Protocol = accel.PeerWithFlags
 		c.Blocks = max(op.CeilDiv(k.Longest, accel.PeerSmallBytes), 1)
 		p.describePieces()
-	case p.canRunDirectly():
+	case !p.hasLeaders && p.canRunDirectly():
 		c.Protocol = accel.PeerDirect
-		c.Blocks = p.blocksForPiece()
+		p.setBlocks()
 		p.describeDirect()
 	case p.hasShares():
 		c.Protocol = accel.PeerInChunks
 		c.Flags |= accel.PeerTwoShot
-		c.Blocks = p.blocksForPiece()
+		p.setBlocks()
 		p.describeShares()
 	default:
 		c.Protocol = accel.PeerInChunks
-		c.Blocks = p.blocksForPiece()
+		p.setBlocks()
 		p.describePieces()
 	}
 }
@@ -80,12 +85,14 @@ func (p *planner) share(address uint64, rank int) accel.PeerSpan {
 	return accel.PeerSpan{Address: address + uint64(at), Length: uint64(min(p.shareLength(), p.call.Longest-at))}
 }
 
-func (p *planner) blocksForPiece() int {
+func (p *planner) setBlocks() {
 	piece := p.call.Longest
 	if p.hasShares() {
 		piece = p.shareLength()
 	}
-	return min(op.CeilDiv(piece, min(bytesPerBlock, int(p.comm.ChunkSize))), int(p.comm.Blocks))
+	wanted := max(op.CeilDiv(piece, min(bytesPerBlock, int(p.comm.ChunkSize))), 1)
+	p.kernel.Blocks = min(wanted, int(p.comm.Blocks))
+	p.kernel.WideBlocks = min(wanted, int(p.comm.WideBlocks))
 }
 
 // setSourcesAndTargets sets the ranks that have input, and those whose output is written.
@@ -105,10 +112,10 @@ func (p *planner) describePieces() {
 	c, k, own := p.kernel, p.call, p.rank()
 	for rank := range p.ranks() {
 		if k.HasInput(own) && k.Output(rank) != nil {
-			c.Send[rank] = spanOf(k.Send.At(rank))
+			c.Pieces[rank].Send = spanOf(k.Send.At(rank))
 		}
 		if k.HasInput(rank) && k.Output(own) != nil {
-			c.Recv[rank] = spanOf(k.Recv.At(rank))
+			c.Pieces[rank].Recv = spanOf(k.Recv.At(rank))
 		}
 	}
 	c.Sources = 1<<p.ranks() - 1
@@ -120,9 +127,9 @@ func (p *planner) describeShares() {
 	p.setSourcesAndTargets()
 	for rank := range p.ranks() {
 		if k.HasInput(p.rank()) {
-			c.Send[rank] = p.share(uint64(k.Send.Whole.Pointer()), rank)
+			c.Pieces[rank].Send = p.share(uint64(k.Send.Whole.Pointer()), rank)
 		}
-		c.Recv[rank] = p.share(uint64(k.Recv.Whole.Pointer()), rank)
+		c.Pieces[rank].Recv = p.share(uint64(k.Recv.Whole.Pointer()), rank)
 	}
 }
 
@@ -150,20 +157,20 @@ func (p *planner) describeDirect() {
 	for rank := range p.ranks() {
 		switch k.Kind {
 		case op.ReduceScatter:
-			c.Send[rank] = ownBlock(p.send, rank)
-			c.Recv[own] = spanOf(k.Recv.Whole)
+			c.Pieces[rank].Send = ownBlock(p.send, rank)
+			c.Pieces[own].Recv = spanOf(k.Recv.Whole)
 			c.Targets = 1 << own
 		case op.AllGather:
-			c.Send[own] = spanOf(k.Send.Whole)
-			c.Recv[rank] = ownBlock(p.recv, rank)
+			c.Pieces[own].Send = spanOf(k.Send.Whole)
+			c.Pieces[rank].Recv = ownBlock(p.recv, rank)
 			c.Sources = 1 << own
 		case op.AllToAll:
-			c.Send[rank] = spanOf(k.Send.At(rank))
-			c.Recv[rank] = ownBlock(p.recv, rank)
+			c.Pieces[rank].Send = spanOf(k.Send.At(rank))
+			c.Pieces[rank].Recv = ownBlock(p.recv, rank)
 			c.Sources = 0
 		default:
-			c.Send[rank] = p.share(p.send.addressOn(rank), own)
-			c.Recv[rank] = p.share(p.recv.addressOn(rank), own)
+			c.Pieces[rank].Send = p.share(p.send.addressOn(rank), own)
+			c.Pieces[rank].Recv = p.share(p.recv.addressOn(rank), own)
 		}
 	}
 }

@@ -19,7 +19,7 @@ import (
 // It is made only when a later kernel is launched, or when the Comm has graphs, which may be launched at any time.
 type reservation struct {
 	upTo    int64  // the number of the last call that it covers
-	serial  uint32 // the stream stores it in pinnedWords.reached, once the earlier kernels have ended
+	serial  uint32 // the stream stores it in PeerPage.Reserved, once the earlier kernels have ended
 	release func() error
 }
 
@@ -52,7 +52,7 @@ func (res *resources) reserve(upTo int64) error {
 		res.monitor.Fail(fmt.Errorf("a call ahead of a peer kernel, on rank %d: %w", res.monitor.Rank, cause))
 	}
 	err := res.kernels.InOrder(own.Handle, accel.PeerCollectives, func() (err error) {
-		err = res.WriteValue(own.Handle, res.reachedAddr, added.serial)
+		err = res.WriteValue(own.Handle, res.reservedAddr(), added.serial)
 		if err == nil {
 			added.release, err = res.Driver.BlockStream(own, onStall)
 		}
@@ -116,7 +116,7 @@ func (res *resources) reservationOf(number int64) (reserved, reached bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	i := slices.IndexFunc(r.list, func(each reservation) bool { return number <= each.upTo })
-	return i >= 0, i >= 0 && hasReached(res.words.reached.Load(), r.list[i].serial)
+	return i >= 0, i >= 0 && hasReached(res.page.Reserved.Load(), r.list[i].serial)
 }
 
 // AwaitEarlierKernels is part of a collective that has not been launched, and that uses GPU memory. It waits

@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/coll/internal/gpu"
 	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/internal/shmem"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucs/memtype"
 )
@@ -18,12 +19,11 @@ import (
 // resources are the GPU and the memory of a rank. They last until the Comm closes, since graphs hold their addresses.
 type resources struct {
 	*gpu.Device
-	monitor     *fault.Monitor
-	kernels     accel.PeerKernels
-	pinned      *ucm.Allocation // holds words
-	words       *pinnedWords
-	reachedAddr uintptr      // the device's address of words.reached
-	lateStream  accel.Stream // for late launches, since a reservation may block the engine's stream
+	monitor    *fault.Monitor
+	kernels    accel.PeerKernels
+	pageMemory *ucm.Allocation
+	page       *accel.PeerPage // its word Reserved is for reservation.serial
+	lateStream accel.Stream    // for late launches, since a reservation may block the engine's stream
 
 	// These do not change after the set-up.
 	comm           accel.PeerComm
@@ -31,6 +31,8 @@ type resources struct {
 	scratch        *gpu.SharedAllocation
 	othersScratch  []*gpu.SharedAllocation // of the other ranks in this process
 	scratchMapping mapping
+	hasLeaders     bool     // some ranks share a GPU, and one of them launches their kernels
+	sharing        *sharing // nil unless this rank is one of those
 
 	stage      stage
 	stageBytes atomic.Int64
@@ -39,12 +41,6 @@ type resources struct {
 	collectives  collectiveLauncher
 	transfers    transferLauncher
 	watchdog     *watchdog // nil if open has failed
-}
-
-// pinnedWords are in host memory that the GPU has mapped.
-type pinnedWords struct {
-	accel.PeerWords
-	reached atomic.Uint32 // see reservation.serial
 }
 
 // open loads the kernels, and starts the watchdog. It takes over d.
@@ -60,7 +56,7 @@ func open(ctx context.Context, d *gpu.Device, m *fault.Monitor) (*resources, err
 	if err != nil {
 		return nil, errors.Join(err, res.close())
 	}
-	res.watchdog = startWatchdog(d, m, &res.words.PeerWords)
+	res.watchdog = startWatchdog(d, m, &res.page.PeerWords)
 	context.AfterFunc(m.P2PScope.Ctx, res.reservations.onCommFailure)
 	d.DelayFrees(res.watchdog.awaitKernels)
 	return res, nil
@@ -70,23 +66,30 @@ func (res *resources) loadKernels() (err error) {
 	if err := res.LoadKernels(); err != nil { // calls that fail before their launch are filled by one of these
 		return err
 	}
-	res.kernels, err = res.LoadPeerKernels()
+	res.kernels, err = res.OpenPeerKernels()
 	return err
 }
 
-const _ = uint(4096 - unsafe.Sizeof(pinnedWords{})) // they fit in a page
+// pageBytes is the size of an accel.PeerPage, in whole pages.
+var pageBytes = op.CeilDiv(int(unsafe.Sizeof(accel.PeerPage{})), os.Getpagesize()) * os.Getpagesize()
 
+// mapWords pins only the words of the page, since this rank's kernels do not read its descriptors.
 func (res *resources) mapWords() (err error) {
-	res.pinned, err = ucm.Alloc(memtype.Host, os.Getpagesize())
+	res.pageMemory, err = ucm.Alloc(memtype.Host, pageBytes)
 	if err != nil {
 		return err
 	}
-	page := res.pinned.Buffer()
-	addr, err := res.MapHost(page.Pointer(), page.Len())
+	memory := res.pageMemory.Buffer()
+	shmem.FindSegment(memory.Pointer(), memory.Len()).KeepOnFree() // a sharer's stream may still wait for its words
+	res.page = (*accel.PeerPage)(unsafe.Pointer(&memory.Bytes()[0]))
+	addr, err := res.MapHost(memory.Pointer(), max(accel.PeerWordsBytes, os.Getpagesize()))
 	res.comm.Words = uint64(addr)
-	res.words = (*pinnedWords)(unsafe.Pointer(&page.Bytes()[0]))
-	res.reachedAddr = addr + unsafe.Offsetof(res.words.reached)
 	return err
+}
+
+// reservedAddr returns the device's address of page.Reserved.
+func (res *resources) reservedAddr() uintptr {
+	return uintptr(res.comm.Words) + unsafe.Offsetof(res.page.Reserved)
 }
 
 func (res *resources) allocateScratch() (err error) {
@@ -129,7 +132,11 @@ func (res *resources) checkAccess(k *op.Call) error {
 		if b.Len() == 0 {
 			continue
 		}
-		if err := res.EnableAccess(b.Pointer(), b.Len()); err != nil {
+		check := res.EnableAccess
+		if b.Type() == memtype.CUDAManaged {
+			check = res.kernels.CheckManaged
+		}
+		if err := check(b.Pointer(), b.Len()); err != nil {
 			return err
 		}
 	}
@@ -149,20 +156,21 @@ func (res *resources) awaitIdle() {
 // close may return before the memory is freed, if a stream has yet to reach a kernel.
 func (res *resources) close() error {
 	res.watchdog.awaitRequests()
+	res.Users.Go(res.awaitIdle) // closing the engine would keep the host from filling the output of a request
 	return res.CloseAndFree(func() error {
-		res.awaitIdle() // closing the engine has not waited, if another stream was capturing
+		res.sharing.stop()
 		res.watchdog.stop()
 		res.collectives.closeWindows()
 		res.scratchMapping.close()
-		err := errors.Join(res.kernels.Close(), res.freeStage())
+		err := errors.Join(res.sharing.close(), res.kernels.Close(), res.freeStage())
 		for _, scratch := range append(res.othersScratch, res.scratch) {
 			err = errors.Join(err, scratch.Unref())
 		}
 		if res.lateStream != nil {
 			err = errors.Join(err, res.lateStream.Close())
 		}
-		if res.pinned != nil {
-			err = errors.Join(err, res.pinned.Free())
+		if res.pageMemory != nil {
+			err = errors.Join(err, res.pageMemory.Free())
 		}
 		return err
 	})

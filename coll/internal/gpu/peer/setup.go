@@ -3,7 +3,7 @@ package peer
 import (
 	"cmp"
 	"encoding/binary"
-	"slices"
+	"errors"
 
 	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/gpu"
@@ -13,46 +13,111 @@ import (
 )
 
 // SetUp is part of a collective. It makes the backend ready on all ranks, or on none. d is this rank's GPU,
-// unless declined says why it has none. If the first step fails, and isLastTry is false, a later SetUp
+// unless declined says why it has none. If some rank cannot open its GPU, and isLastTry is false, a later SetUp
 // tries again: a GPU cannot be opened while any stream of the process is blocked. The steps are:
 //
-//  1. all ranks have loaded the kernels, and describe their GPUs
-//  2. they exchange the keys of their scratch memory
-//  3. all have mapped it
+//  1. the ranks name their GPUs, and agree that the backend suits them
+//  2. all have loaded the kernels
+//  3. each maps the scratch memory of all others
+//  4. those that share a GPU map each other's pages
 func (b *Backend) SetUp(d *gpu.Device, declined error, isLastTry bool) {
 	r := b.runner
 	if !b.NeedsSetUp() {
 		return
 	}
+	if b.opened != nil {
+		d = b.opened.Device
+	}
+	declined = cmp.Or(declined, b.pipelined.forbid())
+	gpus, declined := b.exchangeGPUs(d, declined)
+	if declined == nil && !b.suitsAllRanks(gpus) {
+		b.declined.Store(true)
+		return
+	}
+	multiprocessors, declined := b.openOnAllRanks(d, declined)
+	if declined == nil {
+		isLastTry = true
+		declined = b.share(gpus, multiprocessors)
+	}
+	switch {
+	case !r.OK():
+	case declined != nil:
+		b.declined.Store(isLastTry)
+		b.pipelined.allow()
+		r.Monitor.WarnOnce("the peer kernels could not be set up", declined)
+	default:
+		b.opened.reservations.update(func() { b.opened.reservations.ended = r.Monitor.CallNumber - 1 })
+		b.ready.Store(b.opened)
+	}
+}
+
+// uuid identifies a GPU.
+type uuid = [16]byte
+
+// exchangeGPUs is a step that returns the GPU of each rank, or else the reason of some rank to decline.
+func (b *Backend) exchangeGPUs(d *gpu.Device, declined error) ([]uuid, error) {
+	le := binary.LittleEndian
+	var own uuid
+	if declined == nil {
+		own = d.UUID()
+	}
+	all, declined := b.runner.AllAccept(declined, int(le.Uint64(own[:])), int(le.Uint64(own[8:])))
+	gpus := make([]uuid, len(all))
+	for rank, words := range all {
+		le.PutUint64(gpus[rank][:], uint64(words[1]))
+		le.PutUint64(gpus[rank][8:], uint64(words[2]))
+	}
+	return gpus, declined
+}
+
+var errSharesProcessAndGPU = errors.New("two ranks share a process and a GPU")
+
+// suitsAllRanks is a step. The streams of one process and GPU share a few hardware queues, in which the wait of one
+// rank can block the work of another forever. So such ranks use the backend only in Mode.
+func (b *Backend) suitsAllRanks(gpus []uuid) bool {
+	m := b.runner.Monitor
+	var declined error
+	for _, p := range m.Peers {
+		if !b.ownKernels && p.Rank != m.Rank && p.SameProcess && gpus[p.Rank] == gpus[m.Rank] {
+			declined = errSharesProcessAndGPU
+		}
+	}
+	_, declined = b.runner.AllAccept(declined)
+	return declined == nil
+}
+
+// openOnAllRanks is a step. It returns the fewest multiprocessors that any GPU has.
+func (b *Backend) openOnAllRanks(d *gpu.Device, declined error) (multiprocessors int, _ error) {
+	r := b.runner
 	if declined == nil && b.opened == nil {
 		ctx, cancel := r.Monitor.CollScope.Merge(r.Ctx)
 		defer cancel()
 		b.opened, declined = open(ctx, d, r.Monitor)
 		r.CheckAborted()
 	}
-	gpus, declined := b.exchangeGPUs(declined)
 	if declined == nil {
-		isLastTry = true
-		declined = b.shareScratch(gpus)
+		multiprocessors = b.opened.kernels.Multiprocessors()
 	}
-	switch {
-	case !r.OK():
-	case declined != nil:
-		b.declined.Store(isLastTry)
-		r.Monitor.WarnOnce("the peer kernels could not be set up", declined)
-	default:
-		b.ready.Store(b.opened)
+	all, declined := r.AllAccept(declined, multiprocessors)
+	for _, words := range all {
+		multiprocessors = min(multiprocessors, words[1])
 	}
+	return multiprocessors, declined
 }
 
-func (b *Backend) shareScratch(gpus []gpuInfo) error {
-	r := b.runner
-	res := b.opened
-	res.chooseSizes(gpus, r.Layout.Round)
+// share takes the steps that map memory.
+func (b *Backend) share(gpus []uuid, multiprocessors int) error {
+	r, res := b.runner, b.opened
+	mostOnOneGPU := 0
+	for rank := range gpus {
+		mostOnOneGPU = max(mostOnOneGPU, len(ranksOn(gpus, gpus[rank])))
+	}
+	res.hasLeaders = !b.ownKernels && mostOnOneGPU > 1
+	res.chooseSizes(multiprocessors, mostOnOneGPU, r.Layout.Round)
 	declined := res.allocateScratch()
 	inaccessible := res.InaccessibleGPUs(r.Monitor.Worker)
 	for _, other := range gpus {
-		declined = cmp.Or(declined, inaccessible[other.uuid])
+		declined = cmp.Or(declined, inaccessible[other])
 	}
 	var own ucm.Buffer
 	if declined == nil {
@@ -60,54 +125,40 @@ func (b *Backend) shareScratch(gpus []gpuInfo) error {
 	}
 	res.scratchMapping, declined = b.mapOnAllRanks(own, declined, res.refScratchOf)
 	res.comm.Scratch = res.scratchMapping.addresses
-	return declined
+	if declined != nil || !res.hasLeaders {
+		return declined
+	}
+	return b.setUpSharing(ranksOn(gpus, gpus[r.Rank()]))
 }
 
-// gpuInfo describes the GPU of a rank.
-type gpuInfo struct {
-	uuid            [16]byte
-	multiprocessors int
-}
-
-// exchangeGPUs is a step that returns the GPU of each rank, or else the reason of some rank to decline.
-func (b *Backend) exchangeGPUs(declined error) ([]gpuInfo, error) {
-	le := binary.LittleEndian
-	var own gpuInfo
-	if declined == nil {
-		own = gpuInfo{b.opened.UUID(), b.opened.kernels.Multiprocessors()}
+func ranksOn(gpus []uuid, which uuid) (ranks []int) {
+	for rank := range gpus {
+		if gpus[rank] == which {
+			ranks = append(ranks, rank)
+		}
 	}
-	all, declined := b.runner.AllAccept(declined, int(le.Uint64(own.uuid[:])), int(le.Uint64(own.uuid[8:])), own.multiprocessors)
-	gpus := make([]gpuInfo, len(all))
-	for rank, words := range all {
-		le.PutUint64(gpus[rank].uuid[:], uint64(words[1]))
-		le.PutUint64(gpus[rank].uuid[8:], uint64(words[2]))
-		gpus[rank].multiprocessors = words[3]
-	}
-	return gpus, declined
+	return ranks
 }
 
 const (
-	// blocksOnOwnGPU leaves most multiprocessors to the program's kernels.
-	blocksOnOwnGPU = 32
-	maxSmallPiece  = 16 << 10 // longer pieces gain less from flags than the doubled traffic costs
-	minPartSize    = 64
-	maxPartSize    = 128 << 10
+	// waitingBlocks leaves most multiprocessors to the other kernels of the process.
+	waitingBlocks = 32
+	maxSmallPiece = 16 << 10 // longer pieces gain less from flags than the doubled traffic costs
+	minPartSize   = 64
+	maxPartSize   = 128 << 10
 )
 
 // chooseSizes gives the same result on all ranks. The scratch memory takes about six times round bytes.
 //
 // Kernels that wait for each other must all be running. So the ranks on one GPU divide its multiprocessors.
-func (res *resources) chooseSizes(gpus []gpuInfo, round int) {
-	ranks := len(gpus)
-	available, blocks := gpus[0].multiprocessors, accel.MaxPeerBlocks
-	for _, own := range gpus {
-		sharers := len(slices.DeleteFunc(slices.Clone(gpus), func(other gpuInfo) bool { return other.uuid != own.uuid }))
-		available = min(available, own.multiprocessors/sharers)
-		if sharers == 1 {
-			blocks = min(blocksOnOwnGPU, own.multiprocessors/2, blocks)
-		}
+// A leader's kernel takes all of them only if its blocks wait for nothing.
+func (res *resources) chooseSizes(multiprocessors, ranksOnGPU, round int) {
+	ranks := res.monitor.Size()
+	available := max(multiprocessors/ranksOnGPU, 1)
+	blocks := min(available, accel.MaxPeerBlocks)
+	if ranksOnGPU == 1 || res.hasLeaders {
+		blocks = max(min(waitingBlocks, multiprocessors/2)/ranksOnGPU, 1)
 	}
-	blocks = max(min(blocks, available), 1)
 	queues := 2 * ranks // of sends and receives, which one launch may all use
 	channels := max(min(blocks/ranks, available/queues, accel.MaxPeerChannels), 1)
 	partSize := func(total, parts int) uint32 {
@@ -118,6 +169,7 @@ func (res *resources) chooseSizes(gpus []gpuInfo, round int) {
 	c.Rank = uint32(res.monitor.Rank)
 	c.Ranks = uint32(ranks)
 	c.Blocks = uint32(blocks)
+	c.WideBlocks = uint32(available)
 	c.Channels = uint32(channels)
 	c.ChunkSize = partSize(4*round, 2*blocks*ranks)
 	c.SlotSize = partSize(2*round, ranks*channels*accel.PeerSlots)

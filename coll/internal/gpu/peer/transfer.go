@@ -33,15 +33,19 @@ type transferLauncher struct {
 	mu sync.Mutex
 }
 
-// accepts reports whether a transfer is to run as a kernel. It must at both ends or at neither.
-func (res *resources) accepts(t *Transfer) bool {
-	k := t.Call
-	if !k.Stream.Ordered || !k.HasCUDABuffer() && k.FirstBuffer().Len() > 0 {
+// accepts reports whether a transfer is to run as a kernel. It must at both ends or at neither. A call that
+// is captured has no other way to run, so it needs no agreement by TakeTransfers.
+func (b *Backend) accepts(t *Transfer) bool {
+	res, k := b.resources(), t.Call
+	if !k.Stream.Ordered || !isOnGPU(k) {
 		return false
 	}
-	err := k.CheckMemory(memtype.CUDA)
+	err := k.CheckMemory(memtype.CUDA, memtype.CUDAManaged)
 	if err == nil {
 		_, t.capturing, err = res.streamOf(k)
+	}
+	if !t.capturing && !b.TakesTransfers() {
+		return false
 	}
 	if err := cmp.Or(err, res.checkAccess(k)); err != nil {
 		res.monitor.WarnOnce(notLaunchedWarning, err)
@@ -60,7 +64,7 @@ func (b *Backend) LaunchTransfers(transfers []*Transfer, assignNumbers func()) {
 	assignNumbers()
 	var queues [accel.PeerQueues][]*Transfer
 	for _, t := range transfers {
-		if res.accepts(t) {
+		if b.accepts(t) {
 			queues[t.queue()] = append(queues[t.queue()], t)
 		}
 	}
@@ -115,7 +119,13 @@ func (res *resources) launchTransfers(transfers []*Transfer) error {
 		signature := hashSignature(t.Call.TransferSignature(), position{t.Number, t.capturing})
 		batch.Transfers = append(batch.Transfers, accel.PeerTransfer{PeerSpan: spanOf(t.Call.Send.Whole), Signature: signature})
 	}
-	if err := res.kernels.LaunchTransfers(transfers[0].Call.Stream.Handle, &res.comm, batches); err != nil {
+	stream := transfers[0].Call.Stream.Handle
+	for i := range batches {
+		if receiver := res.sharing.serverOf(batches[i].Queue); receiver != nil {
+			batches[i].Request = res.requestSends(receiver, &batches[i], stream)
+		}
+	}
+	if err := res.kernels.LaunchTransfers(stream, &res.comm, batches); err != nil {
 		return err
 	}
 	for _, t := range transfers {

@@ -2,6 +2,7 @@ package peer
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/coll/internal/fault"
@@ -31,12 +32,18 @@ func (w *watchdog) awaitedLocked(queue int) (ranks []int, launch uint32) {
 			launch = word
 		}
 	}
+	if ranks == nil && w.sharing != nil {
+		return w.awaitedByStreamLocked(queue)
+	}
 	return ranks, launch
 }
 
 // lateStreamsLocked says which streams keep a queue's oldest launch from ending.
 func (w *watchdog) lateStreamsLocked(queue int) error {
 	late, _ := w.awaitedLocked(queue)
+	if leader := w.sharing.leader(); queue == accel.PeerCollectives && leader != nil && len(late) > 1 && leader.hasReached(queue) {
+		late = slices.DeleteFunc(late, func(rank int) bool { return rank == leader.Rank })
+	}
 	if late == nil {
 		late = []int{w.monitor.Rank}
 	}
@@ -78,6 +85,7 @@ func (w *watchdog) trackWaitsLocked(now time.Time) (slow []slowCall) {
 			w.words.Gone.Or(1 << rank)
 		}
 	}
+	w.failRequestsLocked()
 	return slow
 }
 

@@ -24,11 +24,13 @@ type watchdog struct {
 	device  *gpu.Device
 	monitor *fault.Monitor
 	wake    chan struct{}
+	aborted chan struct{}  // closes when Abort is set
 	stopped chan struct{}  // closed by stop
 	running sync.WaitGroup // its goroutine
 
 	mu                  sync.Mutex
 	words               *accel.PeerWords                  // after stop, a copy
+	sharing             *sharing                          // nil without sharers, and after stop
 	queues              [accel.PeerQueues + 1]launchQueue // indexed like words.Tickets
 	pending             int                               // the launches in queues
 	unconfirmed         int                               // the launches that are not confirmed, including captured ones
@@ -57,9 +59,15 @@ const (
 )
 
 func startWatchdog(d *gpu.Device, m *fault.Monitor, words *accel.PeerWords) *watchdog {
-	w := &watchdog{device: d, monitor: m, words: words, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	w := &watchdog{device: d, monitor: m, words: words, wake: make(chan struct{}, 1), aborted: make(chan struct{}), stopped: make(chan struct{})}
 	w.running.Go(w.run)
 	return w
+}
+
+func (w *watchdog) setSharing(s *sharing) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sharing = s
 }
 
 func (w *watchdog) run() {
@@ -107,6 +115,7 @@ func (w *watchdog) check() {
 	if !w.abortedAt.IsZero() {
 		w.releaseLocked(now)
 	}
+	w.releaseFromSharersLocked()
 	w.mu.Unlock()
 	for _, s := range slow {
 		w.monitor.LogSlowCall(s.call, s.waited, s.missing)
@@ -169,5 +178,6 @@ func (w *watchdog) stop() {
 		last.Tickets[queue].Succeeded.Store(w.words.Tickets[queue].Succeeded.Load())
 	}
 	w.words = last
+	w.sharing = nil
 	w.completeAllLocked()
 }

@@ -47,14 +47,26 @@ func (b *Backend) MapWindow(buffer ucm.Buffer) {
 	res.closeRetiredWindows()
 	w := &window{number: r.Monitor.CallNumber, buffer: buffer}
 	var declined error
-	w.mapping, declined = b.mapOnAllRanks(buffer, nil, func(uintptr) error { return nil })
-	w.mapped = declined == nil
+	if res.hasLeaders {
+		res.mapOnLeader(buffer)
+		r.CheckSignatures()
+	} else {
+		w.mapping, declined = b.mapOnAllRanks(buffer, nil, func(uintptr) error { return nil })
+		w.mapped = declined == nil
+	}
 	if declined != nil && r.OK() {
 		r.Monitor.WarnOnce("calls on a window of GPU memory go through scratch memory", declined)
 	}
 	res.collectives.mu.Lock()
 	defer res.collectives.mu.Unlock()
 	res.collectives.windows = append(res.collectives.windows, w)
+}
+
+// mapOnLeader spares the first call on a window the wait for its mapping.
+func (res *resources) mapOnLeader(window ucm.Buffer) {
+	if leader := res.sharing.leader(); leader != nil && window.Len() > 0 {
+		_, _ = res.addressOn(leader, window, usage{}) // a call on the window logs the error
+	}
 }
 
 // AwaitCollectives is part of a collective. It waits for the kernels of the earlier ones, also in graphs that

@@ -87,7 +87,7 @@ FUNCTION void run_refused(const weft_launch *l) {
 	extern "C" __global__ void __launch_bounds__(WEFT_THREADS) weft_##name(const weft_launch l) { \
 		if (!__syncthreads_or(threadIdx.x == 0 && enter(&l, gridDim.x * gridDim.y))) \
 			return run_refused(&l); \
-		process_row(WEFT_##name, &l, blockIdx.y, blockIdx.x * WEFT_THREADS + threadIdx.x, gridDim.x * WEFT_THREADS); \
+		process_row(WEFT_##name, &l, blockIdx.y, 0, blockIdx.x * WEFT_THREADS + threadIdx.x, gridDim.x * WEFT_THREADS); \
 		__syncthreads(); \
 		if (threadIdx.x == 0) \
 			leave(&l, gridDim.x * gridDim.y); \

@@ -1,4 +1,4 @@
-// What the blocks of both peer kernels do: copy, wait for another rank, and end.
+// What the blocks of all peer kernels do: copy, wait for another rank, and end.
 //
 // Memory ordering, in the terms of PTX's memory model. Every word that ranks signal each other with is
 // accessed as volatile, which is a relaxed access with system scope. To publish data, all threads store
@@ -14,12 +14,17 @@
 
 #ifdef __CUDACC__
 #define PAUSE()
+// The driver's double checks the addresses that a kernel reads from descriptors.
+#define CHECKED_ADDRESS(address, length) (address)
+#define CHECK_DESCRIPTORS(launch, descriptors, states)
 enum { POLLS_PER_HOST_CHECK = 1024 }; // about half a millisecond
 #endif
 
 #define LOAD(word) (*(volatile u64 *)&(word))
 #define STORE(word, value) (*(volatile u64 *)&(word) = (value))
 #define EACH_THREAD(i, count) ROLLED for (u32 i = threadIdx.x; i < (count); i += blockDim.x)
+// With this, short work runs in other warps than that of EACH_THREAD, and so at the same time.
+#define EACH_THREAD_FROM_LAST(i, count) ROLLED for (u32 i = blockDim.x - 1 - threadIdx.x; i < (count); i += blockDim.x)
 
 // block_state is in shared memory.
 typedef struct {
@@ -33,25 +38,28 @@ typedef struct {
 FUNCTION weft_peer_control *control_of(const weft_peer_comm *c, u32 rank) { return &AT(weft_peer_control, c->scratch[rank]); }
 FUNCTION volatile weft_peer_words *host_words(const block_state *b) { return &AT(weft_peer_words, b->words); }
 
+FUNCTION bool has(u32 mask, u32 rank) { return mask >> rank & 1; }
+
 // part_length returns how many of a piece's bytes lie in the part of that size which starts at offset at.
 FUNCTION u64 part_length(u64 length, u64 at, u64 size) { return at >= length ? 0 : length - at < size ? length - at : size; }
 
 // any_failed is a barrier. It gives all threads the same answer.
 FUNCTION bool any_failed(const block_state *b) { return __syncthreads_or(*(const volatile u32 *)&b->failed); }
 
-// begin_block returns the queue's word launches, which stays the same until all blocks of the launch have ended.
-// any_failed must follow.
-FUNCTION u64 begin_block(const weft_peer_comm *c, block_state *b, u32 queue) {
+// begin_block is a barrier. It sets *launches to the queue's word of that name, which stays the same until all blocks of
+// the launch have ended. It reports whether the block may work, which it may not after an earlier launch has failed.
+FUNCTION bool begin_block(const weft_peer_comm *c, block_state *b, u32 queue, u64 *launches) {
 	weft_peer_control *own = control_of(c, c->rank);
-	u64 failed = LOAD(own->failed), launches = LOAD(own->queues[queue].launches);
+	bool failed = false;
+	*launches = LOAD(own->queues[queue].launches);
 	if (threadIdx.x == 0) {
+		failed = LOAD(own->failed);
 		b->words = c->words;
 		b->queue = queue;
-		b->launch = (u32)launches | SIGN32;
+		b->launch = (u32)*launches | SIGN32;
 		b->failed = failed;
 	}
-	__syncthreads();
-	return launches;
+	return !__syncthreads_or(failed);
 }
 
 // copy is called by all threads of a block. The two ranges are equal, or do not overlap.
@@ -75,6 +83,14 @@ FUNCTION void copy(u64 to, u64 from, u64 n) {
 	}
 }
 
+enum { CHUNK_ALIGNMENT = 512 };
+
+// copy_share is copy for the blocks of one row of the grid together.
+FUNCTION void copy_share(u64 to, u64 from, u64 n) {
+	u64 size = (n / gridDim.x / CHUNK_ALIGNMENT + 1) * CHUNK_ALIGNMENT, at = blockIdx.x * size;
+	copy(to + at, from + at, part_length(n, at, size));
+}
+
 // fill_with_ones is called by all threads of a block.
 FUNCTION void fill_with_ones(u64 address, u64 n) {
 	const vector ones = {{~0u, ~0u, ~0u, ~0u}};
@@ -87,12 +103,15 @@ FUNCTION void fill_with_ones(u64 address, u64 n) {
 
 // Waiting.
 
+// failure_word returns an accel.PeerFailure.
+FUNCTION u32 failure_word(const block_state *b, u32 cause, u32 peer) { return b->queue << 16 | peer << 8 | cause; }
+
 // fail marks the block as failed, and tells the host at once. The host then aborts the other blocks.
 // Only the first cause matters. If two threads race, either cause is true.
 FUNCTION void fail(block_state *b, u32 cause, u32 peer) {
 	*(volatile u32 *)&b->failed = 1;
 	if (!host_words(b)->failure)
-		host_words(b)->failure = b->queue << 16 | peer << 8 | cause;
+		host_words(b)->failure = failure_word(b, cause, peer);
 }
 
 // ask_host tells the host which rank this thread waits for. It returns the cause for which to stop, or 0.
@@ -139,6 +158,50 @@ FUNCTION void await(block_state *b, awaited a, u64 *seen) {
 		host_words(b)->waiting[b->queue][a.peer] = 0;
 }
 
+// Requests. accel.PeerRequest describes them.
+
+FUNCTION volatile weft_peer_words *words_of(const weft_peer_comm *c, u32 sharer) { return &AT(weft_peer_words, c->sharer_words[sharer]); }
+
+// descriptor_of returns the address of one of a sharer's descriptors.
+FUNCTION u64 descriptor_of(const weft_peer_comm *c, u32 sharer, u32 index) {
+	return c->sharer_words[sharer] + WEFT_PEER_DESCRIPTORS_AT + index % WEFT_PEER_DESCRIPTORS * sizeof(weft_peer_descriptor);
+}
+
+// take_request fails the block unless it may use the buffers of a sharer's request. In both cases, the request must
+// be finished or given back later.
+FUNCTION void take_request(const weft_peer_comm *c, block_state *b, u32 sharer, u32 queue) {
+	volatile weft_peer_words *theirs = words_of(c, sharer);
+	theirs->requests[queue].taken = 1;
+	__threadfence_system();
+	if (theirs->abort | theirs->failure)
+		fail(b, WEFT_PEER_ABORTED, sharer);
+}
+
+// give_back_request leaves the request as it is, for a later launch or for its host.
+FUNCTION void give_back_request(const weft_peer_comm *c, u32 sharer, u32 queue) {
+	__threadfence_system();
+	words_of(c, sharer)->requests[queue].taken = 0;
+}
+
+// finish_request lets the sharer's stream continue.
+FUNCTION void finish_request(const weft_peer_comm *c, u32 sharer, u32 queue, u32 ticket_index, u32 ticket) {
+	volatile weft_peer_words *theirs = words_of(c, sharer);
+	__threadfence_system();
+	if (ticket)
+		STORE(theirs->tickets[ticket_index], (u64)ticket << 32 | ticket);
+	STORE(theirs->requests[queue], WEFT_PEER_DONE); // this clears taken too
+}
+
+// await_own_request is for a kernel whose stream has made a request. It waits until the rank server has finished that.
+FUNCTION void await_own_request(const weft_peer_comm *c, block_state *b, u32 server) {
+	if (threadIdx.x == 0 && !b->failed) {
+		awaited a = {(u64 *)&AT(weft_peer_words, c->words).requests[b->queue], 1, server, WEFT_PEER_DONE, WEFT_PEER_RELEASED, true};
+		u64 seen;
+		await(b, a, &seen);
+	}
+	__syncthreads();
+}
+
 // Ending.
 
 // arrive reports whether this is the last of the launch's blocks for its queue. In that block, failed then
@@ -173,6 +236,8 @@ FUNCTION void end_launch(const weft_peer_comm *c, block_state *b, u64 launches, 
 	STORE(control_of(c, c->rank)->queues[b->queue].launches, launches + 1);
 	if (b->failed)
 		STORE(control_of(c, c->rank)->failed, 1);
+	if (c->sharers)
+		STORE(words->served[b->queue], (launches + 1) << 32); // this clears reached
 	if (ticket) {
 		__threadfence_system();
 		if (b->failed)

@@ -16,6 +16,7 @@ typedef unsigned long long u64;
 
 #ifdef __CUDACC__
 #define FUNCTION static __device__ __forceinline__
+#define SHARED_FUNCTION static __device__ __noinline__ // its callers share one copy of the code
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #endif
@@ -317,14 +318,14 @@ FUNCTION void process_vector(int kernel, const weft_launch *l, u32 inputs, u64 a
 	}
 }
 
-// process_row processes one thread's part of a row. The first vector is shortened if that aligns the rest.
-FUNCTION void process_row(int kernel, const weft_launch *l, u32 row, u32 thread, u32 threads) {
+// process_row processes one thread's part of a row, from an offset on. The first vector is shortened if that aligns the rest.
+FUNCTION void process_row(int kernel, const weft_launch *l, u32 row, u64 from, u32 thread, u32 threads) {
 	u32 first = l->scales + row * (1 + l->inputs + l->outputs);
 	u64 length = l->words[first];
 	u32 skew = l->words[first + 1] % WEFT_VECTOR;
 	if (skew % element_size(kernel))
 		skew = 0;
-	ROLLED for (u64 start = (u64)thread * WEFT_VECTOR; start < length + skew; start += (u64)threads * WEFT_VECTOR) {
+	ROLLED for (u64 start = from + (u64)thread * WEFT_VECTOR; start < length + skew; start += (u64)threads * WEFT_VECTOR) {
 		u64 at = start ? start - skew : 0, end = start + WEFT_VECTOR - skew;
 		process_vector(kernel, l, first + 1, at, (end < length ? end : length) - at);
 	}

@@ -47,7 +47,7 @@ static void run_grid(void *argument) {
 			continue;
 		}
 		for (unsigned thread = WEFT_THREADS; thread-- > 0;)
-			process_row(g->kernel, &g->launch, block / g->columns, block % g->columns * WEFT_THREADS + thread, g->columns * WEFT_THREADS);
+			process_row(g->kernel, &g->launch, block / g->columns, 0, block % g->columns * WEFT_THREADS + thread, g->columns * WEFT_THREADS);
 		leave(&g->launch, blocks);
 	}
 	free(g);

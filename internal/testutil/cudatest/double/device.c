@@ -156,7 +156,11 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
 	return CUDA_SUCCESS;
 }
 
-CUcontext current_context(void) { return depth > 0 ? stack[depth - 1] : NULL; }
+static __thread CUcontext running_context;
+
+void set_running_context(CUcontext context) { running_context = context; }
+
+CUcontext current_context(void) { return running_context ?: depth > 0 ? stack[depth - 1] : NULL; }
 
 static bool is_primary(CUcontext context) { return context == &primary[context->device]; }
 

@@ -73,6 +73,8 @@ struct CUctx_st {
 };
 
 CUcontext current_context(void);
+// set_running_context makes current_context return that of a running kernel, or with null that of the thread again.
+void set_running_context(CUcontext context);
 bool is_peer(CUcontext context, CUcontext peer);
 
 // ordinal_of returns this process's number for a GPU, or HIDDEN.

@@ -17,7 +17,16 @@ struct CUgraphNode_st {
 	uint64_t launch, sequence; // of its latest run
 };
 
+// A user object here has one reference.
+struct CUuserObject_st {
+	CUuserObject next;
+	void *argument;
+	void (*destroy)(void *);
+};
+
 struct CUgraph_st {
+	int handles; // its own, and those of its executables
+	CUuserObject objects;
 	uint64_t id;
 	CUgraphNode nodes;
 	CUstream origin; // null once the capture has ended
@@ -129,7 +138,7 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
 	REQUIRE_ANY_STREAM(stream);
 	REQUIRE(!stream->capture, CUDA_ERROR_ILLEGAL_STATE);
 	REQUIRE(stream->capture = malloc(sizeof *stream->capture), CUDA_ERROR_OUT_OF_MEMORY);
-	*stream->capture = (struct CUgraph_st){.id = ++last_id, .origin = stream, .mode = mode, .thread = gettid()};
+	*stream->capture = (struct CUgraph_st){.handles = 1, .id = ++last_id, .origin = stream, .mode = mode, .thread = gettid()};
 	return CUDA_SUCCESS;
 }
 
@@ -229,12 +238,58 @@ CUresult cuGraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const
 CUresult cuGraphInstantiateWithFlags(CUgraph *executable, CUgraph graph, unsigned long long flags) {
 	ENTER_CONTEXT();
 	REQUIRE(graph && !graph->origin && !flags, CUDA_ERROR_INVALID_VALUE);
+	graph->handles++;
 	*executable = graph;
 	return CUDA_SUCCESS;
 }
 
-CUresult cuGraphExecDestroy(CUgraph executable) { return executable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
-CUresult cuGraphDestroy(CUgraph graph) { return graph ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
+CUresult cuUserObjectCreate(CUuserObject *object, void *argument, void (*destroy)(void *), unsigned references, unsigned flags) {
+	ENTER();
+	REQUIRE(destroy && references == 1 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, CUDA_ERROR_INVALID_VALUE);
+	REQUIRE(*object = malloc(sizeof **object), CUDA_ERROR_OUT_OF_MEMORY);
+	**object = (struct CUuserObject_st){.argument = argument, .destroy = destroy};
+	return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectRelease(CUuserObject object, unsigned references) {
+	REQUIRE(object && references == 1, CUDA_ERROR_INVALID_VALUE);
+	object->destroy(object->argument);
+	free(object);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned references, unsigned flags) {
+	ENTER();
+	REQUIRE(graph && object && references == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, CUDA_ERROR_INVALID_VALUE);
+	object->next = graph->objects;
+	graph->objects = object;
+	return CUDA_SUCCESS;
+}
+
+static void release_objects(void *list) {
+	for (CUuserObject object = list, next; object; object = next) {
+		next = object->next;
+		cuUserObjectRelease(object, 1);
+	}
+}
+
+// A graph's objects last until its launches have ended: see "CUDA User Objects" in the programming guide.
+CUresult cuGraphDestroy(CUgraph graph) {
+	ENTER();
+	REQUIRE(graph && graph->handles > 0, CUDA_ERROR_INVALID_VALUE);
+	if (--graph->handles > 0 || !graph->objects)
+		return CUDA_SUCCESS;
+	CUstream stream = graph->nodes ? graph->nodes->stream : NULL;
+	if (graph->launches == 0 || !stream) {
+		release_objects(graph->objects);
+		return CUDA_SUCCESS;
+	}
+	append(stream, graph->previous, false);
+	append(stream, (struct work){.kind = KERNEL, .function = release_objects, .src = (char *)graph->objects}, true);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraph executable) { return cuGraphDestroy(executable); }
 
 static struct work after(CUstream stream, uint64_t sequence) { return (struct work){.kind = AFTER, .other = stream, .other_sequence = sequence}; }
 

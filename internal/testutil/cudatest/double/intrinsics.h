@@ -1,5 +1,6 @@
 // What the source of the kernels needs to compile as C.
 #define FUNCTION static __attribute__((unused))
+#define SHARED_FUNCTION FUNCTION
 #define UNROLLED
 #define ROLLED
 #define BITS_AS(To, From, x) (((union { From from; To to; }){.from = (x)}).to)

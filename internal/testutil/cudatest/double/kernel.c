@@ -62,7 +62,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
 	REQUIRE(blockY > 0 && (rows_of_block ? gridY : blockY) == 1, CUDA_ERROR_INVALID_VALUE);
 	REQUIRE(blockX >= 16 && blockX * blockY <= 1024 && blockZ == 1 && !sharedBytes && !extra, CUDA_ERROR_INVALID_VALUE);
 	if (function->peer >= 0)
-		return blockX == WEFT_PEER_THREADS ? queue_peer_kernel(stream, function->peer, gridX, gridY, parameters[0]) : CUDA_ERROR_INVALID_VALUE;
+		return blockX <= WEFT_PEER_THREADS ? queue_peer_kernel(stream, function->peer, gridX, gridY, parameters[0]) : CUDA_ERROR_INVALID_VALUE;
 	if (function->collective >= 0)
 		return blockX == WEFT_THREADS ? queue_collective(stream, function->collective, gridX, gridY, parameters[0]) : CUDA_ERROR_INVALID_VALUE;
 	REQUIRE(rows <= function->capacity, CUDA_ERROR_INVALID_VALUE);

@@ -7,6 +7,7 @@
 #include <ucontext.h>
 
 #include "intrinsics.h"
+#include "peer.h"
 
 enum { THREADS = 5, STACK_BYTES = 32 << 10, POLLS_PER_HOST_CHECK = 2 };
 
@@ -17,21 +18,24 @@ static struct {
 
 static void pause_thread(void);
 static bool barrier(bool vote);
+static unsigned long long checked_address(unsigned long long address, size_t length);
+static void check_descriptors(const weft_peer_collective_launch *l, weft_peer_descriptor *descriptors, const unsigned *states);
 
 #define PAUSE() pause_thread()
+#define CHECKED_ADDRESS checked_address
+#define CHECK_DESCRIPTORS check_descriptors
 #define __syncthreads() barrier(false)
 #define __syncthreads_or(vote) barrier(vote)
 #define __ffs __builtin_ffs
 #define atomicAdd __sync_fetch_and_add
 
-#include "kernel/peer_collective.h"
+#include "kernel/peer_leader.h"
 #include "kernel/peer_transfers.h"
-
-enum { TRANSFERS = WEFT_PEER_PROTOCOL_COUNT }; // the number of the kernel that is no collective
 
 // A launch is never freed, since a graph may run it again.
 struct peer_launch {
 	int kernel, gpu;
+	CUcontext context;
 	unsigned columns, rows;
 	union { // with the host's addresses
 		weft_peer_collective_launch collective;
@@ -49,7 +53,10 @@ struct thread {
 struct block {
 	enum { QUEUED, RESIDENT, FINISHED } state;
 	bool votes; // the result of the latest barrier
-	collective_block shared;
+	struct {
+		leader_block leader;
+		small_pieces small;
+	} shared;
 	struct thread threads[THREADS];
 };
 
@@ -76,10 +83,13 @@ static bool barrier(bool vote) {
 }
 
 static void thread_main(void) {
-	if (running_launch->kernel == TRANSFERS)
-		run_transfers(&running_launch->transfers, &running_block->shared.state);
+	leader_block *shared = &running_block->shared.leader;
+	if (running_launch->kernel == WEFT_PEER_OF_TRANSFERS)
+		run_transfers(&running_launch->transfers, &shared->collective.state);
+	else if (running_launch->kernel == WEFT_PEER_AS_LEADER)
+		run_as_leader(&running_launch->collective, shared);
 	else
-		run_collective(running_launch->kernel, &running_launch->collective, &running_block->shared);
+		run_collective(running_launch->kernel, &running_launch->collective, &shared->collective, &running_block->shared.small);
 	running_thread()->state = ENDED;
 }
 
@@ -138,6 +148,7 @@ bool run_peer_kernel(const struct peer_launch *launch, struct peer_grid **grid) 
 		if (g->blocks[i].state == QUEUED && resident[launch->gpu] < MULTIPROCESSORS)
 			admit(&g->blocks[i], launch->gpu);
 	running_launch = launch;
+	set_running_context(launch->context);
 	gridDim.x = launch->columns;
 	gridDim.y = launch->rows;
 	for (unsigned turn = 0, first = rand_r(&seed); turn < blocks; turn++) {
@@ -150,6 +161,7 @@ bool run_peer_kernel(const struct peer_launch *launch, struct peer_grid **grid) 
 			resident[launch->gpu]--;
 		}
 	}
+	set_running_context(NULL);
 	if (g->finished < blocks)
 		return false;
 	free(g);
@@ -157,29 +169,50 @@ bool run_peer_kernel(const struct peer_launch *launch, struct peer_grid **grid) 
 }
 
 int peer_kernel(const char *name) {
-#define MATCH(kernel, protocol) \
-	if (!strcmp(name, "weft_peer_" #kernel)) \
-		return protocol;
-	WEFT_PEER_PROTOCOLS(MATCH)
-	return strcmp(name, "weft_peer_transfers") ? -1 : TRANSFERS;
+	static const char *const names[] = WEFT_PEER_KERNEL_NAMES;
+	for (int kernel = 0; kernel < WEFT_PEER_KERNEL_COUNT; kernel++)
+		if (!strcmp(name, names[kernel]))
+			return kernel;
+	return -1;
 }
 
 static bool translate_span(weft_peer_span *s) { return s->length == 0 || translate(&s->address, s->length); }
 
 static bool translate_comm(weft_peer_comm *c) {
 	bool reached = translate(&c->words, sizeof(weft_peer_words));
-	for (unsigned rank = 0; rank < c->ranks; rank++)
+	for (unsigned rank = 0; rank < c->ranks; rank++) {
 		reached &= translate(&c->scratch[rank], c->size);
+		if (has(c->sharers, rank))
+			reached &= translate(&c->sharer_words[rank], WEFT_PEER_DESCRIPTORS_AT + WEFT_PEER_DESCRIPTORS * sizeof(weft_peer_descriptor));
+	}
 	return reached;
 }
 
-static bool translate_collective(weft_peer_collective_launch *l) {
-	weft_peer_call *call = &l->call;
-	bool reached = translate_comm(&l->comm) && translate_span(&call->output);
-	bool has_no_output = call->flags & WEFT_PEER_TWO_SHOT && !has(call->targets, l->comm.rank);
-	for (unsigned rank = 0; rank < l->comm.ranks; rank++)
-		reached &= translate_span(&call->send[rank]) && (has_no_output || translate_span(&call->recv[rank]));
+// translate_call takes the call of a rank, which the launch does the work of.
+static bool translate_call(const weft_peer_collective_launch *l, weft_peer_call *call, unsigned rank) {
+	bool reached = true, has_no_output = call->flags & WEFT_PEER_TWO_SHOT && !has(call->targets, rank);
+	for (unsigned peer = 0; peer < l->comm.ranks; peer++)
+		reached &= translate_span(&call->pieces[peer].send) && (has_no_output || translate_span(&call->pieces[peer].recv));
 	return reached && (!(call->flags & WEFT_PEER_STORED_FACTOR) || translate(&call->factor, element_size(l->kernel)));
+}
+
+static bool translate_collective(weft_peer_collective_launch *l) {
+	return translate_comm(&l->comm) && translate_span(&l->call.output) && translate_call(l, &l->call, l->comm.rank);
+}
+
+// A running kernel cannot be stopped here, so a bad address in a descriptor ends the process.
+static unsigned long long checked_address(unsigned long long address, size_t length) {
+	if (length > 0 && !translate(&address, length))
+		abort();
+	return address;
+}
+
+static void check_descriptors(const weft_peer_collective_launch *l, weft_peer_descriptor *descriptors, const unsigned *states) {
+	EACH_THREAD(rank, l->comm.ranks) {
+		if (has(l->comm.sharers, rank) && !(states[rank] & WEFT_PEER_OWN_KERNEL) && !translate_call(l, &descriptors[rank].call, rank))
+			abort();
+	}
+	barrier(false);
 }
 
 static bool translate_transfers(weft_peer_transfers_launch *l, unsigned batches) {
@@ -192,14 +225,17 @@ static bool translate_transfers(weft_peer_transfers_launch *l, unsigned batches)
 CUresult queue_peer_kernel(CUstream stream, int kernel, unsigned columns, unsigned rows, const void *parameter) {
 	struct peer_launch *l = malloc(sizeof *l);
 	REQUIRE(l, CUDA_ERROR_OUT_OF_MEMORY);
-	*l = (struct peer_launch){.kernel = kernel, .gpu = current_context()->gpu, .columns = columns, .rows = rows};
+	*l = (struct peer_launch){.kernel = kernel, .gpu = current_context()->gpu, .context = current_context(), .columns = columns, .rows = rows};
 	bool reached;
-	if (kernel == TRANSFERS) {
+	if (kernel == WEFT_PEER_OF_TRANSFERS) {
 		l->transfers = *(const weft_peer_transfers_launch *)parameter;
-		reached = columns <= l->transfers.comm.channels && translate_transfers(&l->transfers, rows);
+		reached = translate_transfers(&l->transfers, rows);
 	} else {
 		l->collective = *(const weft_peer_collective_launch *)parameter;
-		reached = columns <= l->collective.comm.blocks && rows == 1 && translate_collective(&l->collective);
+		bool as_leader = kernel == WEFT_PEER_AS_LEADER;
+		bool has_shape = as_leader ? columns >= l->collective.blocks && rows == 1u + __builtin_popcount(l->collective.comm.sharers)
+		                           : columns == l->collective.blocks && rows == 1;
+		reached = has_shape && l->collective.blocks <= l->collective.comm.blocks && translate_collective(&l->collective);
 	}
 	return reached ? queue_peer_launch(stream, l) : queue_fault(stream);
 }

@@ -46,7 +46,10 @@ static bool is_wait(const struct work *w) { return w->kind == WAIT || w->kind ==
 static bool waiting(const struct work *w) {
 	if (w->kind == AFTER)
 		return !run_until(w->other, w->other_sequence);
-	return w->kind == WAIT && (int32_t)(__atomic_load_n((uint32_t *)w->src, __ATOMIC_ACQUIRE) - w->value) < 0;
+	if (w->kind != WAIT)
+		return false;
+	uint32_t word = __atomic_load_n((uint32_t *)w->src, __ATOMIC_ACQUIRE);
+	return w->for_bits ? !(word & w->value) : (int32_t)(word - w->value) < 0;
 }
 
 // is_stalled reports whether the stream has to wait before it passes that sequence number.
@@ -235,6 +238,22 @@ CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr addr, unsigned val
 	char *word = locate_mapped(addr, sizeof value);
 	REQUIRE(word && addr % sizeof value == 0, CUDA_ERROR_INVALID_VALUE);
 	return queue_awaited(stream, (struct work){.kind = STORE, .dst = word, .value = value});
+}
+
+// "CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER is not supported in the v2 API", says cuda.h, and an H200 refuses it.
+CUresult cuStreamBatchMemOp_v2(CUstream stream, unsigned count, CUstreamBatchMemOpParams *operations, unsigned flags) {
+	ENTER_CONTEXT();
+	REQUIRE(0 < count && count < 256 && !flags, CUDA_ERROR_INVALID_VALUE);
+	for (CUstreamBatchMemOpParams *o = operations; o < operations + count; o++) {
+		bool waits = o->waitValue.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32;
+		REQUIRE(waits || o->writeValue.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32, CUDA_ERROR_NOT_SUPPORTED);
+		REQUIRE(o->waitValue.flags == (waits ? CU_STREAM_WAIT_VALUE_AND : CU_STREAM_WRITE_VALUE_DEFAULT), CUDA_ERROR_INVALID_VALUE);
+		char *word = locate_mapped(o->waitValue.address, sizeof o->waitValue.value);
+		REQUIRE(word && o->waitValue.address % sizeof o->waitValue.value == 0, CUDA_ERROR_INVALID_VALUE);
+		CUresult code = queue_awaited(stream, (struct work){.kind = waits ? WAIT : STORE, .src = word, .dst = word, .value = o->waitValue.value, .for_bits = true});
+		REQUIRE(code == CUDA_SUCCESS, code);
+	}
+	return CUDA_SUCCESS;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {

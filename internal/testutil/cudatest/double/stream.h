@@ -12,6 +12,7 @@ struct work {
 	char *dst, *src;
 	size_t n;
 	uint32_t value;
+	bool for_bits; // WAIT is for any bit of value, and not for that count
 	void (*function)(void *); // with src as its argument
 	bool called, returned;
 	CUstream other; // AFTER waits until this stream has passed other_sequence
