@@ -57,6 +57,8 @@ type Comm struct {
 func newComm(worker *ucp.Worker, config *commConfig, rank int, infos []bootstrap.PeerInfo) *Comm {
 	c := &Comm{config: config, peerInfos: &infos}
 	c.monitor = fault.NewMonitor(worker, rank, bootstrap.Peers(infos, rank), c.queue.recorder.describe)
+	sum := sha256.Sum256([]byte(infos[0].Address))
+	c.monitor.Hash = binary.BigEndian.Uint64(sum[:])
 	c.monitor.HoldStreams(config.streamHold)
 	c.monitor.WatchSlowCalls(config.slowCall)
 	c.executor.init(c.monitor, config)
@@ -95,10 +97,7 @@ func (c *Comm) Hosts() (hosts [][]int) {
 }
 
 // Hash returns a number that is equal on all ranks, and distinguishes this Comm from others. It is not secret.
-func (c *Comm) Hash() uint64 {
-	sum := sha256.Sum256([]byte((*c.peerInfos)[0].Address))
-	return binary.BigEndian.Uint64(sum[:])
-}
+func (c *Comm) Hash() uint64 { return c.monitor.Hash }
 
 // Err returns the error of the first call that failed, [ucp.ErrClosed] if Close
 // came first, and otherwise nil.

@@ -5,6 +5,7 @@ package coll
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -335,5 +336,97 @@ func TestASlowGraphOnASharedGPULogsWhoIsLate(t *testing.T) {
 		}
 		a.requireSeen(t, 6)
 		assert.NoError(t, c.Barrier(ctx))
+	}, "")
+}
+
+// The first round also sets the kernels up.
+func TestAGroupMayListItsCommsInAnyOrder(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		other, err := c.Split(ctx, 0, 0)
+		require.NoError(t, err)
+		comms, peer := []*Comm{c, closeAtEnd(t, other)}, 1-c.Rank()
+		a, b := newApplication(t), newApplication(t)
+		b.Stream = a.Stream
+		apps := []application{a, b}
+		for round := range 3 {
+			var (
+				calls    Group
+				requests []Request
+				on       = calls.OnStream(a.Handle)
+			)
+			a.produce(1)
+			b.produce(2)
+			for _, i := range []int{c.Rank(), peer} {
+				if round < 2 {
+					requests = append(requests, comms[i].PostAllReduce(apps[i].in, apps[i].out, Uint8, Sum, on))
+				} else {
+					requests = append(requests, comms[i].PostSend(apps[i].in, peer, on), comms[i].PostRecv(apps[i].out, peer, on))
+				}
+			}
+			require.NoError(t, calls.Start(ctx))
+			for i, each := range apps {
+				each.consume()
+				each.requireSeen(t, (1+i)*(2-round/2))
+			}
+			require.NoError(t, WaitAll(ctx, requests...))
+			if round == 1 {
+				require.NoError(t, errors.Join(c.SetUpGPU(ctx, 0), other.SetUpGPU(ctx, 0)))
+			}
+		}
+	}, "")
+}
+
+func TestAStagedCallAheadOfAKernelInAGroup(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		var calls Group
+		a := sharingApplication(ctx, t, c)
+		a.produce(1 + c.Rank())
+		on := calls.OnStream(a.Handle)
+		requests := []Request{c.PostAllReduce(a.in, a.in, Uint8, Xor, on), c.PostAllReduce(a.in, a.out, Uint8, Sum, on)}
+		require.NoError(t, calls.Start(ctx))
+		a.consume()
+		a.requireSeen(t, 6)
+		assert.NoError(t, WaitAll(ctx, requests...))
+	}, "")
+}
+
+// The late rank outlasts the time after which a stalled driver would fail the call.
+func TestAFreeMayWaitForAKernelBehindACallOnTheHost(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a := sharingApplication(ctx, t, c)
+		require.NoError(t, a.sum(c, 1).Wait(ctx))
+		time.Sleep(time.Duration(c.Rank()) * 4 * time.Second)
+		requests := []Request{c.PostBarrier(), a.sum(c, 2)}
+		cudatest.Primary(t).AllocAndFree()
+		a.requireSeen(t, 4)
+		assert.NoError(t, WaitAll(ctx, requests...))
+	}, "")
+}
+
+func TestAGraphFollowsVirtualMemoryThatIsMappedAgain(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, segment := sharingApplication(ctx, t, c), cudatest.Primary(t).NewSegment(1)
+		segment.Map(0, true)
+		defer segment.Unmap(0)
+		a.in = ucm.Pointer(segment.Base, streamBytes)
+		graph := a.Capture(func() { c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle)) })
+		rounds := 2
+		if !gputest.Real() { // the double fixes a kernel's memory when it is captured
+			rounds = 1
+		}
+		for round := range rounds {
+			a.produce(3 + round)
+			a.Launch(graph)
+			a.consume()
+			a.requireSeen(t, 6+2*round)
+			require.NoError(t, c.Barrier(ctx))
+			segment.Unmap(0)
+			segment.Map(0, true)
+		}
+		assert.Equal(t, c.Rank() == 1, hasWarned(c, peer.OwnKernelWarning))
 	}, "")
 }

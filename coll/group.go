@@ -3,6 +3,7 @@ package coll
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/weft/weft/coll/internal/gpu/staged"
@@ -58,9 +59,13 @@ func enqueueTogether(calls []streamCall) {
 		if p := s.parts(); len(sequences) > 1 && p.call.Stream.Handle == accel.PerThreadStream && !p.call.Has(op.OnPeerKernel) {
 			staged.RecordEvent(p.monitor, p.call)
 		}
+		if collective, ok := s.(*streamCollective); ok {
+			collective.inParallel = len(sequences) > 1
+		}
 		s.begin()
 	}
 	enqueueInParallel(sequences)
+	launchPeerKernels(slices.DeleteFunc(slices.Clone(calls), func(s streamCall) bool { return s.parts().queue == nil }))
 	// Sends and receives come first, since their copies may be unable to pass a collective's wait.
 	for _, collectives := range [...]bool{false, true} {
 		for _, s := range calls {

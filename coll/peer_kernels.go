@@ -1,7 +1,9 @@
 package coll
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/weft/weft/coll/internal/gpu"
@@ -19,7 +21,7 @@ import (
 // while it runs. Where the ranks cannot use peer kernels, it has no effect; see [Comm.HasPeerKernels].
 func (c *Comm) SetUpGPU(ctx context.Context, device int) error {
 	kernels := c.executor.peer
-	if !kernels.Enabled() {
+	if !kernels.SuitsLayout() {
 		return nil
 	}
 	d, declined := gpu.DeviceAt(device)
@@ -32,6 +34,21 @@ func (c *Comm) SetUpGPU(ctx context.Context, device int) error {
 // HasPeerKernels reports whether SetUpGPU has set up the peer kernels. A Post on a stream then waits for no call of
 // another rank, and can be captured in a CUDA graph, if its buffers are CUDA memory.
 func (c *Comm) HasPeerKernels() bool { return c.executor.peer.TakesTransfers() }
+
+// WaitForGraphs waits until the Comm's calls have ended in all launches of CUDA graphs so far. It returns the Comm's
+// error. If ctx ends first, those calls fail, and so does the Comm. Close does not wait for graphs.
+func (c *Comm) WaitForGraphs(ctx context.Context) error {
+	m := c.monitor
+	isOpen := m.AddUser()
+	if !isOpen {
+		return m.Err()
+	}
+	defer m.Users.Done()
+	if err := c.executor.peer.AwaitGraphs(ctx); err != nil {
+		return m.FailOutsideCollective(ctx, err, nil, fmt.Sprintf("a call in a CUDA graph, on rank %d", m.Rank))
+	}
+	return c.Err()
+}
 
 // launchPeerKernel launches a collective and adds it to the queue. If it returns false, it has done neither.
 func (q *callQueue) launchPeerKernel(queued *queuedCall) bool {
@@ -53,7 +70,7 @@ func (q *callQueue) launchPeerKernel(queued *queuedCall) bool {
 	if queued.begun {
 		nextNumber = func() int64 { return m.CallNumber }
 	}
-	return e.peer.LaunchCollective(&checked, nextNumber, func(l *peer.Launch) {
+	return e.peer.LaunchCollective(queued.scope.Ctx, &checked, nextNumber, func(l *peer.Launch) {
 		queued.call = checked
 		queued.call.Launched = true
 		queued.launch = l
@@ -132,6 +149,9 @@ func (q *callQueue) confirmLocked(queued *queuedCall) {
 // NCCL, collectives come before sends and receives. The other collectives of those Comms are enqueued
 // in between, so that they keep their positions.
 //
+// Ranks may list several Comms in different orders. Launches on one stream wait for each other, so all ranks sort
+// the Comms in the same way.
+//
 // It returns the calls that still have to go through the phases of a streamCall: all but the launched collectives.
 func launchPeerKernels(calls []streamCall) []streamCall {
 	var (
@@ -153,7 +173,9 @@ func launchPeerKernels(calls []streamCall) []streamCall {
 	if collectives == nil && transfers == nil {
 		return calls
 	}
+	slices.SortStableFunc(collectives, func(a, b *streamCollective) int { return cmp.Compare(a.queue.monitor.Hash, b.queue.monitor.Hash) })
 	for _, s := range collectives {
+		s.inParallel = false
 		s.enqueue() // it waits for no peer, since the peer kernels are set up
 	}
 	p2p.LaunchPeerKernels(transfers)

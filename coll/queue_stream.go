@@ -16,6 +16,9 @@ type streamCollective struct {
 	queuedCall
 	queue    *callQueue
 	enqueued bool // enqueue does nothing the second time
+	// inParallel is set while a Group enqueues the calls of several Comms at the same time. A call whose Comm gets its peer
+	// kernels meanwhile is left to launchPeerKernels, which keeps an order among the Comms.
+	inParallel bool
 }
 
 func (q *callQueue) newStreamCollective(k *op.Call, opts []CallOption) *streamCollective {
@@ -41,12 +44,17 @@ func (s *streamCollective) enqueue() {
 	if s.enqueued {
 		return
 	}
+	e := s.queue.executor
+	mayBeKernel := s.call.Stream.Dependency == nil
+	if mayBeKernel && !e.peer.Ready() && e.kernels.CollectivesEnabled() {
+		s.enqueued = s.enqueueSharedKernels() // this may set up the peer kernels instead
+	}
+	if s.enqueued || s.inParallel && e.peer.Ready() {
+		return
+	}
 	s.enqueued = true
-	if s.call.Stream.Dependency == nil {
-		ended := s.enqueueKernels()
-		if ended {
-			return
-		}
+	if mayBeKernel && s.queue.launchPosted(&s.queuedCall) {
+		return
 	}
 	failed := s.setUpMultihost()
 	if !failed {
@@ -54,16 +62,8 @@ func (s *streamCollective) enqueue() {
 	}
 }
 
-// enqueueKernels tries both backends for the kernels of one host. It reports whether the call is on the GPU, or has failed.
-// Otherwise the call may have begun, and then the caller owns the executor.
-func (s *streamCollective) enqueueKernels() (ended bool) {
-	q, e := s.queue, s.queue.executor
-	if !e.peer.Ready() && e.kernels.CollectivesEnabled() {
-		ended = s.enqueueSharedKernels() // this may set up the peer kernels instead
-	}
-	return ended || q.launchPosted(&s.queuedCall)
-}
-
+// enqueueSharedKernels reports whether the call is on the GPU, or has failed. Otherwise the call may have begun, and
+// then the caller owns the executor.
 func (s *streamCollective) enqueueSharedKernels() (ended bool) {
 	q := s.queue
 	q.monitor.Mu.Lock()

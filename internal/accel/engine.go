@@ -14,6 +14,8 @@ type KernelDriver interface {
 	Prepare(device int) error
 	// LoadingWaitsFor reports whether an engine's LoadKernels would wait for what is queued on a stream.
 	LoadingWaitsFor(device int, stream uintptr) (bool, error)
+	// CheckUnified returns an error unless the n bytes at addr are managed or pinned memory, which kernels reach at that address.
+	CheckUnified(device int, addr uintptr, n int) error
 	// OpenEngine fails while a stream is blocked, because setting up an engine may wait for the device.
 	OpenEngine(device int) (Engine, error)
 }

@@ -24,8 +24,6 @@ type PeerKernels interface {
 	// WatchGraph is for a stream that is capturing. Its result reports whether that graph and all its copies
 	// are destroyed, and their launches have ended.
 	WatchGraph(stream uintptr) (isGone func() bool, _ error)
-	// CheckManaged returns an error unless the n bytes at addr are managed memory, which the kernels can use too.
-	CheckManaged(addr uintptr, n int) error
 
 	LaunchCollective(stream uintptr, comm *PeerComm, c *PeerCollective) error
 	// LaunchTransfers launches one kernel for batches of different queues, with at most MaxPeerTransfers in all.
@@ -33,6 +31,11 @@ type PeerKernels interface {
 	// InOrder calls enqueue, which adds other work to a stream that is not capturing. That work then has the
 	// place of a launch of the queue. InOrder must not be called during a launch of that queue.
 	InOrder(stream uintptr, queue int, enqueue func() error) error
+	// Block is Engine.WaitValue for a word that the host stores. It fails if no other stream could pass that wait.
+	Block(stream, word uintptr, value uint32) error
+	// WatchStalls is for the time in which the host needs the driver before it ends such a wait. If the driver stalls
+	// meanwhile, stop is called; see BlockedStreams.
+	WatchStalls(stop func(cause error)) (end func() error)
 	// Idle reports whether all launches of a queue have ended, including those of the graphs that have been launched.
 	Idle(queue int) (bool, error)
 	Close() error

@@ -76,10 +76,10 @@ const PeerDescriptors = 8192
 // PeerPage is the mapped host memory of a rank. Descriptors exists only if the rank has sharers.
 type PeerPage struct {
 	PeerWords
-	// Reserved is for the caller.
-	Reserved    atomic.Uint32
-	_           [PeerWordsBytes - unsafe.Sizeof(PeerWords{}) - 4]byte
-	Descriptors [PeerDescriptors]PeerDescriptor
+	// Reserved and Released are for the caller.
+	Reserved, Released atomic.Uint32
+	_                  [PeerWordsBytes - unsafe.Sizeof(PeerWords{}) - 8]byte
+	Descriptors        [PeerDescriptors]PeerDescriptor
 }
 
 // PeerWordsBytes is the size of a PeerPage without its descriptors.

@@ -54,3 +54,50 @@ SCENARIO(peer_never_calls_and_an_abort_ends_the_wait, 2) {
 	if (rank == 1)
 		OK(ncclCommAbort(comm));
 }
+
+SCENARIO(peer_destroy_waits_for_a_graph, 2) {
+	stream_buffers b = open_buffers(0);
+	ncclComm_t comm = join();
+	void *graph, *executable;
+	CU(cuStreamBeginCapture_v2(b.stream, 0));
+	OK(all_reduce_one(&b, comm));
+	CU(cuStreamEndCapture(b.stream, &graph));
+	CU(cuGraphInstantiateWithFlags(&executable, graph, 0));
+	put(&b, 4);
+	barrier();
+	usleep(rank * 200000);
+	CU(cuGraphLaunch(executable, b.stream));
+	OK(ncclCommDestroy(comm));
+	REQUIRE(get(&b) == 8);
+}
+
+SCENARIO(peer_revoke_ends_a_graph, 2) {
+	stream_buffers b = open_buffers(0);
+	ncclComm_t comm = join();
+	void *graph, *executable;
+	CU(cuStreamBeginCapture_v2(b.stream, 0));
+	OK(all_reduce_one(&b, comm));
+	CU(cuStreamEndCapture(b.stream, &graph));
+	CU(cuGraphInstantiateWithFlags(&executable, graph, 0));
+	barrier();
+	if (rank == 1) {
+		CU(cuGraphLaunch(executable, b.stream));
+		OK(ncclCommRevoke(comm, 0));
+		REQUIRE(get(&b) == -1);
+	}
+	barrier();
+	OK(ncclCommAbort(comm));
+}
+
+SCENARIO(one_end_of_a_send_is_pinned_memory, 2) {
+	stream_buffers b = open_buffers(0);
+	ncclComm_t comm = join();
+	put(&b, 7 + rank);
+	OK(ncclGroupStart());
+	OK(ncclSend(rank ? b.input : b.send, 1, ncclInt32, 1 - rank, comm, b.stream));
+	OK(ncclRecv(rank ? b.output : b.recv, 1, ncclInt32, 1 - rank, comm, b.stream));
+	OK(ncclGroupEnd());
+	await_stream(&b);
+	REQUIRE((rank ? *(int *)b.output : get(&b)) == 8 - rank);
+	OK(ncclCommDestroy(comm));
+}

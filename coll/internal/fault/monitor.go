@@ -22,6 +22,7 @@ type Monitor struct {
 	Log    *slog.Logger  // the worker's logger
 	Spin   time.Duration // how long the worker polls before it sleeps
 	Timing vote.Timing
+	Hash   uint64 // is equal on all ranks, and differs among Comms
 	// ParentRanks is nil unless Split or Shrink made the Comm. It is set before the first call.
 	ParentRanks Numbering
 

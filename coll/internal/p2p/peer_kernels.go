@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -13,13 +14,17 @@ import (
 
 // LaunchPeerKernels launches those of the ops that run as peer kernels. It comes before their Begin. Such
 // an op must then be started with Start. It still sends or receives a header, which confirms it.
+// The Comms take their turns in an order that all ranks share.
 func LaunchPeerKernels(ops []*Op) {
-	var launched []*Queues
+	var all []*Queues
 	for _, o := range ops {
-		if !slices.Contains(launched, o.queues) {
-			launched = append(launched, o.queues)
-			o.queues.launchPeerKernels(ops)
+		if !slices.Contains(all, o.queues) {
+			all = append(all, o.queues)
 		}
+	}
+	slices.SortStableFunc(all, func(a, b *Queues) int { return cmp.Compare(a.monitor.Hash, b.monitor.Hash) })
+	for _, q := range all {
+		q.launchPeerKernels(ops)
 	}
 }
 

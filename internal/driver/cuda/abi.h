@@ -55,6 +55,7 @@ typedef enum {
 typedef enum {
 	CU_POINTER_ATTRIBUTE_CONTEXT = 1,
 	CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+	CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3,
 	CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
 	CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
 	CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
@@ -219,6 +220,7 @@ enum {
 #define CUDA_NEWER_FUNCTIONS(F) \
 	F(cuCtxSetFlags, (unsigned flags)) \
 	F(cuMemGetHandleForAddressRange, (void *handle, CUdeviceptr addr, size_t n, CUmemRangeHandleType type, unsigned long long flags)) \
+	F(cuStreamGetId, (CUstream stream, unsigned long long *id)) \
 	F(cuStreamBatchMemOp_v2, (CUstream stream, unsigned count, CUstreamBatchMemOpParams *operations, unsigned flags)) \
 	F(cuStreamWriteValue32_v2, (CUstream stream, CUdeviceptr addr, unsigned value, unsigned flags)) \
 	F(cuStreamWaitValue32_v2, (CUstream stream, CUdeviceptr addr, unsigned value, unsigned flags))

@@ -88,8 +88,10 @@ func (d *driver) RecordEvent(s accel.AppStream) (accel.Event, error) {
 	return d.recordUnpooledEvent(context, s.Handle)
 }
 
+func hasOneQueue() bool { return strings.TrimSpace(os.Getenv("CUDA_DEVICE_MAX_CONNECTIONS")) == "1" }
+
 func (d *driver) BlockStream(s accel.AppStream, stop func(error)) (release func() error, err error) {
-	if strings.TrimSpace(os.Getenv("CUDA_DEVICE_MAX_CONNECTIONS")) == "1" {
+	if hasOneQueue() {
 		return nil, errOneQueue
 	}
 	context, err := d.appContext(s)

@@ -101,6 +101,7 @@ typedef struct {
 // weft_capture describes a stream. The fields after active are valid if it is capturing a graph.
 typedef struct {
 	weft_result result;
+	unsigned long long stream_id; // never that of another stream; 0 during a capture, and if the driver has none
 	int active;
 	uint64_t id;
 	uintptr_t graph, last_node; // last_node is 0 unless the next node would depend on exactly one
@@ -151,6 +152,8 @@ weft_result weft_cuda_fill(weft_context context, uintptr_t stream, uintptr_t dst
 weft_result weft_cuda_wait_for_word(weft_context context, uintptr_t stream, uintptr_t word, uint32_t least);
 
 weft_collective_kernels weft_cuda_load_collective_kernels(weft_context context, const char *ptx);
+// weft_cuda_device_address returns the address at which kernels reach pinned or managed memory.
+weft_result weft_cuda_device_address(weft_context context, uintptr_t addr);
 weft_result weft_cuda_enable_peer(weft_context context, weft_context peer);
 weft_result weft_cuda_map_host(weft_context context, uintptr_t addr, size_t n);
 weft_result weft_cuda_write_word(weft_context context, uintptr_t stream, uintptr_t word, uint32_t value);

@@ -28,6 +28,12 @@ weft_result weft_cuda_enable_peer(weft_context context, weft_context peer) {
 	return result.code == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? (weft_result){0} : result;
 }
 
+weft_result weft_cuda_device_address(weft_context context, uintptr_t addr) {
+	CUdeviceptr mapped = 0;
+	weft_result result = CALL_IN(context, cuPointerGetAttribute, &mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, addr);
+	return with_value(result, mapped);
+}
+
 static weft_result map_host(weft_library library, void *addr, size_t n) {
 	CUdeviceptr mapped = 0;
 	TRY(CALL(library, cuMemHostRegister_v2, addr, n, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));

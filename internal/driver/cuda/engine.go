@@ -88,6 +88,23 @@ func (d *driver) LoadingWaitsFor(device int, stream uintptr) (bool, error) {
 	return C.weft_cuda_query_stream(context, C.uintptr_t(stream)).code == C.CUDA_ERROR_NOT_READY, nil
 }
 
+func (d *driver) CheckUnified(device int, addr uintptr, n int) error {
+	context, err := d.context(device)
+	if err != nil {
+		return err
+	}
+	found := C.weft_cuda_query(d.library, C.uintptr_t(addr))
+	isUnified := found.managed != 0 || found.memory_type == C.CU_MEMORYTYPE_HOST
+	if !isUnified || uint64(n) > uint64(found.size)-(uint64(addr)-uint64(found.base)) {
+		return errors.Join(fmt.Errorf("the %d bytes at %#x are not one allocation of managed or pinned memory", n, addr), d.check(found.result))
+	}
+	mapped, err := d.value(C.weft_cuda_device_address(context, C.uintptr_t(addr)))
+	if err == nil && mapped != addr {
+		err = fmt.Errorf("the GPU has another address for %#x", addr)
+	}
+	return err
+}
+
 func (d *driver) OpenEngine(device int) (accel.Engine, error) {
 	context, err := d.contextForSetup(device)
 	if err != nil {

@@ -1,16 +1,24 @@
 // The driver calls that order launches across streams and graphs.
 #include "invoke.h"
 
-weft_capture weft_cuda_capture_info(weft_context context, uintptr_t stream) {
-	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+static weft_result describe_capture(weft_library library, CUstream stream, weft_capture *capture) {
+	CUstreamCaptureStatus status;
 	CUgraph graph = NULL;
 	const CUgraphNode *nodes = NULL;
 	size_t count = 0;
+	TRY(CALL(library, cuStreamGetCaptureInfo_v2, stream, &status, &capture->id, &graph, &nodes, &count));
+	if (status == CU_STREAM_CAPTURE_STATUS_NONE)
+		(void)CALL(library, cuStreamGetId, stream, &capture->stream_id);
+	capture->active = status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+	capture->graph = (uintptr_t)graph;
+	capture->last_node = capture->active && count == 1 ? (uintptr_t)nodes[0] : 0;
+	return (weft_result){0};
+}
+
+weft_capture weft_cuda_capture_info(weft_context context, uintptr_t stream) {
 	weft_capture capture = {0};
-	capture.result = CALL_IN(context, cuStreamGetCaptureInfo_v2, (CUstream)stream, &status, &capture.id, &graph, &nodes, &count);
-	capture.active = capture.result.code == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
-	capture.graph = (uintptr_t)graph;
-	capture.last_node = capture.active && count == 1 ? (uintptr_t)nodes[0] : 0;
+	weft_result result = IN(context, describe_capture(context.library, (CUstream)stream, &capture));
+	capture.result = result;
 	return capture;
 }
 

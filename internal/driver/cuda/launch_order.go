@@ -15,8 +15,8 @@ import (
 // A launch waits for the event, and then records it. A graph waits for it before its first launch of the
 // series, and records it after its last. Within a graph, each launch depends on the one before.
 type launchOrder struct {
-	event  C.uintptr_t
-	stream C.uintptr_t // of the latest launch outside a graph
+	event    C.uintptr_t
+	streamID C.ulonglong // of the latest launch outside a graph, or 0
 	// captures are the latest graphs that have captured a launch, oldest first. The driver does not tell
 	// when a capture ends.
 	captures []capturedLaunches
@@ -45,7 +45,7 @@ func (o *launchOrder) find(capture *C.weft_capture) *capturedLaunches {
 // beforeLaunch makes the stream wait for the previous launch. capture is the stream's state.
 func (o *launchOrder) beforeLaunch(context C.weft_context, stream C.uintptr_t, capture *C.weft_capture) C.weft_result {
 	if capture.active == 0 {
-		if len(o.captures) == 0 && stream == o.stream && stream != accel.PerThreadStream {
+		if len(o.captures) == 0 && o.streamID != 0 && capture.stream_id == o.streamID {
 			return C.weft_result{}
 		}
 		return C.weft_cuda_wait_for_event(context, stream, o.event, C.CU_EVENT_WAIT_DEFAULT)
@@ -62,7 +62,7 @@ func (o *launchOrder) beforeLaunch(context C.weft_context, stream C.uintptr_t, c
 // afterLaunch makes the next launch wait for the one just made. capture is the stream's state after that launch.
 func (o *launchOrder) afterLaunch(context C.weft_context, stream C.uintptr_t, capture *C.weft_capture) C.weft_result {
 	if capture.active == 0 {
-		o.stream = stream
+		o.streamID = capture.stream_id
 		return C.weft_cuda_record_event(context, o.event, stream)
 	}
 	if earlier := o.find(capture); earlier != nil {

@@ -77,12 +77,15 @@ func (p *peerKernels) Capturing(stream uintptr) (bool, error) {
 	return capturing, err
 }
 
-func (p *peerKernels) CheckManaged(addr uintptr, n int) error {
-	found, err := p.driver.Query(addr)
-	if err == nil && (found.Kind != accel.ManagedMemory || n > found.Size-int(addr-found.Base)) {
-		err = fmt.Errorf("the %d bytes at %#x are not one allocation of managed memory", n, addr)
+func (p *peerKernels) Block(stream, word uintptr, value uint32) error {
+	if hasOneQueue() {
+		return errOneQueue
 	}
-	return err
+	return p.WaitValue(stream, word, value)
+}
+
+func (p *peerKernels) WatchStalls(stop func(cause error)) (end func() error) {
+	return p.driver.blocked.Begin(func() {}, func() { p.driver.probe(p.device) }, stop)
 }
 
 // launch calls enqueue, and orders that work after the earlier launches of the queues.

@@ -173,7 +173,7 @@ func (c *Comm) track(r coll.Request) {
 // flush waits for the posted calls. If ctx ends, it cancels them.
 func (c *Comm) flush(ctx context.Context) {
 	c.mu.Lock()
-	pending := slices.Clone(c.pending)
+	pending, inner := slices.Clone(c.pending), c.inner
 	c.mu.Unlock()
 	defer context.AfterFunc(ctx, func() {
 		for _, r := range pending {
@@ -182,5 +182,8 @@ func (c *Comm) flush(ctx context.Context) {
 	})()
 	for _, r := range pending {
 		<-r.Done()
+	}
+	if inner != nil {
+		_ = inner.WaitForGraphs(ctx) // the communicator keeps the error
 	}
 }

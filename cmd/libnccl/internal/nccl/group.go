@@ -160,7 +160,7 @@ func runTransfers(ctx context.Context, jobs []job) error {
 		if t := j.transfer; !t.local {
 			request := t.kind.post(t, append(t.options, group.OnStream(t.stream)))
 			j.comm.track(request)
-			if timeout > 0 {
+			if timeout > 0 && t.comm.HasPeerKernels() { // Start then waits for no peer
 				requests = append(requests, request)
 			}
 		}
@@ -168,7 +168,7 @@ func runTransfers(ctx context.Context, jobs []job) error {
 	if timeout == 0 {
 		return group.Start(ctx)
 	}
-	if jobs[0].transfer.comm.HasPeerKernels() { // Start then waits for no peer
+	if requests != nil {
 		go failAfter(timeout, requests)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)

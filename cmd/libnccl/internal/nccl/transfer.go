@@ -135,6 +135,9 @@ func (c *Comm) Post(g *Group, k Call) error {
 	if err != nil {
 		return err
 	}
+	if pointToPoint && inner.HasPeerKernels() {
+		t.send, t.recv = c.forKernels(t.send), c.forKernels(t.recv)
+	}
 	capturing, err := gpu().Capturing(c.Device, k.Stream)
 	if err != nil {
 		return CUDAFailure(err)
@@ -144,6 +147,15 @@ func (c *Comm) Post(g *Group, k Call) error {
 		return errCapturing
 	}
 	return g.submit(job{comm: c, transfer: t, synchronous: k.Stream == accel.PerThreadStream})
+}
+
+// forKernels passes pinned memory off as managed memory, which kernels reach in the same way. Both ends of a send must be
+// kernels, and NCCL accepts pinned memory at either.
+func (c *Comm) forKernels(b ucm.Buffer) ucm.Buffer {
+	if b.Len() > 0 && b.Type() == memtype.Host && gpu().CheckUnified(c.Device, b.Pointer(), b.Len()) == nil {
+		return ucm.Pointer(b.Pointer(), b.Len()).As(memtype.CUDAManaged)
+	}
+	return b
 }
 
 func (t *transfer) canBeCaptured() bool {

@@ -52,6 +52,7 @@ type Backend struct {
 	// ownKernels is set in Mode. Otherwise processes that share a GPU get a leader, and the backend
 	// declines ranks that share both a process and a GPU.
 	ownKernels bool
+	isOff      bool // see TurnOff
 
 	opened   *resources                // belongs to the running collective, and then to Close
 	ready    atomic.Pointer[resources] // nil until all ranks have set up
@@ -69,7 +70,7 @@ func New(h *host.Backend, s *staged.Backend, mode string) *Backend {
 // TurnOff must be called on all ranks or on none, before any set-up.
 func (b *Backend) TurnOff() {
 	if b != nil {
-		b.declined.Store(true)
+		b.isOff = true
 	}
 }
 
@@ -97,9 +98,12 @@ func (b *Backend) resources() *resources {
 // Ready reports whether calls can be launched.
 func (b *Backend) Ready() bool { return b.resources() != nil }
 
-// Enabled reports whether the backend is ready, or may become so. All ranks get the same answer.
-func (b *Backend) Enabled() bool {
-	if b == nil || b.declined.Load() {
+// Enabled reports whether the backend is ready, or may become so. Within a collective, all ranks get the same answer.
+func (b *Backend) Enabled() bool { return b.SuitsLayout() && !b.declined.Load() }
+
+// SuitsLayout gives the same answer on all ranks, at any time.
+func (b *Backend) SuitsLayout() bool {
+	if b == nil || b.isOff {
 		return false
 	}
 	p := &b.runner.Layout
@@ -163,6 +167,25 @@ func (b *Backend) AwaitFailure() {
 		res.watchdog.check()
 		res.watchdog.awaitDiagnosis()
 	}
+}
+
+// AwaitGraphs waits until the streams have passed all launches so far, if the Comm has graphs. It returns early if the
+// Comm fails, and returns the error of ctx if that ends first.
+func (b *Backend) AwaitGraphs(ctx context.Context) (err error) {
+	res := b.resources()
+	if res == nil || !res.watchdog.anyGraphs() {
+		return nil
+	}
+	for queue := 0; queue < accel.PeerQueues && err == nil; queue++ {
+		gpu.Poll(res.monitor.Spin, func() (idle bool) {
+			idle, err = res.kernels.Idle(queue)
+			if !idle && err == nil {
+				err = ctx.Err()
+			}
+			return idle || err != nil || res.monitor.P2PScope.Ctx.Err() != nil
+		})
+	}
+	return err
 }
 
 // confirmTimeout bounds AwaitConfirms.

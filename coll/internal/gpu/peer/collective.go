@@ -2,6 +2,7 @@ package peer
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"hash/fnv"
 	"sync"
@@ -20,8 +21,8 @@ type collectiveLauncher struct {
 	// lastNumber is that of the latest call that was launched or captured ahead of the executor. lastUnlaunched
 	// is that of the latest call before it that was not.
 	lastNumber, lastUnlaunched int64
-	lastSerial                 uint32 // of the latest reservation
-	windows                    []*window
+	lastSerial                 uint32    // of the latest reservation
+	windows                    []*window // only the executor changes it, so that reads it without the lock
 	// retired have ended, but a queued kernel may still use their mappings. They belong to the executor.
 	retired []*window
 }
@@ -54,22 +55,22 @@ func isOnGPU(k *op.Call) bool {
 // LaunchCollective launches a collective that Accepts has accepted, and reports whether it could. nextNumber
 // returns the number that the next collective of the Comm will get. After the launch, and before any
 // other, it calls enqueue, which must add the call to the Comm's queue to be confirmed.
-func (b *Backend) LaunchCollective(k *op.Call, nextNumber func() int64, enqueue func(*Launch)) bool {
+func (b *Backend) LaunchCollective(ctx context.Context, k *op.Call, nextNumber func() int64, enqueue func(*Launch)) bool {
 	res := b.resources()
 	c := &res.collectives
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	number, isLatest := res.followUnlaunched(nextNumber)
-	if !isLatest {
+	number, ok := res.followUnlaunched(ctx, nextNumber)
+	if !ok {
 		return false
 	}
 	stream, capturing, err := res.streamOf(k)
 	if err == nil {
-		err = res.describeCollective(k, position{number, capturing})
+		err = res.describeCollective(&c.kernel, k, position{number, capturing})
 	}
 	var l *Launch
 	if err == nil {
-		l, err = res.launchDescribed(k, stream, accel.PeerCollectives, capturing)
+		l, err = res.launchDescribed(&c.kernel, k, stream, accel.PeerCollectives, capturing)
 	}
 	if err != nil {
 		res.monitor.WarnOnce(notLaunchedWarning, err)
@@ -81,9 +82,9 @@ func (b *Backend) LaunchCollective(k *op.Call, nextNumber func() int64, enqueue 
 }
 
 // followUnlaunched makes the next kernel wait for the calls that the executor has yet to run without having
-// launched them. It returns the number of the next call, and false if a later one has been launched already. It may
-// release collectiveLauncher.mu meanwhile.
-func (res *resources) followUnlaunched(nextNumber func() int64) (number int64, isLatest bool) {
+// launched them. It returns the number of the next call, and false if a later one has been launched already, or ctx
+// has ended. It may release collectiveLauncher.mu meanwhile.
+func (res *resources) followUnlaunched(ctx context.Context, nextNumber func() int64) (number int64, ok bool) {
 	c := &res.collectives
 	for {
 		number = nextNumber()
@@ -100,14 +101,16 @@ func (res *resources) followUnlaunched(nextNumber func() int64) (number int64, i
 		}
 		res.monitor.WarnOnce("a collective on GPU buffers is posted only when the calls before it have ended", err)
 		c.mu.Unlock()
-		gpu.Poll(res.monitor.Spin, func() bool { return res.reservations.covers(upTo) })
+		gpu.Poll(res.monitor.Spin, func() bool { return res.reservations.covers(upTo) || ctx.Err() != nil })
 		c.mu.Lock()
+		if ctx.Err() != nil {
+			return number, false
+		}
 	}
 }
 
-// describeCollective sets collectiveLauncher.kernel, and needs its lock held.
-func (res *resources) describeCollective(k *op.Call, at position) error {
-	c := &res.collectives.kernel
+// describeCollective sets c. The caller holds collectiveLauncher.mu, or owns the executor.
+func (res *resources) describeCollective(c *accel.PeerCollective, k *op.Call, at position) error {
 	*c = accel.PeerCollective{}
 	if err := cmp.Or(res.checkAccess(k), describeReduction(c, k)); err != nil {
 		return err
@@ -122,13 +125,12 @@ func (res *resources) describeCollective(k *op.Call, at position) error {
 	return nil
 }
 
-// launchDescribed launches collectiveLauncher.kernel, and needs its lock held. tickets is the index in accel.PeerWords.Tickets.
-func (res *resources) launchDescribed(k *op.Call, stream uintptr, tickets int, capturing bool) (*Launch, error) {
-	c := &res.collectives.kernel
+// launchDescribed needs collectiveLauncher.mu held, unless c is Unordered. tickets is the index in accel.PeerWords.Tickets.
+func (res *resources) launchDescribed(c *accel.PeerCollective, k *op.Call, stream uintptr, tickets int, capturing bool) (*Launch, error) {
 	c.Late = tickets == accel.PeerLate
 	c.Ticket = res.watchdog.beforeLaunch(tickets, capturing)
 	if leader := res.sharing.leader(); leader != nil {
-		c.Request = res.requestCollective(leader, k, usage{stream, tickets, c.Ticket})
+		c.Request = res.requestCollective(leader, &c.PeerCall, k, usage{stream, tickets, c.Ticket, capturing})
 	}
 	if err := res.kernels.LaunchCollective(stream, &res.comm, c); err != nil {
 		return nil, err

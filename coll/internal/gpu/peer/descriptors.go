@@ -9,12 +9,11 @@ import (
 
 // usage is the launch for which a descriptor or a mapping is needed.
 type usage struct {
-	stream  uintptr
-	tickets int    // the index in accel.PeerWords.Tickets
-	ticket  uint32 // 0 if the stream is capturing a graph
+	stream   uintptr
+	tickets  int    // the index in accel.PeerWords.Tickets
+	ticket   uint32 // 0 for none
+	captured bool
 }
-
-func (u usage) isCaptured() bool { return u.ticket == 0 }
 
 // descriptorUse is what the host remembers of a descriptor.
 type descriptorUse struct {
@@ -60,7 +59,7 @@ func (d *descriptors) refill(w *watchdog) {
 		use := &d.uses[index]
 		switch {
 		case use.isFree:
-		case use.isCaptured() && use.isGraphGone(), !use.isCaptured() && w.hasEnded(use.tickets, use.ticket):
+		case use.captured && use.isGraphGone(), !use.captured && w.hasEnded(use.tickets, use.ticket):
 			*use = descriptorUse{isFree: true}
 			d.free = append(d.free, uint16(index))
 		}

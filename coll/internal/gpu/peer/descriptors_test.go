@@ -15,7 +15,7 @@ func TestADescriptorIsReusedOnlyAfterItsLaunchOrItsGraph(t *testing.T) {
 		w      = &watchdog{words: new(accel.PeerWords)}
 		isGone bool
 	)
-	inGraph := descriptorUse{isGraphGone: func() bool { return isGone }}
+	inGraph := descriptorUse{usage: usage{captured: true}, isGraphGone: func() bool { return isGone }}
 	launched := descriptorUse{usage: usage{ticket: 1}}
 	ofLaunch := d.take(nil, 3, launched, w)
 	seen := map[uint16]bool{ofLaunch[0]: true, ofLaunch[1]: true, ofLaunch[2]: true}

@@ -86,7 +86,7 @@ func (e *requestEnder) fill(use descriptorUse) {
 				<-c
 			}
 		}
-		if !use.isCaptured() {
+		if !use.captured {
 			raise(&e.page.Tickets[use.tickets].Ended, use.ticket)
 		}
 	})

@@ -105,6 +105,7 @@ func (res *resources) findReplacements(k *op.Call) (found []replacement) {
 // launchLate runs a collective whose stream, if it has one, has reached it.
 func (b *Backend) launchLate(original *op.Call) {
 	r, res := b.runner, b.resources()
+	res.watchStalls(r.Monitor.CallNumber)
 	k := original.Clone()
 	k.Stream = op.Stream{}
 	replacements := res.findReplacements(k)
@@ -133,21 +134,20 @@ func (b *Backend) launchLate(original *op.Call) {
 // launchStaged returns nil if the call has failed.
 func (b *Backend) launchStaged(k *op.Call) *Launch {
 	r, res := b.runner, b.resources()
-	c, number := &res.collectives, r.Monitor.CallNumber
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	reserved, _ := res.reservationOf(number)
+	number := r.Monitor.CallNumber
+	reserved := res.lockUnlessReserved(number)
 	if reserved {
-		c.mu.Unlock()
 		b.AwaitEarlierKernels()
-		c.mu.Lock()
+	} else {
+		defer res.collectives.mu.Unlock()
 	}
-	r.Fail(res.describeCollective(k, position{number: number}))
+	var kernel accel.PeerCollective
+	r.Fail(res.describeCollective(&kernel, k, position{number: number}))
 	if !r.OK() {
 		return nil
 	}
-	c.kernel.Unordered = reserved
-	l, err := res.launchDescribed(k, res.lateStream.(accel.NativeStream).Handle(), accel.PeerLate, false)
+	kernel.Unordered = reserved
+	l, err := res.launchDescribed(&kernel, k, res.lateStream.(accel.NativeStream).Handle(), accel.PeerLate, false)
 	r.Fail(err)
 	return l
 }

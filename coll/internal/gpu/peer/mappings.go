@@ -69,7 +69,7 @@ func (res *resources) addressOn(server *sharer, b ucm.Buffer, u usage) (uint64, 
 		return 0, err
 	}
 	timeout := mappingTimeout
-	if u.isCaptured() {
+	if u.captured {
 		timeout = captureMappingTimeout
 	}
 	for _, e := range exports {
@@ -102,6 +102,9 @@ func (res *resources) findExports(room []*export, server *sharer, b ucm.Buffer, 
 	if err != nil {
 		return nil, err
 	}
+	if u.captured && !allocation.Exportable { // a program may map other memory at that address, and launch the graph again
+		return nil, errors.New("a graph has a buffer that is not from cudaMalloc")
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.chunks, err = res.chunksOf(m.chunks[:0], allocation, b)
@@ -118,7 +121,7 @@ func (res *resources) findExports(room []*export, server *sharer, b ucm.Buffer, 
 		if e == nil {
 			e = res.askLocked(server, chunk)
 		}
-		if !u.isCaptured() {
+		if u.ticket != 0 {
 			e.lastUses[u.tickets] = u.ticket
 		}
 		room = append(room, e)

@@ -40,7 +40,8 @@ func (b *Backend) BeginPipelined(k *op.Call) bool {
 	p := &b.pipelined
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	allowed := !p.forbidden || !b.Enabled() || k.Reduction.Bitwise() // no rank has a kernel for that
+	// No rank has a kernel for a bitwise reduction. But in a Group, the copies are queued only behind later kernels.
+	allowed := !p.forbidden || !b.Enabled() || k.Reduction.Bitwise() && k.Stream.Ungrouped
 	if allowed {
 		p.count++
 	}

@@ -18,7 +18,7 @@ var (
 
 // ownKernelRequest returns the request for calls that cannot be described.
 func (res *resources) ownKernelRequest(count int, cause error, u usage) accel.PeerRequestState {
-	happensOnce := errors.Is(cause, errMappingLate) && !u.isCaptured()
+	happensOnce := errors.Is(cause, errMappingLate) && !u.captured
 	if !happensOnce && !errors.Is(cause, errAborted) {
 		res.monitor.WarnOnce(OwnKernelWarning, cause)
 	}
@@ -30,7 +30,7 @@ func (res *resources) takeDescriptors(room []uint16, count int, use descriptorUs
 	if res.monitor.P2PScope.Ctx.Err() != nil { // a kernel fills its output also when the host cannot
 		return nil, errAborted
 	}
-	if use.isCaptured() {
+	if use.captured {
 		use.isGraphGone, err = res.kernels.WatchGraph(use.stream)
 		if err != nil {
 			return nil, err
@@ -43,9 +43,8 @@ func (res *resources) takeDescriptors(room []uint16, count int, use descriptorUs
 	return taken, nil
 }
 
-// requestCollective returns the request for collectiveLauncher.kernel, and needs its lock held.
-func (res *resources) requestCollective(leader *sharer, k *op.Call, u usage) accel.PeerRequestState {
-	own := &res.collectives.kernel.PeerCall
+// requestCollective returns the request for a call, whose description with this rank's addresses is own.
+func (res *resources) requestCollective(leader *sharer, own *accel.PeerCall, k *op.Call, u usage) accel.PeerRequestState {
 	described := accel.PeerDescriptor{Ticket: u.ticket, TicketIndex: uint16(u.tickets), PeerCall: *own}
 	var err error
 	for b := range k.Buffers {
@@ -90,7 +89,7 @@ func relocate(described, own *accel.PeerCall, ranks int, buffer accel.PeerSpan, 
 // requestSends returns the request for a batch of sends.
 func (res *resources) requestSends(receiver *sharer, batch *accel.PeerBatch, stream uintptr) accel.PeerRequestState {
 	count := len(batch.Transfers)
-	u := usage{stream, batch.Queue, batch.Ticket}
+	u := usage{stream, batch.Queue, batch.Ticket, batch.Ticket == 0}
 	addresses := make([]uint64, count)
 	var err error
 	for i, t := range batch.Transfers {

@@ -22,7 +22,7 @@ type resources struct {
 	monitor    *fault.Monitor
 	kernels    accel.PeerKernels
 	pageMemory *ucm.Allocation
-	page       *accel.PeerPage // its word Reserved is for reservation.serial
+	page       *accel.PeerPage // its words Reserved and Released are for reservations
 	lateStream accel.Stream    // for late launches, since a reservation may block the engine's stream
 
 	// These do not change after the set-up.
@@ -46,6 +46,7 @@ type resources struct {
 // open loads the kernels, and starts the watchdog. It takes over d.
 func open(ctx context.Context, d *gpu.Device, m *fault.Monitor) (*resources, error) {
 	res := &resources{Device: d, monitor: m}
+	res.reservations.endStallWatch = func() {}
 	if err := d.OpenAndLoad(ctx, res.loadKernels); err != nil {
 		return nil, err
 	}
@@ -58,7 +59,10 @@ func open(ctx context.Context, d *gpu.Device, m *fault.Monitor) (*resources, err
 	}
 	res.watchdog = startWatchdog(d, m, &res.page.PeerWords)
 	context.AfterFunc(m.P2PScope.Ctx, res.reservations.onCommFailure)
-	d.DelayFrees(res.watchdog.awaitKernels)
+	d.DelayFrees(func() {
+		res.reservations.awaitReleases()
+		res.watchdog.awaitKernels()
+	})
 	return res, nil
 }
 
@@ -84,12 +88,8 @@ func (res *resources) mapWords() (err error) {
 	res.page = (*accel.PeerPage)(unsafe.Pointer(&memory.Bytes()[0]))
 	addr, err := res.MapHost(memory.Pointer(), max(accel.PeerWordsBytes, os.Getpagesize()))
 	res.comm.Words = uint64(addr)
+	res.reservations.released = &res.page.Released
 	return err
-}
-
-// reservedAddr returns the device's address of page.Reserved.
-func (res *resources) reservedAddr() uintptr {
-	return uintptr(res.comm.Words) + unsafe.Offsetof(res.page.Reserved)
 }
 
 func (res *resources) allocateScratch() (err error) {
@@ -132,11 +132,13 @@ func (res *resources) checkAccess(k *op.Call) error {
 		if b.Len() == 0 {
 			continue
 		}
-		check := res.EnableAccess
+		var err error
 		if b.Type() == memtype.CUDAManaged {
-			check = res.kernels.CheckManaged
+			err = res.Driver.CheckUnified(res.Ordinal, b.Pointer(), b.Len())
+		} else {
+			err = res.EnableAccess(b.Pointer(), b.Len())
 		}
-		if err := check(b.Pointer(), b.Len()); err != nil {
+		if err != nil {
 			return err
 		}
 	}

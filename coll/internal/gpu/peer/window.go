@@ -26,7 +26,6 @@ type windowOffset struct {
 func (o windowOffset) isMapped() bool            { return o.window != nil && o.window.mapped }
 func (o windowOffset) addressOn(rank int) uint64 { return o.window.mapping.addresses[rank] + o.offset }
 
-// findInWindows needs mu held.
 func (c *collectiveLauncher) findInWindows(k *op.Call) (send, recv windowOffset) {
 	find := func(b ucm.Buffer) windowOffset {
 		for _, w := range c.windows {

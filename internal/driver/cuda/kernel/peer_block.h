@@ -29,6 +29,7 @@ enum { POLLS_PER_HOST_CHECK = 1024 }; // about half a millisecond
 // block_state is in shared memory.
 typedef struct {
 	u64 words;    // the address of the weft_peer_words
+	u64 part_words; // that of the rank whose part the block does, which is another one only in a leader's kernel
 	u32 queue;    // of this block
 	u32 launch;   // its number in the queue, as the host sees it in weft_peer_words.waiting; never 0
 	u32 failed;   // any thread may set it; read it with any_failed
@@ -54,7 +55,7 @@ FUNCTION bool begin_block(const weft_peer_comm *c, block_state *b, u32 queue, u6
 	*launches = LOAD(own->queues[queue].launches);
 	if (threadIdx.x == 0) {
 		failed = LOAD(own->failed);
-		b->words = c->words;
+		b->words = b->part_words = c->words;
 		b->queue = queue;
 		b->launch = (u32)*launches | SIGN32;
 		b->failed = failed;
@@ -118,7 +119,8 @@ FUNCTION void fail(block_state *b, u32 cause, u32 peer) {
 FUNCTION u32 ask_host(const block_state *b, u32 peer, bool abortable) {
 	volatile weft_peer_words *words = host_words(b);
 	words->waiting[b->queue][peer] = b->launch;
-	u32 cause = words->gone >> peer & 1 ? WEFT_PEER_GONE : abortable && words->abort ? WEFT_PEER_ABORTED : 0;
+	volatile weft_peer_words *part_words = &AT(weft_peer_words, b->part_words);
+	u32 cause = words->gone >> peer & 1 ? WEFT_PEER_GONE : abortable && words->abort | part_words->abort ? WEFT_PEER_ABORTED : 0;
 	__threadfence_system(); // the next poll sees what the peer has written before it left
 	return cause;
 }
@@ -193,13 +195,28 @@ FUNCTION void finish_request(const weft_peer_comm *c, u32 sharer, u32 queue, u32
 }
 
 // await_own_request is for a kernel whose stream has made a request. It waits until the rank server has finished that.
+// After a failure, it waits until the server can no longer finish it, since that would end the stream's next request.
 FUNCTION void await_own_request(const weft_peer_comm *c, block_state *b, u32 server) {
-	if (threadIdx.x == 0 && !b->failed) {
-		awaited a = {(u64 *)&AT(weft_peer_words, c->words).requests[b->queue], 1, server, WEFT_PEER_DONE, WEFT_PEER_RELEASED, true};
-		u64 seen;
-		await(b, a, &seen);
+	if (threadIdx.x == 0) {
+		u64 *request = (u64 *)&AT(weft_peer_words, c->words).requests[b->queue], seen;
+		awaited finished = {request, 1, server, WEFT_PEER_DONE, WEFT_PEER_RELEASED, true}, not_taken = {request, 1, server, 0, ~0u, false};
+		if (!b->failed)
+			await(b, finished, &seen);
+		if (b->failed) {
+			fail(b, WEFT_PEER_ABORTED, server); // take_request refuses from here on
+			__threadfence_system();
+			await(b, not_taken, &seen);
+		}
 	}
 	__syncthreads();
+}
+
+// check_host_fills is a barrier. It fails the block if the host may have filled the output of an earlier call, which
+// the GPU has no record of. It reports whether the block may work.
+FUNCTION bool check_host_fills(const weft_peer_comm *c, block_state *b) {
+	if (threadIdx.x == 0 && host_words(b)->abort)
+		fail(b, WEFT_PEER_ABORTED, c->rank);
+	return !any_failed(b);
 }
 
 // Ending.
@@ -236,8 +253,6 @@ FUNCTION void end_launch(const weft_peer_comm *c, block_state *b, u64 launches, 
 	STORE(control_of(c, c->rank)->queues[b->queue].launches, launches + 1);
 	if (b->failed)
 		STORE(control_of(c, c->rank)->failed, 1);
-	if (c->sharers)
-		STORE(words->served[b->queue], (launches + 1) << 32); // this clears reached
 	if (ticket) {
 		__threadfence_system();
 		if (b->failed)
@@ -245,6 +260,8 @@ FUNCTION void end_launch(const weft_peer_comm *c, block_state *b, u64 launches, 
 		else
 			STORE(words->tickets[ticket_index], (u64)ticket << 32 | ticket);
 	}
+	if (c->sharers)
+		STORE(words->served[b->queue], (launches + 1) << 32); // this clears reached
 	if (b->failed && holds)
 		ROLLED while (!words->resume)
 			PAUSE();

@@ -409,6 +409,8 @@ FUNCTION void run_collective(u32 protocol, const weft_peer_collective_launch *l,
 		first = load_part(k, threadIdx.x); // this load overlaps those of begin_block
 	u64 launches;
 	bool may_work = begin_block(k.comm, &block->state, WEFT_PEER_COLLECTIVES, &launches);
+	if (protocol == WEFT_PEER_IN_CHUNKS && k.comm->sharers)
+		may_work = check_host_fills(k.comm, &block->state);
 	k.number = launches + 1;
 	if (may_work && protocol == WEFT_PEER_WITH_FLAGS)
 		run_with_flags(k, small, first);
@@ -416,7 +418,7 @@ FUNCTION void run_collective(u32 protocol, const weft_peer_collective_launch *l,
 		run_in_steps(k);
 	if (!arrive(k.comm, &block->state, gridDim.x))
 		return;
-	if (k.comm->sharers)
+	if (protocol == WEFT_PEER_IN_CHUNKS && k.comm->sharers)
 		await_own_request(k.comm, &block->state, __ffs(k.comm->sharers) - 1);
 	end_collective(l, &block->state, launches);
 }

@@ -45,6 +45,8 @@ FUNCTION void read_descriptors(const weft_peer_collective_launch *l, leader_bloc
 			*to = word ? ((const u64 *)&l->call)[word - 1] : 0;
 		} else if (has(c->sharers, rank)) {
 			state = words_of(c, rank)->requests[WEFT_PEER_COLLECTIVES].state;
+			if (!(state & WEFT_PEER_REQUESTED)) // the host has released the stream; only a request stays the same for all threads
+				fail(&b->collective.state, host_words(&b->collective.state)->gone >> rank & 1 ? WEFT_PEER_GONE : WEFT_PEER_ABORTED, rank);
 			*to = LOAD(AT(u64, descriptor_of(c, rank, state >> WEFT_PEER_DESCRIPTOR_SHIFT) + word * sizeof(u64)));
 		}
 		if (word == 0)
@@ -60,8 +62,8 @@ FUNCTION void fail_for_mismatch(const weft_peer_comm *c, block_state *b, u32 dif
 	fail(b, WEFT_PEER_MISMATCH, differing);
 }
 
-// check_requests fails the block unless every sharer has made a request, and the described calls agree. It reports
-// whether this thread has seen only calls that are described.
+// check_requests fails the block unless the described calls agree. It reports whether
+// this thread has seen only calls that are described.
 FUNCTION bool check_requests(const weft_peer_collective_launch *l, leader_block *b) {
 	const weft_peer_comm *c = &l->comm;
 	block_state *state = &b->collective.state;
@@ -70,11 +72,9 @@ FUNCTION bool check_requests(const weft_peer_collective_launch *l, leader_block 
 		u32 from = i / c->ranks, to = i % c->ranks;
 		const weft_peer_call *sender = &b->descriptors[from].call, *receiver = &b->descriptors[to].call;
 		all_described &= is_described(b, from);
-		if (has(c->sharers, from) && !(b->states[from] & WEFT_PEER_REQUESTED)) // the host has released the stream
-			fail(state, host_words(state)->gone >> from & 1 ? WEFT_PEER_GONE : WEFT_PEER_ABORTED, from);
-		else if (!is_described(b, from) || !is_described(b, to) || !(b->states[to] & WEFT_PEER_REQUESTED))
+		if (!is_described(b, from) || !is_described(b, to))
 			continue;
-		else if (sender->signature != l->call.signature)
+		if (sender->signature != l->call.signature)
 			fail_for_mismatch(c, state, from);
 		else if (l->call.flags & WEFT_PEER_VARYING && sender->pieces[to].send.length != receiver->pieces[from].recv.length)
 			fail_for_mismatch(c, state, from == c->rank ? to : from);
@@ -159,10 +159,13 @@ FUNCTION void run_at_once(collective k, leader_block *b) {
 FUNCTION void run_parts(const weft_peer_collective_launch *l, leader_block *b, u64 launches) {
 	const weft_peer_comm *c = &l->comm;
 	block_state *state = &b->collective.state;
+	const u32 rank = rank_of_row(c);
+	if (threadIdx.x == 0 && rank != c->rank)
+		state->part_words = c->sharer_words[rank];
 	read_descriptors(l, b);
-	EACH_THREAD_FROM_LAST(rank, c->ranks) {
-		if (has(c->sharers, rank))
-			take_request(c, state, rank, WEFT_PEER_COLLECTIVES);
+	EACH_THREAD_FROM_LAST(sharer, c->ranks) {
+		if (has(c->sharers, sharer))
+			take_request(c, state, sharer, WEFT_PEER_COLLECTIVES);
 	}
 	if (any_failed(state))
 		return;
@@ -170,7 +173,6 @@ FUNCTION void run_parts(const weft_peer_collective_launch *l, leader_block *b, u
 	if (any_failed(state))
 		return;
 	CHECK_DESCRIPTORS(l, b->descriptors, b->states);
-	const u32 rank = rank_of_row(c);
 	collective k = {l, c, &b->descriptors[rank].call, &b->collective, rank, WEFT_PEER_IN_CHUNKS, launches + 1};
 	if (at_once)
 		run_at_once(k, b);

@@ -11,7 +11,7 @@
 // So a send that fits in the rings ends without its receive. An empty transfer takes one slot.
 //
 // A sender that shares the receiver's GPU makes a request for each batch, and needs no kernel if the receiver has mapped
-// its buffers. The receiver's blocks do the following for each transfer of that request:
+// its buffers. Such a send never ends before its receive. The receiver's blocks do the following for each transfer of that request:
 //
 //	block 0     takes the request, and compares the signature
 //	barrier
@@ -191,8 +191,8 @@ FUNCTION void run_transfers(const weft_peer_transfers_launch *l, block_state *b)
 	const u32 peer = queue - (receives ? WEFT_PEER_RECEIVES : WEFT_PEER_SENDS);
 	u64 launches;
 	begin_block(c, b, queue, &launches);
-	if (threadIdx.x == 0 && !receives && c->sharers && host_words(b)->abort) // the host may have filled the input
-		fail(b, WEFT_PEER_ABORTED, peer);
+	if (!receives && c->sharers)
+		check_host_fills(c, b);
 	run_channel(l, b, first, end, receives && has(c->sharers, peer));
 	if (!arrive(c, b, gridDim.x))
 		return;

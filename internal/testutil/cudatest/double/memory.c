@@ -208,6 +208,11 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr ad
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr addr) {
 	ENTER();
 	struct allocation *a = find_allocation(addr);
+	if (a && which == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+		REQUIRE(current_context(), CUDA_ERROR_INVALID_CONTEXT);
+		*(CUdeviceptr *)value = a->mapped ? addr | MAPPED : addr;
+		return CUDA_SUCCESS;
+	}
 	REQUIRE(a && which == CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, CUDA_ERROR_INVALID_VALUE);
 	*(unsigned long long *)value = a->backing ? a->backing->id : 0;
 	return CUDA_SUCCESS;

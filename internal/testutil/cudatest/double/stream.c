@@ -273,6 +273,13 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
 	return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+	ENTER_CONTEXT();
+	REQUIRE_ANY_STREAM(stream);
+	*id = (uintptr_t)stream; // a stream is never freed here
+	return CUDA_SUCCESS;
+}
+
 CUresult cuStreamQuery(CUstream stream) {
 	ENTER_CONTEXT();
 	REQUIRE_NO_CAPTURE();
