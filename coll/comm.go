@@ -29,7 +29,8 @@ import (
 //	gpu/shared      the backend for kernels among the ranks of a host
 //	gpu/staged      the backend for calls on GPU streams that the host carries out
 //	gpu/multihost   the backend for kernels on several hosts
-//	gpu/peer        the backend for kernels that each rank launches for itself
+//	gpu/peer        the backend for kernels that wait for each other on the GPUs of a host
+//	gpu/replay      calls in CUDA graphs that the host carries out
 //	p2p             sends, receives, puts and signals
 
 // Comm is one rank's membership in a group. Any goroutine may use it, but
@@ -37,15 +38,17 @@ import (
 type Comm struct {
 	config *commConfig
 	// peerInfos is by rank. The addresses in it are secrets, and fmt does not follow this pointer.
-	peerInfos *[]bootstrap.PeerInfo
-	localRank int // set by call 0
-	origin    origin
+	peerInfos            *[]bootstrap.PeerInfo
+	localRank            int // set by call 0
+	origin               origin
+	hasRanksInOneProcess bool // another rank runs in this process
 
 	monitor  *fault.Monitor // has the connections, and knows of failures
 	queue    callQueue      // puts collectives in order
 	executor executor       // runs one collective at a time
 	p2p      *p2p.Queues    // puts sends and receives in order
 	oneSided oneSidedState
+	graphs   graphState
 	shrink   shrinkState
 	lobby    *bootstrap.Lobby // of Newcomers, on rank 0; it belongs to the running collective, and then to Close
 
@@ -64,6 +67,9 @@ func newComm(worker *ucp.Worker, config *commConfig, rank int, infos []bootstrap
 	c.executor.init(c.monitor, config)
 	c.p2p = p2p.NewQueues(c.monitor, c.executor.kernels, c.executor.peer)
 	c.oneSided.queues = p2p.NewQueues(c.monitor, c.executor.kernels, c.executor.peer)
+	c.graphs.transfers = p2p.NewGraphQueues(c.monitor)
+	c.hasRanksInOneProcess = c.monitor.HasOtherRankInProcess()
+	c.queue.comm = c
 	c.closeOnce = sync.OnceValue(c.close)
 	c.queue.monitor = c.monitor
 	c.queue.executor = &c.executor
@@ -119,6 +125,9 @@ func (c *Comm) Abort() error {
 	for _, failed := range c.shrink.failedSuccessors {
 		_ = failed.Abort() // close returns its error
 	}
+	if own := c.graphs.collectives.Load(); own != nil {
+		_ = own.Abort() // close returns its error
+	}
 	c.monitor.AbortEndpoints()
 	return c.closeOnce()
 }
@@ -133,7 +142,7 @@ func (c *Comm) close() error {
 	failed := m.Failure() != nil
 
 	e.multihost.Unmap()
-	kernelsErr := errors.Join(e.peer.Close(), e.kernels.Close(), c.oneSided.closeRegions())
+	kernelsErr := errors.Join(c.closeGraphs(), e.peer.Close(), e.kernels.Close(), c.oneSided.closeRegions())
 	err := m.Worker.Close()
 	if errors.Is(err, ucp.ErrPeerLost) || errors.Is(err, ucp.ErrClosed) {
 		err = nil // nobody needs what was left undelivered

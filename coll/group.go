@@ -39,7 +39,7 @@ func (g *Group) Start(ctx context.Context) (err error) {
 		})
 		defer stop()
 	}
-	if rest := launchPeerKernels(calls); len(rest) > 0 {
+	if rest := launchPeerKernels(captureForHost(calls)); len(rest) > 0 {
 		enqueueTogether(rest)
 	}
 	for _, s := range calls {
@@ -57,7 +57,7 @@ func enqueueTogether(calls []streamCall) {
 		// To another goroutine, the per-thread stream is a different stream. So the event is
 		// recorded here, and the host carries the call out.
 		if p := s.parts(); len(sequences) > 1 && p.call.Stream.Handle == accel.PerThreadStream && !p.call.Has(op.OnPeerKernel) {
-			staged.RecordEvent(p.monitor, p.call)
+			staged.RecordEvent(p.comm.monitor, p.call)
 		}
 		if collective, ok := s.(*streamCollective); ok {
 			collective.inParallel = len(sequences) > 1

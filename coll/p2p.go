@@ -52,7 +52,7 @@ func (c *Comm) postP2P(o *p2p.Op, opts []CallOption) Request {
 
 func (c *Comm) newPostedP2P(o *p2p.Op) *postedP2P {
 	scope := fault.NewCancelScope()
-	p := &postedP2P{op: o, ctx: scope.Ctx, request: newRequest(scope.Cancel), monitor: c.monitor}
+	p := &postedP2P{op: o, ctx: scope.Ctx, request: newRequest(scope.Cancel), comm: c}
 	if o.Call.Stream.Ordered {
 		p.request.kernels = c.executor.kernels
 		p.request.peer = c.executor.peer
@@ -65,7 +65,7 @@ type postedP2P struct {
 	op      *p2p.Op
 	ctx     context.Context
 	request *request
-	monitor *fault.Monitor
+	comm    *Comm
 }
 
 func (p *postedP2P) begin()   { p.op.Begin() }
@@ -79,5 +79,5 @@ func (p *postedP2P) start() Request {
 }
 
 func (p *postedP2P) parts() streamCallParts {
-	return streamCallParts{monitor: p.monitor, call: &p.op.Call, output: p.op.Output(), request: p.request}
+	return streamCallParts{comm: p.comm, call: &p.op.Call, output: p.op.Output(), request: p.request}
 }

@@ -3,7 +3,6 @@ package coll
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/weft/weft/coll/internal/gpu"
@@ -34,21 +33,6 @@ func (c *Comm) SetUpGPU(ctx context.Context, device int) error {
 // HasPeerKernels reports whether SetUpGPU has set up the peer kernels. A Post on a stream then waits for no call of
 // another rank, and can be captured in a CUDA graph, if its buffers are CUDA memory.
 func (c *Comm) HasPeerKernels() bool { return c.executor.peer.TakesTransfers() }
-
-// WaitForGraphs waits until the Comm's calls have ended in all launches of CUDA graphs so far. It returns the Comm's
-// error. If ctx ends first, those calls fail, and so does the Comm. Close does not wait for graphs.
-func (c *Comm) WaitForGraphs(ctx context.Context) error {
-	m := c.monitor
-	isOpen := m.AddUser()
-	if !isOpen {
-		return m.Err()
-	}
-	defer m.Users.Done()
-	if err := c.executor.peer.AwaitGraphs(ctx); err != nil {
-		return m.FailOutsideCollective(ctx, err, nil, fmt.Sprintf("a call in a CUDA graph, on rank %d", m.Rank))
-	}
-	return c.Err()
-}
 
 // launchPeerKernel launches a collective and adds it to the queue. If it returns false, it has done neither.
 func (q *callQueue) launchPeerKernel(queued *queuedCall) bool {

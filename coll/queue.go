@@ -19,6 +19,7 @@ import (
 //
 // monitor.Mu guards the fields. The callers of methods whose names end in Locked hold it.
 type callQueue struct {
+	comm     *Comm
 	monitor  *fault.Monitor
 	executor *executor
 	log      *commlog.Log // for metrics and weft status

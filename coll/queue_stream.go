@@ -34,8 +34,8 @@ func (q *callQueue) newStreamCollective(k *op.Call, opts []CallOption) *streamCo
 }
 
 func (s *streamCollective) parts() streamCallParts {
-	m := s.queue.monitor
-	return streamCallParts{monitor: m, call: &s.call, output: s.call.Output(m.Rank), request: s.request, queue: s.queue}
+	c := s.queue.comm
+	return streamCallParts{comm: c, call: &s.call, output: s.call.Output(c.Rank()), request: s.request, queue: s.queue}
 }
 
 func (s *streamCollective) begin() {}

@@ -1,7 +1,6 @@
 package coll
 
 import (
-	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/op"
 )
 
@@ -35,7 +34,7 @@ type streamCall interface {
 }
 
 type streamCallParts struct {
-	monitor *fault.Monitor
+	comm    *Comm
 	call    *op.Call
 	output  *op.Blocks // those of call that it writes on this rank, or nil
 	request *request
@@ -57,7 +56,7 @@ func postOnStream(s streamCall, opts []CallOption) Request {
 		}
 	}
 	p.call.Stream.Ungrouped = true
-	for _, s := range launchPeerKernels([]streamCall{s}) {
+	for _, s := range launchPeerKernels(captureForHost([]streamCall{s})) {
 		s.begin()
 		s.enqueue()
 		p.blockStream()

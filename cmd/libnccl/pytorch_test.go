@@ -81,7 +81,7 @@ func train(t *testing.T, backend string, environment []string, victim ...string)
 
 // runPrograms returns the numbers of programs of testdata/programs.py, by name. NVIDIA's library accepts two
 // ranks on one GPU if it takes them for different hosts.
-func runPrograms(t *testing.T, onWeft bool, names []string) (numbers map[string][]float64, log string) {
+func runPrograms(t *testing.T, onWeft bool, names []string, variables ...string) (numbers map[string][]float64, log string) {
 	outputs := runTwoRanks(t, "programs.py", func(rank int, store string) (args, environment []string) {
 		environment = []string{"TORCH_NCCL_ASYNC_ERROR_HANDLING=0", "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1"}
 		if onWeft {
@@ -89,7 +89,7 @@ func runPrograms(t *testing.T, onWeft bool, names []string) (numbers map[string]
 		} else {
 			environment = append(environment, "NCCL_HOSTID=host"+strconv.Itoa(rank))
 		}
-		return append([]string{strconv.Itoa(rank), store}, names...), environment
+		return append([]string{strconv.Itoa(rank), store}, names...), append(environment, variables...)
 	})
 	numbers = map[string][]float64{}
 	for line := range bytes.Lines(outputs[0].stdout.Bytes()) {
@@ -106,6 +106,7 @@ func runPrograms(t *testing.T, onWeft bool, names []string) (numbers map[string]
 
 func TestPyTorchProgramsComputeWhatTheyDoOnNCCL(t *testing.T) {
 	requirePyTorch(t)
+	t.Parallel()
 	for _, names := range [][]string{
 		{"collectives", "all_reduce_then_tell_the_peer", "irecv_then_tell_the_sender", "exchange", "graphs", "a_peer_never_calls"},
 		{"ddp", "fsdp", "tensor_parallel", "pipeline_parallel", "tensor_parallel_in_a_graph", "ddp_in_a_graph"},
@@ -125,6 +126,16 @@ func TestPyTorchProgramsComputeWhatTheyDoOnNCCL(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestPyTorchCapturesGraphsAcrossHosts(t *testing.T) {
+	requirePyTorch(t)
+	t.Parallel()
+	names := []string{"collectives", "graphs", "tensor_parallel_in_a_graph", "ddp_in_a_graph"}
+	got, log := runPrograms(t, true, names, "WEFT_TLS=tcp")
+	require.Len(t, got, len(names), log)
+	want, _ := runPrograms(t, true, names)
+	assert.Equal(t, want, got)
 }
 
 func TestPyTorchTrainsToTheLossOfGloo(t *testing.T) {

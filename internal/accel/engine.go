@@ -14,6 +14,8 @@ type KernelDriver interface {
 	Prepare(device int) error
 	// LoadingWaitsFor reports whether an engine's LoadKernels would wait for what is queued on a stream.
 	LoadingWaitsFor(device int, stream uintptr) (bool, error)
+	// Capturing reports whether a stream is capturing a graph.
+	Capturing(device int, stream uintptr) (bool, error)
 	// CheckUnified returns an error unless the n bytes at addr are managed or pinned memory, which kernels reach at that address.
 	CheckUnified(device int, addr uintptr, n int) error
 	// OpenEngine fails while a stream is blocked, because setting up an engine may wait for the device.
@@ -50,6 +52,15 @@ type Engine interface {
 	// Launch queues t as one or more kernel launches, even if t is empty.
 	Launch(stream uintptr, counter *LaunchCounter, t *Task) error
 
+	// Capturing reports whether a stream is capturing a graph. It fails if the engine cannot use the stream.
+	Capturing(stream uintptr) (bool, error)
+	// WatchGraph is for a stream that is capturing. Its result reports whether that graph and all its copies
+	// are destroyed, and their launches have ended.
+	WatchGraph(stream uintptr) (isGone func() bool, _ error)
+	NewSequence() (Sequence, error)
+	// InSequences calls enqueue, which adds some work to the stream. That work becomes the next member of each sequence.
+	InSequences(stream uintptr, sequences []Sequence, enqueue func() error) error
+
 	// DelayFrees registers wait, which then runs before each of Weft's driver calls that wait for the whole
 	// GPU, such as a free. Such a call keeps all copies from starting, even one that a blocked stream
 	// is waiting for. The registration lasts until Close. Call DelayFrees at most once.
@@ -59,6 +70,14 @@ type Engine interface {
 	// Fault returns an error if the device can run no more work. It may block.
 	Fault() error
 	// Close waits for all that the device has queued.
+	Close() error
+}
+
+// Sequence makes pieces of work run one after another, in the order in which the host has queued them, on whatever
+// streams. For work that is captured, that holds for each launch of its graph. One goroutine may add to it at a time.
+type Sequence interface {
+	// Idle reports whether all its work has ended, including that of the graphs that have been launched.
+	Idle() (bool, error)
 	Close() error
 }
 

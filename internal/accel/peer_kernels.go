@@ -19,11 +19,6 @@ type PeerKernels interface {
 	Multiprocessors() int
 	// Clear fills device memory with zeros, and waits for that.
 	Clear(addr uintptr, n int) error
-	// Capturing reports whether a stream is capturing a graph. It fails if the kernels cannot run on the stream.
-	Capturing(stream uintptr) (bool, error)
-	// WatchGraph is for a stream that is capturing. Its result reports whether that graph and all its copies
-	// are destroyed, and their launches have ended.
-	WatchGraph(stream uintptr) (isGone func() bool, _ error)
 
 	LaunchCollective(stream uintptr, comm *PeerComm, c *PeerCollective) error
 	// LaunchTransfers launches one kernel for batches of different queues, with at most MaxPeerTransfers in all.

@@ -149,8 +149,6 @@ static void refuse_transfers(stream_buffers *b, ncclComm_t comm) {
 	void *graph;
 	CU(cuStreamBeginCapture_v2(s, 0));
 	FAILS(ncclAllReduce(b->input, b->output, 1, ncclInt32, ncclSum, comm, s), ncclInvalidUsage, "CUDA memory");
-	if (!has_peer_kernels())
-		FAILS(all_reduce_one(b, comm), ncclInvalidUsage, "peer kernels");
 	CU(cuStreamEndCapture(s, &graph));
 
 	FAILS(all_reduce_one(b, NULL), ncclInvalidArgument, "communicator is NULL");

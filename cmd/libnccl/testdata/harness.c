@@ -123,8 +123,6 @@ void put(stream_buffers *b, int value) {
 
 int get(stream_buffers *b) { return *(int *)download(b, b->recv, sizeof(int)); }
 
-bool has_peer_kernels(void) { return strcmp(getenv("WEFT_GPU_DRIVER") ?: "", "gpu") != 0; }
-
 ncclResult_t all_reduce_one(stream_buffers *b, ncclComm_t comm) { return ncclAllReduce(b->send, b->recv, 1, ncclInt32, ncclSum, comm, b->stream); }
 
 int sum_of(stream_buffers *b, ncclComm_t comm, int value) {

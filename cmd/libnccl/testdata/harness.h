@@ -22,9 +22,6 @@ CUresult cuGraphLaunch(void *executable, CUstream stream);
 
 extern int rank, ranks;
 
-// has_peer_kernels is false if WEFT_GPU_DRIVER rules them out.
-bool has_peer_kernels(void);
-
 #define REQUIRE(condition) ((condition) ? (void)0 : die(__FILE__, __LINE__, #condition))
 #define CU(call) REQUIRE((call) == CUDA_SUCCESS)
 #define OK(call) REQUIRE((call) == ncclSuccess)

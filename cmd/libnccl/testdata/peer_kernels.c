@@ -1,4 +1,4 @@
-// What only the peer kernels provide: calls that wait for no peer, and graphs.
+// Calls that wait for no peer, and graphs. The scenarios whose names begin with peer_ need the peer kernels.
 #include "harness.h"
 
 SCENARIO(peer_calls_return_before_the_other_rank_makes_them, 2) {
@@ -16,7 +16,7 @@ SCENARIO(peer_calls_return_before_the_other_rank_makes_them, 2) {
 	OK(ncclCommDestroy(comm));
 }
 
-SCENARIO(peer_graph_is_the_first_use_of_a_communicator, 3) {
+SCENARIO(a_graph_is_the_first_use_of_a_communicator, 3) {
 	stream_buffers b = open_buffers(0);
 	ncclComm_t comm = join();
 	const int received[] = {9, 3, 6};
@@ -55,7 +55,7 @@ SCENARIO(peer_never_calls_and_an_abort_ends_the_wait, 2) {
 		OK(ncclCommAbort(comm));
 }
 
-SCENARIO(peer_destroy_waits_for_a_graph, 2) {
+SCENARIO(destroy_waits_for_a_graph, 2) {
 	stream_buffers b = open_buffers(0);
 	ncclComm_t comm = join();
 	void *graph, *executable;
@@ -71,7 +71,7 @@ SCENARIO(peer_destroy_waits_for_a_graph, 2) {
 	REQUIRE(get(&b) == 8);
 }
 
-SCENARIO(peer_revoke_ends_a_graph, 2) {
+SCENARIO(revoke_ends_a_graph, 2) {
 	stream_buffers b = open_buffers(0);
 	ncclComm_t comm = join();
 	void *graph, *executable;

@@ -39,6 +39,21 @@ func FindStream(k *op.Call, fallback int) (gpustream.Stream, error) {
 	return gpustream.Find(k.Stream.Handle, onGPU, fallback)
 }
 
+// IsCapturing reports whether the call's stream is capturing a graph. After an error it returns false, and the call reports that later.
+func IsCapturing(k *op.Call) bool {
+	stream, err := FindStream(k, 0)
+	if err != nil {
+		return false
+	}
+	driver, _ := accel.Open(accel.CUDA) // it is nil for another vendor's stream
+	kernelDriver, hasGraphs := driver.(accel.KernelDriver)
+	if !hasGraphs {
+		return false
+	}
+	capturing, err := kernelDriver.Capturing(stream.Device, stream.Handle)
+	return capturing && err == nil
+}
+
 // CheckCallStream returns an error if d cannot launch kernels on the call's stream.
 func (d *Device) CheckCallStream(k *op.Call) error {
 	if err := d.CheckDefaultStream(k); err != nil {

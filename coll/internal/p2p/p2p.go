@@ -19,7 +19,9 @@ import (
 	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/coll/internal/gpu/staged"
 	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/coll/internal/tags"
 	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucp"
 )
 
 type Direction int
@@ -31,15 +33,26 @@ const (
 
 // Queues keeps the sends to each rank in order, and the receives from each rank.
 type Queues struct {
-	monitor *fault.Monitor
-	kernels *shared.Backend
-	peer    *peer.Backend
-	last    [][2]*order // of the latest op, by rank and Direction; Monitor.Mu guards it
-	counts  [][2]int64  // of the ops without a tag, in the same order; Monitor.Mu guards it
+	monitor            *fault.Monitor
+	kernels            *shared.Backend
+	peer               *peer.Backend
+	headerTag, dataTag ucp.Tag
+	last               [][2]*order // of the latest op, by rank and Direction; Monitor.Mu guards it
+	counts             [][2]int64  // of the ops without a tag, in the same order; Monitor.Mu guards it
 }
 
 func NewQueues(m *fault.Monitor, kernels *shared.Backend, peerKernels *peer.Backend) *Queues {
-	return &Queues{monitor: m, kernels: kernels, peer: peerKernels, last: make([][2]*order, m.Size()), counts: make([][2]int64, m.Size())}
+	return &Queues{
+		monitor: m, kernels: kernels, peer: peerKernels, headerTag: tags.P2PHeader, dataTag: tags.P2PData,
+		last: make([][2]*order, m.Size()), counts: make([][2]int64, m.Size()),
+	}
+}
+
+// NewGraphQueues returns the Queues for the host's parts of captured calls. Their ops have no stream, and match only each other.
+func NewGraphQueues(m *fault.Monitor) *Queues {
+	q := NewQueues(m, nil, nil)
+	q.headerTag, q.dataTag = tags.GraphP2PHeader, tags.GraphP2PData
+	return q
 }
 
 // order is what the next op with the same peer and direction needs to know of an op.
@@ -205,6 +218,14 @@ func (o *Op) check() error {
 		return b.CheckDisjoint()
 	}
 	return err
+}
+
+// CheckForGraph checks an op that the host is to carry out in each launch of a graph, and returns its other end and direction.
+func (o *Op) CheckForGraph() (rank int, _ Direction, _ error) {
+	if o.tagged != nil {
+		return 0, 0, errors.New("a tagged message, a put or a signal cannot be captured")
+	}
+	return o.rank, o.direction, o.check()
 }
 
 // awaitKernel lets the next op and the caller of Start continue, and waits for the copy kernel.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/weft/weft/coll/internal/gpu/peer"
 	"github.com/weft/weft/coll/internal/op"
-	"github.com/weft/weft/coll/internal/tags"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 )
@@ -90,9 +89,9 @@ func (o *Op) exchangeHeader(ctx context.Context, e *ucp.Endpoint, own *op.Signat
 	message := make([]byte, maxHeaderMessage)
 	if o.direction == Send {
 		(*op.Header)(message).Encode(own)
-		request = e.PostSend(tags.P2PHeader, ucm.Bytes(message[:op.HeaderSize]))
+		request = e.PostSend(o.queues.headerTag, ucm.Bytes(message[:op.HeaderSize]))
 	} else {
-		request = e.PostRecv(tags.P2PHeader, ucp.Exact, ucm.Bytes(message))
+		request = e.PostRecv(o.queues.headerTag, ucp.Exact, ucm.Bytes(message))
 	}
 	close(o.order.posted)
 	if _, err := request.Wait(ctx); err != nil {

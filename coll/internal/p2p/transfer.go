@@ -8,7 +8,6 @@ import (
 	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/coll/internal/op"
-	"github.com/weft/weft/coll/internal/tags"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
 )
@@ -84,7 +83,7 @@ func (o *Op) awaitPrevious(ctx context.Context) error {
 func (o *Op) send(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signature) (data ucp.Request, err error) {
 	var encoded op.Header
 	encoded.Encode(own)
-	header := e.PostSend(tags.P2PHeader, ucm.Bytes(o.kernel.AppendOffer(callCtx, encoded[:])))
+	header := e.PostSend(o.queues.headerTag, ucm.Bytes(o.kernel.AppendOffer(callCtx, encoded[:])))
 	switch {
 	case o.kernel.Op != nil:
 		err = o.kernel.AwaitReply(ctx, e)
@@ -108,7 +107,7 @@ func (o *Op) send(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signatu
 // recv has the same arguments and results as send.
 func (o *Op) recv(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signature) (data ucp.Request, err error) {
 	message := make([]byte, maxHeaderMessage)
-	header := e.PostRecv(tags.P2PHeader, ucp.Exact, ucm.Bytes(message))
+	header := e.PostRecv(o.queues.headerTag, ucp.Exact, ucm.Bytes(message))
 	if o.event == nil {
 		data, _ = o.postData(ctx, e) // it cannot fail without a stream
 	}
@@ -152,9 +151,9 @@ func (o *Op) postData(ctx context.Context, e *ucp.Endpoint) (ucp.Request, error)
 	}
 	defer close(o.order.posted)
 	if o.direction == Send {
-		return e.PostSend(tags.P2PData, o.Call.Send.Whole), nil
+		return e.PostSend(o.queues.dataTag, o.Call.Send.Whole), nil
 	}
-	return e.PostRecv(tags.P2PData, ucp.Exact, o.Call.Send.Whole), nil
+	return e.PostRecv(o.queues.dataTag, ucp.Exact, o.Call.Send.Whole), nil
 }
 
 // compareSignatures returns an error unless a receive has the signature of its send.

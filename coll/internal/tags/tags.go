@@ -9,17 +9,19 @@ import (
 // The tags carry no call number. Messages from one rank match in order, and no call follows a
 // call that failed.
 const (
-	Join        ucp.Tag = iota // package bootstrap: join requests and replies
-	Control                    // package fault: failure reports, status queries and votes
-	Exchange                   // package step: the slots of an exchange without shared memory
-	Data                       // package step: the data of a collective
-	P2PHeader                  // package p2p: the sender's arguments
-	P2PData                    // package p2p: the data
-	JoinByID                   // package bootstrap: an empty message that announces a new connection
-	P2PReply                   // package shared: whether the receiver has launched a copy kernel
-	ControlBody                // package fault: a control message that is too long for the receiver's buffer
-	GPUMapping                 // package peer: requests to map GPU memory, and their replies
-	Signal                     // package p2p: an empty message, whose tag also has the signal's number
+	Join           ucp.Tag = iota // package bootstrap: join requests and replies
+	Control                       // package fault: failure reports, status queries and votes
+	Exchange                      // package step: the slots of an exchange without shared memory
+	Data                          // package step: the data of a collective
+	P2PHeader                     // package p2p: the sender's arguments
+	P2PData                       // package p2p: the data
+	JoinByID                      // package bootstrap: an empty message that announces a new connection
+	P2PReply                      // package shared: whether the receiver has launched a copy kernel
+	ControlBody                   // package fault: a control message that is too long for the receiver's buffer
+	GraphP2PHeader                // P2PHeader of a send in a CUDA graph
+	GraphP2PData                  // P2PData of such a send
+	GPUMapping                    // package peer: requests to map GPU memory, and their replies
+	Signal                        // package p2p: an empty message, whose tag also has the signal's number
 )
 
 // NumberShift is the position of a signal's number in its tag.

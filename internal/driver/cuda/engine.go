@@ -55,6 +55,7 @@ type engine struct {
 	blockSyncs        uintptr       // device memory, with a weft_block_sync for each launch counter
 	peers             []atomic.Bool // by device: peer access to its memory is enabled
 
+	latestWatch  latestWatch
 	stopDelaying func() // nil without DelayFrees
 
 	mu     sync.Mutex
@@ -147,6 +148,14 @@ func (e *engine) CheckStream(stream uintptr) error {
 		return fmt.Errorf("the stream is not of the primary context of device %d", e.device)
 	}
 	return err
+}
+
+func (e *engine) Capturing(stream uintptr) (bool, error) {
+	context, capturing, err := e.driver.describeStream(accel.AppStream{Handle: stream, Device: e.device})
+	if err == nil && context != e.context {
+		return false, fmt.Errorf("the stream is not of the primary context of device %d", e.device)
+	}
+	return capturing, err
 }
 
 // EnableAccess is strict, because a kernel that faults makes the application's context unusable.

@@ -26,16 +26,16 @@ type latestWatch struct {
 	watch *graphWatch
 }
 
-func (p *peerKernels) WatchGraph(stream uintptr) (func() bool, error) {
-	capture := C.weft_cuda_capture_info(p.context, C.uintptr_t(stream))
+func (e *engine) WatchGraph(stream uintptr) (func() bool, error) {
+	capture := C.weft_cuda_capture_info(e.context, C.uintptr_t(stream))
 	if capture.active == 0 {
-		return nil, errors.Join(errors.New("the stream is not capturing"), p.driver.check(capture.result))
+		return nil, errors.Join(errors.New("the stream is not capturing"), e.driver.check(capture.result))
 	}
-	latest := &p.latestWatch
+	latest := &e.latestWatch
 	latest.mu.Lock()
 	defer latest.mu.Unlock()
 	if latest.watch == nil || latest.watch.captureID != capture.id {
-		handle, err := p.driver.value(C.weft_cuda_watch_graph(p.context, capture.graph))
+		handle, err := e.driver.value(C.weft_cuda_watch_graph(e.context, capture.graph))
 		if err != nil {
 			return nil, err
 		}

@@ -12,16 +12,13 @@ import (
 
 func TestAGraphIsGoneAfterItsDestructionAndItsLaunches(t *testing.T) {
 	f := newEngineFixture(t, 16)
-	kernels, err := f.OpenPeerKernels()
-	require.NoError(t, err)
-	defer func() { assert.NoError(t, kernels.Close()) }()
-	_, err = kernels.WatchGraph(f.stream.Handle)
+	_, err := f.WatchGraph(f.stream.Handle)
 	require.ErrorContains(t, err, "not capturing")
 
 	var isGone func() bool
 	graph := f.stream.Capture(func() {
 		f.stream.Fill(f.memory.Pointer(), 1, 16)
-		isGone, err = kernels.WatchGraph(f.stream.Handle)
+		isGone, err = f.WatchGraph(f.stream.Handle)
 	})
 	require.NoError(t, err)
 	assert.Never(t, isGone, 10*time.Millisecond, time.Millisecond)

@@ -6,8 +6,6 @@ import "C"
 import (
 	_ "embed"
 	"errors"
-	"fmt"
-	"runtime"
 	"sync/atomic"
 	"unsafe"
 
@@ -40,24 +38,20 @@ var (
 // peerKernels is an accel.PeerKernels.
 type peerKernels struct {
 	*engine
-	module *C.weft_peer_kernels
-	orders [accel.PeerQueues]launchOrder
+	module    *C.weft_peer_kernels
+	sequences [accel.PeerQueues]accel.Sequence
 	// broken is the error of a launch that may have queued some of its work. Its caller must not queue that again.
-	broken      atomic.Pointer[error]
-	latestWatch latestWatch
+	broken atomic.Pointer[error]
 }
 
 func (e *engine) OpenPeerKernels() (accel.PeerKernels, error) {
 	p := &peerKernels{engine: e, module: &e.collectiveKernels.peer}
-	if err := e.driver.check(p.module.result); err != nil {
-		return nil, err
+	err := e.driver.check(p.module.result)
+	for i := 0; i < len(p.sequences) && err == nil; i++ {
+		p.sequences[i], err = e.NewSequence()
 	}
-	for i := range p.orders {
-		event, err := e.driver.value(C.weft_cuda_create_event(e.context))
-		if err != nil {
-			return nil, errors.Join(err, p.Close())
-		}
-		p.orders[i].event = C.uintptr_t(event)
+	if err != nil {
+		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }
@@ -67,14 +61,6 @@ func (p *peerKernels) Multiprocessors() int { return int(p.module.multiprocessor
 func (p *peerKernels) Clear(addr uintptr, n int) error {
 	err := p.driver.check(C.weft_cuda_fill(p.context, p.own.handle, C.uintptr_t(addr), 0, C.size_t(n)))
 	return errors.Join(err, p.own.Synchronize())
-}
-
-func (p *peerKernels) Capturing(stream uintptr) (bool, error) {
-	context, capturing, err := p.driver.describeStream(accel.AppStream{Handle: stream, Device: p.device})
-	if err == nil && context != p.context {
-		return false, fmt.Errorf("the stream is not of the primary context of device %d", p.device)
-	}
-	return capturing, err
 }
 
 func (p *peerKernels) Block(stream, word uintptr, value uint32) error {
@@ -88,31 +74,17 @@ func (p *peerKernels) WatchStalls(stop func(cause error)) (end func() error) {
 	return p.driver.blocked.Begin(func() {}, func() { p.driver.probe(p.device) }, stop)
 }
 
-// launch calls enqueue, and orders that work after the earlier launches of the queues.
-func (p *peerKernels) launch(stream C.uintptr_t, queues []int, enqueue func() C.weft_result) error {
-	runtime.LockOSThread() // the stream may be a per-thread one
-	defer runtime.UnlockOSThread()
+// launch calls enqueue, and orders that work after the earlier launches of the sequences.
+func (p *peerKernels) launch(stream C.uintptr_t, sequences []accel.Sequence, enqueue func() C.weft_result) error {
 	if broken := p.broken.Load(); broken != nil {
 		return *broken
 	}
-	capture := C.weft_cuda_capture_info(p.context, stream)
-	result := capture.result
-	for i := 0; i < len(queues) && result.code == C.CUDA_SUCCESS; i++ {
-		result = p.orders[queues[i]].beforeLaunch(p.context, stream, &capture)
-	}
-	if result.code != C.CUDA_SUCCESS {
-		return p.driver.check(result)
-	}
-	result = enqueue()
-	if capture.active != 0 && result.code == C.CUDA_SUCCESS {
-		capture = C.weft_cuda_capture_info(p.context, stream)
-		result = capture.result
-	}
-	for i := 0; i < len(queues) && result.code == C.CUDA_SUCCESS; i++ {
-		result = p.orders[queues[i]].afterLaunch(p.context, stream, &capture)
-	}
-	err := p.driver.check(result)
-	if err != nil {
+	hasBegun := false
+	err := p.InSequences(uintptr(stream), sequences, func() error {
+		hasBegun = true
+		return p.driver.check(enqueue())
+	})
+	if err != nil && hasBegun {
 		broken := err
 		p.broken.Store(&broken)
 	}
@@ -120,30 +92,15 @@ func (p *peerKernels) launch(stream C.uintptr_t, queues []int, enqueue func() C.
 }
 
 func (p *peerKernels) InOrder(stream uintptr, queue int, enqueue func() error) error {
-	var notCapturing C.weft_capture
-	order := &p.orders[queue]
-	err := p.driver.check(order.beforeLaunch(p.context, C.uintptr_t(stream), &notCapturing))
-	if err == nil {
-		err = enqueue()
-	}
-	if err != nil {
-		return err
-	}
-	return p.driver.check(order.afterLaunch(p.context, C.uintptr_t(stream), &notCapturing))
+	return p.InSequences(stream, p.sequences[queue:][:1], enqueue)
 }
 
-func (p *peerKernels) Idle(queue int) (bool, error) {
-	result := C.weft_cuda_query_event(p.context, p.orders[queue].event)
-	if result.code == C.CUDA_ERROR_NOT_READY {
-		return false, nil
-	}
-	return result.code == C.CUDA_SUCCESS, p.driver.check(result)
-}
+func (p *peerKernels) Idle(queue int) (bool, error) { return p.sequences[queue].Idle() }
 
 func (p *peerKernels) Close() (err error) {
-	for i := range p.orders {
-		if event := p.orders[i].event; event != 0 {
-			err = errors.Join(err, p.driver.check(C.weft_cuda_destroy_event(p.context, event)))
+	for _, s := range p.sequences {
+		if s != nil {
+			err = errors.Join(err, s.Close())
 		}
 	}
 	return err

@@ -105,7 +105,7 @@ func (p *peerKernels) LaunchCollective(handle uintptr, comm *accel.PeerComm, c *
 		l.small_vectors = C.unsigned(vectors)
 		grid.threads = C.unsigned(threads)
 	}
-	queues := []int{accel.PeerCollectives}
+	queues := p.sequences[accel.PeerCollectives:][:1]
 	if c.Unordered {
 		queues = nil
 	}
@@ -167,10 +167,10 @@ func (p *peerKernels) LaunchTransfers(handle uintptr, comm *accel.PeerComm, batc
 		before, after wordOps
 	)
 	*(*accel.PeerComm)(unsafe.Pointer(&kernel.launch.comm)) = *comm
-	queues := make([]int, 0, accel.PeerQueues)
+	queues := make([]accel.Sequence, 0, accel.PeerQueues)
 	for i := range batches {
 		batch := &batches[i]
-		queues = append(queues, batch.Queue)
+		queues = append(queues, p.sequences[batch.Queue])
 		if batch.Request != 0 {
 			before.request(comm, batch.Queue, batch.Request)
 		}

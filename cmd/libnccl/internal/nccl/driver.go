@@ -5,7 +5,6 @@ import "github.com/weft/weft/internal/accel"
 // driver is the part of the CUDA binding that works on the program's streams.
 type driver interface {
 	accel.KernelDriver
-	Capturing(device int, stream uintptr) (bool, error)
 	CopyOn(device int, stream, dst, src uintptr, n int) error
 }
 

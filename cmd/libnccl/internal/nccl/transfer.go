@@ -99,7 +99,7 @@ type transfer struct {
 }
 
 var errCapturing = badUsage("the stream is capturing a CUDA graph, and Weft can capture only collectives, sends and receives " +
-	"on CUDA memory, among up to 16 ranks of one host that have peer kernels: make the call outside the graph")
+	"on CUDA memory, and several ranks in one process need a GPU each and one host: make the call outside the graph")
 
 // Post enqueues a call on its stream. Post checks the arguments itself, because an invalid argument
 // must leave the communicator usable, and coll would fail it on every rank.
@@ -160,7 +160,7 @@ func (c *Comm) forKernels(b ucm.Buffer) ucm.Buffer {
 
 func (t *transfer) canBeCaptured() bool {
 	isOnGPU := func(b ucm.Buffer) bool { return b.Len() == 0 || b.Type() == memtype.CUDA || b.Type() == memtype.CUDAManaged }
-	return t.local || t.comm.HasPeerKernels() && isOnGPU(t.send) && isOnGPU(t.recv)
+	return t.local || t.comm.CanCapture() && isOnGPU(t.send) && isOnGPU(t.recv)
 }
 
 func (c *Comm) checkPeer(rank int) error {

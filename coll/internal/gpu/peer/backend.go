@@ -169,9 +169,8 @@ func (b *Backend) AwaitFailure() {
 	}
 }
 
-// AwaitGraphs waits until the streams have passed all launches so far, if the Comm has graphs. It returns early if the
-// Comm fails, and returns the error of ctx if that ends first.
-func (b *Backend) AwaitGraphs(ctx context.Context) (err error) {
+// AwaitGraphs waits until the streams have passed all launches so far, if the Comm has graphs, or until giveUp returns an error.
+func (b *Backend) AwaitGraphs(giveUp func() error) (err error) {
 	res := b.resources()
 	if res == nil || !res.watchdog.anyGraphs() {
 		return nil
@@ -180,9 +179,9 @@ func (b *Backend) AwaitGraphs(ctx context.Context) (err error) {
 		gpu.Poll(res.monitor.Spin, func() (idle bool) {
 			idle, err = res.kernels.Idle(queue)
 			if !idle && err == nil {
-				err = ctx.Err()
+				err = giveUp()
 			}
-			return idle || err != nil || res.monitor.P2PScope.Ctx.Err() != nil
+			return idle || err != nil
 		})
 	}
 	return err

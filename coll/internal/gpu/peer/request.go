@@ -31,7 +31,7 @@ func (res *resources) takeDescriptors(room []uint16, count int, use descriptorUs
 		return nil, errAborted
 	}
 	if use.captured {
-		use.isGraphGone, err = res.kernels.WatchGraph(use.stream)
+		use.isGraphGone, err = res.WatchGraph(use.stream)
 		if err != nil {
 			return nil, err
 		}

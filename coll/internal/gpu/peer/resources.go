@@ -119,7 +119,7 @@ func (res *resources) streamOf(k *op.Call) (stream uintptr, capturing bool, err 
 	if err := res.CheckDefaultStream(k); err != nil {
 		return 0, false, err
 	}
-	capturing, err = res.kernels.Capturing(k.Stream.Handle)
+	capturing, err = res.Capturing(k.Stream.Handle)
 	if capturing && !k.Stream.Posted {
 		err = errors.New("a blocking call cannot be captured in a graph")
 	}

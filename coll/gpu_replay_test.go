@@ -1,0 +1,147 @@
+//go:build cgo
+
+package coll
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/coll/internal/gpu/replay"
+	"github.com/weft/weft/internal/testutil/cudatest"
+	"github.com/weft/weft/internal/testutil/gputest"
+	"github.com/weft/weft/ucm"
+	"github.com/weft/weft/ucs/memtype"
+)
+
+// Each case captures one call of 3 ranks. In the input, block i of rank r is 2 bytes of 10r + i + the number of the launch.
+func TestEveryCollectiveInAGraphAcrossHosts(t *testing.T) {
+	t.Parallel()
+	const root, block, untouched = 1, 2, 0xee
+	inProcesses(t, 3, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, rank := newApplication(t), c.Rank()
+		in, out, factor := a.in.Sub(1, 3*block), a.out.Sub(3, 3*block), a.in.Sub(16, 1)
+		first := func(b ucm.Buffer) ucm.Buffer { return b.Sub(0, block) }
+		reversed := func(b ucm.Buffer) []ucm.Buffer { return []ucm.Buffer{b.Sub(4, 2), b.Sub(2, 2), b.Sub(0, 2)} }
+		onRoot := func(value func(i int) int) func(int) int {
+			if rank == root {
+				return value
+			}
+			return func(int) int { return untouched }
+		}
+		onlyFirst := func(value int) func(int) int {
+			return func(i int) int { return []int{value, untouched, untouched}[i] }
+		}
+		var algorithm string
+		on := OnStream(a.Handle)
+		for launch := range 2 {
+			value := func(rank, i int) int { return 10*rank + i + launch }
+			sum := func(i int) int { return value(0, i) + value(1, i) + value(2, i) }
+			for i, tc := range []struct {
+				post func() Request
+				want func(i int) int
+			}{
+				{func() Request { return c.PostAllReduce(in, out, Uint8, Sum, on, ReportAlgorithm(&algorithm)) }, sum},
+				{func() Request { return c.PostAllReduce(in, out, Uint8, Sum, on, PremultiplyAt(factor.Pointer())) }, func(i int) int { return 2 * sum(i) }},
+				{func() Request { return c.PostReduce(in, out, Uint8, Sum, root, on) }, onRoot(sum)},
+				{func() Request { return c.PostReduceScatter(in, first(out), Uint8, Sum, on) }, onlyFirst(sum(rank))},
+				{func() Request { return c.PostAllGather(first(in), out, on) }, func(i int) int { return value(i, 0) }},
+				{func() Request { return c.PostAllToAll(in, out, on) }, func(i int) int { return value(i, rank) }},
+				{func() Request { return c.PostAllToAllV(reversed(in), reversed(out), on) }, func(i int) int { return value(2-i, 2-rank) }},
+				{func() Request { return c.PostGather(first(in), out, root, on) }, onRoot(func(i int) int { return value(i, 0) })},
+				{func() Request { return c.PostScatter(in, first(out), root, on) }, onlyFirst(value(root, rank))},
+				{func() Request {
+					a.Copy(out.Pointer(), in.Pointer(), in.Len())
+					return c.PostBroadcast(out, root, on)
+				}, func(i int) int { return value(root, i) }},
+			} {
+				graph := a.Capture(func() { require.NoError(t, tc.post().Wait(ctx)) })
+				var want []byte
+				for i := range 3 {
+					a.Fill(in.Pointer()+uintptr(i*block), byte(value(rank, i)), block)
+					want = append(want, byte(tc.want(i)), byte(tc.want(i)))
+				}
+				a.Fill(factor.Pointer(), 2, 1)
+				a.Fill(out.Pointer(), untouched, out.Len())
+				a.Launch(graph)
+				cudatest.Primary(t).AllocAndFree()
+				assert.Equal(t, want, gputest.Read(t, out), "case %d", i)
+				graph.Destroy()
+			}
+		}
+		assert.Equal(t, replay.Algorithm, algorithm)
+		assert.NoError(t, c.Barrier(ctx))
+	}, twoHosts+" "+oneQueue)
+}
+
+// The second graph needs more pinned memory than the first has.
+func TestGraphsAcrossHostsMixWithPlainCalls(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, plain := warmedUp(ctx, t, c), newApplication(t)
+		plain.Stream = a.Stream
+		require.True(t, c.CanCapture())
+		long := allocate(t, memtype.CUDA, 1<<20)
+		graphs := []cudatest.Graph{
+			captureStep(ctx, t, c, a),
+			a.Capture(func() { c.PostAllReduce(long, long, Uint8, Max, OnStream(a.Handle)) }),
+		}
+		for round := range 4 {
+			a.produce(round + c.Rank())
+			a.Fill(long.Pointer(), byte(round+c.Rank()), long.Len())
+			a.Launch(graphs[0])
+			requests := append(plain.shift(ctx, t, c, 9), plain.sum(c, 3*round))
+			a.Launch(graphs[1])
+			require.NoError(t, c.WaitForGraphs(ctx))
+			assert.Equal(t, []byte{byte(round + 1)}, gputest.Read(t, long.Sub(long.Len()-1, 1)))
+			a.requireSeen(t, 2*(2*round+1))
+			plain.requireSeen(t, 6*round)
+			require.NoError(t, WaitAll(ctx, requests...))
+		}
+		assert.NoError(t, c.Barrier(ctx))
+	}, twoHosts, noKernels)
+}
+
+func TestAFailedGraphAcrossHostsFillsItsOutputs(t *testing.T) {
+	t.Parallel()
+	const byDeadline = "COLL_TEST_DEADLINE"
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		side, err := c.Split(ctx, 0, 0)
+		require.NoError(t, err)
+		closeAtEnd(t, side)
+		a, received := newApplication(t), newApplication(t)
+		graph := a.Capture(func() {
+			a.sumInPlace(c)
+			c.PostRecv(received.out, 1-c.Rank(), OnStream(a.Handle))
+		})
+		require.NoError(t, side.Barrier(ctx))
+		if c.Rank() == 1 && os.Getenv(byDeadline) == "" {
+			fmt.Print(plannedExitText)
+			_, _ = endBy(syscall.SIGKILL)(ctx, c)
+		}
+		if c.Rank() == 1 {
+			assert.NoError(t, side.Barrier(ctx))
+			return
+		}
+		a.Launch(graph)
+		if os.Getenv(byDeadline) != "" {
+			defer func() { assert.NoError(t, side.Barrier(ctx)) }()
+			brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+			defer cancel()
+			assert.ErrorIs(t, c.WaitForGraphs(brief), context.DeadlineExceeded)
+		} else {
+			requireBlame(t, RankError{Dead: []int{1}}, c.WaitForGraphs(ctx))
+			assert.Never(t, a.Idle, 100*time.Millisecond, 5*time.Millisecond)
+			c.ReleaseStreams()
+		}
+		a.requireSeen(t, oneBits)
+		received.consume()
+		received.requireSeen(t, oneBits)
+	}, twoHosts+" "+streamHoldVariable+"=1h", twoHosts+" "+byDeadline+"=1")
+}
