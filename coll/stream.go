@@ -10,10 +10,11 @@ import (
 // A default stream is that of the calling thread's current context, as in [ucp.OnStream].
 //
 // A blocking call has ended when it returns. A Post form returns once the call is enqueued on
-// the stream. For that it may wait for peers to make the call. So sends and receives that depend
+// the stream, and can be captured in a CUDA graph; see [Comm.CanCapture]. Sends and receives that depend
 // on each other belong in a [Group], and so do the calls of several ranks from one goroutine.
-// Outside a Group, a collective whose peers are half a second late is staged through the host.
-// With peer kernels, a Post waits for no peer; see [Comm.HasPeerKernels].
+//
+// The first call on GPU memory waits for the other ranks, unless [Comm.SetUpGPU] has run. With host-ordered
+// kernels every call does, and outside a Group a collective whose peers are half a second late is staged through the host.
 //
 // Nobody has to wait for the Request. A posted call that fails fills its output with one bits, which
 // are a NaN in every floating-point type, and then lets its stream continue. Its error shows in Wait

@@ -32,9 +32,9 @@ var collTable = []Setting{
 		parse: into(parseAlgorithm, func(v *Values) *string { return &v.Algorithm })},
 	{Name: Reproducible, Default: "off", Help: "reduce in rank order, whatever the size and the transports",
 		parse: into(parseSwitch, func(v *Values) *bool { return &v.Reproducible })},
-	{Name: GPUDriver, Default: "auto", Help: "who launches a collective's kernels: one rank for each gpu, every rank, peer for kernels that wait for each other on the GPUs, or none to stage through the host; auto is the same as gpu, unless a rank of the host has none",
+	{Name: GPUDriver, Default: "auto", Help: "the kernels of collectives on one host: auto and peer wait for each other on the GPUs; gpu and rank are launched once all ranks have called, by one rank for each GPU or by every rank; none stages through the host",
 		parse: into(parseGPUDriver, func(v *Values) *string { return &v.GPUDriver })},
-	{Name: NCCLTimeout, Default: "0s", Help: "how long a transfer of libnccl may wait for its peers to call; 0 is no limit",
+	{Name: NCCLTimeout, Default: "0s", Help: "how long a call of libnccl may take, with its wait for the peers; 0 is no limit",
 		parse: into(durationIn(0, 24*time.Hour), func(v *Values) *time.Duration { return &v.NCCLTimeout })},
 }
 

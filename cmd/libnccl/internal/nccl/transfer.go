@@ -159,7 +159,9 @@ func (c *Comm) forKernels(b ucm.Buffer) ucm.Buffer {
 }
 
 func (t *transfer) canBeCaptured() bool {
-	isOnGPU := func(b ucm.Buffer) bool { return b.Len() == 0 || b.Type() == memtype.CUDA || b.Type() == memtype.CUDAManaged }
+	isOnGPU := func(b ucm.Buffer) bool {
+		return b.Len() == 0 || b.Type() == memtype.CUDA || b.Type() == memtype.CUDAManaged
+	}
 	return t.local || t.comm.CanCapture() && isOnGPU(t.send) && isOnGPU(t.recv)
 }
 
