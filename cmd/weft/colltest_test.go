@@ -1,6 +1,7 @@
 package main
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -60,11 +61,12 @@ func TestColltestOnGPUMemory(t *testing.T) {
 	gputest.Require(t)
 	stdout := succeed(t, "colltest all_reduce --ranks 2 --mem cuda -b 16 -e 1M -f 256 -n 1 -w 0 --json")
 	assert.Equal(t, []int{16, 4096, 1 << 20}, colltestSizes(t, stdout, 2))
-	assert.Equal(t, 3, strings.Count(stdout, `"algorithm":"gpu"`))
-	assert.Contains(t, succeed(t, "colltest reduce_scatter --ranks 2 --mem cuda -e 4K -n 2 -R 1 -z 1 --json"), `"wrong":0,"algorithm":"gpu"`)
+	byKernels := regexp.MustCompile(`"wrong":0,"algorithm":"(peer|gpu)"`) // gpu if the ranks share one
+	assert.Len(t, byKernels.FindAllString(stdout, -1), 3)
+	assert.Regexp(t, byKernels, succeed(t, "colltest reduce_scatter --ranks 2 --mem cuda -e 4K -n 2 -R 1 -z 1 --json"))
 	assert.Contains(t, succeed(t, "colltest sendrecv --ranks 2 --mem cuda -e 4K -n 2 --json"), `"wrong":0`)
 	t.Setenv("WEFT_GPU_DRIVER", "none")
-	assert.NotContains(t, succeed(t, "colltest all_reduce --ranks 2 --mem cuda -e 4K -n 1 --json"), `"algorithm":"gpu"`)
+	assert.NotRegexp(t, byKernels, succeed(t, "colltest all_reduce --ranks 2 --mem cuda -e 4K -n 1 --json"))
 	assert.Contains(t, succeed(t, "colltest all_reduce --ranks 2 --mem cuda -e 4K -n 1 -z 2 --json"), `"wrong":0`)
 }
 

@@ -64,7 +64,7 @@ func TestSelftestCoversEveryLinkOfAHealthyHost(t *testing.T) {
 		"GPUDirect: GPU0 by mlx5_0:1 -> send": "rndv_(get|put)", "GPUDirect: GPU1 by mlx5_1:1 -> receive": "rndv_(get|put)",
 		"cma: shared -> host": "cma", "cuda_ipc: cuda -> cuda": "cuda_ipc", "cuda_copy: host -> cuda-managed": "cuda_copy",
 		"Collectives: host -> all-reduce": "shot", "Collectives: host, windows -> all-reduce": "window", "Collectives: host, by TCP -> all-reduce": "",
-		"Collectives: GPU, staged -> all-reduce": "shot", "Collectives: GPU -> all-reduce": "gpu$", "Collectives: GPU, by TCP -> all-reduce": `gpu\+`,
+		"Collectives: GPU, staged -> all-reduce": "shot", "Collectives: GPU -> all-reduce": "peer$", "Collectives: GPU, by TCP -> all-reduce": `gpu\+`,
 	}
 	memories := []string{"host", "shared", "cuda", "cuda-managed"}
 	for _, transport := range []string{"self", "shm", "tcp", "rdma"} {

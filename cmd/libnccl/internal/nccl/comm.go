@@ -42,7 +42,7 @@ type Comm struct {
 	RankInfo
 	handle   Handle
 	blocking bool
-	timeout  time.Duration // how long a transfer waits for the peers' calls; 0 for no limit
+	timeout  time.Duration // how long a transfer may take, with its wait for the peers; 0 for no limit
 
 	mu          sync.Mutex
 	inner       *coll.Comm // nil until all ranks have joined

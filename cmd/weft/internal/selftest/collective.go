@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,9 +22,9 @@ import (
 type collective struct {
 	OnGPU      bool
 	Window     bool
-	GPUDriver  string // as in WEFT_GPU_DRIVER
-	Transports string // as in WEFT_TLS; empty for the user's setting
-	Algorithm  string // what the name of the timed all-reduce's algorithm must start with
+	GPUDriver  string   // as in WEFT_GPU_DRIVER
+	Transports string   // as in WEFT_TLS; empty for the user's setting
+	Algorithms []string // if any, the name of the timed all-reduce's algorithm must start with one of them
 }
 
 // runCollective returns the outcome of each rank.
@@ -226,7 +227,8 @@ func (c *collectiveRank) timeAllReduce(ctx context.Context, unit, largest int) (
 	}
 	ranks := float64(c.comm.Size())
 	o.Bandwidth = 2 * (ranks - 1) / ranks * float64(o.Bytes) / median(times).Seconds()
-	if !strings.HasPrefix(o.Route, c.Algorithm) {
+	isRoute := func(algorithm string) bool { return strings.HasPrefix(o.Route, algorithm) }
+	if len(c.Algorithms) > 0 && !slices.ContainsFunc(c.Algorithms, isRoute) {
 		o.WhyNot = cmp.Or(c.warnings.first(), "the algorithm is "+o.Route)
 	}
 	return o, c.verify(ctx, c.calls(o.Bytes)[0])

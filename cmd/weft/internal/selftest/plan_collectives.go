@@ -24,7 +24,7 @@ func (c *coordinator) testCollectives(ctx context.Context) {
 	})
 	add("host", onHost, collective{GPUDriver: "none"})
 	if _, usable := c.hosts[0].transport("shm"); usable && oneHost {
-		add("host, windows", onHost, collective{GPUDriver: "none", Window: true, Algorithm: "window"})
+		add("host, windows", onHost, collective{GPUDriver: "none", Window: true, Algorithms: []string{"window"}})
 	}
 	overTCP := c.slowest(func(k *check) bool {
 		return k.Table == "TCP" || k.Table == "tcp" && k.From == heap.String() && k.To == heap.String()
@@ -42,7 +42,7 @@ func (c *coordinator) testCollectives(ctx context.Context) {
 			kernels := collective{OnGPU: true, GPUDriver: "auto"}
 			direct := c.hosts[0].gpusReachEachOther()
 			if direct || !oneHost {
-				kernels.Algorithm = "gpu"
+				kernels.Algorithms = []string{"peer", "gpu"}
 			}
 			if !direct || !oneHost {
 				betweenGPUs = leastKnown(betweenGPUs, onHost)
@@ -51,7 +51,7 @@ func (c *coordinator) testCollectives(ctx context.Context) {
 			kernels.Window = true
 			add("GPU, windows", betweenGPUs, kernels)
 			if hasTCP && oneHost { // without shared memory, the ranks use the backend for several hosts
-				add("GPU, by TCP", overTCP, collective{OnGPU: true, GPUDriver: "auto", Transports: "self,tcp", Algorithm: "gpu"})
+				add("GPU, by TCP", overTCP, collective{OnGPU: true, GPUDriver: "auto", Transports: "self,tcp", Algorithms: []string{"gpu"}})
 			}
 		}
 	}
