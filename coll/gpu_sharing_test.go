@@ -221,6 +221,45 @@ func TestManagedMemoryIsAKernelAfterTheSetUp(t *testing.T) {
 	}, "")
 }
 
+// The driver's allocation is longer than the one that ucm.Alloc has returned.
+func TestTheLeaderMapsAnAllocationOfAnOddSize(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		b := allocate(t, memtype.CUDA, 2<<20+512).Sub(2<<20, 512)
+		require.NoError(t, c.SetUpGPU(ctx, 0))
+		for range 2 {
+			require.NoError(t, c.AllReduce(ctx, b, b, Uint8, Sum))
+		}
+		assert.False(t, hasWarned(c, peer.OwnKernelWarning))
+	}, "")
+}
+
+// Rank 2 sends only when rank 1's send has ended. So rank 0 must not wait for both before it receives either.
+func TestAGroupOnASharedGPUReceivesFromRanksThatDependOnEachOther(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 3, func(ctx context.Context, t *testing.T, c *Comm) {
+		a := sharingApplication(ctx, t, c)
+		if c.Rank() == 0 {
+			var g Group
+			requests := []Request{c.PostRecv(a.in, 1, g.OnStream(a.Handle)), c.PostRecv(a.out, 2, g.OnStream(a.Handle))}
+			require.NoError(t, g.Start(ctx))
+			require.NoError(t, WaitAll(ctx, requests...))
+			assert.Equal(t, bytes.Repeat([]byte{1}, streamBytes), gputest.Read(t, a.in))
+			assert.Equal(t, bytes.Repeat([]byte{2}, streamBytes), gputest.Read(t, a.out))
+			return
+		}
+		a.produce(c.Rank())
+		if c.Rank() == 2 {
+			_, err := c.RecvTagged(ctx, noBuffer, 1, 1)
+			require.NoError(t, err)
+		}
+		require.NoError(t, c.PostSend(a.in, 0, OnStream(a.Handle)).Wait(ctx))
+		if c.Rank() == 1 {
+			require.NoError(t, c.SendTagged(ctx, noBuffer, 2, 1))
+		}
+	}, "")
+}
+
 func TestTheLeaderLetsFreedMemoryGo(t *testing.T) {
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
 		memory, err := ucm.Alloc(memtype.CUDA, 2<<20)

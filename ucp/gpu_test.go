@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
 	"github.com/weft/weft/ucp"
+	"github.com/weft/weft/ucp/internal/memcopy"
 )
 
 // moreThanAllStages needs each host stage more than once.
@@ -77,7 +78,7 @@ func TestStagesAreBoundedAndGoWhenIdle(t *testing.T) {
 		wait(t, r)
 	}
 	made, idle := p.workerB.Stages()
-	require.LessOrEqual(t, made, 8)
+	require.LessOrEqual(t, made, memcopy.HostStageWindow)
 	require.Equal(t, made, idle)
 	for _, dst := range dsts {
 		requireSame(t, want, contentOf(t, dst))
@@ -93,7 +94,7 @@ func TestWithoutStagesFramesTakeOver(t *testing.T) {
 	p := newPair(t, "^cuda_ipc")
 	release := p.workerB.ExhaustStages()
 	require.Equal(t, "rndv_pipeline", p.transfer(t, device, device, large, false).Protocol)
-	require.Equal(t, 2, p.log.count("all 64 stages in host memory are in use"))
+	require.Equal(t, 2, p.log.count("all 128 stages in host memory are in use"))
 	release()
 	require.Equal(t, "rndv_stage_host", p.transfer(t, device, device, large, false).Protocol)
 }

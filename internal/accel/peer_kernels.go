@@ -101,12 +101,18 @@ type PeerWords struct {
 	Tickets [PeerQueues + 1]struct{ Ended, Succeeded atomic.Uint32 }
 	// Requests has those of this rank's collectives and sends, by queue.
 	Requests [PeerReceives]PeerRequest
-	// Served is by queue, and stays 0 unless the rank has sharers. Reached is 1 from when a stream begins to wait for their
+	// Served is by queue, and stays 0 unless the rank has sharers. Reached is not 0 from when a stream begins to wait for their
 	// requests until its kernel ends. Launches counts the kernels that have ended.
 	Served [PeerQueues]struct{ Reached, Launches atomic.Uint32 }
 	// Waiting is, by queue and rank, not 0 while a launch has waited long for that rank. It differs from launch to launch.
 	Waiting [PeerQueues][MaxPeerRanks]atomic.Uint32
 }
+
+// The values of PeerWords.Served[queue].Reached.
+const (
+	PeerWaitsAlone   = 1 // the kernel has work for this queue only
+	PeerDelaysOthers = 2 // the kernel has other queues too, so the host ends a long wait with PeerRequest.Release
+)
 
 // PeerFailure says why a launch has failed. 0 means that none has.
 type PeerFailure uint32

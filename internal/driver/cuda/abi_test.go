@@ -67,8 +67,19 @@ func TestPrototypesMatchTheRealHeader(t *testing.T) {
 CUDA_FUNCTIONS(REPORT)
 CUDA_NEWER_FUNCTIONS(REPORT)
 `
-	// CUDA 13 no longer declares this one, which its library keeps.
-	const dropped = "#if CUDA_VERSION >= 13000\nCUresult cuCtxCreate_v2(CUcontext *, unsigned, CUdevice);\n#endif\n"
+	// CUDA 13 no longer declares these, which its library keeps.
+	const dropped = `
+#if CUDA_VERSION >= 13000
+#undef cuStreamUpdateCaptureDependencies
+#undef cuGraphAddDependencies
+#undef cuGraphRemoveDependencies
+CUresult cuCtxCreate_v2(CUcontext *, unsigned, CUdevice);
+CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, const CUgraphNode **, size_t *);
+CUresult cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode *, size_t, unsigned);
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode *, const CUgraphNode *, size_t);
+CUresult cuGraphRemoveDependencies(CUgraph, const CUgraphNode *, const CUgraphNode *, size_t);
+#endif
+`
 	assert.Empty(t, ctest.Run(t, includeRealHeader(t)+dropped+cuda.ABI, probe))
 }
 
@@ -84,6 +95,11 @@ func TestSymbolsAreTheVersionsThatTheRealHeaderPicks(t *testing.T) {
 	// This one is opt-in before CUDA 13. Only it tells the parts of a MIG device apart.
 	picked = strings.Replace(picked, "cuDeviceGetUuid\n", "cuDeviceGetUuid_v2\n", 1)
 	// CUDA 13 picks versions of these that older drivers lack.
-	picked = strings.NewReplacer("cuCtxCreate_v4", "cuCtxCreate_v2", "cuStreamGetCtx_v2", "cuStreamGetCtx").Replace(picked)
+	picked = strings.NewReplacer(
+		"cuCtxCreate_v4", "cuCtxCreate_v2",
+		"cuStreamGetCtx_v2", "cuStreamGetCtx",
+		"cuStreamGetCaptureInfo_v3", "cuStreamGetCaptureInfo_v2",
+		"Dependencies_v2", "Dependencies",
+	).Replace(picked)
 	assert.Equal(t, strings.Fields(picked), symbols)
 }

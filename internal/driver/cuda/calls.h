@@ -91,7 +91,7 @@ typedef struct {
 	struct {
 		uint64_t address;
 		uint32_t value, waits;
-	} list[WEFT_PEER_RANKS + 2];
+	} list[3 * WEFT_PEER_RANKS];
 } weft_word_ops;
 
 typedef struct {

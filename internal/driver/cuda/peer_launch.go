@@ -34,9 +34,10 @@ func (o *wordOps) awaitDone(comm *accel.PeerComm, queue int) {
 }
 
 // markReached sets PeerWords.Served[queue].Reached.
-func (o *wordOps) markReached(comm *accel.PeerComm, queue int) {
+func (o *wordOps) markReached(comm *accel.PeerComm, queue int, reached uint32) {
 	var words accel.PeerWords
-	o.add(comm.Words+uint64(unsafe.Offsetof(words.Served))+uint64(queue)*uint64(unsafe.Sizeof(words.Served[0])), 1, 0)
+	address := comm.Words + uint64(unsafe.Offsetof(words.Served)) + uint64(queue)*uint64(unsafe.Sizeof(words.Served[0]))
+	o.add(address, accel.PeerRequestState(reached), 0)
 }
 
 func (o *wordOps) awaitRequest(comm *accel.PeerComm, sharer, queue int) {
@@ -93,7 +94,7 @@ func (p *peerKernels) LaunchCollective(handle uintptr, comm *accel.PeerComm, c *
 			before.awaitDone(comm, accel.PeerCollectives)
 		}
 	case comm.Sharers != 0:
-		before.markReached(comm, accel.PeerCollectives)
+		before.markReached(comm, accel.PeerCollectives, accel.PeerWaitsAlone)
 		for left := comm.Sharers; left != 0; left &= left - 1 {
 			before.awaitRequest(comm, bits.TrailingZeros32(left), accel.PeerCollectives)
 			grid.rows++
@@ -123,7 +124,8 @@ type transfersKernel struct {
 	launch             C.weft_peer_transfers_launch
 	batches, transfers int
 	longest            uint64
-	fromSharers        int // the batches that receive from one
+	fromSharers        uint32 // has a bit for each sharer that it receives from
+	withItself         int    // the batches that this rank sends to itself, or receives from itself
 }
 
 func (k *transfersKernel) add(batch *accel.PeerBatch) {
@@ -136,8 +138,11 @@ func (k *transfersKernel) add(batch *accel.PeerBatch) {
 	if batch.Holds {
 		b.holds = 1
 	}
-	if batch.Queue >= accel.PeerReceives && k.launch.comm.sharers>>(batch.Queue-accel.PeerReceives)&1 != 0 {
-		k.fromSharers++
+	switch peer := (batch.Queue - accel.PeerSends) % accel.MaxPeerRanks; {
+	case peer == int(k.launch.comm.rank):
+		k.withItself++
+	case batch.Queue >= accel.PeerReceives:
+		k.fromSharers |= uint32(k.launch.comm.sharers) & (1 << peer)
 	}
 	for _, t := range batch.Transfers {
 		*(*accel.PeerTransfer)(unsafe.Pointer(&k.launch.transfers[k.transfers])) = t
@@ -161,6 +166,24 @@ func (k *transfersKernel) grid(comm *accel.PeerComm, multiprocessors int) C.weft
 	return C.weft_grid{columns: C.unsigned(columns), rows: C.unsigned(k.batches), threads: C.WEFT_PEER_THREADS}
 }
 
+// awaitSenders makes the stream wait for the requests of the sharers, because a kernel that polls keeps them off the GPU for
+// a whole time slice. The stream does not wait if the kernel has other work for another rank.
+func (k *transfersKernel) awaitSenders(ops *wordOps, comm *accel.PeerComm) {
+	if k.batches != bits.OnesCount32(k.fromSharers)+k.withItself {
+		return
+	}
+	reached := uint32(accel.PeerWaitsAlone)
+	if k.batches > 1 {
+		reached = accel.PeerDelaysOthers
+	}
+	for left := k.fromSharers; left != 0; left &= left - 1 {
+		ops.markReached(comm, accel.PeerReceives+bits.TrailingZeros32(left), reached)
+	}
+	for left := k.fromSharers; left != 0; left &= left - 1 {
+		ops.awaitRequest(comm, bits.TrailingZeros32(left), accel.PeerSends+int(comm.Rank))
+	}
+}
+
 func (p *peerKernels) LaunchTransfers(handle uintptr, comm *accel.PeerComm, batches []accel.PeerBatch) error {
 	var (
 		kernel        transfersKernel
@@ -180,13 +203,7 @@ func (p *peerKernels) LaunchTransfers(handle uintptr, comm *accel.PeerComm, batc
 			kernel.add(batch)
 		}
 	}
-	// A kernel that polls keeps the sender off the GPU for a whole time slice, so the stream waits in its place. It
-	// must not if the kernel has other work, for which that sender may be waiting.
-	if kernel.batches == 1 && kernel.fromSharers == 1 {
-		queue := int(kernel.launch.batches[0].queue)
-		before.markReached(comm, queue)
-		before.awaitRequest(comm, queue-accel.PeerReceives, accel.PeerSends+int(comm.Rank))
-	}
+	kernel.awaitSenders(&before, comm)
 	stream := C.uintptr_t(handle)
 	return p.launch(stream, queues, func() C.weft_result {
 		result := p.queueWordOps(stream, &before)

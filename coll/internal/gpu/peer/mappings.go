@@ -150,7 +150,8 @@ func (res *resources) askLocked(server *sharer, chunk accel.Chunk) *export {
 	e := &export{serial: m.lastSerial, base: chunk.Base, askedAt: time.Now(), lastUses: map[int]uint32{}, answered: make(chan struct{})}
 	m.exported[chunk] = e
 	res.scheduleSweepLocked(server)
-	key, ref, err := ucphook.Export(server.Endpoint(), nil, ucm.Pointer(chunk.Base, chunk.Size))
+	// The key of one byte maps the whole chunk. A key of all its bytes would be refused if ucm.Alloc has rounded the size up.
+	key, ref, err := ucphook.Export(server.Endpoint(), nil, ucm.Pointer(chunk.Base, 1))
 	if err != nil {
 		e.err = err
 		close(e.answered)

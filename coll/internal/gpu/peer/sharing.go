@@ -40,8 +40,9 @@ type sharing struct {
 // sharer is another rank on this GPU.
 type sharer struct {
 	*fault.Peer
-	page     *accel.PeerPage // a mapping that lasts until close
-	mappings mappings
+	page         *accel.PeerPage // a mapping that lasts until close
+	mappings     mappings
+	delayingWait delayingWait // watchdog.mu guards it
 }
 
 // setUpSharing is a step. It takes the ranks that are on this rank's GPU, and returns the reason of some rank to decline.

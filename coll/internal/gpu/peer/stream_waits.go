@@ -2,6 +2,7 @@ package peer
 
 import (
 	"slices"
+	"time"
 
 	"github.com/weft/weft/internal/accel"
 )
@@ -75,6 +76,32 @@ func (w *watchdog) releaseFromSharersLocked() {
 		other.page.Requests[accel.PeerSends+s.rank].Release()
 		if s.leader() == nil {
 			other.page.Requests[accel.PeerCollectives].Release()
+		}
+	}
+}
+
+// maxGroupDelay is how long the receives of a Group wait for each other's senders. It is several time slices of the GPU.
+const maxGroupDelay = 20 * time.Millisecond
+
+// delayingWait is the wait of a stream for one sender, which delays the other receives of its kernel.
+type delayingWait struct {
+	launch uint32
+	since  time.Time // zero while there is no such wait
+}
+
+// endGroupDelays lets a kernel start without a sender that is late, since that sender may be waiting for
+// another of the kernel's receives. The kernel then polls for it. The caller holds watchdog.mu.
+func (s *sharing) endGroupDelays(words *accel.PeerWords, now time.Time) {
+	for _, sender := range s.all() {
+		served := &words.Served[accel.PeerReceives+sender.Rank]
+		launch := served.Launches.Load()
+		switch wait := &sender.delayingWait; {
+		case served.Reached.Load() != accel.PeerDelaysOthers || sender.hasRequested(accel.PeerSends+s.rank):
+			*wait = delayingWait{}
+		case wait.since.IsZero() || wait.launch != launch:
+			*wait = delayingWait{launch, now}
+		case now.Sub(wait.since) >= maxGroupDelay:
+			sender.page.Requests[accel.PeerSends+s.rank].Release()
 		}
 	}
 }

@@ -116,6 +116,7 @@ func (w *watchdog) check() {
 		w.releaseLocked(now)
 	}
 	w.releaseFromSharersLocked()
+	w.sharing.endGroupDelays(w.words, now)
 	w.mu.Unlock()
 	for _, s := range slow {
 		w.monitor.LogSlowCall(s.call, s.waited, s.missing)
