@@ -145,3 +145,88 @@ func TestAFailedGraphAcrossHostsFillsItsOutputs(t *testing.T) {
 		received.requireSeen(t, oneBits)
 	}, twoHosts+" "+streamHoldVariable+"=1h", twoHosts+" "+byDeadline+"=1")
 }
+
+func TestACapturedGroupKeepsTheOrderOfSendsOnTwoStreams(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, forked := newApplication(t), cudatest.Primary(t).NewStream()
+		graph := a.Capture(func() {
+			var g Group
+			forked.WaitFor(a.Stream)
+			for i, stream := range []uintptr{a.Handle, forked.Handle, a.Handle} {
+				if c.Rank() == 0 {
+					c.PostSend(a.in.Sub(i, 1), 1, g.OnStream(stream))
+				} else {
+					c.PostRecv(a.out.Sub(i, 1), 0, g.OnStream(a.Handle))
+				}
+			}
+			require.NoError(t, g.Start(ctx))
+			a.WaitFor(forked)
+		})
+		for i := range 3 {
+			a.Fill(a.in.Pointer()+uintptr(i), byte(i+1), 1)
+		}
+		a.Launch(graph)
+		require.NoError(t, c.WaitForGraphs(ctx))
+		if c.Rank() == 1 {
+			a.Synchronize()
+			assert.Equal(t, []byte{1, 2, 3}, gputest.Read(t, a.out.Sub(0, 3)))
+		}
+		assert.NoError(t, c.Barrier(ctx))
+	}, twoHosts)
+}
+
+func TestTheFirstCaptureWaitsForAnEarlierReceive(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, earlier := newApplication(t), newApplication(t)
+		var request Request
+		if c.Rank() == 0 {
+			request = c.PostRecv(earlier.out, 1, OnStream(earlier.Handle))
+		}
+		require.NoError(t, c.Barrier(ctx))
+		if c.Rank() == 1 {
+			time.Sleep(50 * time.Millisecond) // rank 0 begins its capture meanwhile
+			request = c.PostSend(earlier.in, 0)
+		}
+		graph := a.Capture(func() { require.NoError(t, a.sumInPlace(c).Wait(ctx)) })
+		require.NoError(t, request.Wait(ctx))
+		a.Launch(graph)
+		a.requireSeen(t, 6)
+	}, twoHosts)
+}
+
+func TestAGraphFillsTheOutputOfACallThatItCouldNotCapture(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a := warmedUp(ctx, t, c)
+		require.ErrorIs(t, c.Broadcast(ctx, ucm.Bytes(make([]byte, 1+c.Rank())), 0), ErrMismatch)
+		graph := a.Capture(func() { assert.ErrorIs(t, a.sumInPlace(c).Wait(ctx), ErrMismatch) })
+		a.Launch(graph)
+		a.requireSeen(t, oneBits)
+	}, twoHosts, "")
+}
+
+// Rank 1 learns of the failure from rank 0, while its graph waits for a rank that is well.
+func TestAGraphNamesTheCauseThatAnotherRankHasFound(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 3, func(ctx context.Context, t *testing.T, c *Comm) {
+		side, err := c.Split(ctx, 0, 0)
+		require.NoError(t, err)
+		closeAtEnd(t, side)
+		a := newApplication(t)
+		graph := a.Capture(func() { a.sumInPlace(c) })
+		if c.Rank() == 1 {
+			a.Launch(graph)
+		}
+		require.NoError(t, side.Barrier(ctx))
+		switch c.Rank() {
+		case 0:
+			assert.Error(t, c.Send(ctx, noBuffer, 7))
+		case 1:
+			a.requireSeen(t, oneBits)
+			requireBlame(t, RankError{Absent: []int{0}}, c.WaitForGraphs(ctx))
+		}
+		assert.NoError(t, side.Barrier(ctx))
+	}, twoHosts)
+}

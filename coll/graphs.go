@@ -39,16 +39,24 @@ func (c *Comm) WaitForGraphs(ctx context.Context) error {
 	m := c.monitor
 	isOpen := m.AddUser()
 	if !isOpen {
-		return m.Err()
+		return c.refusal()
 	}
 	defer m.Users.Done()
-	giveUp := func() error { return cmp.Or(m.P2PScope.Ctx.Err(), ctx.Err()) }
+	giveUp := func() error {
+		if m.P2PScope.Ctx.Err() != nil {
+			return fault.Interrupted()
+		}
+		return ctx.Err()
+	}
 	err := cmp.Or(c.executor.peer.AwaitGraphs(giveUp), c.graphs.replayer.Load().AwaitIdle(giveUp))
 	if err != nil && m.Failure() == nil {
 		return m.FailOutsideCollective(ctx, err, nil, fmt.Sprintf("a call in a CUDA graph, on rank %d", m.Rank))
 	}
 	return c.Err()
 }
+
+// refusal returns why Monitor.AddUser has refused.
+func (c *Comm) refusal() error { return cmp.Or(c.monitor.Err(), fault.ErrSuspended) }
 
 // captureForHost captures those of the calls that need the host, and returns the others. As with peer kernels,
 // collectives come first, and all ranks sort the Comms in the same way.
@@ -70,45 +78,74 @@ func captureForHost(calls []streamCall) (others []streamCall) {
 		}
 	}
 	for len(transfers) > 0 {
-		first := transfers[0]
-		isApart := func(p *postedP2P) bool {
-			return p.comm != first.comm || p.op.Call.Stream.Handle != first.op.Call.Stream.Handle
-		}
-		first.comm.captureTransfers(slices.DeleteFunc(slices.Clone(transfers), isApart))
-		transfers = slices.DeleteFunc(transfers, func(p *postedP2P) bool { return !isApart(p) })
+		var taken []*postedP2P
+		taken, transfers = takeForOneStream(transfers)
+		taken[0].comm.captureTransfers(taken)
 	}
 	return others
 }
 
-func isCapturedForHost(s streamCall) bool {
-	p := s.parts()
-	return p.comm.capturesForHost() && gpu.IsCapturing(p.call)
+// takeForOneStream takes the transfers that have the Comm and the stream of the first, unless that would change the order of a queue.
+func takeForOneStream(transfers []*postedP2P) (taken, left []*postedP2P) {
+	first := transfers[0]
+	for _, p := range transfers {
+		mustFollow := func(earlier *postedP2P) bool { return p.op.SharesQueue(earlier.op) }
+		if p.comm == first.comm && p.op.Call.Stream.Handle == first.op.Call.Stream.Handle && !slices.ContainsFunc(left, mustFollow) {
+			taken = append(taken, p)
+		} else {
+			left = append(left, p)
+		}
+	}
+	return taken, left
 }
 
-// captureWith opens the Replayer, calls capture, and ends the requests.
-func (c *Comm) captureWith(ctx context.Context, k *op.Call, capture func(*replay.Replayer) error, requests ...*request) {
+// isCapturedForHost is also true for a Comm that has failed, so that the graph fills the output.
+func isCapturedForHost(s streamCall) bool {
+	p := s.parts()
+	return (p.comm.capturesForHost() || p.comm.monitor.Failure() != nil) && gpu.IsCapturing(p.call)
+}
+
+// captureFunc adds calls to a graph. Its context also ends when the Comm fails.
+type captureFunc func(context.Context, *replay.Replayer) error
+
+// captureWith calls capture for some calls of one stream, and ends their requests.
+func (c *Comm) captureWith(ctx context.Context, capture captureFunc, calls ...streamCallParts) {
+	err := c.openAndCapture(ctx, calls[0].call, capture)
+	for _, p := range calls {
+		if err != nil {
+			if notFilled := gpu.FillInGraph(p.call); notFilled != nil {
+				gpu.WarnNotFilled(c.monitor, notFilled)
+			}
+		}
+		p.request.Finish(err)
+	}
+}
+
+func (c *Comm) openAndCapture(ctx context.Context, k *op.Call, capture captureFunc) error {
 	m := c.monitor
 	isOpen := m.AddUser()
-	err := cmp.Or(m.Err(), fault.ErrClosed)
-	if isOpen {
-		defer m.Users.Done()
-		var r *replay.Replayer
-		r, err = c.graphs.replayer.Get(ctx, func() (*replay.Replayer, error) { return replay.Open(m, k) })
-		if err == nil {
-			err = capture(r)
-		}
-		if err != nil {
-			err = m.FailOutsideCollective(ctx, err, nil, fmt.Sprintf("capture a call in a CUDA graph, on rank %d", m.Rank))
-		}
+	if !isOpen {
+		return c.refusal()
 	}
-	for _, r := range requests {
-		r.Finish(err)
+	defer m.Users.Done()
+	merged, release := m.P2PScope.Merge(ctx)
+	defer release()
+	r, err := c.graphs.replayer.Get(merged, func() (*replay.Replayer, error) { return replay.Open(merged, m, k) })
+	if err == nil {
+		err = capture(merged, r)
 	}
+	if err == nil {
+		return nil
+	}
+	if m.P2PScope.Ctx.Err() != nil {
+		err = fault.Interrupted()
+	}
+	return m.FailOutsideCollective(ctx, err, nil, fmt.Sprintf("capture a call in a CUDA graph, on rank %d", m.Rank))
 }
 
 func (c *Comm) captureCollective(s *streamCollective) {
-	ctx, k := s.scope.Ctx, &s.call
-	c.captureWith(ctx, k, func(r *replay.Replayer) error {
+	k := &s.call
+	c.captureWith(s.scope.Ctx, func(ctx context.Context, r *replay.Replayer) error {
 		if err := cmp.Or(c.executor.check(k), replay.CheckMemory(k), r.CheckDefaultStream(k)); err != nil {
 			return err
 		}
@@ -119,17 +156,17 @@ func (c *Comm) captureCollective(s *streamCollective) {
 		reportAlgorithm(s.opts, replay.Algorithm)
 		run := func(ctx context.Context, calls []*op.Call) error { return own.queue.do(ctx, calls[0], nil) }
 		return r.Capture(k.Stream.Handle, replay.Batch{Lane: replay.LaneID{Rank: replay.Collectives}, Calls: []*op.Call{k}, Runner: run})
-	}, s.request)
+	}, s.parts())
 }
 
 // captureTransfers takes sends and receives of one stream.
 func (c *Comm) captureTransfers(transfers []*postedP2P) {
-	var requests []*request
+	var calls []streamCallParts
 	for _, p := range transfers {
-		requests = append(requests, p.request)
+		calls = append(calls, p.parts())
 	}
 	first := &transfers[0].op.Call
-	c.captureWith(transfers[0].ctx, first, func(r *replay.Replayer) error {
+	c.captureWith(transfers[0].ctx, func(_ context.Context, r *replay.Replayer) error {
 		var batches []replay.Batch
 		for _, p := range transfers {
 			rank, direction, err := p.op.CheckForGraph()
@@ -145,7 +182,7 @@ func (c *Comm) captureTransfers(transfers []*postedP2P) {
 			batches[i].Calls = append(batches[i].Calls, &p.op.Call)
 		}
 		return r.Capture(first.Stream.Handle, batches...)
-	}, requests...)
+	}, calls...)
 }
 
 func (c *Comm) transferRunner(rank int, direction p2p.Direction) replay.Runner {
@@ -156,7 +193,7 @@ func (c *Comm) transferRunner(rank int, direction p2p.Direction) replay.Runner {
 			o.Call = *k
 			requests[i] = c.newPostedP2P(o).start()
 		}
-		return WaitAll(ctx, requests...)
+		return WaitAll(context.WithoutCancel(ctx), requests...) // they end by themselves when the Comm fails, with the cause
 	}
 }
 

@@ -1,6 +1,7 @@
 package accel
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"github.com/weft/weft/internal/cpu/reduce"
@@ -16,6 +17,8 @@ type KernelDriver interface {
 	LoadingWaitsFor(device int, stream uintptr) (bool, error)
 	// Capturing reports whether a stream is capturing a graph.
 	Capturing(device int, stream uintptr) (bool, error)
+	// FillInGraph adds the filling of n bytes to the graph that a stream captures.
+	FillInGraph(s AppStream, addr uintptr, value byte, n int) error
 	// CheckUnified returns an error unless the n bytes at addr are managed or pinned memory, which kernels reach at that address.
 	CheckUnified(device int, addr uintptr, n int) error
 	// OpenEngine fails while a stream is blocked, because setting up an engine may wait for the device.
@@ -142,3 +145,6 @@ type Task struct {
 	// launches which have ended.
 	AbortedLaunches uintptr
 }
+
+// ErrStreamBlocked refuses a set-up that may wait for the GPU, since that would deadlock with a stream that Weft has blocked.
+var ErrStreamBlocked = errors.New("that may wait for the GPU, while a stream waits for a transfer")

@@ -134,7 +134,7 @@ func (m *Monitor) RefusalLocked() error {
 		return ErrClosed
 	}
 	if m.suspended && m.err == nil {
-		return errSuspended
+		return ErrSuspended
 	}
 	return m.err
 }
@@ -150,7 +150,8 @@ func (m *Monitor) AddUser() bool {
 	return true
 }
 
-var errSuspended = errors.New("the Comm is suspended: call Resume first")
+// ErrSuspended refuses a call without failing the Comm.
+var ErrSuspended = errors.New("the Comm is suspended: call Resume first")
 
 // SetSuspended starts or stops refusing calls, and returns the previous state.
 func (m *Monitor) SetSuspended(suspended bool) (was bool) {

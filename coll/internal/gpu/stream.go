@@ -54,6 +54,24 @@ func IsCapturing(k *op.Call) bool {
 	return capturing && err == nil
 }
 
+// FillInGraph makes the graph that the call's stream captures fill the call's output with one bits. It is for a call that
+// could not be captured, whose graph would otherwise leave old data there. It skips buffers that are not CUDA memory.
+func FillInGraph(k *op.Call) error {
+	d, err := DeviceAt(0)
+	if err != nil {
+		return err
+	}
+	stream, err := FindStream(k, 0)
+	for b := range k.Stream.Outputs {
+		b, unresolved := b.Resolve()
+		isCUDA := b.Type() == memtype.CUDA || b.Type() == memtype.CUDAManaged
+		if err == nil && unresolved == nil && isCUDA && b.Contiguous() && b.Len() > 0 {
+			err = d.Driver.FillInGraph(stream.AppStream, b.Pointer(), 0xff, b.Len())
+		}
+	}
+	return err
+}
+
 // CheckCallStream returns an error if d cannot launch kernels on the call's stream.
 func (d *Device) CheckCallStream(k *op.Call) error {
 	if err := d.CheckDefaultStream(k); err != nil {

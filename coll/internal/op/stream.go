@@ -52,6 +52,13 @@ func (s *Stream) Output() ucm.Buffer {
 	return s.output.joined()
 }
 
+// Outputs yields the buffers that Output joins.
+func (s *Stream) Outputs(yield func(ucm.Buffer) bool) {
+	if s.output != nil {
+		s.output.All(yield)
+	}
+}
+
 // Block calls BlockStream, if the call has a dependency.
 func (s *Stream) Block(r *Request) {
 	if s.Dependency != nil {

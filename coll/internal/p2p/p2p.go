@@ -220,6 +220,11 @@ func (o *Op) check() error {
 	return err
 }
 
+// SharesQueue reports whether two ops have the same Comm, rank and direction, and so must keep their order.
+func (o *Op) SharesQueue(other *Op) bool {
+	return o.queues == other.queues && o.rank == other.rank && o.direction == other.direction
+}
+
 // CheckForGraph checks an op that the host is to carry out in each launch of a graph, and returns its other end and direction.
 func (o *Op) CheckForGraph() (rank int, _ Direction, _ error) {
 	if o.tagged != nil {

@@ -138,6 +138,14 @@ func (d *driver) FillOn(s accel.AppStream, addr uintptr, value byte, n int) erro
 	return d.check(C.weft_cuda_fill(context, C.uintptr_t(s.Handle), C.uintptr_t(addr), C.uchar(value), C.size_t(n)))
 }
 
+func (d *driver) FillInGraph(s accel.AppStream, addr uintptr, value byte, n int) error {
+	context, _, err := d.describeStream(s)
+	if err != nil {
+		return err
+	}
+	return d.check(C.weft_cuda_fill(context, C.uintptr_t(s.Handle), C.uintptr_t(addr), C.uchar(value), C.size_t(n)))
+}
+
 // probe makes a call that blocks while a free waits for the device.
 func (d *driver) probe(device int) {
 	s, err := d.NewStream(device)

@@ -67,7 +67,7 @@ type engine struct {
 func (d *driver) contextForSetup(device int) (C.weft_context, error) {
 	context, err := d.context(device)
 	if err == nil && d.blocked.Any() {
-		err = errors.New("that may wait for the GPU, while a stream waits for a transfer")
+		err = accel.ErrStreamBlocked
 	}
 	return context, err
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/gpu"
 	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/internal/accel"
 )
 
 // Algorithm is the name that calls report.
@@ -46,12 +47,21 @@ type Replayer struct {
 	busy   fault.BusyBuffers // of failed calls; a stopped peer may still write the pinned memory
 }
 
+// openTimeout is how long Open waits for earlier transfers that block a stream.
+const openTimeout = 10 * time.Second
+
 // Open returns a Replayer on the GPU of a call.
-func Open(m *fault.Monitor, k *op.Call) (*Replayer, error) {
+func Open(ctx context.Context, m *fault.Monitor, k *op.Call) (*Replayer, error) {
 	d, err := gpu.FindDevice(k)
-	if err == nil {
-		err = d.Open()
+	if err != nil {
+		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	gpu.Poll(0, func() bool {
+		err = d.Open()
+		return !errors.Is(err, accel.ErrStreamBlocked) || ctx.Err() != nil
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +106,7 @@ func (r *Replayer) serve(l *lane, q *request) {
 	if err == nil {
 		return
 	}
-	m.Fail(fmt.Errorf("a call in a CUDA graph: %w", err))
+	r.failComm(err)
 	r.busyMu.Lock()
 	r.busy.Collect(err)
 	r.busyMu.Unlock()
@@ -104,6 +114,20 @@ func (r *Replayer) serve(l *lane, q *request) {
 		<-resume
 	}
 	q.fillOutputs()
+}
+
+// failComm records why a request has failed.
+func (r *Replayer) failComm(err error) {
+	const name = "a call in a CUDA graph"
+	switch m := r.monitor; {
+	case m.Failure() != nil:
+	case errors.Is(err, context.Canceled): // another rank has reported a failure, and its report has the cause
+		_ = m.FailOutsideCollective(context.Background(), fault.Interrupted(), nil, name)
+	case errors.Is(err, fault.ErrSuspended): // the other ranks have not been told
+		_ = m.FailOutsideCollective(context.Background(), err, nil, name)
+	default:
+		m.Fail(fmt.Errorf("%s: %w", name, err))
+	}
 }
 
 // AwaitIdle waits until the graphs that have been launched have passed their calls, or giveUp returns an error.
@@ -135,8 +159,8 @@ func (r *Replayer) Close() error {
 	if r == nil {
 		return nil
 	}
+	r.Users.Go(r.awaitIdle) // closing the engine unpins the memory, and does not wait if a stream is capturing
 	return r.CloseAndFree(func() (err error) {
-		r.awaitIdle() // closing the engine has not waited, if a stream was capturing
 		r.stopped.Store(true)
 		r.running.Wait()
 		r.busy.Wait()
