@@ -137,7 +137,7 @@ linters:
             - github.com/weft/weft/coll/internal/shm
           deny: [{ pkg: github.com/weft/weft/coll, desc: imports point down only }]
         coll-gpu-backends:
-          files: ["${base-path}/coll/internal/gpu/shared/*.go", "${base-path}/coll/internal/gpu/staged/*.go", "${base-path}/coll/internal/gpu/multihost/*.go", "${base-path}/coll/internal/gpu/peer/*.go", "${base-path}/coll/internal/gpu/replay/*.go", "!$test"]
+          files: ["${base-path}/coll/internal/gpu/shared/*.go", "${base-path}/coll/internal/gpu/staged/*.go", "${base-path}/coll/internal/gpu/multihost/*.go", "${base-path}/coll/internal/gpu/peer/*.go", "${base-path}/coll/internal/gpu/proxy/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/weft/weft/coll/internal/gpu/staged$

@@ -10,6 +10,8 @@ import (
 
 	"github.com/weft/weft/coll/internal/bootstrap"
 	"github.com/weft/weft/coll/internal/fault"
+	"github.com/weft/weft/coll/internal/gpu"
+	"github.com/weft/weft/coll/internal/gpu/proxy"
 	"github.com/weft/weft/coll/internal/p2p"
 	"github.com/weft/weft/internal/diag/commlog"
 	"github.com/weft/weft/internal/shmem"
@@ -30,7 +32,7 @@ import (
 //	gpu/staged      the backend for calls on GPU streams that the host carries out
 //	gpu/multihost   the backend for kernels on several hosts
 //	gpu/peer        the backend for kernels that wait for each other on the GPUs of a host
-//	gpu/replay      calls in CUDA graphs that the host carries out
+//	gpu/proxy       calls on streams that the host carries out on pinned memory
 //	p2p             sends, receives, puts and signals
 
 // Comm is one rank's membership in a group. Any goroutine may use it, but
@@ -49,6 +51,7 @@ type Comm struct {
 	p2p      *p2p.Queues    // puts sends and receives in order
 	oneSided oneSidedState
 	graphs   graphState
+	proxy    gpu.Lazy[proxy.Proxy]
 	shrink   shrinkState
 	lobby    *bootstrap.Lobby // of Newcomers, on rank 0; it belongs to the running collective, and then to Close
 

@@ -8,19 +8,18 @@ import (
 
 	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/gpu"
-	"github.com/weft/weft/coll/internal/gpu/replay"
+	"github.com/weft/weft/coll/internal/gpu/proxy"
 	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/coll/internal/p2p"
 )
 
-// This file captures calls in CUDA graphs if the Comm cannot have peer kernels. Package replay describes how they run.
+// This file captures calls in CUDA graphs if the Comm cannot have peer kernels. Package proxy describes how they run.
 
 // graphState is what a Comm keeps for such calls.
 //
 // The host does not see when a graph is launched, so it cannot put a graph's calls in order with the others. They match
 // only with each other: collectives on a Comm of their own, and sends and receives by other tags.
 type graphState struct {
-	replayer    gpu.Lazy[replay.Replayer]
 	collectives gpu.Lazy[Comm]
 	transfers   *p2p.Queues
 }
@@ -48,7 +47,7 @@ func (c *Comm) WaitForGraphs(ctx context.Context) error {
 		}
 		return ctx.Err()
 	}
-	err := cmp.Or(c.executor.peer.AwaitGraphs(giveUp), c.graphs.replayer.Load().AwaitIdle(giveUp))
+	err := cmp.Or(c.executor.peer.AwaitGraphs(giveUp), c.proxy.Load().AwaitGraphs(giveUp))
 	if err != nil && m.Failure() == nil {
 		return m.FailOutsideCollective(ctx, err, nil, fmt.Sprintf("a call in a CUDA graph, on rank %d", m.Rank))
 	}
@@ -106,7 +105,7 @@ func isCapturedForHost(s streamCall) bool {
 }
 
 // captureFunc adds calls to a graph. Its context also ends when the Comm fails.
-type captureFunc func(context.Context, *replay.Replayer) error
+type captureFunc func(context.Context, *proxy.Proxy) error
 
 // captureWith calls capture for some calls of one stream, and ends their requests.
 func (c *Comm) captureWith(ctx context.Context, capture captureFunc, calls ...streamCallParts) {
@@ -130,7 +129,7 @@ func (c *Comm) openAndCapture(ctx context.Context, k *op.Call, capture captureFu
 	defer m.Users.Done()
 	merged, release := m.P2PScope.Merge(ctx)
 	defer release()
-	r, err := c.graphs.replayer.Get(merged, func() (*replay.Replayer, error) { return replay.Open(merged, m, k) })
+	r, err := c.proxy.Get(merged, func() (*proxy.Proxy, error) { return proxy.OpenForGraph(merged, m, k) })
 	if err == nil {
 		err = capture(merged, r)
 	}
@@ -145,17 +144,17 @@ func (c *Comm) openAndCapture(ctx context.Context, k *op.Call, capture captureFu
 
 func (c *Comm) captureCollective(s *streamCollective) {
 	k := &s.call
-	c.captureWith(s.scope.Ctx, func(ctx context.Context, r *replay.Replayer) error {
-		if err := cmp.Or(c.executor.check(k), replay.CheckMemory(k), r.CheckDefaultStream(k)); err != nil {
+	c.captureWith(s.scope.Ctx, func(ctx context.Context, r *proxy.Proxy) error {
+		if err := cmp.Or(c.executor.check(k), proxy.CheckMemory(k), r.CheckDefaultStream(k)); err != nil {
 			return err
 		}
 		own, err := c.graphs.collectives.Get(ctx, func() (*Comm, error) { return c.Split(ctx, 0, 0) })
 		if err != nil {
 			return err
 		}
-		reportAlgorithm(s.opts, replay.Algorithm)
+		reportAlgorithm(s.opts, proxy.Algorithm)
 		run := func(ctx context.Context, calls []*op.Call) error { return own.queue.do(ctx, calls[0], nil) }
-		return r.Capture(k.Stream.Handle, replay.Batch{Lane: replay.LaneID{Rank: replay.Collectives}, Calls: []*op.Call{k}, Runner: run})
+		return r.Capture(k.Stream.Handle, proxy.Batch{Queue: proxy.QueueID{Rank: proxy.Collectives}, Calls: []*op.Call{k}, Runner: run})
 	}, s.parts())
 }
 
@@ -166,18 +165,18 @@ func (c *Comm) captureTransfers(transfers []*postedP2P) {
 		calls = append(calls, p.parts())
 	}
 	first := &transfers[0].op.Call
-	c.captureWith(transfers[0].ctx, func(_ context.Context, r *replay.Replayer) error {
-		var batches []replay.Batch
+	c.captureWith(transfers[0].ctx, func(_ context.Context, r *proxy.Proxy) error {
+		var batches []proxy.Batch
 		for _, p := range transfers {
 			rank, direction, err := p.op.CheckForGraph()
-			if err := cmp.Or(err, replay.CheckMemory(&p.op.Call), r.CheckDefaultStream(&p.op.Call)); err != nil {
+			if err := cmp.Or(err, proxy.CheckMemory(&p.op.Call), r.CheckDefaultStream(&p.op.Call)); err != nil {
 				return fmt.Errorf("%s: %w", p.op, err)
 			}
-			lane := replay.LaneID{Rank: rank, IsRecv: direction == p2p.Recv}
-			i := slices.IndexFunc(batches, func(b replay.Batch) bool { return b.Lane == lane })
+			queue := p.op.ProxyQueue()
+			i := slices.IndexFunc(batches, func(b proxy.Batch) bool { return b.Queue == queue })
 			if i < 0 {
 				i = len(batches)
-				batches = append(batches, replay.Batch{Lane: lane, Runner: c.transferRunner(rank, direction)})
+				batches = append(batches, proxy.Batch{Queue: queue, Runner: c.transferRunner(rank, direction)})
 			}
 			batches[i].Calls = append(batches[i].Calls, &p.op.Call)
 		}
@@ -185,7 +184,7 @@ func (c *Comm) captureTransfers(transfers []*postedP2P) {
 	}, calls...)
 }
 
-func (c *Comm) transferRunner(rank int, direction p2p.Direction) replay.Runner {
+func (c *Comm) transferRunner(rank int, direction p2p.Direction) proxy.Runner {
 	return func(ctx context.Context, calls []*op.Call) error {
 		requests := make([]Request, len(calls))
 		for i, k := range calls {
@@ -203,5 +202,5 @@ func (c *Comm) closeGraphs() error {
 	if own := c.graphs.collectives.Load(); own != nil {
 		err = own.Close()
 	}
-	return cmp.Or(c.graphs.replayer.Load().Close(), err)
+	return cmp.Or(c.proxy.Load().Close(), err)
 }

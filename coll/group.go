@@ -52,6 +52,8 @@ func (g *Group) Start(ctx context.Context) (err error) {
 
 // enqueueTogether takes the calls through the phases of a streamCall.
 func enqueueTogether(calls []streamCall) {
+	done := postToProxies(calls)
+	defer done()
 	sequences := sequencesOf(calls)
 	for _, s := range calls {
 		// To another goroutine, the per-thread stream is a different stream. So the event is

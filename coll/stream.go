@@ -57,7 +57,9 @@ func postOnStream(s streamCall, opts []CallOption) Request {
 		}
 	}
 	p.call.Stream.Ungrouped = true
-	for _, s := range launchPeerKernels(captureForHost([]streamCall{s})) {
+	if rest := launchPeerKernels(captureForHost([]streamCall{s})); len(rest) > 0 {
+		done := postToProxies(rest)
+		defer done()
 		s.begin()
 		s.enqueue()
 		p.blockStream()

@@ -13,9 +13,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/weft/weft/coll/internal/fault"
 	"github.com/weft/weft/coll/internal/gpu/peer"
+	"github.com/weft/weft/coll/internal/gpu/proxy"
 	"github.com/weft/weft/coll/internal/gpu/shared"
 	"github.com/weft/weft/coll/internal/gpu/staged"
 	"github.com/weft/weft/coll/internal/op"
@@ -37,14 +39,16 @@ type Queues struct {
 	kernels            *shared.Backend
 	peer               *peer.Backend
 	headerTag, dataTag ucp.Tag
-	last               [][2]*order // of the latest op, by rank and Direction; Monitor.Mu guards it
-	counts             [][2]int64  // of the ops without a tag, in the same order; Monitor.Mu guards it
+	last               [][2]*order                    // of the latest op, by rank and Direction; Monitor.Mu guards it
+	counts             [][2]int64                     // of the ops without a tag, in the same order; Monitor.Mu guards it
+	gpuProtocols       []atomic.Pointer[[]ucp.Choice] // by rank; nil until its endpoint has been asked
 }
 
 func NewQueues(m *fault.Monitor, kernels *shared.Backend, peerKernels *peer.Backend) *Queues {
 	return &Queues{
 		monitor: m, kernels: kernels, peer: peerKernels, headerTag: tags.P2PHeader, dataTag: tags.P2PData,
 		last: make([][2]*order, m.Size()), counts: make([][2]int64, m.Size()),
+		gpuProtocols: make([]atomic.Pointer[[]ucp.Choice], m.Size()),
 	}
 }
 
@@ -89,7 +93,8 @@ type Op struct {
 	refusal    error       // why the Comm took no more calls at Begin
 	order      *order
 	previous   *order
-	event      *staged.Event // nil unless the op is on a stream, and is no peer kernel
+	event      *staged.Event   // nil unless the op is on a stream, and is no peer kernel and not proxied
+	proxied    *proxy.Transfer // nil unless the data goes through pinned memory
 	kernel     shared.P2P
 	peerKernel peer.Transfer
 	tagged     *tagging // nil unless the message has a tag
@@ -128,7 +133,7 @@ func (o *Op) Output() *op.Blocks {
 func (o *Op) Begin() {
 	q := o.queues
 	m := q.monitor
-	if o.Call.Stream.Ordered && !o.IsPeerKernel() {
+	if o.Call.Stream.Ordered && !o.IsPeerKernel() && o.proxied == nil {
 		q.kernels.BindStream(&o.Call)
 		o.event = staged.RecordEvent(m, &o.Call)
 		o.kernel.Eligible = o.tagged == nil && o.event.Recorded() && q.kernels.P2PEligible(&o.Call, o.rank)

@@ -52,6 +52,17 @@ func (o *Op) transfer(callCtx context.Context, busy *fault.BusyBuffers) error {
 	if err == nil && dataErr != nil {
 		return o.peer.WaitError(dataErr)
 	}
+	if err == nil && o.proxied != nil {
+		return o.proxyError(ctx, o.proxied.AwaitCopy(ctx))
+	}
+	return err
+}
+
+// proxyError tells an interrupted wait for the stream from a failure of the GPU.
+func (o *Op) proxyError(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return o.peer.WaitError(err)
+	}
 	return err
 }
 
@@ -108,7 +119,8 @@ func (o *Op) send(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signatu
 func (o *Op) recv(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signature) (data ucp.Request, err error) {
 	message := make([]byte, maxHeaderMessage)
 	header := e.PostRecv(o.queues.headerTag, ucp.Exact, ucm.Bytes(message))
-	if o.event == nil {
+	onStream := o.event != nil || o.proxied != nil
+	if !onStream {
 		data, _ = o.postData(ctx, e) // it cannot fail without a stream
 	}
 	status, err := header.Wait(ctx)
@@ -123,7 +135,7 @@ func (o *Op) recv(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signatu
 	case o.kernel.Eligible:
 		o.kernel.WarnNoKernel(fmt.Errorf("rank %d sends on no stream, or cannot use its GPU's kernels", o.rank))
 	}
-	if err == nil && o.event != nil && o.kernel.Op == nil {
+	if err == nil && onStream && o.kernel.Op == nil {
 		return o.postData(ctx, e)
 	}
 	return data, err
@@ -131,6 +143,9 @@ func (o *Op) recv(callCtx, ctx context.Context, e *ucp.Endpoint, own *op.Signatu
 
 // awaitStream waits until the op's stream, if it has one, has reached it.
 func (o *Op) awaitStream(ctx context.Context) error {
+	if o.proxied != nil {
+		return o.proxyError(ctx, o.proxied.AwaitStream(ctx))
+	}
 	if o.event == nil {
 		return nil
 	}
@@ -150,10 +165,14 @@ func (o *Op) postData(ctx context.Context, e *ucp.Endpoint) (ucp.Request, error)
 		return ucp.Request{}, err
 	}
 	defer close(o.order.posted)
-	if o.direction == Send {
-		return e.PostSend(o.queues.dataTag, o.Call.Send.Whole), nil
+	b := o.Call.Send.Whole
+	if o.proxied != nil {
+		b = o.proxied.Pinned
 	}
-	return e.PostRecv(o.queues.dataTag, ucp.Exact, o.Call.Send.Whole), nil
+	if o.direction == Send {
+		return e.PostSend(o.queues.dataTag, b), nil
+	}
+	return e.PostRecv(o.queues.dataTag, ucp.Exact, b), nil
 }
 
 // compareSignatures returns an error unless a receive has the signature of its send.

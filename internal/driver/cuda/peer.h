@@ -67,27 +67,6 @@ typedef struct {
 	unsigned long long offered_address;
 } weft_peer_queue;
 
-// weft_peer_control is the start of each rank's scratch memory, and starts as zeros. A kernel polls only
-// its own rank's memory. A field with the index [rank] is written by that rank.
-//
-//	| weft_peer_control | flagged words | chunks | rings |
-//	                    ^ flagged_at    ^ chunks_at      ^ rings_at
-//
-//	flagged words  [parity of the call][rank][block]   2 * WEFT_PEER_SMALL bytes each
-//	chunks         [block][parity of the step][rank]   chunk_size bytes each
-//	rings          [rank][channel][slot]               slot_size bytes each
-typedef struct {
-	weft_peer_queue queues[WEFT_PEER_QUEUES];
-	unsigned long long failed; // a launch of this rank has failed, so all later ones do: their input may be its fill
-
-	unsigned long long headers[2][WEFT_PEER_RANKS][WEFT_PEER_HEADER_WORDS]; // [parity of the call][rank]; flagged words
-	unsigned long long steps[WEFT_PEER_BLOCKS][WEFT_PEER_RANKS];            // [block][rank]
-
-	unsigned long long filled[WEFT_PEER_RANKS][WEFT_PEER_CHANNELS];  // [rank][channel]: the slots that it has sent to this rank
-	unsigned long long emptied[WEFT_PEER_RANKS][WEFT_PEER_CHANNELS]; // [rank][channel]: the slots that it has received from this rank
-	unsigned long long signatures[WEFT_PEER_RANKS][WEFT_PEER_CHANNELS][WEFT_PEER_SLOTS]; // [rank][channel]: of the send that a slot is part of
-} weft_peer_control;
-
 // weft_peer_comm is accel.PeerComm.
 typedef struct {
 	unsigned long long words, scratch[WEFT_PEER_RANKS];
@@ -118,6 +97,37 @@ typedef struct {
 	unsigned short ticket_index, next;
 	weft_peer_call call;
 } weft_peer_descriptor;
+
+// weft_peer_requests has the calls of the ranks on one GPU. Its arrays are by rank.
+typedef struct {
+	unsigned long long states[WEFT_PEER_RANKS];
+	weft_peer_descriptor descriptors[WEFT_PEER_RANKS];
+} weft_peer_requests;
+
+// weft_peer_control is the start of each rank's scratch memory, and starts as zeros. A kernel polls only
+// its own rank's memory. A field with the index [rank] is written by that rank.
+//
+//	| weft_peer_control | flagged words | chunks | rings |
+//	                    ^ flagged_at    ^ chunks_at      ^ rings_at
+//
+//	flagged words  [parity of the call][rank][block]   2 * WEFT_PEER_SMALL bytes each
+//	chunks         [block][parity of the step][rank]   chunk_size bytes each
+//	rings          [rank][channel][slot]               slot_size bytes each
+typedef struct {
+	weft_peer_queue queues[WEFT_PEER_QUEUES];
+	unsigned long long failed; // a launch of this rank has failed, so all later ones do: their input may be its fill
+
+	unsigned long long headers[2][WEFT_PEER_RANKS][WEFT_PEER_HEADER_WORDS]; // [parity of the call][rank]; flagged words
+	unsigned long long steps[WEFT_PEER_BLOCKS][WEFT_PEER_RANKS];            // [block][rank]
+
+	unsigned long long filled[WEFT_PEER_RANKS][WEFT_PEER_CHANNELS];  // [rank][channel]: the slots that it has sent to this rank
+	unsigned long long emptied[WEFT_PEER_RANKS][WEFT_PEER_CHANNELS]; // [rank][channel]: the slots that it has received from this rank
+	unsigned long long signatures[WEFT_PEER_RANKS][WEFT_PEER_CHANNELS][WEFT_PEER_SLOTS]; // [rank][channel]: of the send that a slot is part of
+
+	// The first block of a leader's kernel passes the sharers' requests to the others. See peer_leader.h.
+	unsigned long long published; // twice the number of its launch, plus 1 if it has failed
+	weft_peer_requests requests;
+} weft_peer_control;
 
 // weft_peer_collective_launch is the parameter of the kernels of collectives.
 typedef struct {

@@ -112,10 +112,14 @@ func (res *resources) followUnlaunched(ctx context.Context, nextNumber func() in
 // describeCollective sets c. The caller holds collectiveLauncher.mu, or owns the executor.
 func (res *resources) describeCollective(c *accel.PeerCollective, k *op.Call, at position) error {
 	*c = accel.PeerCollective{}
-	if err := cmp.Or(res.checkAccess(k), describeReduction(c, k)); err != nil {
+	send, recv := res.collectives.findInWindows(k)
+	var err error
+	if isChecked := send.isMapped() && recv.isMapped() && !k.Factor.Stored; !isChecked { // by MapWindow
+		err = res.checkAccess(k)
+	}
+	if err := cmp.Or(err, describeReduction(c, k)); err != nil {
 		return err
 	}
-	send, recv := res.collectives.findInWindows(k)
 	c.Signature = hashSignature(k.Signature, at, send, recv)
 	p := planner{c, k, &res.comm, send, recv, res.hasLeaders}
 	p.describeData(res.smallLimit)

@@ -129,20 +129,21 @@ func (res *resources) streamOf(k *op.Call) (stream uintptr, capturing bool, err 
 // checkAccess returns an error unless kernels can use all buffers of the call.
 func (res *resources) checkAccess(k *op.Call) error {
 	for b := range k.Buffers {
-		if b.Len() == 0 {
-			continue
-		}
-		var err error
-		if b.Type() == memtype.CUDAManaged {
-			err = res.Driver.CheckUnified(res.Ordinal, b.Pointer(), b.Len())
-		} else {
-			err = res.EnableAccess(b.Pointer(), b.Len())
-		}
-		if err != nil {
+		if err := res.checkAccessTo(b); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (res *resources) checkAccessTo(b ucm.Buffer) error {
+	switch {
+	case b.Len() == 0:
+		return nil
+	case b.Type() == memtype.CUDAManaged:
+		return res.Driver.CheckUnified(res.Ordinal, b.Pointer(), b.Len())
+	}
+	return res.EnableAccess(b.Pointer(), b.Len())
 }
 
 // awaitIdle waits until no kernel runs or is queued, or the GPU has failed.

@@ -1,8 +1,8 @@
 // The kernel of a collective on the leader of ranks that share a GPU. It does the parts of the other ranks too,
 // since the GPU is slow to switch between processes. The leader's stream has waited for their requests.
 //
-// Row y of the grid does the part of the yth rank on this GPU. Every block first takes the requests, and reads
-// their descriptors. Then one of two ways follows:
+// Row y of the grid does the part of the yth rank on this GPU. The first block takes the requests, and passes their descriptors
+// to the others in GPU memory, since each block that reads host memory costs about 2 us. Then one of two ways follows:
 //
 //	at once     if the kernel has the buffers of all ranks of the communicator. It compares their calls, reads
 //	            each input once and writes each output once. No block waits for another.
@@ -15,11 +15,10 @@
 
 #include "peer_collective.h"
 
-// leader_block is in shared memory. Its arrays are by rank.
+// leader_block is in shared memory.
 typedef struct {
 	collective_block collective;
-	weft_peer_descriptor descriptors[WEFT_PEER_RANKS];
-	u32 states[WEFT_PEER_RANKS];
+	weft_peer_requests requests;
 } leader_block;
 
 // rank_of_row returns the rank whose part this block does.
@@ -30,7 +29,7 @@ FUNCTION u32 rank_of_row(const weft_peer_comm *c) {
 	return __ffs(ranks) - 1;
 }
 
-FUNCTION bool is_described(const leader_block *b, u32 rank) { return !(b->states[rank] & WEFT_PEER_OWN_KERNEL); }
+FUNCTION bool is_described(const leader_block *b, u32 rank) { return !(b->requests.states[rank] & WEFT_PEER_OWN_KERNEL); }
 
 // read_descriptors is called before the requests are taken, since reading host memory is slow. What it has read is
 // valid only if they can then be taken.
@@ -39,7 +38,7 @@ FUNCTION void read_descriptors(const weft_peer_collective_launch *l, leader_bloc
 	const u32 words = (sizeof(weft_peer_descriptor) - (WEFT_PEER_RANKS - c->ranks) * sizeof l->call.pieces[0]) / sizeof(u64);
 	EACH_THREAD(i, c->ranks * words) {
 		u32 rank = i / words, word = i % words, state = WEFT_PEER_OWN_KERNEL;
-		u64 *to = (u64 *)&b->descriptors[rank] + word;
+		u64 *to = (u64 *)&b->requests.descriptors[rank] + word;
 		if (rank == c->rank) {
 			state = WEFT_PEER_REQUESTED;
 			*to = word ? ((const u64 *)&l->call)[word - 1] : 0;
@@ -50,8 +49,51 @@ FUNCTION void read_descriptors(const weft_peer_collective_launch *l, leader_bloc
 			*to = LOAD(AT(u64, descriptor_of(c, rank, state >> WEFT_PEER_DESCRIPTOR_SHIFT) + word * sizeof(u64)));
 		}
 		if (word == 0)
-			b->states[rank] = state;
+			b->requests.states[rank] = state;
 	}
+}
+
+// copy_requests copies what the ranks of the communicator use of a weft_peer_requests.
+FUNCTION void copy_requests(const weft_peer_comm *c, weft_peer_requests *to, weft_peer_requests *from) {
+	EACH_THREAD(i, (sizeof to->states + c->ranks * sizeof to->descriptors[0]) / sizeof(u64))
+		((u64 *)to)[i] = LOAD(((u64 *)from)[i]);
+}
+
+// take_requests is for the first block. It publishes the outcome also if the block may not work.
+FUNCTION void take_requests(const weft_peer_collective_launch *l, leader_block *b, u64 launches, bool may_work) {
+	const weft_peer_comm *c = &l->comm;
+	block_state *state = &b->collective.state;
+	weft_peer_control *own = control_of(c, c->rank);
+	if (may_work) {
+		read_descriptors(l, b);
+		EACH_THREAD_FROM_LAST(sharer, c->ranks) {
+			if (has(c->sharers, sharer))
+				take_request(c, state, sharer, WEFT_PEER_COLLECTIVES);
+		}
+		__syncthreads();
+		copy_requests(c, &own->requests, &b->requests);
+	}
+	bool failed = any_failed(state);
+	if (threadIdx.x == blockDim.x - 1) { // thread 0 goes on meanwhile
+		__threadfence();
+		STORE(own->published, 2 * (launches + 1) + failed);
+	}
+}
+
+// receive_requests is for the other blocks. The first block waits for nothing before it publishes.
+FUNCTION void receive_requests(const weft_peer_comm *c, leader_block *b, u64 launches) {
+	weft_peer_control *own = control_of(c, c->rank);
+	if (threadIdx.x == 0) {
+		u64 published = 0;
+		ROLLED while (published / 2 != launches + 1) {
+			PAUSE();
+			published = LOAD(own->published);
+		}
+		__threadfence();
+		b->collective.state.failed |= published % 2;
+	}
+	__syncthreads();
+	copy_requests(c, &b->requests, &own->requests);
 }
 
 // fail_for_mismatch tells the sharers the cause too, since they have no kernel that would find it.
@@ -70,7 +112,7 @@ FUNCTION bool check_requests(const weft_peer_collective_launch *l, leader_block 
 	bool all_described = true;
 	EACH_THREAD(i, c->ranks * c->ranks) {
 		u32 from = i / c->ranks, to = i % c->ranks;
-		const weft_peer_call *sender = &b->descriptors[from].call, *receiver = &b->descriptors[to].call;
+		const weft_peer_call *sender = &b->requests.descriptors[from].call, *receiver = &b->requests.descriptors[to].call;
 		all_described &= is_described(b, from);
 		if (!is_described(b, from) || !is_described(b, to))
 			continue;
@@ -84,14 +126,14 @@ FUNCTION bool check_requests(const weft_peer_collective_launch *l, leader_block 
 
 // The way at once. Thread 0 describes each row.
 
-FUNCTION weft_peer_span sent(const leader_block *b, u32 from, u32 to) { return b->descriptors[from].call.pieces[to].send; }
-FUNCTION u64 destination(const leader_block *b, u32 from, u32 to) { return b->descriptors[to].call.pieces[from].recv.address; }
+FUNCTION weft_peer_span sent(const leader_block *b, u32 from, u32 to) { return b->requests.descriptors[from].call.pieces[to].send; }
+FUNCTION u64 destination(const leader_block *b, u32 from, u32 to) { return b->requests.descriptors[to].call.pieces[from].recv.address; }
 
 FUNCTION void begin_leader_row(collective k, const leader_block *b, u64 length) {
 	weft_launch *row = &k.block->row;
 	begin_row(k, length);
 	ROLLED for (u32 rank = 0; rank < row->scales; rank++) {
-		const weft_peer_call *call = &b->descriptors[rank].call;
+		const weft_peer_call *call = &b->requests.descriptors[rank].call;
 		row->words[rank] = call->flags & WEFT_PEER_STORED_FACTOR ? stored_factor(k.launch->kernel, call->factor) : call->factor;
 	}
 }
@@ -162,18 +204,13 @@ FUNCTION void run_parts(const weft_peer_collective_launch *l, leader_block *b, u
 	const u32 rank = rank_of_row(c);
 	if (threadIdx.x == 0 && rank != c->rank)
 		state->part_words = c->sharer_words[rank];
-	read_descriptors(l, b);
-	EACH_THREAD_FROM_LAST(sharer, c->ranks) {
-		if (has(c->sharers, sharer))
-			take_request(c, state, sharer, WEFT_PEER_COLLECTIVES);
-	}
 	if (any_failed(state))
 		return;
 	bool at_once = !__syncthreads_or(!check_requests(l, b));
 	if (any_failed(state))
 		return;
-	CHECK_DESCRIPTORS(l, b->descriptors, b->states);
-	collective k = {l, c, &b->descriptors[rank].call, &b->collective, rank, WEFT_PEER_IN_CHUNKS, launches + 1};
+	CHECK_DESCRIPTORS(l, b->requests.descriptors, b->requests.states);
+	collective k = {l, c, &b->requests.descriptors[rank].call, &b->collective, rank, WEFT_PEER_IN_CHUNKS, launches + 1};
 	if (at_once)
 		run_at_once(k, b);
 	else if (is_described(b, rank) && blockIdx.x < l->blocks)
@@ -184,8 +221,12 @@ FUNCTION void run_as_leader(const weft_peer_collective_launch *l, leader_block *
 	const weft_peer_comm *c = &l->comm;
 	block_state *state = &b->collective.state;
 	u64 launches;
-	if (begin_block(c, state, WEFT_PEER_COLLECTIVES, &launches))
-		run_parts(l, b, launches);
+	const bool may_work = begin_block(c, state, WEFT_PEER_COLLECTIVES, &launches);
+	if (blockIdx.x == 0 && blockIdx.y == 0)
+		take_requests(l, b, launches, may_work);
+	else
+		receive_requests(c, b, launches);
+	run_parts(l, b, launches);
 	if (!arrive(c, state, gridDim.x * gridDim.y))
 		return;
 	EACH_THREAD_FROM_LAST(rank, c->ranks) {
@@ -195,7 +236,7 @@ FUNCTION void run_as_leader(const weft_peer_collective_launch *l, leader_block *
 			give_back_request(c, rank, WEFT_PEER_COLLECTIVES);
 			continue;
 		}
-		const weft_peer_descriptor *d = &b->descriptors[rank];
+		const weft_peer_descriptor *d = &b->requests.descriptors[rank];
 		if (is_described(b, rank))
 			STORE(control_of(c, rank)->queues[WEFT_PEER_COLLECTIVES].launches, launches + 1);
 		finish_request(c, rank, WEFT_PEER_COLLECTIVES, d->ticket_index, is_described(b, rank) ? d->ticket : 0);

@@ -19,7 +19,7 @@ static struct {
 static void pause_thread(void);
 static bool barrier(bool vote);
 static unsigned long long checked_address(unsigned long long address, size_t length);
-static void check_descriptors(const weft_peer_collective_launch *l, weft_peer_descriptor *descriptors, const unsigned *states);
+static void check_descriptors(const weft_peer_collective_launch *l, weft_peer_descriptor *descriptors, const unsigned long long *states);
 
 #define PAUSE() pause_thread()
 #define CHECKED_ADDRESS checked_address
@@ -207,7 +207,7 @@ static unsigned long long checked_address(unsigned long long address, size_t len
 	return address;
 }
 
-static void check_descriptors(const weft_peer_collective_launch *l, weft_peer_descriptor *descriptors, const unsigned *states) {
+static void check_descriptors(const weft_peer_collective_launch *l, weft_peer_descriptor *descriptors, const unsigned long long *states) {
 	EACH_THREAD(rank, l->comm.ranks) {
 		if (has(l->comm.sharers, rank) && !(states[rank] & WEFT_PEER_OWN_KERNEL) && !translate_call(l, &descriptors[rank].call, rank))
 			abort();

@@ -3,6 +3,7 @@
 package coll
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -13,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/coll/internal/gpu/replay"
+	"github.com/weft/weft/coll/internal/gpu/proxy"
 	"github.com/weft/weft/internal/testutil/cudatest"
 	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
@@ -75,7 +76,7 @@ func TestEveryCollectiveInAGraphAcrossHosts(t *testing.T) {
 				graph.Destroy()
 			}
 		}
-		assert.Equal(t, replay.Algorithm, algorithm)
+		assert.Equal(t, proxy.Algorithm, algorithm)
 		assert.NoError(t, c.Barrier(ctx))
 	}, twoHosts+" "+oneQueue)
 }
@@ -229,4 +230,75 @@ func TestAGraphNamesTheCauseThatAnotherRankHasFound(t *testing.T) {
 		}
 		assert.NoError(t, side.Barrier(ctx))
 	}, twoHosts)
+}
+
+// With a blocked stream, the free would keep the host from copying, and so fail the transfers.
+func TestAFreeDoesNotStallSendsAcrossHosts(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a := newApplication(t)
+		for first := range 2 {
+			if c.Rank() != first {
+				time.Sleep(50 * time.Millisecond) // the other rank is in its free by then
+			}
+			requests := a.shift(ctx, t, c, 5+c.Rank())
+			cudatest.Primary(t).AllocAndFree()
+			a.requireSeen(t, 6-c.Rank())
+			require.NoError(t, WaitAll(ctx, requests...))
+		}
+		assert.NoError(t, c.Barrier(ctx))
+	}, twoHosts, twoHosts+" "+oneQueue)
+}
+
+// The sends are on two streams, on host memory, and of growing size. The receives are one Group.
+func TestSendsAcrossHostsKeepTheirOrderThroughTheProxy(t *testing.T) {
+	t.Parallel()
+	const count, stride = 7, 40_000
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, other := newApplication(t), cudatest.Primary(t).NewStream()
+		box, want := allocate(t, memtype.CUDA, count*stride), make([]byte, count*stride)
+		a.Fill(box.Pointer(), 0, box.Len())
+		a.Synchronize()
+		var (
+			g        Group
+			requests []Request
+		)
+		for i := range count {
+			part, stream := box.Sub(i*stride, i*i*1000), []cudatest.Stream{a.Stream, a.Stream, other}[i%3]
+			copy(want[i*stride:], bytes.Repeat([]byte{byte(i)}, part.Len()))
+			switch {
+			case c.Rank() == 1:
+				requests = append(requests, c.PostRecv(part, 0, g.OnStream(a.Handle)))
+			case i == 4:
+				require.NoError(t, g.Start(ctx))
+				requests = append(requests, c.PostSend(ucm.Bytes(want[i*stride:][:part.Len()]), 1))
+			default:
+				stream.Fill(box.Pointer()+uintptr(i*stride), byte(i), stride)
+				requests = append(requests, c.PostSend(part, 1, g.OnStream(stream.Handle)))
+			}
+		}
+		require.NoError(t, g.Start(ctx))
+		require.NoError(t, WaitAll(ctx, requests...))
+		if c.Rank() == 1 {
+			assert.True(t, bytes.Equal(want, gputest.Read(t, box)))
+		}
+		assert.NotNil(t, c.proxy.Load())
+		assert.NoError(t, c.Barrier(ctx))
+	}, twoHosts)
+}
+
+func TestAFailedReceiveAcrossHostsIsFilledByItsOwnCopy(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		if c.Rank() == 1 {
+			_ = c.Send(ctx, ucm.Bytes(make([]byte, 3)), 0) // it may learn of the mismatch
+			return
+		}
+		a := newApplication(t)
+		request := c.PostRecv(a.out, 1, OnStream(a.Handle))
+		a.consume()
+		cudatest.Primary(t).AllocAndFree()
+		a.requireSeen(t, oneBits)
+		assert.ErrorIs(t, request.Wait(ctx), ErrMismatch)
+	}, twoHosts+" "+oneQueue)
 }
