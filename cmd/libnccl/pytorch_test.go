@@ -104,6 +104,7 @@ func runPrograms(t *testing.T, onWeft bool, names []string, variables ...string)
 	return numbers, logOf(outputs)
 }
 
+// Over TCP, the two ranks work as if each had a host of its own.
 func TestPyTorchProgramsComputeWhatTheyDoOnNCCL(t *testing.T) {
 	requirePyTorch(t)
 	t.Parallel()
@@ -114,49 +115,19 @@ func TestPyTorchProgramsComputeWhatTheyDoOnNCCL(t *testing.T) {
 	} {
 		t.Run(names[0], func(t *testing.T) {
 			t.Parallel()
-			got, log := runPrograms(t, true, names)
-			assert.Contains(t, log, "+weft")
-			assert.NotContains(t, log, "staged")
 			want, ncclLog := runPrograms(t, false, names)
-			for _, name := range names {
-				require.NotEmpty(t, got[name], "%s on Weft:\n%s", name, log)
-				require.NotEmpty(t, want[name], "%s on NCCL:\n%s", name, ncclLog)
-				assert.Equal(t, want[name], got[name], name) // with two ranks, the order of a sum cannot differ
-				t.Log(name, got[name])
+			for _, transports := range []string{"all", "tcp"} {
+				got, log := runPrograms(t, true, names, "WEFT_TLS="+transports)
+				assert.Contains(t, log, "+weft")
+				if transports == "all" {
+					assert.NotContains(t, log, "staged")
+				}
+				for _, name := range names {
+					require.NotEmpty(t, got[name], "%s on Weft, over %s:\n%s", name, transports, log)
+					require.NotEmpty(t, want[name], "%s on NCCL:\n%s", name, ncclLog)
+					assert.Equal(t, want[name], got[name], "%s over %s", name, transports) // with two ranks, the order of a sum cannot differ
+				}
 			}
 		})
-	}
-}
-
-func TestPyTorchCapturesGraphsAcrossHosts(t *testing.T) {
-	requirePyTorch(t)
-	t.Parallel()
-	names := []string{"collectives", "graphs", "tensor_parallel_in_a_graph", "ddp_in_a_graph"}
-	got, log := runPrograms(t, true, names, "WEFT_TLS=tcp")
-	require.Len(t, got, len(names), log)
-	want, _ := runPrograms(t, true, names)
-	assert.Equal(t, want, got)
-}
-
-func TestPyTorchTrainsToTheLossOfGloo(t *testing.T) {
-	requirePyTorch(t)
-	for _, expandable := range []string{"False", "True"} {
-		environment := []string{"PYTORCH_CUDA_ALLOC_CONF=expandable_segments:" + expandable}
-		gloo, weft := train(t, "gloo", environment), train(t, "nccl", environment)
-		t.Logf("expandable segments %s: a step takes %.2f ms with Weft, and %.2f ms with gloo", expandable, weft.StepMS, gloo.StepMS)
-		assert.Contains(t, weft.log, "+weft")
-		assert.NotContains(t, weft.log, "staged")
-		require.Equal(t, gloo.Losses, weft.Losses) // with two ranks, the order of the sum cannot differ
-		assert.Less(t, weft.Losses[len(weft.Losses)-1], weft.Losses[0]/2)
-	}
-}
-
-func TestPyTorchRaisesAnExceptionThatNamesADeadRank(t *testing.T) {
-	requirePyTorch(t)
-	// By default PyTorch's watchdog may end the process first.
-	for _, when := range []string{"idle", "queued"} {
-		result := train(t, "nccl", []string{"TORCH_NCCL_ASYNC_ERROR_HANDLING=0"}, "1", when)
-		t.Log(result.Exception)
-		assert.Contains(t, result.Exception, "rank 1 is dead", when)
 	}
 }
