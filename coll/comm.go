@@ -145,7 +145,7 @@ func (c *Comm) close() error {
 	failed := m.Failure() != nil
 
 	e.multihost.Unmap()
-	kernelsErr := errors.Join(c.closeGraphs(), e.peer.Close(), e.kernels.Close(), c.oneSided.closeRegions())
+	kernelsErr := errors.Join(c.closeProxy(), e.peer.Close(), e.kernels.Close(), c.oneSided.closeRegions())
 	err := m.Worker.Close()
 	if errors.Is(err, ucp.ErrPeerLost) || errors.Is(err, ucp.ErrClosed) {
 		err = nil // nobody needs what was left undelivered

@@ -302,3 +302,28 @@ func TestAFailedReceiveAcrossHostsIsFilledByItsOwnCopy(t *testing.T) {
 		assert.ErrorIs(t, request.Wait(ctx), ErrMismatch)
 	}, twoHosts+" "+oneQueue)
 }
+
+// The reply is sent only after the send of the same Group has ended. Nobody waits for the last receive.
+func TestASendAcrossHostsEndsBeforeTheReceiveOfItsGroup(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a := newApplication(t)
+		a.produce(4)
+		if c.Rank() == 1 {
+			require.NoError(t, c.Recv(ctx, a.out, 0, OnStream(a.Handle)))
+			require.NoError(t, c.Barrier(ctx))
+			assert.NoError(t, c.Send(ctx, a.out, 0))
+			return
+		}
+		var g Group
+		c.PostRecv(a.out, 1, g.OnStream(a.Handle))
+		sent := c.PostSend(a.in, 1, g.OnStream(a.Handle))
+		require.NoError(t, g.Start(ctx))
+		a.consume()
+		require.NoError(t, sent.Wait(ctx))
+		require.NoError(t, c.Barrier(ctx))
+		a.requireSeen(t, 4)
+		assert.NoError(t, c.Close())
+		assert.NoError(t, c.monitor.Failure())
+	}, twoHosts)
+}

@@ -196,8 +196,8 @@ func (c *Comm) transferRunner(rank int, direction p2p.Direction) proxy.Runner {
 	}
 }
 
-// closeGraphs follows Monitor.StopCalls.
-func (c *Comm) closeGraphs() error {
+// closeProxy follows Monitor.StopCalls.
+func (c *Comm) closeProxy() error {
 	var err error
 	if own := c.graphs.collectives.Load(); own != nil {
 		err = own.Close()

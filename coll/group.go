@@ -52,8 +52,8 @@ func (g *Group) Start(ctx context.Context) (err error) {
 
 // enqueueTogether takes the calls through the phases of a streamCall.
 func enqueueTogether(calls []streamCall) {
-	done := postToProxies(calls)
-	defer done()
+	users := postToProxies(calls)
+	defer users.release()
 	sequences := sequencesOf(calls)
 	for _, s := range calls {
 		// To another goroutine, the per-thread stream is a different stream. So the event is
@@ -68,14 +68,24 @@ func enqueueTogether(calls []streamCall) {
 	}
 	enqueueInParallel(sequences)
 	launchPeerKernels(slices.DeleteFunc(slices.Clone(calls), func(s streamCall) bool { return s.parts().queue == nil }))
-	// Sends and receives come first, since their copies may be unable to pass a collective's wait.
-	for _, collectives := range [...]bool{false, true} {
-		for _, s := range calls {
-			if p := s.parts(); (p.queue != nil) == collectives {
-				p.blockStream()
-			}
-		}
+	byBlockingOrder := func(a, b streamCall) int { return cmp.Compare(blockingOrder(a), blockingOrder(b)) }
+	if !slices.IsSortedFunc(calls, byBlockingOrder) {
+		calls = slices.SortedStableFunc(slices.Values(calls), byBlockingOrder)
 	}
+	for _, s := range calls {
+		s.parts().blockStream()
+	}
+}
+
+// blockingOrder puts the calls first whose data the host copies, since those copies may be unable to pass another call's wait.
+func blockingOrder(s streamCall) int {
+	switch transfer, isTransfer := s.(*postedP2P); {
+	case !isTransfer:
+		return 2
+	case transfer.op.IsProxied():
+		return 1
+	}
+	return 0
 }
 
 // callSequence is a list of calls that are enqueued one after another.

@@ -58,8 +58,8 @@ func postOnStream(s streamCall, opts []CallOption) Request {
 	}
 	p.call.Stream.Ungrouped = true
 	if rest := launchPeerKernels(captureForHost([]streamCall{s})); len(rest) > 0 {
-		done := postToProxies(rest)
-		defer done()
+		users := postToProxies(rest)
+		defer users.release()
 		s.begin()
 		s.enqueue()
 		p.blockStream()

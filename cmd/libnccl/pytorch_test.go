@@ -131,3 +131,26 @@ func TestPyTorchProgramsComputeWhatTheyDoOnNCCL(t *testing.T) {
 		})
 	}
 }
+
+func TestPyTorchTrainsToTheLossOfGloo(t *testing.T) {
+	requirePyTorch(t)
+	for _, expandable := range []string{"False", "True"} {
+		environment := []string{"PYTORCH_CUDA_ALLOC_CONF=expandable_segments:" + expandable}
+		gloo, weft := train(t, "gloo", environment), train(t, "nccl", environment)
+		t.Logf("expandable segments %s: a step takes %.2f ms with Weft, and %.2f ms with gloo", expandable, weft.StepMS, gloo.StepMS)
+		assert.Contains(t, weft.log, "+weft")
+		assert.NotContains(t, weft.log, "staged")
+		require.Equal(t, gloo.Losses, weft.Losses) // with two ranks, the order of the sum cannot differ
+		assert.Less(t, weft.Losses[len(weft.Losses)-1], weft.Losses[0]/2)
+	}
+}
+
+func TestPyTorchRaisesAnExceptionThatNamesADeadRank(t *testing.T) {
+	requirePyTorch(t)
+	// By default PyTorch's watchdog may end the process first.
+	for _, when := range []string{"idle", "queued"} {
+		result := train(t, "nccl", []string{"TORCH_NCCL_ASYNC_ERROR_HANDLING=0"}, "1", when)
+		t.Log(result.Exception)
+		assert.Contains(t, result.Exception, "rank 1 is dead", when)
+	}
+}

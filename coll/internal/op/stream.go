@@ -25,7 +25,7 @@ type Stream struct {
 }
 
 // StreamDependency orders a call that the host carries out with the other work of a stream.
-// Packages staged and multihost have the implementations.
+// Packages staged, proxy and multihost have the implementations.
 type StreamDependency interface {
 	// AssignLocked is called when a collective joins the Comm's queue, so in the order in which the
 	// calls will run. The caller holds Monitor.Mu.

@@ -50,3 +50,5 @@ func (o *Op) UseProxy(t *proxy.Transfer) {
 	o.Call.Stream.Dependency = t
 	o.order.waitsForStream = true
 }
+
+func (o *Op) IsProxied() bool { return o.proxied != nil }

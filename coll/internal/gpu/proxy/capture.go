@@ -21,8 +21,8 @@ func CheckMemory(k *op.Call) error { return k.CheckMemory(memtype.CUDA, memtype.
 
 // Capture adds batches of different queues to the graph that a stream captures. They do not wait for one another.
 func (p *Proxy) Capture(stream uintptr, batches ...Batch) error {
-	p.capturing.Lock()
-	defer p.capturing.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	isGraphGone, err := p.WatchGraph(stream)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func (p *Proxy) Capture(stream uintptr, batches ...Batch) error {
 			err = cmp.Or(err, p.copyIn(stream, requests[i]), p.WriteValue(stream, q.addressOf(requestWord), q.add(requests[i])))
 		}
 		for i, q := range queues {
-			err = cmp.Or(err, p.WaitValue(stream, q.addressOf(requestWord), done), p.copyOut(stream, requests[i]))
+			err = cmp.Or(err, p.WaitValue(stream, q.addressOf(requestWord), served), p.copyOut(stream, requests[i]))
 		}
 		return err
 	})

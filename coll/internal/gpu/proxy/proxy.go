@@ -4,7 +4,7 @@
 //	graph                                       host
 //	copies the inputs to pinned memory
 //	stores the number of its request     -->    polls for it, and makes the call
-//	waits                                <--    stores done
+//	waits                                <--    stores served
 //	copies the outputs from pinned memory
 //
 // The host's part needs no call of the driver, so a free or a lazy load cannot stall it. After a failure, the host fills the
@@ -28,6 +28,7 @@ import (
 	"github.com/weft/weft/coll/internal/gpu"
 	"github.com/weft/weft/coll/internal/op"
 	"github.com/weft/weft/internal/accel"
+	"github.com/weft/weft/ucp"
 )
 
 // Algorithm is the name that calls report.
@@ -38,9 +39,9 @@ type Proxy struct {
 	*gpu.Device
 	monitor *fault.Monitor
 
-	capturing sync.Mutex // guards byID, and the fields of queues that the host's part does not use
-	byID      map[QueueID]*queue
-	queues    atomic.Pointer[[]*queue] // a copy of byID's values, for the goroutine that polls
+	mu     sync.Mutex // guards byID, and the fields of queues that the host's part does not use
+	byID   map[QueueID]*queue
+	queues atomic.Pointer[[]*queue] // a copy of byID's values, for the goroutine that polls
 
 	stopped atomic.Bool
 	polling sync.Once      // starts the goroutine that polls for the requests of graphs
@@ -107,7 +108,7 @@ func (p *Proxy) startRequests() (found bool) {
 }
 
 func (p *Proxy) serve(q *queue, r *request) {
-	defer q.words[requestWord].Store(done)
+	defer q.words[requestWord].Store(served)
 	if err := r.run(p.monitor.P2PScope.Ctx); err != nil {
 		p.failComm(err)
 		p.holdAndFill(r, err)
@@ -123,6 +124,9 @@ func (p *Proxy) holdAndFill(r *request, err error) {
 		if resume := p.monitor.StreamHold.Resume(); resume != nil {
 			<-resume
 		}
+	}
+	if busy, ok := errors.AsType[*ucp.BusyError](err); ok {
+		_ = op.AwaitRelease(busy.Released, time.Now(), nil) // after that, the stream continues in any case
 	}
 	r.fillOutputs()
 }

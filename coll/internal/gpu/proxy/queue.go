@@ -38,14 +38,15 @@ const (
 
 const wordSize = 4
 
-// The requestWord is 0 while the host has the request, done after that, and otherwise the number of a request.
-const done = 1 << 30
+// The requestWord is 0 while the host has the request, served after that, and otherwise the number of a request.
+const served = 1 << 30
 
 type queue struct {
 	id        QueueID
 	sequence  accel.Sequence
 	words     [wordCount]*atomic.Uint32
 	wordsAddr uintptr // the device's address of the first
+	unusable  error   // set if the driver lets no stream wait on memory
 	postedState
 
 	// memory has the page of the words, and then buffers of growing size. Older graphs go on using the older buffers.
@@ -86,10 +87,10 @@ func (r *request) fillOutputs() {
 	}
 }
 
-// queueOf needs Proxy.capturing held.
+// queueOf needs Proxy.mu held.
 func (p *Proxy) queueOf(id QueueID) (*queue, error) {
 	if q := p.byID[id]; q != nil {
-		return q, nil
+		return q, q.unusable
 	}
 	sequence, err := p.NewSequence()
 	if err != nil {
@@ -107,7 +108,8 @@ func (p *Proxy) queueOf(id QueueID) (*queue, error) {
 	p.byID[id] = q
 	queues := slices.Collect(maps.Values(p.byID))
 	p.queues.Store(&queues)
-	return q, nil
+	q.unusable = p.WaitValue(p.Stream(), q.addressOf(doneWord), 0) // this wait ends at once
+	return q, q.unusable
 }
 
 func (q *queue) addressOf(word int) uintptr { return q.wordsAddr + uintptr(word*wordSize) }
@@ -144,7 +146,7 @@ func (q *queue) add(r *request) uint32 {
 		q.sweepAt = 2 * len(q.requests)
 	}
 	for isTaken := true; isTaken; _, isTaken = q.requests[q.lastNumber] {
-		q.lastNumber = q.lastNumber%(done-1) + 1
+		q.lastNumber = q.lastNumber%(served-1) + 1
 	}
 	q.requests[q.lastNumber] = r
 	return q.lastNumber
@@ -153,7 +155,7 @@ func (q *queue) add(r *request) uint32 {
 // take returns the request that a graph has made, or nil.
 func (q *queue) take() *request {
 	number := q.words[requestWord].Load()
-	if number == 0 || number == done {
+	if number == 0 || number == served {
 		return nil
 	}
 	q.words[requestWord].Store(0)

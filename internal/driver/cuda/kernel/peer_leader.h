@@ -5,7 +5,7 @@
 // to the others in GPU memory, since each block that reads host memory costs about 2 us. Then one of two ways follows:
 //
 //	at once     if the kernel has the buffers of all ranks of the communicator. It compares their calls, reads
-//	            each input once and writes each output once. No block waits for another.
+//	            each input once and writes each output once. No block waits for the work of another.
 //	in chunks   otherwise. Each row runs the protocol of peer_collective.h in place of its rank, unless that rank
 //	            has launched its own kernel.
 //
@@ -80,7 +80,8 @@ FUNCTION void take_requests(const weft_peer_collective_launch *l, leader_block *
 	}
 }
 
-// receive_requests is for the other blocks. The first block waits for nothing before it publishes.
+// receive_requests is for the other blocks. Their wait needs no abort: the GPU starts the first block first, and that
+// waits for nothing before it publishes.
 FUNCTION void receive_requests(const weft_peer_comm *c, leader_block *b, u64 launches) {
 	weft_peer_control *own = control_of(c, c->rank);
 	if (threadIdx.x == 0) {
