@@ -41,7 +41,7 @@ func (r Request) Wait(ctx context.Context) error {
 	if r.r == nil {
 		return errRequestClosed
 	}
-	r.r.kernels.Scheduler().SpinWait(&r.r.Request)
+	r.r.kernels.Scheduler().SpinWait(&r.r.Request, r.r.peer.Poll)
 	r.r.peer.PollUntil(ctx, &r.r.Request)
 	select {
 	case <-r.r.Done:

@@ -192,8 +192,8 @@ func (s *Scheduler) WakeWatchdog(r *op.Request) {
 }
 
 // SpinWait polls for the end of r during the spin time, which notices it sooner than the watchdog
-// would. It then calls WakeWatchdog. It accepts a nil receiver.
-func (s *Scheduler) SpinWait(r *op.Request) {
+// would. It then calls WakeWatchdog. pollOthers is for a request that another backend may end. It accepts a nil receiver.
+func (s *Scheduler) SpinWait(r *op.Request, pollOthers func()) {
 	if s == nil {
 		return
 	}
@@ -201,6 +201,7 @@ func (s *Scheduler) SpinWait(r *op.Request) {
 	spin := s.monitor.Spin
 	Poll(spin, func() bool {
 		s.PollCompleted()
+		pollOthers()
 		return r.Ended() || time.Since(start) >= spin
 	})
 	s.WakeWatchdog(r)

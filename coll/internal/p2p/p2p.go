@@ -245,7 +245,7 @@ func (o *Op) awaitKernel(blocking bool) error {
 	close(o.order.posted)
 	o.order.decide(false)
 	if blocking {
-		o.queues.kernels.Scheduler().SpinWait(copied)
+		o.queues.kernels.Scheduler().SpinWait(copied, func() {})
 	}
 	<-copied.Done
 	_ = o.event.Await(func() bool { return false }) // this frees the event, which the stream has passed
