@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -193,6 +194,24 @@ func TestAMendedCableCarriesTrafficAgain(t *testing.T) {
 	t.Logf("%s after it was mended, the cable's counter grew by 64 packets", time.Since(mended).Round(time.Millisecond))
 	require.Less(t, time.Since(mended), bound)
 	x.advance()
+}
+
+// No message is on the socket when the rail is restored, so only the first acknowledgement can open the window.
+func TestAnIdleConnectionLeavesTheSocketForAMendedCable(t *testing.T) {
+	x := startTraffic(cabledPair(t))
+	for i, cable := range rdmatest.Cables {
+		cable.Cut(t)
+		x.awaitLog(railFailed, 2*(i+1))
+	}
+	x.stop()
+	x.log.level.Set(slog.LevelInfo)
+	rdmatest.Cable(0).Mend(t)
+	x.awaitLog("an RDMA rail works again", 2)
+	back := x.pair
+	back.near, back.far = x.far, x.near
+	for _, p := range []pair{back, x.pair} {
+		p.send(noise(1, 100), noise(2, 100))
+	}
 }
 
 func TestTheOnlyRailTakesTheCableThatWorks(t *testing.T) {

@@ -35,8 +35,9 @@ func TestMain(m *testing.M) {
 const testTimeout = time.Minute
 
 type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
+	level slog.LevelVar
+	mu    sync.Mutex
+	text  strings.Builder
 }
 
 func (l *logBuffer) Write(p []byte) (int, error) {
@@ -68,6 +69,7 @@ func newFixture(t *testing.T) fixture {
 func fixtureOf(t *testing.T) fixture {
 	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	s := fixture{t, ctx, new(logBuffer)}
+	s.log.level.Set(slog.LevelWarn)
 	t.Cleanup(func() {
 		cancel()
 		if t.Failed() {
@@ -78,7 +80,7 @@ func fixtureOf(t *testing.T) fixture {
 }
 
 func (s fixture) options(opts ...ucp.Option) []ucp.Option {
-	logger := slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	logger := slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: &s.log.level}))
 	return append([]ucp.Option{ucp.WithTransports("rdma,tcp"), ucp.WithToken(secret), ucp.WithLogger(logger)}, opts...)
 }
 

@@ -88,10 +88,11 @@ func (c *conn) onSocketPacket(packet []byte, to uct.Receiver) {
 	}
 	if typ.numbered() && !errors.Is(c.endErr, errProtocol) {
 		c.deliver(packet, to)
-		if c.messageRail != nil && c.socket.front() == nil { // the peer needs this acknowledgement before it moves from the socket to a rail
-			c.ackDue = true
-			c.sendQueued()
-		}
+	}
+	// The peer needs this acknowledgement before it moves from the socket to a rail. Its last packet may be one without a number.
+	if c.messageRail != nil && c.socket.front() == nil {
+		c.ackDue = true
+		c.sendQueued()
 	}
 	c.handleControls()
 }
@@ -234,8 +235,8 @@ func (c *conn) onPacket(a arrival) {
 	case len(packet) < packetHeader || packetType(packet[0]) == packetRailDown:
 		c.protocolError("it sent a malformed packet")
 	case packetType(packet[0]) == packetAck:
+		c.applyPeerState(headerOf(packet)) // this may restore a rail, and close the window that onAck has to open
 		c.onAck(headerOf(packet))
-		c.applyPeerState(headerOf(packet))
 	default:
 		c.arrived.push(a)
 		if packetType(packet[0]) != packetMessage {
