@@ -374,6 +374,9 @@ func TestAFailedCallReleasesItsStreams(t *testing.T) {
 			}
 			requests = append(requests, a.sum(c, 3))
 		}
+		if how == "deadline" && c.executor.peer.Ready() {
+			c.queue.doLocally(func() {}) // a deadline that passed while the CPUs compared the calls would name no stream
+		}
 		require.NoError(t, sideComm.Barrier(ctx))
 
 		switch {

@@ -84,7 +84,7 @@ SCENARIO(the_handles_of_departed_senders_are_bounded) {
 		FAILS(weft_recv(status.handle, 1, WEFT_EXACT, weft_host(NULL, 0), NULL, NULL), WEFT_ERR_CLOSED, "by the peer");
 		first = first ?: status.handle;
 	}
-	REQUIRE(departed > 128);
+	REQUIRE(departed >= 128); // the accepted endpoint may count as one of the later ones
 	OK(weft_close(accepted, NULL));
 	close_pair((pair){.worker = {server, client}});
 }
