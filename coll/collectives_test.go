@@ -21,7 +21,7 @@ func runWithEveryAlgorithm(t *testing.T, g group, counts []int, adjust func(*tes
 	ctx, iteration := testContext(t), len(g)
 	for _, tc := range allCollectives() {
 		for _, a := range append(host.Algorithms, nil) {
-			k := op.Call{Signature: op.Signature{Kind: tc.kind}, Longest: 1}
+			k := op.Call{Signature: op.Signature{Kind: tc.kind}, Longest: 1 << 20}
 			if a != nil && (!a.Supports(layoutOf(g[0]), &k) || len(g) == 1) {
 				continue
 			}

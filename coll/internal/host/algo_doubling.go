@@ -5,21 +5,33 @@ import (
 	"github.com/weft/weft/coll/internal/step"
 )
 
-// Doubling is recursive doubling: in step i, a rank exchanges all that it has with a rank at
-// distance 2^i. It serves the reductions and AllGather.
+// Doubling is recursive doubling: in each step, a rank exchanges all that it has with a rank whose distance is
+// another power of two. It serves the reductions, AllGather and a short AllToAll. The first step carries the
+// messages of a short call; see step.Runner.Carry.
 //
 // Steps: ⌈log N⌉, and one more in a reduction if N is not a power of two.
-// Bytes sent: n·log N of partial results, or n(N-1) in AllGather.
+// Bytes sent: n·log N of partial results, n(N-1) in AllGather, or n·N/2·log N in AllToAll.
 var Doubling = Algorithm{
-	Name: "doubling",
-	run:  func(h *Backend, k *op.Call) { h.runPipeline(k, h.Layout.Alone, (*schedule).doubling) },
+	Name: "doubling", usesSteps: true,
+	run: func(h *Backend, k *op.Call) {
+		if k.Kind == op.AllToAll {
+			h.doublingAllToAll(k)
+			return
+		}
+		w := workloadOf(&h.Layout, k)
+		h.runWithFirstStep(k, (*schedule).doubling, w.Reduces && w.isCarried(w.partial))
+	},
 	cost: func(p *step.Layout, w workload) cost {
 		switch {
+		case w.Reduces && w.isCarried(w.partial):
+			return w.link.cost(0, w.floorLog()*w.partial)
 		case w.Reduces:
 			steps := w.floorLog() + 2*w.notPowerOfTwo()
 			return w.link.cost(w.rounds(p)*steps, steps*w.partial)
 		case w.kind == op.AllGather:
 			return w.link.cost(w.ceilLog(), (w.ranks-1)*w.block)
+		case w.kind == op.AllToAll && w.isCarried(w.input/2) && w.input <= p.Round:
+			return w.link.cost(0, w.floorLog()*w.input/2) + sharedMemory.cost(0, (2+w.floorLog())*w.input)
 		}
 		return unsupported
 	},
@@ -42,9 +54,9 @@ func (s *schedule) doubling() {
 	if extra < s.Size() {
 		s.stage(move{recvAndCombine, extra, s.all()})
 	}
-	for distance := 1; distance < members; distance *= 2 {
+	for distance := members / 2; distance > 0; distance /= 2 {
 		partner := s.Me ^ distance
-		s.stage(move{sendPartials, partner, s.all()}, move{combineOrFinish(2*distance == members), partner, s.all()})
+		s.stage(move{sendPartials, partner, s.all()}, move{combineOrFinish(distance == 1), partner, s.all()})
 	}
 	if extra < s.Size() {
 		s.stage(move{sendResults, extra, s.all()})

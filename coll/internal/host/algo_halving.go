@@ -7,24 +7,36 @@ import (
 
 // Halving is recursive halving. In each step, a rank sends one half of the portions that it is
 // reducing, and receives another rank's data for the other half. The finished portions then spread by
-// recursive doubling. It serves the reductions.
+// recursive doubling. It serves the reductions. The first step carries the halving of a short call; see
+// step.Runner.Carry.
 //
 // Steps: ⌈log N⌉ in ReduceScatter, and otherwise twice that.
 // Bytes sent: (N-1)/N of the input as partial results, and as much of the result.
 var Halving = Algorithm{
-	Name: "halving",
-	run:  func(h *Backend, k *op.Call) { h.runPipeline(k, h.Layout.Alone, (*schedule).halving) },
+	Name: "halving", usesSteps: true,
+	run: func(h *Backend, k *op.Call) {
+		w := workloadOf(&h.Layout, k)
+		h.runWithFirstStep(k, (*schedule).halving, w.isCarried(w.partialHalf()))
+	},
 	cost: func(p *step.Layout, w workload) cost {
 		if !w.Reduces {
 			return unsupported
 		}
-		oneWay := func(bytes int) cost { return w.link.cost(w.rounds(p)*w.ceilLog(), bytes-bytes/w.ranks) }
-		if w.kind == op.ReduceScatter {
-			return oneWay(w.partial)
+		steps := w.rounds(p) * w.ceilLog()
+		halvingSteps := steps
+		if w.isCarried(w.partialHalf()) {
+			halvingSteps = 0
 		}
-		return oneWay(w.partial) + oneWay(w.input)
+		halving := w.link.cost(halvingSteps, w.partial-w.partial/w.ranks)
+		if w.kind == op.ReduceScatter {
+			return halving
+		}
+		return halving + w.link.cost(steps, w.input-w.input/w.ranks)
 	},
 }
+
+// partialHalf bounds the longer half of the partial results, which may have one more element.
+func (w workload) partialHalf() int { return w.partial/2 + op.MaxElementSize }
 
 // halving is the reverse of doubleResults, with partial results in the place of results.
 func (s *schedule) halving() {

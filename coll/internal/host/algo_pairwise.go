@@ -17,7 +17,11 @@ var Pairwise = Algorithm{
 		if w.kind != op.AllToAll && w.kind != op.Gather && w.kind != op.Scatter {
 			return unsupported
 		}
-		return w.link.cost(w.ranks-1, (w.ranks-1)*w.block)
+		l := w.link
+		if w.cpus == w.ranks { // the latencies of the messages in flight overlap, but their time on the CPU does not
+			l.perStep = max(min(l.perStep, unmeasuredNetwork.perStep), l.perStep/cost(min(w.ranks, maxInFlight)))
+		}
+		return l.cost(w.ranks-1, (w.ranks-1)*w.block)
 	},
 }
 

@@ -46,6 +46,7 @@ func chooseForRails(p *step.Layout, w workload) (plan func(*schedule), lowest co
 		w.input *= hosts
 	}
 	w.ranks, w.cpus, w.link = hosts, hosts, networkLink(p)
+	w.carryCapacity = 0
 
 	lowest = unsupported
 	for _, candidate := range []struct {

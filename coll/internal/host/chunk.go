@@ -175,7 +175,8 @@ func (p *pipeline) placePortions(c *chunk) (combined []byte) {
 		results = p.chunkScratch(c, &p.scratch.output, p.resultSize)
 	}
 	combined = results
-	if p.partialSize != p.resultSize {
+	// While the step carries the stages, the signatures may still differ, so the output must not be written.
+	if p.partialSize != p.resultSize || p.carriedStages > 0 {
 		combined = p.chunkScratch(c, &p.scratch.partial, p.partialSize)
 	}
 	from := 0

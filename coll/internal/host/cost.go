@@ -76,6 +76,8 @@ type workload struct {
 	block   int // the bytes in a block
 	input   int // the bytes in a rank's whole input
 	partial int // the bytes in that input as partial results, which may have a wider type
+
+	carryCapacity int // see step.Layout.CarryCapacity
 }
 
 func workloadOf(p *step.Layout, k *op.Call) workload {
@@ -83,6 +85,7 @@ func workloadOf(p *step.Layout, k *op.Call) workload {
 	const maxBytes = 1 << 33
 	ranks := p.Ranks
 	w := workload{Traits: k.Traits(), kind: k.Kind, link: messageLink(p), ranks: ranks, cpus: cmp.Or(p.SharedCPUs, ranks), block: min(k.Longest, maxBytes/ranks)}
+	w.carryCapacity = p.CarryCapacity()
 	w.input = w.block
 	if w.InputPerRank {
 		w.input *= ranks
@@ -99,6 +102,9 @@ func (w workload) partlyIdle(longestChain, all cost) cost {
 	ranks := cost(w.ranks)
 	return max(longestChain/ranks*cost(w.cpus), all/ranks) * 7 / 8
 }
+
+// isCarried reports whether the first step can carry messages of that many bytes.
+func (w workload) isCarried(bytes int) bool { return bytes > 0 && bytes <= w.carryCapacity }
 
 // ceilLog is ⌈log₂ N⌉.
 func (w workload) ceilLog() int { return bits.Len(uint(w.ranks - 1)) }

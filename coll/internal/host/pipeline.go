@@ -1,6 +1,7 @@
 package host
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/weft/weft/coll/internal/op"
@@ -32,6 +33,9 @@ type pipeline struct {
 	call     *op.Call
 	job      reduce.Job
 	rootHost int
+	// carriedStages is the number of stages whose messages the call's first step carries. Each of them
+	// is a send of partial results, followed by a receive.
+	carriedStages int
 
 	resultSize, partialSize int // the bytes in one element, or 1 if the call does not reduce
 	stride                  int // the bytes of each block in one chunk
@@ -63,13 +67,31 @@ const (
 
 // runPipeline makes a call among the hosts, with the algorithm that plan writes into the schedule.
 func (h *Backend) runPipeline(k *op.Call, hosts [][]int, plan func(*schedule)) {
+	h.pipeline.prepare(h, k, hosts, plan)
+	h.pipeline.run()
+}
+
+// runWithFirstStep takes the step that compares the signatures, and runs a pipeline among all ranks. If mayCarry
+// is set, the first stages of the schedule must match the rounds of step.Runner.Carry.
+func (h *Backend) runWithFirstStep(k *op.Call, plan func(*schedule), mayCarry bool) {
 	p := &h.pipeline
-	p.prepare(h, k, hosts, plan)
+	p.prepare(h, k, h.Layout.Alone, plan)
+	if hasOneChunk := k.Longest > 0 && k.Longest <= p.stride; mayCarry && hasOneChunk {
+		p.carriedStages = bits.TrailingZeros(uint(h.Size()))
+	} else {
+		h.CheckSignatures()
+	}
+	p.run()
+	h.Flush()
+}
+
+func (p *pipeline) run() {
+	k := p.call
 	// A rank that is on no rail has no stages, but it takes part in the beginning and end of each chunk.
 	stages := len(p.schedule.stageEnds)
 	// Each pass ends the chunks of the pass before, and starts as many new ones. The last pass only ends them.
 	bytesPerPass := len(p.active) * p.stride
-	for first := 0; first-bytesPerPass < k.Longest && h.OK(); first += bytesPerPass {
+	for first := 0; first-bytesPerPass < k.Longest && p.OK(); first += bytesPerPass {
 		for i := range p.active {
 			c := &p.active[i]
 			if first > 0 && c.off < k.Longest {
@@ -94,6 +116,7 @@ func (h *Backend) runPipeline(k *op.Call, hosts [][]int, plan func(*schedule)) {
 
 func (p *pipeline) prepare(h *Backend, k *op.Call, hosts [][]int, plan func(*schedule)) {
 	p.Backend, p.call, p.job = h, k, k.Job()
+	p.carriedStages = 0
 	if len(hosts) != len(p.hosts) { // hosts is Layout.Hosts or Layout.Alone, which are equal if they are equally long
 		p.rails = railsOf(hosts, h.Rank())
 	}
@@ -170,6 +193,11 @@ func (p *pipeline) post(c *chunk, stage int) {
 		return
 	}
 	moves := p.schedule.movesOf(stage)
+	if stage < p.carriedStages {
+		c.reduction = &moves[1]
+		c.incoming = p.Carry(stage, p.concat(c.partials, moves[0].portions), spanLength(c.partials, moves[1].portions))
+		return
+	}
 	for i := range moves {
 		m := &moves[i]
 		switch m.action {

@@ -11,7 +11,7 @@ import (
 // scratch is a rank's extra memory. Each part has one Round of the step.Sizes.
 type scratch struct {
 	input, output scratchPart // stand in for pieces of the caller's buffers
-	partial       scratchPart // this rank's partial results, if they are wider than the result
+	partial       scratchPart // this rank's partial results, if the output cannot hold them
 	incoming      scratchPart // peers' partial results, or a segment that this rank forwards
 }
 

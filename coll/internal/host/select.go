@@ -8,7 +8,7 @@ import (
 // Algorithm is one way to move a call's data.
 type Algorithm struct {
 	Name string
-	// usesSteps is set if the algorithm begins with a step among all ranks, which compares their
+	// usesSteps is set if the algorithm itself takes the step among all ranks that compares their
 	// signatures. Other algorithms are preceded by an empty step.
 	usesSteps bool
 	// inRankOrder is set if it combines the inputs in rank order, as Reproducible requires.

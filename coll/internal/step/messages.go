@@ -2,6 +2,7 @@ package step
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/weft/weft/coll/internal/fault"
@@ -56,8 +57,10 @@ func (x *Exchange) inPairs() bool { return len(x.groups)&(len(x.groups)-1) == 0 
 
 // groupAt returns the group whose slots are at position i of gathered.
 func (x *Exchange) groupAt(i int) []int {
-	if x.inPairs() {
-		return x.groups[x.ownGroup^i]
+	if x.inPairs() { // the farthest partner comes first, as in recursive halving
+		rounds := bits.TrailingZeros(uint(len(x.groups)))
+		distance := bits.Reverse(uint(i)) >> (bits.UintSize - rounds)
+		return x.groups[x.ownGroup^int(distance)]
 	}
 	return x.groups[(x.ownGroup+i)%len(x.groups)]
 }
@@ -86,12 +89,11 @@ func (r *Runner) CollectAnswer(x *Exchange, answer Answer) []byte {
 // collectByMessages returns this rank's answer if it gets one. Otherwise it fills x.slots. answer may be nil.
 func (r *Runner) collectByMessages(x *Exchange, answer Answer) (payload []byte) {
 	group := x.groupAt(0)
-	x.end = 0
 	if group[0] != x.Me {
 		return r.askLeader(x, answer != nil)
 	}
 	r.gatherGroup(x)
-	r.exchangeAmongLeaders(x)
+	r.exchangeAmongLeaders(x, 1)
 	if answer != nil && r.signaturesMatch(x) {
 		return r.answerGroup(x, answer)
 	}
@@ -106,6 +108,7 @@ func (x *Exchange) ownSlot() []byte { return x.own[:le.Uint64(x.own)] }
 
 func (r *Runner) askLeader(x *Exchange, takesAnswer bool) (payload []byte) {
 	leader := x.groupAt(0)[0]
+	x.end = 0
 	r.postRecv(leader, tags.Exchange, x.messageBuffer(x.gathered))
 	r.postSend(leader, tags.Exchange, x.messageBuffer(x.ownSlot()))
 	limit := r.WaitRecvs(0)
@@ -122,6 +125,7 @@ func (r *Runner) askLeader(x *Exchange, takesAnswer bool) (payload []byte) {
 func (r *Runner) gatherGroup(x *Exchange) {
 	group := x.groupAt(0)
 	maxSlot := len(x.own)
+	x.end = 0
 	for i := 1; i < len(group); i++ {
 		r.postRecv(group[i], tags.Exchange, x.messageBuffer(x.gathered[i*maxSlot:][:maxSlot]))
 	}
@@ -136,28 +140,41 @@ func (r *Runner) gatherGroup(x *Exchange) {
 	}
 }
 
-// exchangeAmongLeaders is Bruck's all-gather. In each round, a leader sends the slots that it has so
-// far, and receives those of as many groups.
-func (r *Runner) exchangeAmongLeaders(x *Exchange) {
-	groups := len(x.groups)
-	for have := 1; have < groups && r.OK(); have *= 2 {
-		wanted := min(have, groups-have)
-		from := x.groupAt(have)[0]
-		to := from
-		if !x.inPairs() {
-			to = x.groupAt(groups - have)[0]
-		}
-		sendLength := x.end
-		if wanted < have { // the last round needs only the first slots
-			sendLength = len(x.gathered) - len(x.slots[x.groupAt(wanted)[0]])
-		}
-		r.postRecv(from, tags.Exchange, x.messageBuffer(x.gathered[x.end:]))
-		r.postSend(to, tags.Exchange, x.messageBuffer(x.gathered[:sendLength]))
-		limit := x.end + r.WaitRecvs(0)
-		for i := range wanted {
-			r.takeSlots(x, x.groupAt(have+i), from, limit)
-		}
+// exchangeAmongLeaders is Bruck's all-gather, from the round in which a leader has the slots of that many groups.
+func (r *Runner) exchangeAmongLeaders(x *Exchange, have int) {
+	for ; have < len(x.groups) && r.OK(); have *= 2 {
+		r.exchangeRound(x, have, ucm.Buffer{})
 	}
+}
+
+// exchangeRound sends the slots that this leader has so far, followed by carried. It receives the slots of as many
+// groups, and returns what follows them.
+func (r *Runner) exchangeRound(x *Exchange, have int, carried ucm.Buffer) []byte {
+	groups := len(x.groups)
+	wanted := min(have, groups-have)
+	from := x.groupAt(have)[0]
+	to := from
+	if !x.inPairs() {
+		to = x.groupAt(groups - have)[0]
+	}
+	sendLength := x.end
+	if wanted < have { // the last round needs only the first slots
+		sendLength = len(x.gathered) - len(x.slots[x.groupAt(wanted)[0]])
+	}
+	out := x.messageBuffer(x.gathered[:sendLength])
+	if carried.Len() > 0 {
+		out = ucm.Vector(out, carried)
+	}
+	r.postRecv(from, tags.Exchange, x.messageBuffer(x.gathered[x.end:]))
+	r.postSend(to, tags.Exchange, out)
+	limit := x.end + r.WaitRecvs(0)
+	for i := range wanted {
+		r.takeSlots(x, x.groupAt(have+i), from, limit)
+	}
+	if !r.OK() {
+		return nil
+	}
+	return x.gathered[x.end:limit]
 }
 
 func (r *Runner) answerGroup(x *Exchange, answer Answer) (ownPayload []byte) {

@@ -90,15 +90,15 @@ func (r *Runner) WaitRecvs(inFlight int) int { return r.waitOldest(&r.recvs.pend
 func (r *Runner) WaitSends(inFlight int) { r.waitOldest(&r.sends.pending, inFlight) }
 
 // Mark stands for all transfers that were posted up to some point.
-type Mark struct{ sends, recvs int }
+type Mark struct{ Sends, Recvs int }
 
 // Mark returns the mark of the transfers that have been posted so far.
 func (r *Runner) Mark() Mark { return Mark{r.sends.posted, r.recvs.posted} }
 
 // WaitFor waits for the transfers of m, but not for later ones.
 func (r *Runner) WaitFor(m Mark) {
-	r.WaitRecvs(r.recvs.posted - m.recvs)
-	r.WaitSends(r.sends.posted - m.sends)
+	r.WaitRecvs(r.recvs.posted - m.Recvs)
+	r.WaitSends(r.sends.posted - m.Sends)
 }
 
 // Flush waits for all sends and receives.
