@@ -17,11 +17,15 @@ import (
 // The runtime checks the network poller without delay only while a processor has nothing to run. So at most half
 // of the processors poll, and a call yields only if the network poller has woken some call within the
 // last yieldPeriod.
+//
+// Every runtime.Gosched takes the scheduler's one global lock. If many processors do that, they spend most of their time
+// waiting for it. So at most maxYielders calls poll, and with more processors than that, no other call yields.
 const (
 	// denseFrom is the number of short gaps from which calls or wake-ups count as frequent.
 	denseFrom    = 8
 	maxShortGaps = 4 * denseFrom
 
+	maxYielders    = 4
 	maxYields      = 3
 	shortWakeUpGap = 30 * time.Microsecond
 	yieldPeriod    = 2 * time.Millisecond
@@ -58,11 +62,12 @@ func (h *history) isDense() bool { return h.shortGaps.Load() >= denseFrom }
 // this side's eventfd, whose read deadline is that of the direction. Nobody reads the eventfd, since
 // Go's poller reports each write to it.
 type waiter struct {
-	file    *os.File
-	raw     syscall.RawConn
-	waiting *atomic.Uint32 // our flag in the shared memory
-	spin    time.Duration
-	calls   history
+	file       *os.File
+	raw        syscall.RawConn
+	waiting    *atomic.Uint32 // our flag in the shared memory
+	spin       time.Duration
+	calls      history
+	processors int // GOMAXPROCS when the stream was opened; reading it takes the scheduler's lock too
 
 	// step moves bytes, and reports whether the call is over.
 	step func() (done bool)
@@ -73,6 +78,7 @@ type waiter struct {
 
 func (w *waiter) open(file *os.File, waiting *atomic.Uint32, spin time.Duration, step func() bool) {
 	w.file, w.waiting, w.spin, w.step = file, waiting, spin, step
+	w.processors = runtime.GOMAXPROCS(0)
 	w.raw, _ = file.SyscallConn() // it fails only for a nil file
 	w.stepOnceFunc, w.stepOrArmFunc = w.stepOnce, w.stepOrArm
 }
@@ -86,12 +92,15 @@ func (w *waiter) run() error {
 	if w.calls.isDense() {
 		err = w.poll()
 	}
-	for i := 0; i < maxYields && !w.done && err == nil && shouldYield(); i++ {
+	mayYield := w.processors <= maxYielders
+	for i := 0; i < maxYields && mayYield && !w.done && err == nil && shouldYield(); i++ {
 		err = w.yieldAndStep()
 	}
 	if !w.done && err == nil {
 		err = w.raw.Read(w.stepOrArmFunc)
-		wakeUps.note(now(), shortWakeUpGap)
+		if mayYield {
+			wakeUps.note(now(), shortWakeUpGap)
+		}
 	}
 	w.calls.note(now(), w.spin)
 	return err
@@ -104,7 +113,7 @@ func shouldYield() bool {
 func (w *waiter) poll() (err error) {
 	defer pollers.Add(-1)
 	count := pollers.Add(1)
-	if int(count) > runtime.GOMAXPROCS(0)/2 {
+	if int(count) > min(w.processors/2, maxYielders) {
 		return nil
 	}
 	for end := now() + w.spin; !w.done && err == nil && now() < end; {
