@@ -65,10 +65,11 @@ func (e *Endpoint) Recv(ctx context.Context, t, mask Tag, b ucm.Buffer, opts ...
 	if host := b.Bytes(); len(opts) == 0 && len(host) > 0 && ctx.Err() == nil {
 		w.lock()
 		tag, n, received := e.recvNext(classTag, uint64(t), uint64(mask), host)
-		w.unlock()
-		if received {
-			return Status{Tag: Tag(tag), Len: n, From: e}, nil
+		if !received {
+			return w.recvAndUnlock(ctx, e, t, mask, b, nil, nil)
 		}
+		w.unlock()
+		return Status{Tag: Tag(tag), Len: n, From: e}, nil
 	}
 	return w.recv(ctx, e, t, mask, b, opts)
 }
@@ -119,6 +120,11 @@ func (e *Endpoint) postSend(r *request, err error) Request {
 func (w *Worker) recv(ctx context.Context, e *Endpoint, t, mask Tag, b ucm.Buffer, opts []CallOption) (Status, error) {
 	b, err := w.prepare(ctx, b)
 	w.lock()
+	return w.recvAndUnlock(ctx, e, t, mask, b, opts, err)
+}
+
+// recvAndUnlock takes the results of prepare, which contiguous host memory does not need.
+func (w *Worker) recvAndUnlock(ctx context.Context, e *Endpoint, t, mask Tag, b ucm.Buffer, opts []CallOption, err error) (Status, error) {
 	status, err := w.wait(ctx, w.startMatching(w.newRequest(opRecv, e, t, b, opts), mask, err))
 	w.unlock()
 	return status, err
