@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft/weft/coll/internal/gpu"
 	"github.com/weft/weft/coll/internal/op"
+	"github.com/weft/weft/internal/accel"
 	"github.com/weft/weft/internal/testutil/cudatest"
 	"github.com/weft/weft/internal/testutil/gputest"
 	"github.com/weft/weft/ucm"
@@ -36,7 +37,7 @@ func runAllAcrossHosts(t *testing.T, g group, base testCase, counts ...int) map[
 				tc.kind, tc.varying, tc.count, tc.inPlace, tc.reproducible = form.kind, form.varying, count, inPlace, iteration%4 == 0
 				tc.dtype, tc.op = []DType{Int64, Float16, Int8, Float32, BFloat16}[iteration%5], []Op{Sum, Avg, Max}[iteration%3]
 				tc.root, tc.posted = iteration/2%g[0].Size(), iteration%7 < 4
-				tc.premultiplied = tc.kind.Traits().Reduces && tc.op == Sum && tc.dtype.Size() != 2
+				tc.premultiplied = tc.kind.Traits().Reduces && tc.op == Sum && iteration%11 < 8
 				algorithm := tc.run(ctx, t, g)
 				require.Contains(t, algorithm, acrossHosts, "%s, %+v", tc.name(), tc)
 				used[algorithm] = true
@@ -50,6 +51,7 @@ func TestEveryCollectiveAcrossHostsOnGPUs(t *testing.T) {
 	gputest.Require(t)
 	for _, c := range []struct{ hosts, forced, want string }{
 		{"aabb", "", "one-shot"}, {"ab", "doubling", "one-shot"}, {"abacb", "pairwise", "pairwise"}, {"abcde", "tree", "tree"}, {"aabcbcc", "ring", "ring"},
+		{"aaaab", "tree", "tree"},
 	} {
 		t.Run(c.hosts+" "+c.forced, func(t *testing.T) {
 			size := len(c.hosts)
@@ -108,8 +110,24 @@ func TestEveryTypeAndReductionAcrossHosts(t *testing.T) {
 			assert.Contains(t, tc.run(ctx, t, g), acrossHosts)
 		}
 	}
+	requireRoundedOnce(ctx, t, g, tc)
+}
 
-	// Each host's sum is beyond the largest half.
+func TestNarrowFloatsAreWidenedAcrossManyRanks(t *testing.T) {
+	gputest.Require(t)
+	const size = accel.MaxOperands + 1
+	tc := testCase{kind: op.AllReduce, count: 67, memory: onGPUs(t, size, firstGPU)}
+	ctx, g := testContext(t), joinGroup(t, size, withTransports("all"), onHosts(5))
+	for _, tc.dtype = range []DType{Float16, BFloat16, Float8E4M3, Float8E5M2} {
+		for _, tc.op = range []Op{Sum, Avg} {
+			assert.Contains(t, tc.run(ctx, t, g), acrossHosts)
+		}
+	}
+	requireRoundedOnce(ctx, t, g, tc)
+}
+
+// requireRoundedOnce takes an average for which each host's sum is beyond the largest half.
+func requireRoundedOnce(ctx context.Context, t *testing.T, g group, tc testCase) {
 	g.succeed(t, func(c *Comm) error {
 		b := tc.memory(t, c.Rank(), false, 2)
 		require.NoError(t, ucm.Copy(b, ucm.Bytes(appendElement(nil, Float16, encodeFloat(Float16, 49152)))))
@@ -139,8 +157,13 @@ func TestWhatNoKernelAcrossHostsServesIsStaged(t *testing.T) {
 	ctx, g := testContext(t), joinGroup(t, 2, withTransports("all"), onHosts(2), recordWarnings)
 	tc := testCase{kind: op.AllReduce, dtype: Float16, count: 9, memory: onGPUs(t, 2, firstGPU)}
 	assert.Contains(t, tc.run(ctx, t, g), acrossHosts)
-	tc.premultiplied = true
-	assert.NotContains(t, tc.run(ctx, t, g), acrossHosts)
+	g.succeed(t, func(c *Comm) error {
+		b := tc.memory(t, c.Rank(), false, 1)
+		require.NoError(t, ucm.Copy(b, ucm.Bytes([]byte{1 << c.Rank()})))
+		err := c.AllReduce(ctx, b, b, Uint8, Or)
+		assert.Equal(t, []byte{3}, contentOf(t, b))
+		return err
+	})
 	assert.True(t, hasWarned(g[0], gpu.StagedWarning))
 
 	for _, err := range g.each(func(c *Comm) error {

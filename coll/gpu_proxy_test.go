@@ -76,9 +76,14 @@ func TestEveryCollectiveInAGraphAcrossHosts(t *testing.T) {
 				graph.Destroy()
 			}
 		}
-		assert.Equal(t, proxy.Algorithm, algorithm)
+		if c.executor.multihost.Enabled() {
+			assert.Contains(t, algorithm, acrossHosts)
+			assert.Positive(t, c.GPUMemory().Persistent)
+		} else {
+			assert.Equal(t, proxy.Algorithm, algorithm)
+		}
 		assert.NoError(t, c.Barrier(ctx))
-	}, twoHosts+" "+oneQueue)
+	}, twoHosts+" "+oneQueue, noKernels+" "+oneQueue)
 }
 
 // The second graph needs more pinned memory than the first has.
@@ -88,7 +93,7 @@ func TestGraphsAcrossHostsMixWithPlainCalls(t *testing.T) {
 		a, plain := warmedUp(ctx, t, c), newApplication(t)
 		plain.Stream = a.Stream
 		require.True(t, c.CanCapture())
-		long := allocate(t, memtype.CUDA, 1<<20)
+		long := allocate(t, memtype.CUDA, 8<<10)
 		graphs := []cudatest.Graph{
 			captureStep(ctx, t, c, a),
 			a.Capture(func() { c.PostAllReduce(long, long, Uint8, Max, OnStream(a.Handle)) }),
@@ -107,6 +112,23 @@ func TestGraphsAcrossHostsMixWithPlainCalls(t *testing.T) {
 		}
 		assert.NoError(t, c.Barrier(ctx))
 	}, twoHosts, noKernels)
+}
+
+// Kernels cannot fill managed memory, so that rank's graph copies it through pinned memory.
+func TestARankWithManagedMemoryJoinsAGraphAcrossHosts(t *testing.T) {
+	t.Parallel()
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a := newApplication(t)
+		b := allocate(t, []memtype.Type{memtype.CUDA, memtype.CUDAManaged}[c.Rank()], 1<<10)
+		graph := a.Capture(func() { c.PostAllReduce(b, b, Uint8, Sum, OnStream(a.Handle)) })
+		for round := range 3 {
+			a.Fill(b.Pointer(), byte(round+c.Rank()), b.Len())
+			a.Launch(graph)
+			require.NoError(t, c.WaitForGraphs(ctx))
+			assert.Equal(t, bytes.Repeat([]byte{byte(2*round + 1)}, b.Len()), gputest.Read(t, b))
+		}
+		assert.NoError(t, c.Barrier(ctx))
+	}, twoHosts)
 }
 
 func TestAFailedGraphAcrossHostsFillsItsOutputs(t *testing.T) {
@@ -144,7 +166,7 @@ func TestAFailedGraphAcrossHostsFillsItsOutputs(t *testing.T) {
 		a.requireSeen(t, oneBits)
 		received.consume()
 		received.requireSeen(t, oneBits)
-	}, twoHosts+" "+streamHoldVariable+"=1h", twoHosts+" "+byDeadline+"=1")
+	}, twoHosts+" "+streamHoldVariable+"=1h", twoHosts+" "+byDeadline+"=1", noKernels+" "+byDeadline+"=1")
 }
 
 func TestACapturedGroupKeepsTheOrderOfSendsOnTwoStreams(t *testing.T) {

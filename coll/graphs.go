@@ -3,6 +3,7 @@ package coll
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -13,7 +14,8 @@ import (
 	"github.com/weft/weft/coll/internal/p2p"
 )
 
-// This file captures calls in CUDA graphs if the Comm cannot have peer kernels. Package proxy describes how they run.
+// This file captures calls in CUDA graphs if the Comm cannot have peer kernels. Package proxy describes how they run, and
+// multihost.Captured the collectives across hosts.
 
 // graphState is what a Comm keeps for such calls.
 //
@@ -148,14 +150,35 @@ func (c *Comm) captureCollective(s *streamCollective) {
 		if err := cmp.Or(c.executor.check(k), proxy.CheckMemory(k), r.CheckDefaultStream(k)); err != nil {
 			return err
 		}
-		own, err := c.graphs.collectives.Get(ctx, func() (*Comm, error) { return c.Split(ctx, 0, 0) })
+		own, err := c.graphs.collectives.Get(ctx, func() (*Comm, error) { return c.splitForGraphs(ctx, r.Ordinal) })
 		if err != nil {
 			return err
 		}
 		reportAlgorithm(s.opts, proxy.Algorithm)
 		run := func(ctx context.Context, calls []*op.Call) error { return own.queue.do(ctx, calls[0], nil) }
-		return r.Capture(k.Stream.Handle, proxy.Batch{Queue: proxy.QueueID{Rank: proxy.Collectives}, Calls: []*op.Call{k}, Runner: run})
+		batch := proxy.Batch{Queue: proxy.QueueID{Rank: proxy.Collectives}, Calls: []*op.Call{k}, Runner: run}
+		if kernels := own.executor.multihost.NewCaptured(k); kernels != nil {
+			reportAlgorithm(s.opts, kernels.Algorithm())
+			batch.EnqueueKernels = kernels.Enqueue
+			batch.Runner = func(ctx context.Context, calls []*op.Call) error {
+				return kernels.Replay(func() error { return run(ctx, calls) })
+			}
+		}
+		return r.Capture(k.Stream.Handle, batch)
 	}, s.parts())
+}
+
+// splitForGraphs returns the Comm for captured collectives. If it is on several hosts, it has its own kernels across them.
+func (c *Comm) splitForGraphs(ctx context.Context, device int) (*Comm, error) {
+	own, err := c.Split(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	err = own.manage(ctx, op.SetUpGPU, 0, nil, func() { own.executor.multihost.SetUp(gpu.DeviceAt(device)) })
+	if err != nil {
+		return nil, errors.Join(err, own.Close())
+	}
+	return own, nil
 }
 
 // captureTransfers takes sends and receives of one stream.

@@ -23,6 +23,9 @@ func (c *Comm) GPUMemory() GPUMemory {
 	suspendable, persistent := c.executor.peer.GPUBytes()
 	memory.Suspendable += suspendable
 	memory.Persistent += persistent
+	if own := c.graphs.collectives.Load(); own != nil { // graphs have its addresses
+		memory.Persistent += own.executor.multihost.GPUBytes()
+	}
 	return memory
 }
 

@@ -130,6 +130,9 @@ type Task struct {
 	// Job is the reduction whose result goes to every output, with NaNs as Job.Canonical describes.
 	// If Job is nil, the task copies: a single input goes to every output, or each of two inputs goes
 	// to its own output.
+	//
+	// A job with PartialDst or PartialInputs converts 16- or 8-bit floats to float32s, or back. Its rows have one input and
+	// one output, which do not overlap. Their length is that of the output.
 	Job *reduce.Job
 	// Indirect has bit i set if the job's scale i is the address of an element, not its value.
 	// That element must be aligned, and outside every output.

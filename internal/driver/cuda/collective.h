@@ -11,6 +11,9 @@ enum { WEFT_KERNELS(WEFT_KERNEL_NUMBER) WEFT_KERNEL_COUNT };
 // These have the values of reduce.Op.
 enum { WEFT_SUM, WEFT_PROD, WEFT_MIN, WEFT_MAX };
 
+// The values of weft_launch.conversion: between the kernel's 16- or 8-bit floats and float32s.
+enum { WEFT_NO_CONVERSION, WEFT_WIDEN, WEFT_NARROW };
+
 enum {
 	WEFT_THREADS = 256,      // in a block
 	WEFT_VECTOR = 16,        // the bytes that a thread takes at a time
@@ -37,7 +40,7 @@ typedef struct {
 typedef struct {
 	unsigned long long counter, block_sync;
 	unsigned number, inputs, outputs;
-	unsigned op, is_signed, divisor;
+	unsigned op, is_signed, divisor, conversion;
 	unsigned scales;   // 0, or one for each input: the words that come before the rows
 	unsigned indirect; // bit i says that scale i is the address of an element
 	unsigned long long words[WEFT_LAUNCH_WORDS];

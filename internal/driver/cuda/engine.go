@@ -237,6 +237,11 @@ func (e *engine) Launch(stream uintptr, counter *accel.LaunchCounter, t *accel.T
 		l.divisor = C.unsigned(job.Divisor)
 		l.scales = C.unsigned(len(job.Scales))
 		l.is_signed = signedFlag(job.Type)
+		if job.PartialDst {
+			l.conversion = C.WEFT_WIDEN
+		} else if job.PartialInputs != nil {
+			l.conversion = C.WEFT_NARROW
+		}
 		for _, scale := range job.Scales {
 			words[0] = uint64(scale)
 			words = words[1:]

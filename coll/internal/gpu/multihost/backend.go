@@ -43,6 +43,7 @@ type Backend struct {
 	ready atomic.Pointer[resources] // nil until all ranks have set it up
 
 	// These belong to the running call.
+	replayed     *Captured     // nil unless a graph has the call's kernels
 	opened       *resources    // nil until this rank has opened its GPU; it equals ready once the set-up has ended
 	failedOpens  int           // counts the set-ups in which some rank could not open its GPU
 	idleTimeouts int           // see gpu.Device.AwaitStreamIdle
@@ -86,7 +87,7 @@ func (b *Backend) ForcedFlags() op.Flags {
 }
 
 func (b *Backend) Supports(k *op.Call) bool {
-	return !k.KernelsDeclined && (k.Has(op.OnKernels) || postedOpOf(k) != nil || k.HasCUDABuffer()) && b.Enabled()
+	return !k.KernelsDeclined && (k.Has(op.OnKernels) || postedOpOf(k) != nil || b.replayed != nil || k.HasCUDABuffer()) && b.Enabled()
 }
 
 func (b *Backend) Run(k *op.Call) (ended bool) {
@@ -114,12 +115,17 @@ func (b *Backend) Run(k *op.Call) (ended bool) {
 
 	k.Flags |= op.OnKernels
 	r.SetSignature(&k.Signature)
-	if posted != nil {
+	switch {
+	case posted != nil:
 		b.run(k, posted.schedule, posted)
-	} else if s, err := b.newSchedule(res, k); err != nil {
+	case b.replayed != nil:
+		b.run(k, b.replayed.schedule, b.replayed)
+	default:
+		s, err := b.newSchedule(res, k)
 		r.Fail(err)
-	} else {
-		b.run(k, s, &ownStreamRunner{resources: res, runner: r, access: res.accessTo(k)})
+		if err == nil {
+			b.run(k, s, &ownStreamRunner{resources: res, runner: r, access: res.accessTo(k)})
+		}
 	}
 	return true
 }

@@ -41,7 +41,7 @@ func (res *resources) accessTo(k *op.Call) access {
 	return result
 }
 
-// enqueue puts a kernel on a stream. If a kernel of a postedOp is aborted, it fills the part of the caller's
+// enqueue puts a kernel on a stream. If a kernel of a postedOp or a Captured call is aborted, it fills the part of the caller's
 // output that it would have written.
 func (res *resources) enqueue(stream uintptr, k *kernel, a access, posted bool) error {
 	if k.usesCallerBuffers && a != byKernels {
@@ -74,7 +74,7 @@ func (res *resources) enqueue(stream uintptr, k *kernel, a access, posted bool) 
 }
 
 // ownStreamRunner launches the kernels of each tick when it starts, on a stream of Weft's own. It serves
-// every call that is not a postedOp.
+// every call that is neither a postedOp nor Captured.
 type ownStreamRunner struct {
 	*resources
 	runner  *step.Runner

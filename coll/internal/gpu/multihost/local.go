@@ -9,6 +9,9 @@ import (
 
 // This file is the part within a host. A rank has two images for inputs, and two for results. Chunks
 // alternate between them, since an image is read in the tick after the one that has written it.
+//
+// If a call is widened, the images hold float32s. The caller's data then passes through the narrow image, which only
+// this rank uses, and only within one stage.
 
 // chunk is the plan of one chunk, while it is built.
 type chunk struct {
@@ -26,6 +29,17 @@ func (c *chunk) image(member, index int) kernelBuffer {
 
 func (c *chunk) inputImage(member int) kernelBuffer  { return c.image(member, c.number%2) }
 func (c *chunk) resultImage(member int) kernelBuffer { return c.image(member, 2+c.number%2) }
+
+// inCallersBytes converts offsets in an image to offsets in the caller's data.
+func (c *chunk) inCallersBytes(s span) span { return span{s.start / c.widening, s.end / c.widening} }
+
+// callerSide returns the memory that has a part of an image in the caller's type.
+func (c *chunk) callerSide(image kernelBuffer, s span) kernelBuffer {
+	if c.widening > 1 {
+		image = c.narrowImage
+	}
+	return image.part(c.inCallersBytes(s))
+}
 
 // pieceOf returns the chunk's piece of one rank's block.
 func (c *chunk) pieceOf(block ucm.Buffer) kernelBuffer {
@@ -53,7 +67,7 @@ func (c *chunk) layOut() {
 		} else {
 			n = c.pieceOf(blocks.At(rank)).Len()
 		}
-		c.offsets = append(c.offsets, c.offsets[position]+n)
+		c.offsets = append(c.offsets, c.offsets[position]+n*c.widening)
 	}
 }
 
@@ -98,10 +112,10 @@ func (c *chunk) load() {
 	switch {
 	case !k.HasInput(rank):
 	case c.isOneBlock():
-		copies.copy(image.part(c.whole()), c.partOf(k.Send.Whole))
+		copies.copy(c.callerSide(image, c.whole()), c.partOf(k.Send.Whole))
 	case k.Traits().InputPerRank:
 		for to := range c.sharding.ranks() {
-			copies.copy(image.part(c.pieceSpan(to)), c.pieceOf(k.Send.At(to)))
+			copies.copy(c.callerSide(image, c.pieceSpan(to)), c.pieceOf(k.Send.At(to)))
 		}
 	default:
 		copies.copy(image.part(c.pieceSpan(rank)), c.pieceOf(k.Send.Whole))
@@ -111,9 +125,9 @@ func (c *chunk) load() {
 		copies.copy(c.factor.part(span{0, k.FactorBuffer.Len()}), onGPU(k.FactorBuffer))
 	}
 	c.launch(copies)
-	if k.Has(op.Premultiplied) {
-		all := image.part(c.whole())
-		c.launch(kernel{job: &c.scale, indirect: stored, rows: []row{{all, []kernelBuffer{all}}}})
+	if k.Has(op.Premultiplied) || c.widening > 1 {
+		all := row{image.part(c.whole()), []kernelBuffer{c.callerSide(image, c.whole())}}
+		c.launch(kernel{job: &c.scale, indirect: stored, rows: []row{all}})
 	}
 	c.awaitHost()
 }
@@ -170,22 +184,31 @@ func (c *chunk) publish(result kernelBuffer) {
 
 func (c *chunk) store() {
 	k, sh := &c.call, c.sharding
+	narrowing := kernel{job: &c.narrow}
 	copies := kernel{usesCallerBuffers: true, writesOutput: true}
+	add := func(output kernelBuffer, shard int, s span) {
+		image := c.resultImage(shard)
+		if c.widening > 1 {
+			narrowing.copy(c.callerSide(image, s), image.part(s))
+		}
+		copies.copy(output, c.callerSide(image, s))
+	}
 	switch {
 	case k.Output(c.rank) == nil:
 	case c.isOneBlock():
 		for shard := range sh.count {
 			s := c.shardSpan(shard)
-			copies.copy(c.partOf(k.Recv.Whole).part(s), c.resultImage(shard).part(s))
+			add(c.partOf(k.Recv.Whole).part(c.inCallersBytes(s)), shard, s)
 		}
 	case k.Kind == op.ReduceScatter:
-		copies.copy(c.pieceOf(k.Recv.Whole), c.resultImage(sh.member%sh.count).part(c.pieceSpan(c.rank)))
+		add(c.pieceOf(k.Recv.Whole), sh.member%sh.count, c.pieceSpan(c.rank))
 	default:
 		for shard := range sh.count {
 			for _, from := range sh.rankAt[sh.start(shard, 0):sh.start(shard, len(sh.hosts))] {
-				copies.copy(c.pieceOf(k.Recv.At(from)), c.resultImage(shard).part(c.pieceSpan(from)))
+				add(c.pieceOf(k.Recv.At(from)), shard, c.pieceSpan(from))
 			}
 		}
 	}
+	c.launch(narrowing)
 	c.launch(copies)
 }

@@ -114,10 +114,14 @@ func (o *postedOp) AssignLocked() {
 	}
 }
 
-// atTick returns s with the value that it has in one of the op's ticks.
-func (o *postedOp) atTick(tick int, s gpu.Semaphore) gpu.Semaphore {
-	s.Value = o.firstTick + uint32(tick) + 1
+// atTick returns s with the value that it has in one tick of a call.
+func atTick(s gpu.Semaphore, firstTick uint32, tick int) gpu.Semaphore {
+	s.Value = firstTick + uint32(tick) + 1
 	return s
+}
+
+func (o *postedOp) atTick(tick int, s gpu.Semaphore) gpu.Semaphore {
+	return atTick(s, o.firstTick, tick)
 }
 
 // BlockStream enqueues the op. The CPU's part must already be running on another goroutine, because
@@ -137,30 +141,40 @@ func (o *postedOp) BlockStream(r *op.Request) {
 	}
 }
 
-func (o *postedOp) enqueueAll() error {
+func (o *postedOp) enqueueAll() (err error) {
 	stream := o.call.Stream.Handle
-	for tick, stages := range o.ticks(o.ownChunks) {
-		if !hasKernels(stages) {
-			continue
-		}
-		started, ended := o.atTick(tick, o.started), o.atTick(tick, o.ended)
-		if err := o.WaitValue(stream, started.DeviceAddr, started.Value); err != nil {
-			return err
-		}
-		for _, stage := range stages {
-			for i := range stage.kernels {
-				if err := o.enqueue(stream, &stage.kernels[i], o.access, true); err != nil {
-					return err
-				}
-			}
-		}
-		if err := o.WriteValue(stream, ended.DeviceAddr, ended.Value); err != nil {
-			return err
-		}
-		o.lastEnded = ended
+	o.lastEnded, err = o.enqueueTicks(stream, o.firstTick, o.access)
+	if err != nil {
+		return err
 	}
 	last := o.atTick(o.ownTicks(), o.started)
 	return o.WaitValue(stream, last.DeviceAddr, last.Value)
+}
+
+// enqueueTicks puts all kernels of the call on a stream. Also after an error, it returns the semaphore of the last
+// tick that is on the stream.
+func (s *schedule) enqueueTicks(stream uintptr, firstTick uint32, a access) (lastEnded gpu.Semaphore, _ error) {
+	for tick, stages := range s.ticks(s.ownChunks) {
+		if !hasKernels(stages) {
+			continue
+		}
+		started, ended := atTick(s.started, firstTick, tick), atTick(s.ended, firstTick, tick)
+		if err := s.WaitValue(stream, started.DeviceAddr, started.Value); err != nil {
+			return lastEnded, err
+		}
+		for _, stage := range stages {
+			for i := range stage.kernels {
+				if err := s.enqueue(stream, &stage.kernels[i], a, true); err != nil {
+					return lastEnded, err
+				}
+			}
+		}
+		if err := s.WriteValue(stream, ended.DeviceAddr, ended.Value); err != nil {
+			return lastEnded, err
+		}
+		lastEnded = ended
+	}
+	return lastEnded, nil
 }
 
 func (o *postedOp) start(tick int, _ []*stage) { o.atTick(tick, o.started).Signal() }

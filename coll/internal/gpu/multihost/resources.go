@@ -26,13 +26,14 @@ type resources struct {
 	stream  accel.Stream // of the ownStreamRunner
 	counter accel.LaunchCounter
 
-	images     *gpu.SharedAllocation
-	imageSize  int
-	factor     kernelBuffer // a copy of the running call's stored factor
-	pinned     *ucm.Allocation
-	words      *pinnedWords
-	pinnedWire kernelBuffer
-	gpuMemory  *ucm.Allocation // the allocation of gpuWire, or nil
+	images      *gpu.SharedAllocation
+	imageSize   int
+	narrowImage kernelBuffer // see local.go
+	factor      kernelBuffer // a copy of the running call's stored factor
+	pinned      *ucm.Allocation
+	words       *pinnedWords
+	pinnedWire  kernelBuffer
+	gpuMemory   *ucm.Allocation // the allocation of gpuWire, or nil
 
 	// The set-up adds these.
 	sharding      *sharding
@@ -42,7 +43,7 @@ type resources struct {
 	refs          []ucphook.BufferRef
 	peerImages    []*gpu.SharedAllocation // the images of other ranks in this process, on which this rank has a reference
 
-	// These serve each postedOp.
+	// These serve each postedOp. Captured calls use the semaphores too.
 	started, ended gpu.Semaphore
 	issuedTicks    uint32 // Monitor.Mu guards it
 	lastPosted     atomic.Pointer[postedOrder]
@@ -68,8 +69,8 @@ func sizesFor(p *step.Layout) (image, wire int) {
 	for _, members := range p.Hosts {
 		growth = max(growth, min(len(members), maxGrowth))
 	}
-	image = alignUp(max(growth*p.Round, p.Ranks*alignment))
-	wire = alignUp(max(8*p.Round, maxActiveChunks*2*accel.MaxOperands*p.Ranks*alignment))
+	image = alignUp(max(growth*p.Round, p.Ranks*alignment*maxWidening))
+	wire = alignUp(max(8*p.Round, maxActiveChunks*2*accel.MaxOperands*p.Ranks*alignment*maxWidening))
 	return image, wire
 }
 
@@ -96,11 +97,13 @@ func (res *resources) allocate(imageSize, wireSize int) (err error) {
 		return err
 	}
 	res.imageSize = imageSize
-	factorAt := imagesPerRank * imageSize
+	narrowAt := imagesPerRank * imageSize
+	factorAt := narrowAt + alignUp(imageSize/2)
 	res.images, err = gpu.AllocShared(res.Ordinal, factorAt+alignment)
 	if err != nil {
 		return err
 	}
+	res.narrowImage = onGPU(res.images.Buffer()).part(span{narrowAt, factorAt})
 	res.factor = onGPU(res.images.Buffer()).part(span{factorAt, factorAt + alignment})
 
 	res.pinned, err = ucm.Alloc(memtype.Host, wireAt+wireSize)

@@ -12,11 +12,14 @@ type kernelRunner interface {
 	await(tick int)
 }
 
+// Algorithm returns the name that the call reports.
+func (s *schedule) Algorithm() string { return gpu.Algorithm + "+" + s.algorithm.name }
+
 // run carries out a call. In each tick, the GPU runs its kernels while the CPU waits for the transfers.
 // A tick ends when all ranks of the host have ended it.
 func (b *Backend) run(k *op.Call, s *schedule, d kernelRunner) {
 	r := b.runner
-	r.Algorithm = gpu.Algorithm + "+" + s.algorithm.name
+	r.Algorithm = s.Algorithm()
 	r.CheckSignatures() // it also shows that no rank still reads an image of the previous call
 	b.host.ExchangeLengths(k)
 	ended := b.host.TryWindows(k)

@@ -1,7 +1,6 @@
 package multihost
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -13,17 +12,9 @@ import (
 // movesData is false for a call that has no bytes on any rank.
 func movesData(k *op.Call) bool { return k.Traits().HasBuffers && (k.Has(op.Varying) || k.Count > 0) }
 
-func isNarrowFloat(k *op.Call) bool {
-	t := reduce.Type(k.DType)
-	return t.PartialSize() != t.Size()
-}
-
-// needsAllInputs reports whether one kernel must reduce the inputs of all ranks, so that no host may
-// reduce its own first. A kernel rounds its result to the call's type, but 16- and 8-bit floats must be
-// rounded only once. And Reproducible needs rank order, wherever the order can change the bits.
-func needsAllInputs(k *op.Call) bool {
-	exact := reduce.Type(k.DType) <= reduce.Uint64 || k.Reduction == op.Min || k.Reduction == op.Max
-	return k.Traits().Reduces && !exact && (isNarrowFloat(k) || k.Has(op.Reproducible))
+// isExact reports whether neither rounding nor the order of the inputs can change the call's result.
+func isExact(k *op.Call) bool {
+	return !k.Traits().Reduces || reduce.Type(k.DType) <= reduce.Uint64 || k.Reduction == op.Min || k.Reduction == op.Max
 }
 
 // checkSignature returns why the kernels cannot serve a call. It depends only on what all ranks compare.
@@ -31,13 +22,32 @@ func checkSignature(k *op.Call, ranks int) error {
 	switch {
 	case k.Reduction.Bitwise():
 		return fmt.Errorf("no kernel has the reduction %s", k.Reduction)
-	case k.Has(op.Premultiplied) && isNarrowFloat(k):
-		return errors.New("between hosts, no kernel premultiplies 16- and 8-bit floats")
-	case needsAllInputs(k) && ranks > accel.MaxOperands:
-		return fmt.Errorf("a kernel reduces 16- and 8-bit floats, and in rank order, for at most %d ranks", accel.MaxOperands)
+	case k.Has(op.Reproducible) && !isExact(k) && ranks > accel.MaxOperands:
+		return fmt.Errorf("a kernel reduces in rank order for at most %d ranks", accel.MaxOperands)
 	}
 	return nil
 }
+
+// chooseRounding sets allInputs and widening. 16- and 8-bit floats must be rounded only once. So either one kernel reduces the
+// inputs of all ranks, or the call works on float32s. It takes the way that sends fewer bytes. Reproducible needs
+// rank order, and so always the first way.
+func (s *schedule) chooseRounding() {
+	k, t := &s.call, reduce.Type(s.call.DType)
+	s.widening = 1
+	if isExact(k) {
+		return
+	}
+	ratio := t.PartialSize() / t.Size()
+	// For an all-reduce with G ranks on a host, allInputs sends (G+1)/2 times the least number of bytes.
+	allInputsIsBetter := s.sharding.ranks() <= accel.MaxOperands && s.sharding.largestHost+1 <= 2*ratio
+	if k.Has(op.Premultiplied) || !allInputsIsBetter && !k.Has(op.Reproducible) {
+		s.widening = ratio
+	}
+	s.allInputs = k.Has(op.Reproducible) || s.widening < ratio
+}
+
+// maxWidening is the size of a float32 over that of an 8-bit float.
+const maxWidening = 4
 
 // maxActiveChunks bounds the chunks that are under way. Each has its own part of the wire memory.
 const maxActiveChunks = 6
@@ -48,12 +58,13 @@ type schedule struct {
 	call      op.Call // a copy, which shares no lists with the caller's
 	algorithm *algorithm
 	// partial makes a partial result. final makes the result, so it also divides for Avg. scale
-	// premultiplies this rank's input.
-	partial, final, scale reduce.Job
-	allInputs             bool // see needsAllInputs
+	// premultiplies this rank's input, and widens it. narrow rounds a widened result.
+	partial, final, scale, narrow reduce.Job
+	allInputs                     bool // no host reduces its own inputs first, since one kernel reduces those of all ranks
+	widening                      int  // the size of an element in the images and in wire memory, over its size in the caller's buffers
 
 	// These are the same on all ranks.
-	piece        int // the most bytes in a piece
+	piece        int // the most bytes in a piece of the caller's buffers
 	stages       int
 	interval     int // the ticks from the start of one chunk to that of the next
 	activeChunks int // the chunks that are under way at a time
@@ -63,9 +74,10 @@ type schedule struct {
 
 // newSchedule takes a call that has passed Check and checkSignature.
 func (b *Backend) newSchedule(res *resources, k *op.Call) (*schedule, error) {
-	s := &schedule{resources: res, call: *k, allInputs: needsAllInputs(k), activeChunks: 1}
+	s := &schedule{resources: res, call: *k, activeChunks: 1}
 	k = &s.call
 	k.Send.List, k.Recv.List = slices.Clone(k.Send.List), slices.Clone(k.Recv.List)
+	s.chooseRounding()
 	if err := s.setJobs(); err != nil {
 		return nil, err
 	}
@@ -82,12 +94,12 @@ func (b *Backend) newSchedule(res *resources, k *op.Call) (*schedule, error) {
 	if b.host.Forced != nil {
 		forced = b.host.Forced.Name
 	}
-	s.algorithm = s.chooseAlgorithm(forced, longest)
+	s.algorithm = s.chooseAlgorithm(forced, longest*s.widening)
 
 	s.stages = len(s.buildPlan(0, kernelBuffer{}).stages) // with empty pieces
 	s.interval = op.CeilDiv(s.stages, maxActiveChunks)
 	s.activeChunks = op.CeilDiv(s.stages, s.interval)
-	s.piece = min(s.imageSize/s.imagePieces(), s.pinnedWire.Len()/s.activeChunks/s.wirePieces()) &^ (alignment - 1)
+	s.piece = min(s.imageSize/s.imagePieces(), s.pinnedWire.Len()/s.activeChunks/s.wirePieces()) / s.widening &^ (alignment - 1)
 	s.ownChunks = op.CeilDiv(longest, s.piece)
 	if !k.Has(op.Varying) { // equal chunks, so that the last has no short messages
 		s.piece = alignUp(op.CeilDiv(longest, s.ownChunks))
@@ -99,12 +111,16 @@ func (s *schedule) setJobs() error {
 	k := &s.call
 	s.final = k.Job()
 	s.final.Scales = nil
+	s.scale = reduce.Job{Type: s.final.Type, Op: s.final.Op, PartialDst: s.widening > 1}
+	s.narrow = reduce.Job{Type: s.final.Type, Op: s.final.Op, PartialInputs: []bool{true}}
+	if s.widening > 1 {
+		s.final.Type = reduce.Float32
+	}
 	s.partial = s.final
 	s.partial.Divisor = 0
 	if !k.Has(op.Premultiplied) {
 		return nil
 	}
-	s.scale = s.partial
 	if k.Factor.Stored {
 		s.scale.Scales = []reduce.Scalar{reduce.Scalar(s.factor.addr)}
 		return nil

@@ -123,6 +123,13 @@ func (b *Backend) blockPosts() (end func(), err error) {
 	}, nil
 }
 
+// SetUp tries the set-up within a call of the kind op.SetUpGPU. It takes the results of gpu.DeviceAt.
+func (b *Backend) SetUp(d *gpu.Device, declined error) {
+	if b.Enabled() && b.ready.Load() == nil {
+		b.setUp(op.Call{Signature: op.Signature{Kind: op.SetUpGPU}}, d, declined)
+	}
+}
+
 // setUp sets b.ready on all ranks, or on none. declined is this rank's reason not to use
 // the backend. If that is nil, d is its GPU.
 func (b *Backend) setUp(k op.Call, d *gpu.Device, declined error) {

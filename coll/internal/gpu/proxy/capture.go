@@ -14,6 +14,8 @@ type Batch struct {
 	Queue  QueueID
 	Calls  []*op.Call
 	Runner Runner // nil unless the batch is captured
+	// EnqueueKernels is set for a captured collective whose own kernels use its buffers. Nothing is copied then.
+	EnqueueKernels func(stream uintptr) error
 }
 
 // CheckMemory returns an error unless a stream can copy the call's buffers.
@@ -45,6 +47,9 @@ func (p *Proxy) Capture(stream uintptr, batches ...Batch) error {
 	return p.InSequences(stream, sequences, func() (err error) {
 		for i, q := range queues {
 			err = cmp.Or(err, p.copyIn(stream, requests[i]), p.WriteValue(stream, q.addressOf(requestWord), q.add(requests[i])))
+			if err == nil && batches[i].EnqueueKernels != nil {
+				err = batches[i].EnqueueKernels(stream)
+			}
 		}
 		for i, q := range queues {
 			err = cmp.Or(err, p.WaitValue(stream, q.addressOf(requestWord), served), p.copyOut(stream, requests[i]))
@@ -72,6 +77,9 @@ const alignment = 64
 func alignedLength(b ucm.Buffer) int { return op.CeilDiv(b.Len(), alignment) * alignment }
 
 func pinnedBytes(batch Batch) (total int) {
+	if batch.EnqueueKernels != nil {
+		return 0
+	}
 	for _, k := range batch.Calls {
 		for b := range k.Buffers {
 			total += alignedLength(b)
@@ -103,6 +111,8 @@ func (p *Proxy) newRequest(batch Batch, pinned ucm.Buffer) *request {
 		k.Stream = op.Stream{}
 		r.calls = append(r.calls, k)
 		switch {
+		case batch.EnqueueKernels != nil:
+			continue
 		case batch.Queue.IsRecv:
 			replaceAll(&k.Send, &r.out)
 		case k.Kind == op.Broadcast && k.Root == p.monitor.Rank: // it has only one buffer

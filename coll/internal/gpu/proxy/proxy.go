@@ -8,7 +8,8 @@
 //	copies the outputs from pinned memory
 //
 // The host's part needs no call of the driver, so a free or a lazy load cannot stall it. After a failure, the host fills the
-// pinned outputs with one bits.
+// pinned outputs with one bits. For a collective across hosts, the graph has the kernels of package multihost between its request and
+// its wait, and no copies.
 //
 // A queue has its own words and pinned memory. There is one for the collectives, one for the sends to each rank, and one
 // for the receives from each rank. Graphs and posted calls have separate queues. The requests of a queue run one at a time, in

@@ -39,6 +39,43 @@ FUNCTION void leave(const weft_launch *l, u32 blocks) {
 	*(volatile u64 *)&AT(weft_launch_words, l->counter).done_and_finished = (u64)l->number << 32 | l->number;
 }
 
+// Conversions. A thread takes one vector of 16- or 8-bit floats at a time, and two or four vectors of float32s.
+
+FUNCTION bool converts(int kernel, const weft_launch *l) { return !is_integer(kernel) && element_size(kernel) < 4 && l->conversion; }
+
+// convert_vector takes the length of the narrow vector.
+FUNCTION void convert_vector(int kernel, const weft_launch *l, u64 narrow_address, u64 wide_address, u32 n) {
+	const u32 ratio = 4 / element_size(kernel);
+	partials floats = {{0}};
+	if (l->conversion == WEFT_WIDEN)
+		fold(kernel, l, floats.word, load(narrow_address, n), 0);
+	UNROLLED for (u32 i = 0; i < ratio; i++) {
+		u32 *word = &floats.word[4 * i], at = i * WEFT_VECTOR, length = part_length(n * ratio, at, WEFT_VECTOR);
+		if (l->conversion == WEFT_WIDEN) {
+			const vector v = {{word[0], word[1], word[2], word[3]}};
+			store(wide_address + at, length, v);
+		} else {
+			const vector v = load(wide_address + at, length);
+			UNROLLED for (u32 e = 0; e < 4; e++)
+				word[e] = v.word[e];
+		}
+	}
+	if (l->conversion == WEFT_NARROW)
+		store(narrow_address, n, finish(kernel, l, floats.word));
+}
+
+// run_row processes one thread's part of a row.
+FUNCTION void run_row(int kernel, const weft_launch *l, u32 row, u32 thread, u32 threads) {
+	if (!converts(kernel, l))
+		return process_row(kernel, l, row, 0, thread, threads);
+	const u32 ratio = 4 / element_size(kernel);
+	const u64 *words = &l->words[l->scales + 3 * row];
+	const bool widens = l->conversion == WEFT_WIDEN;
+	const u64 length = widens ? words[0] / ratio : words[0], narrow_address = words[widens ? 1 : 2], wide_address = words[widens ? 2 : 1];
+	ROLLED for (u64 at = (u64)thread * WEFT_VECTOR; at < length; at += (u64)threads * WEFT_VECTOR)
+		convert_vector(kernel, l, narrow_address + at, wide_address + at * ratio, part_length(length, at, WEFT_VECTOR));
+}
+
 // A refused launch. Only its first block works, so that it shares no state with the refused launches
 // of other streams, which may run at the same time.
 
@@ -87,7 +124,7 @@ FUNCTION void run_refused(const weft_launch *l) {
 	extern "C" __global__ void __launch_bounds__(WEFT_THREADS) weft_##name(const weft_launch l) { \
 		if (!__syncthreads_or(threadIdx.x == 0 && enter(&l, gridDim.x * gridDim.y))) \
 			return run_refused(&l); \
-		process_row(WEFT_##name, &l, blockIdx.y, 0, blockIdx.x * WEFT_THREADS + threadIdx.x, gridDim.x * WEFT_THREADS); \
+		run_row(WEFT_##name, &l, blockIdx.y, blockIdx.x * WEFT_THREADS + threadIdx.x, gridDim.x * WEFT_THREADS); \
 		__syncthreads(); \
 		if (threadIdx.x == 0) \
 			leave(&l, gridDim.x * gridDim.y); \

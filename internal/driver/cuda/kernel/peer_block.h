@@ -41,9 +41,6 @@ FUNCTION volatile weft_peer_words *host_words(const block_state *b) { return &AT
 
 FUNCTION bool has(u32 mask, u32 rank) { return mask >> rank & 1; }
 
-// part_length returns how many of a piece's bytes lie in the part of that size which starts at offset at.
-FUNCTION u64 part_length(u64 length, u64 at, u64 size) { return at >= length ? 0 : length - at < size ? length - at : size; }
-
 // any_failed is a barrier. It gives all threads the same answer.
 FUNCTION bool any_failed(const block_state *b) { return __syncthreads_or(*(const volatile u32 *)&b->failed); }
 

@@ -51,6 +51,9 @@ typedef struct __attribute__((aligned(WEFT_VECTOR))) {
 	u32 word[4];
 } vector;
 
+// part_length returns how many of a piece's bytes lie in the part of that size which starts at offset at.
+FUNCTION u64 part_length(u64 length, u64 at, u64 size) { return at >= length ? 0 : length - at < size ? length - at : size; }
+
 // load returns the n bytes at any address, and zeros after them.
 FUNCTION vector load(u64 address, u32 n) {
 	if (n == WEFT_VECTOR && address % WEFT_VECTOR == 0)

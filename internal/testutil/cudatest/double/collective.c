@@ -47,15 +47,14 @@ static void run_grid(void *argument) {
 			continue;
 		}
 		for (unsigned thread = WEFT_THREADS; thread-- > 0;)
-			process_row(g->kernel, &g->launch, block / g->columns, 0, block % g->columns * WEFT_THREADS + thread, g->columns * WEFT_THREADS);
+			run_row(g->kernel, &g->launch, block / g->columns, block % g->columns * WEFT_THREADS + thread, g->columns * WEFT_THREADS);
 		leave(&g->launch, blocks);
 	}
-	free(g);
 }
 
 static void fault(void *context) { ((CUcontext)context)->faulted = true; }
 
-CUresult queue_fault(CUstream stream) { return queue_kernel(stream, fault, current_context()); }
+CUresult queue_fault(CUstream stream) { return queue_kernel(stream, fault, current_context(), false); }
 
 // A kernel also reaches pinned host memory, at the device's address for it (cuMemHostGetDevicePointer).
 bool translate(u64 *address, size_t n) {
@@ -64,6 +63,12 @@ bool translate(u64 *address, size_t n) {
 		return false;
 	*address = (uintptr_t)(pinned ?: locate(*address, n));
 	return *address != 0;
+}
+
+static u64 input_length(int kernel, const weft_launch *l, u64 output_length) {
+	if (!converts(kernel, l))
+		return output_length;
+	return l->conversion == WEFT_WIDEN ? output_length / 4 * element_size(kernel) : output_length / element_size(kernel) * 4;
 }
 
 CUresult queue_collective(CUstream stream, int kernel, unsigned columns, unsigned rows, const void *parameter) {
@@ -78,9 +83,9 @@ CUresult queue_collective(CUstream stream, int kernel, unsigned columns, unsigne
 			return queue_fault(stream);
 	for (u64 *row = l->words + l->scales; rows-- > 0; row += width)
 		for (unsigned i = 1; i < width && row[0] > 0; i++)
-			if ((i <= l->inputs || row[i]) && !translate(&row[i], row[0]))
+			if ((i <= l->inputs || row[i]) && !translate(&row[i], i <= l->inputs ? input_length(kernel, l, row[0]) : row[0]))
 				return queue_fault(stream);
 	REQUIRE(g = malloc(sizeof *g), CUDA_ERROR_OUT_OF_MEMORY);
 	*g = wanted;
-	return queue_kernel(stream, run_grid, g);
+	return queue_kernel(stream, run_grid, g, true);
 }

@@ -158,7 +158,8 @@ void run_copies_of(CUcontext context);
 void await_drains(void);
 CUresult queue_store(CUstream stream, CUdeviceptr word, uint32_t value);
 CUresult queue_copy(CUstream stream, CUdeviceptr dst, CUdeviceptr src, size_t n);
-CUresult queue_kernel(CUstream stream, void (*kernel)(void *), void *argument);
+// If frees is set, the argument is freed after the kernel has run, unless a graph has captured it.
+CUresult queue_kernel(CUstream stream, void (*kernel)(void *), void *argument, bool frees);
 
 // has_access reports whether the current context reaches a without help from the host.
 bool has_access(const struct allocation *a);

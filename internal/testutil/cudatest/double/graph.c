@@ -107,9 +107,10 @@ static CUresult capture_node(CUstream stream, struct CUgraphNode_st wanted) {
 	return CUDA_SUCCESS;
 }
 
-// The other kinds of work can run only once here.
+// A host function can run only once here.
 CUresult capture_work(CUstream stream, struct work wanted) {
-	REQUIRE(wanted.kind != CALL && wanted.kind != KERNEL, invalidate(stream->capture, CUDA_ERROR_NOT_SUPPORTED));
+	REQUIRE(wanted.kind != CALL, invalidate(stream->capture, CUDA_ERROR_NOT_SUPPORTED));
+	wanted.frees_src = false; // it may run any number of times
 	return capture_node(stream, (struct CUgraphNode_st){.kind = WORK, .work = wanted});
 }
 

@@ -91,6 +91,8 @@ static bool run(struct work *w) {
 		__atomic_store_n((uint32_t *)w->dst, w->value, __ATOMIC_RELEASE);
 	if (w->kind == KERNEL)
 		w->function(w->src);
+	if (w->frees_src)
+		free(w->src);
 	if (w->kind == PEER_KERNEL)
 		return run_peer_kernel(w->launch, &w->grid);
 	if (w->kind == CALL && !w->called) {
@@ -192,8 +194,8 @@ CUresult queue_peer_launch(CUstream stream, const struct peer_launch *launch) {
 	return queue_awaited(stream, (struct work){.kind = PEER_KERNEL, .launch = launch});
 }
 
-CUresult queue_kernel(CUstream stream, void (*kernel)(void *), void *argument) {
-	return queue_awaited(stream, (struct work){.kind = KERNEL, .function = kernel, .src = argument});
+CUresult queue_kernel(CUstream stream, void (*kernel)(void *), void *argument, bool frees) {
+	return queue_awaited(stream, (struct work){.kind = KERNEL, .function = kernel, .src = argument, .frees_src = frees});
 }
 
 CUresult queue_copy(CUstream stream, CUdeviceptr dst, CUdeviceptr src, size_t n) {

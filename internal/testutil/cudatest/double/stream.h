@@ -14,7 +14,7 @@ struct work {
 	uint32_t value;
 	bool for_bits; // WAIT is for any bit of value, and not for that count
 	void (*function)(void *); // with src as its argument
-	bool called, returned;
+	bool frees_src, called, returned;
 	CUstream other; // AFTER waits until this stream has passed other_sequence
 	uint64_t other_sequence;
 	const struct peer_launch *launch;
