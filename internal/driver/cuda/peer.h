@@ -127,6 +127,7 @@ typedef struct {
 	// The first block of a leader's kernel passes the sharers' requests to the others. See peer_leader.h.
 	unsigned long long published; // twice the number of its launch, plus 1 if it has failed
 	weft_peer_requests requests;
+	unsigned taken_tiles[WEFT_PEER_RANKS]; // by the rank whose part the row is; see tile_queue in peer_row.h
 } weft_peer_control;
 
 // weft_peer_collective_launch is the parameter of the kernels of collectives.

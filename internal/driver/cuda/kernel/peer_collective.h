@@ -283,7 +283,7 @@ FUNCTION void combine_chunks(collective k, u32 step, u64 at, u64 size) {
 				add_output(row, to == rank ? k.call->pieces[rank].recv.address + at : chunk_address(k, to, rank, step + 1));
 	}
 	__syncthreads();
-	run_row(k.launch->kernel, row, 0, 1);
+	run_row(k.launch->kernel, row, 0, 1, 0);
 }
 
 FUNCTION void move_in_chunks(collective k) {
@@ -344,7 +344,7 @@ FUNCTION void move_directly(collective k) {
 				add_output(row, k.call->pieces[to].recv.address);
 	}
 	__syncthreads();
-	run_row(k.launch->kernel, row, blockIdx.x, gridDim.x);
+	run_row(k.launch->kernel, row, blockIdx.x, gridDim.x, 0);
 }
 
 // run_direct returns only when no block of another rank with this index uses this rank's buffers, also after a

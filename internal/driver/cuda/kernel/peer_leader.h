@@ -19,6 +19,7 @@
 typedef struct {
 	collective_block collective;
 	weft_peer_requests requests;
+	tile_queue tiles;
 } leader_block;
 
 // rank_of_row returns the rank whose part this block does.
@@ -187,13 +188,15 @@ FUNCTION u32 describe_copy(collective k, const leader_block *b, u32 to) {
 FUNCTION void run_at_once(collective k, leader_block *b) {
 	const bool has_one_row = k.call->flags & WEFT_PEER_TWO_SHOT || reduces(k);
 	u32 to = 0;
+	if (threadIdx.x == 0)
+		b->tiles.taken = &control_of(k.comm, k.comm->rank)->taken_tiles[k.rank];
 	ROLLED for (bool is_last = false; !is_last;) {
 		if (threadIdx.x == 0 && has_one_row)
 			describe_share(k, b);
 		else if (threadIdx.x == 0)
 			to = describe_copy(k, b, to);
 		is_last = __syncthreads_or(has_one_row || to == k.comm->ranks);
-		run_row(k.launch->kernel, &k.block->row, blockIdx.x, gridDim.x);
+		run_row(k.launch->kernel, &k.block->row, blockIdx.x, gridDim.x, has_one_row ? &b->tiles : 0);
 		if (!is_last)
 			__syncthreads();
 	}
@@ -231,6 +234,7 @@ FUNCTION void run_as_leader(const weft_peer_collective_launch *l, leader_block *
 	if (!arrive(c, state, gridDim.x * gridDim.y))
 		return;
 	EACH_THREAD_FROM_LAST(rank, c->ranks) {
+		control_of(c, c->rank)->taken_tiles[rank] = 0;
 		if (!has(c->sharers, rank))
 			continue;
 		if (state->failed) {

@@ -69,20 +69,33 @@ FUNCTION void sum_tile(int kernel, tile *t, const u64 *inputs, u32 count, u64 at
 	finish_sums(kernel, t, &sums, inverse);
 }
 
-// run_tiles processes one block's part of the first length bytes of a row.
-FUNCTION void run_tiles(int kernel, const weft_launch *row, u64 length, u32 block, u32 blocks) {
+// tile_queue lets the blocks of a row take tiles as they get free, since some multiprocessors reach the memory faster
+// than others. It is in shared memory.
+typedef struct {
+	u32 *taken;  // in GPU memory, and 0 before the row: the tiles that blocks have taken after their first
+	u32 next[2]; // this block's next tile, alternately
+} tile_queue;
+
+// run_tiles processes one block's part of the first length bytes of a row. Without a queue, all blocks take equally many tiles.
+FUNCTION void run_tiles(int kernel, const weft_launch *row, u64 length, u32 block, u32 blocks, tile_queue *queue) {
 	const u32 input_count = row->inputs, output_count = row->outputs;
 	const u64 *inputs = &row->words[1], *outputs = inputs + input_count;
 	const u32 inverse = __float_as_uint(row->divisor > 1 ? 1.f / row->divisor : 1.f);
 	const u32 size = TILE_VECTORS * blockDim.x * WEFT_VECTOR;
 	tile t = {{{{0}}}};
-	ROLLED for (u64 at = (u64)block * size; at < length; at += (u64)blocks * size) {
+	u32 turn = 0;
+	ROLLED for (u64 at = (u64)block * size; at < length; turn ^= 1) {
+		if (queue && threadIdx.x == 0)
+			queue->next[turn] = blocks + atomicAdd(queue->taken, 1);
 		if (kernel == WEFT_move)
 			load_tile(&t, inputs[0] + at, length - at);
 		else
 			sum_tile(kernel, &t, inputs, input_count, at, length - at, inverse);
 		ROLLED for (u32 i = 0; i < output_count; i++)
 			store_tile(outputs[i] + at, length - at, &t);
+		if (queue)
+			__syncthreads();
+		at = queue ? (u64)queue->next[turn] * size : at + (u64)blocks * size;
 	}
 }
 
@@ -99,14 +112,15 @@ FUNCTION bool fits_tiles(u32 kernel, const weft_launch *row, u32 blocks) {
 }
 
 // run_row is called by all threads of a block. It processes that block's part of a row, which has no output of address 0.
-SHARED_FUNCTION void run_row(u32 kernel, const weft_launch *row, u32 block, u32 blocks) {
+// queue may be null.
+SHARED_FUNCTION void run_row(u32 kernel, const weft_launch *row, u32 block, u32 blocks, tile_queue *queue) {
 	if (row->words[row->scales] == 0)
 		return;
 	const u64 in_tiles = fits_tiles(kernel, row, blocks) ? row->words[0] / WEFT_VECTOR * WEFT_VECTOR : 0;
 #define RUN_ROW(name) \
 	case WEFT_##name: \
 		if (in_tiles > 0 && (WEFT_##name == WEFT_move || WEFT_##name == WEFT_float || element_size(WEFT_##name) == 2)) \
-			run_tiles(WEFT_##name, row, in_tiles, block, blocks); \
+			run_tiles(WEFT_##name, row, in_tiles, block, blocks, queue); \
 		process_row(WEFT_##name, row, 0, in_tiles, block * blockDim.x + threadIdx.x, blocks * blockDim.x); \
 		break;
 	switch (kernel) { WEFT_KERNELS(RUN_ROW) }
