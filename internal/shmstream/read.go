@@ -8,6 +8,7 @@ import (
 
 type reader struct {
 	stream *Stream
+	peer   sleeper // the ring's writer
 
 	mu       sync.Mutex // held during a Read; guards the rest
 	ring     ring
@@ -66,7 +67,7 @@ func (r *reader) step() (done bool) {
 		r.position += uint64(n)
 		available -= uint64(n)
 		r.ring.read.Store(r.position)
-		r.stream.wakePeer(r.ring.writerWaiting)
+		r.peer.wake()
 	}
 	return true
 }

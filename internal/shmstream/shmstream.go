@@ -1,11 +1,11 @@
 // Package shmstream is a byte stream between two processes of one user on one host, which behaves as a
 // socket does.
 //
-// Each direction has a ring in shared memory, and each side an eventfd on which it sleeps. A Unix socket
+// Each direction has a ring in shared memory, and two eventfds on which its reader and its writer sleep. A Unix socket
 // shows when the peer has closed or exited. A stream shares no lock with any other, so many streams use
 // many cores.
 //
-// Both sides hold both eventfds, so either could make the other's writes to them block. That is why
+// Both sides hold all eventfds, so either could make the other's writes to them block. That is why
 // the peer must be trusted.
 package shmstream
 
@@ -29,26 +29,32 @@ type Stream struct {
 	writer writer
 
 	memory    []byte
-	peerEvent int      // the peer's eventfd
 	socket    *os.File // nil until Start
 	peerGone  atomic.Bool
 	closed    atomic.Bool
 	raceClock racesync.Clock
 }
 
-// The positions of the files that Create returns.
+// The two sides. Each writes the ring with its number.
 const (
-	dialerEvent = iota
-	acceptorEvent
-	memoryFile
-	fileCount
+	dialer = iota
+	acceptor
 )
+
+// The files that Create returns are the reader's and the writer's eventfd of each ring, and then the memory.
+const (
+	memoryFile = 4
+	fileCount  = memoryFile + 1
+)
+
+func readerEvent(ring int) int { return 2 * ring }
+func writerEvent(ring int) int { return 2*ring + 1 }
 
 // Create returns the acceptor's stream, and the files that the dialer passes to Open. The caller closes
 // those. While traffic is dense, a call that waits polls for up to spin.
 func Create(spin time.Duration) (*Stream, []*os.File, error) {
 	var files []*os.File
-	for range 2 {
+	for range memoryFile {
 		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 		if err != nil {
 			sys.CloseFiles(files...)
@@ -62,7 +68,7 @@ func Create(spin time.Duration) (*Stream, []*os.File, error) {
 		return nil, nil, err
 	}
 	files = append(files, file)
-	s, err := newStream(memory, files, acceptorEvent, spin)
+	s, err := newStream(memory, files, acceptor, spin)
 	if err != nil {
 		sys.CloseFiles(files...)
 		return nil, nil, err
@@ -79,13 +85,13 @@ func Open(files []*os.File, spin time.Duration) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newStream(memory, files, dialerEvent, spin)
+	return newStream(memory, files, dialer, spin)
 }
 
-// newStream takes over memory. side is the position of our eventfd, and of the ring that we write.
+// newStream takes over memory.
 func newStream(memory []byte, events []*os.File, side int, spin time.Duration) (*Stream, error) {
 	var fds []int
-	for _, file := range []*os.File{events[side], events[side], events[1-side]} {
+	for _, file := range events[:memoryFile] {
 		fd, err := sys.DupConn(file)
 		if err != nil {
 			for _, fd := range fds {
@@ -95,12 +101,15 @@ func newStream(memory []byte, events []*os.File, side int, spin time.Duration) (
 		}
 		fds = append(fds, fd)
 	}
-	s := &Stream{memory: memory, peerEvent: fds[2]}
+	s := &Stream{memory: memory}
 	r, w := &s.reader, &s.writer
 	r.stream, w.stream = s, s
-	r.ring, w.ring = newRing(memory, 1-side), newRing(memory, side)
-	r.waiter.open(os.NewFile(uintptr(fds[0]), "weft-event"), r.ring.readerWaiting, spin, r.step)
-	w.waiter.open(os.NewFile(uintptr(fds[1]), "weft-event"), w.ring.writerWaiting, spin, w.step)
+	in, out := 1-side, side
+	r.ring, w.ring = newRing(memory, in), newRing(memory, out)
+	r.peer = sleeper{r.ring.writerWaiting, fds[writerEvent(in)]}
+	w.peer = sleeper{w.ring.readerWaiting, fds[readerEvent(out)]}
+	r.waiter.open(fds[readerEvent(in)], r.ring.readerWaiting, spin, r.step)
+	w.waiter.open(fds[writerEvent(out)], w.ring.writerWaiting, spin, w.step)
 	return s, nil
 }
 
@@ -112,16 +121,9 @@ func (s *Stream) Start(socket int, clock racesync.Clock) {
 	go func() {
 		_, _ = s.socket.Read(make([]byte, 1)) // any result means that one side has ended
 		s.peerGone.Store(true)
-		_ = s.reader.waiter.raw.Control(func(fd uintptr) { sys.Signal(int(fd)) }) // it fails after Close
+		s.reader.waiter.wake()
+		s.writer.waiter.wake()
 	}()
-}
-
-// wakePeer wakes the peer if it has set this flag.
-func (s *Stream) wakePeer(waiting *atomic.Uint32) {
-	peerSleeps := waiting.Load() != 0 && waiting.Swap(0) != 0
-	if peerSleeps {
-		sys.Signal(s.peerEvent)
-	}
 }
 
 // closedError turns the error of a closed file into that of a closed socket.
@@ -153,14 +155,14 @@ func (s *Stream) close(how uint32) error {
 	}
 	r, w := &s.reader, &s.writer
 	r.ring.readerClosed.Store(1)
-	// These return when no call uses the files any more, and so none uses the memory or the peer's eventfd.
+	// These return when no call uses the files any more, and so none uses the memory or the peer's eventfds.
 	err := errors.Join(w.waiter.file.Close(), r.waiter.file.Close())
 	w.end(how)
 	w.forgetRing()
 	if s.socket != nil {
 		err = errors.Join(err, s.socket.Close())
 	}
-	return errors.Join(err, unix.Close(s.peerEvent), shmem.Unmap(s.memory))
+	return errors.Join(err, unix.Close(r.peer.event), unix.Close(w.peer.event), shmem.Unmap(s.memory))
 }
 
 // PeerHasLeft reports whether the peer has closed at least its own direction.

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/weft/weft/internal/sys"
 )
 
 // A call that cannot go on waits in one of three ways:
@@ -19,16 +21,17 @@ import (
 // last yieldPeriod.
 //
 // Every runtime.Gosched takes the scheduler's one global lock. If many processors do that, they spend most of their time
-// waiting for it. So at most maxYielders calls poll, and with more processors than that, no other call yields.
+// waiting for it. So the second way is used only at a limited rate, which falls as the number of processors grows.
 const (
 	// denseFrom is the number of short gaps from which calls or wake-ups count as frequent.
 	denseFrom    = 8
 	maxShortGaps = 4 * denseFrom
 
-	maxYielders    = 4
 	maxYields      = 3
 	shortWakeUpGap = 30 * time.Microsecond
 	yieldPeriod    = 2 * time.Millisecond
+	// yieldGap is the least time between two calls that yield, for each processor beyond the first two.
+	yieldGap = 500 * time.Nanosecond
 )
 
 var (
@@ -36,6 +39,8 @@ var (
 	// pollers counts the calls of this process that poll.
 	pollers atomic.Int32
 	wakeUps history
+	// lastYield is when a call last began to yield.
+	lastYield atomic.Int64
 )
 
 func now() time.Duration { return time.Since(epoch) }
@@ -58,9 +63,22 @@ func (h *history) note(t, shortGap time.Duration) {
 
 func (h *history) isDense() bool { return h.shortGaps.Load() >= denseFrom }
 
-// waiter runs the calls of one direction, one at a time. It sleeps on a descriptor of its own for
-// this side's eventfd, whose read deadline is that of the direction. Nobody reads the eventfd, since
-// Go's poller reports each write to it.
+// sleeper is the peer's end of a ring.
+type sleeper struct {
+	waiting *atomic.Uint32 // its flag in the shared memory
+	event   int            // its eventfd
+}
+
+// wake signals the eventfd if the peer has set its flag.
+func (s sleeper) wake() {
+	sleeps := s.waiting.Load() != 0 && s.waiting.Swap(0) != 0
+	if sleeps {
+		sys.Signal(s.event)
+	}
+}
+
+// waiter runs the calls of one direction, one at a time. It sleeps on an eventfd, whose read deadline is that of the
+// direction. Nobody reads the eventfd, since Go's poller reports each write to it.
 type waiter struct {
 	file       *os.File
 	raw        syscall.RawConn
@@ -76,11 +94,17 @@ type waiter struct {
 	stepOnceFunc, stepOrArmFunc func(uintptr) bool
 }
 
-func (w *waiter) open(file *os.File, waiting *atomic.Uint32, spin time.Duration, step func() bool) {
-	w.file, w.waiting, w.spin, w.step = file, waiting, spin, step
+func (w *waiter) open(event int, waiting *atomic.Uint32, spin time.Duration, step func() bool) {
+	w.file = os.NewFile(uintptr(event), "weft-event")
+	w.waiting, w.spin, w.step = waiting, spin, step
 	w.processors = runtime.GOMAXPROCS(0)
-	w.raw, _ = file.SyscallConn() // it fails only for a nil file
+	w.raw, _ = w.file.SyscallConn() // it fails only for a nil file
 	w.stepOnceFunc, w.stepOrArmFunc = w.stepOnce, w.stepOrArm
+}
+
+// wake makes a call that sleeps try again. After Close it does nothing.
+func (w *waiter) wake() {
+	_ = w.raw.Control(func(event uintptr) { sys.Signal(int(event)) })
 }
 
 // run calls step until it reports true. It fails at the deadline, and after Close.
@@ -92,17 +116,26 @@ func (w *waiter) run() error {
 	if w.calls.isDense() {
 		err = w.poll()
 	}
-	mayYield := w.processors <= maxYielders
-	for i := 0; i < maxYields && mayYield && !w.done && err == nil && shouldYield(); i++ {
-		err = w.yieldAndStep()
+	if !w.done && err == nil {
+		err = w.yieldBriefly()
 	}
 	if !w.done && err == nil {
 		err = w.raw.Read(w.stepOrArmFunc)
-		if mayYield {
-			wakeUps.note(now(), shortWakeUpGap)
-		}
+		wakeUps.note(now(), shortWakeUpGap)
 	}
 	w.calls.note(now(), w.spin)
+	return err
+}
+
+func (w *waiter) yieldBriefly() (err error) {
+	t := now()
+	if t-time.Duration(lastYield.Load()) < time.Duration(w.processors-2)*yieldGap {
+		return nil
+	}
+	lastYield.Store(int64(t))
+	for i := 0; i < maxYields && !w.done && err == nil && shouldYield(); i++ {
+		err = w.yieldAndStep()
+	}
 	return err
 }
 
@@ -113,7 +146,7 @@ func shouldYield() bool {
 func (w *waiter) poll() (err error) {
 	defer pollers.Add(-1)
 	count := pollers.Add(1)
-	if int(count) > min(w.processors/2, maxYielders) {
+	if int(count) > w.processors/2 {
 		return nil
 	}
 	for end := now() + w.spin; !w.done && err == nil && now() < end; {

@@ -21,6 +21,7 @@ const (
 
 type writer struct {
 	stream *Stream
+	peer   sleeper // the ring's reader
 
 	mu     sync.Mutex // held during a Write; guards the next group
 	waiter waiter
@@ -67,7 +68,7 @@ func (w *writer) step() (done bool) {
 		w.position += uint64(n)
 		w.stream.raceClock.Sync()
 		w.ring.written.Store(w.position)
-		w.stream.wakePeer(w.ring.readerWaiting)
+		w.peer.wake()
 	}
 	return true
 }
@@ -101,7 +102,7 @@ func (w *writer) end(how uint32) {
 	w.ended = true
 	w.stream.raceClock.Sync()
 	w.ring.writerClosed.Store(how)
-	w.stream.wakePeer(w.ring.readerWaiting)
+	w.peer.wake()
 }
 
 // forgetRing keeps trim from using the memory.
