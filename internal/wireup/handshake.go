@@ -32,7 +32,7 @@ const (
 	magic = "WEFT"
 	// Version is the version of the wire format: wire-up, transports and protocols. Two processes
 	// connect only if their versions are equal.
-	Version   = 5
+	Version   = 6
 	nonceSize = 32
 
 	// A hello starts with magic and two copies of the version. Keep these six bytes in

@@ -16,7 +16,7 @@ import (
 // joinVersion must rise with any change to what ranks send each other, or share in memory. Ranks
 // that differ in it are refused. For that refusal to be understood, the fields Version, Job, Rank,
 // Size and Process of joinRequest, and Conflict of joinReply, must keep their encoding.
-const joinVersion = 6
+const joinVersion = 7
 
 type joinRequest struct {
 	Version int
