@@ -114,21 +114,20 @@ func TestGraphsAcrossHostsMixWithPlainCalls(t *testing.T) {
 	}, twoHosts, noKernels)
 }
 
-// Kernels cannot fill managed memory, so that rank's graph copies it through pinned memory.
 func TestARankWithManagedMemoryJoinsAGraphAcrossHosts(t *testing.T) {
 	t.Parallel()
 	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
 		a := newApplication(t)
-		b := allocate(t, []memtype.Type{memtype.CUDA, memtype.CUDAManaged}[c.Rank()], 1<<10)
+		b := allocate(t, []memtype.Type{memtype.CUDA, memtype.CUDAManaged}[c.Rank()], 200)
 		graph := a.Capture(func() { c.PostAllReduce(b, b, Uint8, Sum, OnStream(a.Handle)) })
 		for round := range 3 {
 			a.Fill(b.Pointer(), byte(round+c.Rank()), b.Len())
 			a.Launch(graph)
-			require.NoError(t, c.WaitForGraphs(ctx))
+			cudatest.Primary(t).AllocAndFree()
 			assert.Equal(t, bytes.Repeat([]byte{byte(2*round + 1)}, b.Len()), gputest.Read(t, b))
 		}
 		assert.NoError(t, c.Barrier(ctx))
-	}, twoHosts)
+	}, twoHosts+" "+oneQueue)
 }
 
 func TestAFailedGraphAcrossHostsFillsItsOutputs(t *testing.T) {
@@ -217,6 +216,32 @@ func TestTheFirstCaptureWaitsForAnEarlierReceive(t *testing.T) {
 		a.Launch(graph)
 		a.requireSeen(t, 6)
 	}, twoHosts)
+}
+
+// Loading the kernels waits for the receive's stream, and its sender sends only after the capture.
+func TestTheFirstCaptureLoadsNoKernelsBehindAReceive(t *testing.T) {
+	t.Parallel()
+	const preloads = "COLL_TEST_PRELOADS"
+	inProcesses(t, 2, func(ctx context.Context, t *testing.T, c *Comm) {
+		a, earlier := newApplication(t), newApplication(t)
+		wantKernels := os.Getenv(preloads) != ""
+		if wantKernels {
+			require.NoError(t, c.SetUpGPU(ctx, 0))
+		}
+		received := c.PostRecv(earlier.out, 1-c.Rank(), OnStream(earlier.Handle))
+		var algorithm string
+		graph := a.Capture(func() {
+			require.NoError(t, c.PostAllReduce(a.in, a.out, Uint8, Sum, OnStream(a.Handle), ReportAlgorithm(&algorithm)).Wait(ctx))
+		})
+		assert.Equal(t, wantKernels, algorithm != proxy.Algorithm)
+		require.NoError(t, c.Send(ctx, ucm.Bytes(make([]byte, earlier.out.Len())), 1-c.Rank()))
+		require.NoError(t, received.Wait(ctx))
+		a.produce(4)
+		a.Launch(graph)
+		a.consume()
+		a.requireSeen(t, 8)
+		assert.NoError(t, c.Barrier(ctx))
+	}, twoHosts, twoHosts+" "+preloads+"=1")
 }
 
 func TestAGraphFillsTheOutputOfACallThatItCouldNotCapture(t *testing.T) {

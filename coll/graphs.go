@@ -14,8 +14,8 @@ import (
 	"github.com/weft/weft/coll/internal/p2p"
 )
 
-// This file captures calls in CUDA graphs if the Comm cannot have peer kernels. Package proxy describes how they run, and
-// multihost.Captured the collectives across hosts.
+// This file captures calls in CUDA graphs if the Comm cannot have peer kernels. Package proxy describes how they run.
+// multihost.Captured describes the kernels of collectives across hosts.
 
 // graphState is what a Comm keeps for such calls.
 //
@@ -150,14 +150,18 @@ func (c *Comm) captureCollective(s *streamCollective) {
 		if err := cmp.Or(c.executor.check(k), proxy.CheckMemory(k), r.CheckDefaultStream(k)); err != nil {
 			return err
 		}
-		own, err := c.graphs.collectives.Get(ctx, func() (*Comm, error) { return c.splitForGraphs(ctx, r.Ordinal) })
+		own, err := c.graphs.collectives.Get(ctx, func() (*Comm, error) { return c.splitForGraphs(ctx, r) })
 		if err != nil {
 			return err
 		}
 		reportAlgorithm(s.opts, proxy.Algorithm)
 		run := func(ctx context.Context, calls []*op.Call) error { return own.queue.do(ctx, calls[0], nil) }
 		batch := proxy.Batch{Queue: proxy.QueueID{Rank: proxy.Collectives}, Calls: []*op.Call{k}, Runner: run}
-		if kernels := own.executor.multihost.NewCaptured(k); kernels != nil {
+		kernels, err := own.executor.multihost.NewCaptured(k)
+		if err != nil {
+			return err
+		}
+		if kernels != nil {
 			reportAlgorithm(s.opts, kernels.Algorithm())
 			batch.EnqueueKernels = kernels.Enqueue
 			batch.Runner = func(ctx context.Context, calls []*op.Call) error {
@@ -169,12 +173,17 @@ func (c *Comm) captureCollective(s *streamCollective) {
 }
 
 // splitForGraphs returns the Comm for captured collectives. If it is on several hosts, it has its own kernels across them.
-func (c *Comm) splitForGraphs(ctx context.Context, device int) (*Comm, error) {
+func (c *Comm) splitForGraphs(ctx context.Context, p *proxy.Proxy) (*Comm, error) {
 	own, err := c.Split(ctx, 0, 0)
 	if err != nil {
 		return nil, err
 	}
-	err = own.manage(ctx, op.SetUpGPU, 0, nil, func() { own.executor.multihost.SetUp(gpu.DeviceAt(device)) })
+	err = own.manage(ctx, op.SetUpGPU, 0, nil, func() {
+		if kernels := own.executor.multihost; kernels.Enabled() {
+			d, declined := gpu.DeviceAt(p.Ordinal)
+			kernels.SetUp(d, cmp.Or(declined, p.AwaitSafeLoad()))
+		}
+	})
 	if err != nil {
 		return nil, errors.Join(err, own.Close())
 	}

@@ -17,10 +17,11 @@ import (
 // collective on CUDA memory sets them up, and waits for the other ranks. Sends and receives then use them only in a graph.
 //
 // After it, a send on a stream and on CUDA memory needs a receive of that kind. No send or receive may be under way
-// while it runs. Where the ranks cannot use peer kernels, it has no effect; see [Comm.HasPeerKernels].
+// while it runs. Where the ranks cannot use peer kernels, it only loads the kernels for calls across hosts, and waits for no rank; see [Comm.HasPeerKernels].
 func (c *Comm) SetUpGPU(ctx context.Context, device int) error {
 	kernels := c.executor.peer
 	if !kernels.SuitsLayout() {
+		c.executor.multihost.Preload(device)
 		return nil
 	}
 	d, declined := gpu.DeviceAt(device)

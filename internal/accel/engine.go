@@ -13,6 +13,8 @@ type KernelDriver interface {
 	StreamOrderer
 	// Prepare loads all kernels now, so that no later call has to. It may wait for the device.
 	Prepare(device int) error
+	// HasLoadedKernels reports whether an engine's LoadKernels would wait for no stream.
+	HasLoadedKernels(device int) bool
 	// LoadingWaitsFor reports whether an engine's LoadKernels would wait for what is queued on a stream.
 	LoadingWaitsFor(device int, stream uintptr) (bool, error)
 	// Capturing reports whether a stream is capturing a graph.

@@ -71,6 +71,27 @@ func (d *Device) Locate(b ucm.Buffer) (int, error) {
 	return (&accel.Locator{Driver: d.Driver}).Device(b.Pointer(), b.Type().String())
 }
 
+// CheckAccess returns an error unless kernels can use all buffers of the call.
+func (d *Device) CheckAccess(k *op.Call) error {
+	for b := range k.Buffers {
+		if err := d.CheckAccessTo(b); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckAccessTo is CheckAccess for one buffer.
+func (d *Device) CheckAccessTo(b ucm.Buffer) error {
+	switch {
+	case b.Len() == 0:
+		return nil
+	case b.Type() == memtype.CUDAManaged:
+		return d.Driver.CheckUnified(d.Ordinal, b.Pointer(), b.Len())
+	}
+	return d.EnableAccess(b.Pointer(), b.Len())
+}
+
 // CheckFactor returns an error if the call has a stored factor that kernels cannot read.
 func CheckFactor(k *op.Call) error {
 	switch {

@@ -2,7 +2,7 @@
 // which every rank sends a small payload to all others, and messages between two ranks.
 //
 // Every collective begins with a step among all ranks. Each step carries the call's signature,
-// so ranks that have made different calls find that out before they use any data.
+// so ranks that have made different calls find that out before they write any output.
 package step
 
 import (

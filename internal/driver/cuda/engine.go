@@ -81,9 +81,13 @@ func (d *driver) Prepare(device int) error {
 	return errors.Join(err, d.check(d.gpus[device].collectiveKernels.load(context, device)))
 }
 
+func (d *driver) HasLoadedKernels(device int) bool {
+	return d.gpus[device].collectiveKernels.tried.Load()
+}
+
 func (d *driver) LoadingWaitsFor(device int, stream uintptr) (bool, error) {
 	context, err := d.streamContext(device, stream) // fails for a capturing stream, whose capture a query would invalidate
-	if err != nil || d.gpus[device].collectiveKernels.tried.Load() {
+	if err != nil || d.HasLoadedKernels(device) {
 		return false, err
 	}
 	return C.weft_cuda_query_stream(context, C.uintptr_t(stream)).code == C.CUDA_ERROR_NOT_READY, nil

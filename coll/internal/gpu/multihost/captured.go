@@ -1,8 +1,10 @@
 package multihost
 
 import (
+	"errors"
 	"sync/atomic"
 
+	"github.com/weft/weft/coll/internal/gpu"
 	"github.com/weft/weft/coll/internal/gpu/staged"
 	"github.com/weft/weft/coll/internal/op"
 )
@@ -18,17 +20,30 @@ type Captured struct {
 	backend *Backend
 }
 
-// NewCaptured takes a checked call. It returns nil unless kernels can use the call's buffers, and can do its arithmetic.
-func (b *Backend) NewCaptured(k *op.Call) *Captured {
+// NewCaptured takes a checked call. It returns nil, on all ranks alike, if the backend does not serve the call.
+//
+// It refuses buffers that kernels cannot reach. This rank would have to launch its kernels while the graph waits
+// for them, which deadlocks with a free, or in a shared hardware queue.
+func (b *Backend) NewCaptured(k *op.Call) (*Captured, error) {
 	res := b.ready.Load()
-	if res == nil || !movesData(k) || checkSignature(k, b.runner.Size()) != nil || res.accessTo(k) != byKernels {
-		return nil
+	if res == nil || !movesData(k) {
+		return nil, nil
+	}
+	if err := checkSignature(k, b.runner.Size()); err != nil {
+		b.runner.Monitor.WarnOnce(gpu.StagedWarning, err)
+		return nil, nil
+	}
+	if k.Factor.Stored && k.DeviceFactor().Len() == 0 {
+		return nil, errors.New("the factor of a captured call must be in CUDA memory")
+	}
+	if err := res.CheckAccess(k); err != nil {
+		return nil, err
 	}
 	s, err := b.newSchedule(res, k)
-	if err != nil { // the call fails for the same reason when it runs
-		return nil
+	if err != nil {
+		return nil, err
 	}
-	return &Captured{s, b}
+	return &Captured{s, b}, nil
 }
 
 // Enqueue adds the kernels to the graph that a stream captures.

@@ -123,11 +123,20 @@ func (b *Backend) blockPosts() (end func(), err error) {
 	}, nil
 }
 
-// SetUp tries the set-up within a call of the kind op.SetUpGPU. It takes the results of gpu.DeviceAt.
-func (b *Backend) SetUp(d *gpu.Device, declined error) {
-	if b.Enabled() && b.ready.Load() == nil {
-		b.setUp(op.Call{Signature: op.Signature{Kind: op.SetUpGPU}}, d, declined)
+// Preload loads the kernels, so that no set-up has to wait for the streams. Any goroutine may call it.
+func (b *Backend) Preload(device int) {
+	if !b.Enabled() {
+		return
 	}
+	d, err := gpu.DeviceAt(device)
+	if err == nil {
+		_ = d.Driver.Prepare(device) // the set-up reports the same error
+	}
+}
+
+// SetUp is setUp within a call of the kind op.SetUpGPU.
+func (b *Backend) SetUp(d *gpu.Device, declined error) {
+	b.setUp(op.Call{Signature: op.Signature{Kind: op.SetUpGPU}}, d, declined)
 }
 
 // setUp sets b.ready on all ranks, or on none. declined is this rank's reason not to use

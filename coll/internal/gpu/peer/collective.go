@@ -115,7 +115,7 @@ func (res *resources) describeCollective(c *accel.PeerCollective, k *op.Call, at
 	send, recv := res.collectives.findInWindows(k)
 	var err error
 	if isChecked := send.isMapped() && recv.isMapped() && !k.Factor.Stored; !isChecked { // by MapWindow
-		err = res.checkAccess(k)
+		err = res.CheckAccess(k)
 	}
 	if err := cmp.Or(err, describeReduction(c, k)); err != nil {
 		return err

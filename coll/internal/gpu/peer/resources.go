@@ -126,26 +126,6 @@ func (res *resources) streamOf(k *op.Call) (stream uintptr, capturing bool, err 
 	return k.Stream.Handle, capturing, err
 }
 
-// checkAccess returns an error unless kernels can use all buffers of the call.
-func (res *resources) checkAccess(k *op.Call) error {
-	for b := range k.Buffers {
-		if err := res.checkAccessTo(b); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (res *resources) checkAccessTo(b ucm.Buffer) error {
-	switch {
-	case b.Len() == 0:
-		return nil
-	case b.Type() == memtype.CUDAManaged:
-		return res.Driver.CheckUnified(res.Ordinal, b.Pointer(), b.Len())
-	}
-	return res.EnableAccess(b.Pointer(), b.Len())
-}
-
 // awaitIdle waits until no kernel runs or is queued, or the GPU has failed.
 func (res *resources) awaitIdle() {
 	for queue := range accel.PeerQueues {

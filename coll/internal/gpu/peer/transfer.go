@@ -47,7 +47,7 @@ func (b *Backend) accepts(t *Transfer) bool {
 	if !t.capturing && !b.TakesTransfers() {
 		return false
 	}
-	if err := cmp.Or(err, res.checkAccess(k)); err != nil {
+	if err := cmp.Or(err, res.CheckAccess(k)); err != nil {
 		res.monitor.WarnOnce(notLaunchedWarning, err)
 		return false
 	}

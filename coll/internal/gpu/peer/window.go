@@ -50,7 +50,7 @@ func (b *Backend) MapWindow(buffer ucm.Buffer) {
 		res.mapOnLeader(buffer)
 		r.CheckSignatures()
 	} else {
-		w.mapping, declined = b.mapOnAllRanks(buffer, res.checkAccessTo(buffer), func(uintptr) error { return nil })
+		w.mapping, declined = b.mapOnAllRanks(buffer, res.CheckAccessTo(buffer), func(uintptr) error { return nil })
 		w.mapped = declined == nil
 	}
 	if declined != nil && r.OK() {

@@ -156,6 +156,25 @@ func (p *Proxy) AwaitGraphs(giveUp func() error) error {
 	return awaitQueues(slices.DeleteFunc(slices.Clone(*p.queues.Load()), isPosted), giveUp)
 }
 
+// loadTimeout is how long AwaitSafeLoad waits.
+const loadTimeout = time.Second
+
+var errLoadUnsafe = errors.New("its kernels cannot be loaded while a send or receive is unfinished: call SetUpGPU first")
+
+// AwaitSafeLoad returns nil if loading the kernels would wait for none of the Proxy's calls. Their peers may be waiting for this rank.
+func (p *Proxy) AwaitSafeLoad() error {
+	if p.Driver.HasLoadedKernels(p.Ordinal) {
+		return nil
+	}
+	start := time.Now()
+	return awaitQueues(*p.queues.Load(), func() error {
+		if time.Since(start) > loadTimeout {
+			return errLoadUnsafe
+		}
+		return nil
+	})
+}
+
 func awaitQueues(queues []*queue, giveUp func() error) (err error) {
 	for _, q := range queues {
 		gpu.Poll(0, func() (idle bool) {
@@ -192,5 +211,5 @@ func (p *Proxy) Close() error {
 	})
 }
 
-// Runner makes calls on host memory, and returns when they have ended.
+// Runner makes calls, and returns when they have ended. It must not call the driver.
 type Runner func(ctx context.Context, calls []*op.Call) error

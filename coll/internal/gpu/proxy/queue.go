@@ -62,7 +62,7 @@ type queue struct {
 // request is the calls of one queue that a stream passes to the host at once.
 type request struct {
 	runner      Runner
-	calls       []*op.Call // on pinned memory
+	calls       []*op.Call // on pinned memory, unless the batch has EnqueueKernels
 	in, out     []stagedBuffer
 	isGraphGone func() bool
 }
