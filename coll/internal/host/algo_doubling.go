@@ -31,7 +31,8 @@ var Doubling = Algorithm{
 		case w.kind == op.AllGather:
 			return w.link.cost(w.ceilLog(), (w.ranks-1)*w.block)
 		case w.kind == op.AllToAll && w.isCarried(w.input/2) && w.input <= p.Round:
-			return w.link.cost(0, w.floorLog()*w.input/2) + sharedMemory.cost(0, (2+w.floorLog())*w.input)
+			copied := 2 * (1 + w.floorLog()) * w.input // to and from scratch memory, and in each round to and from a message
+			return w.link.cost(0, w.floorLog()*w.input/2) + sharedMemory.cost(0, copied)
 		}
 		return unsupported
 	},
