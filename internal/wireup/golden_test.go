@@ -27,7 +27,7 @@ import (
 
 const (
 	goldenKey   = "token"
-	goldenHello = "WEFT\x05\x05" + "sixteen-byte ID." + "a nonce that has thirty-two byte" + "\x01"
+	goldenHello = "WEFT\x06\x06" + "sixteen-byte ID." + "a nonce that has thirty-two byte" + "\x01"
 )
 
 var goldenCredentials = Credentials{Worker: ID([]byte(goldenHello[6:22])), Keys: [][]byte{[]byte(goldenKey)}}
@@ -81,7 +81,7 @@ func (d rawDialer) exchangeHello(sessionSecret string) (transcript string) {
 	d.sendFrame(0xf0, goldenHello)
 	challenge := d.expectFrame(0xf1)
 	require.Len(d.t, challenge, 1+32+1+1)
-	require.EqualValues(d.t, 5, challenge[0], "the version")
+	require.EqualValues(d.t, 6, challenge[0], "the version")
 	return goldenTranscript(goldenHello, challenge, sessionSecret)
 }
 

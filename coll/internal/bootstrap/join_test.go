@@ -23,7 +23,7 @@ func TestGoldenMessages(t *testing.T) {
 		require.NoError(t, err)
 		assert.JSONEq(t, parts.Replace(want), string(encoded))
 	}
-	check(`{"Version":6,"Job":"j","Rank":1,"Size":3,"Settings":{"Algorithm":"ring","Reproducible":true,"GPUDriver":"gpu"},
+	check(`{"Version":7,"Job":"j","Rank":1,"Size":3,"Settings":{"Algorithm":"ring","Reproducible":true,"GPUDriver":"gpu"},
 		"Info":INFO,"Process":"p","Survivor":{"Rank":1,"Size":2,"Shrinks":3,"Grows":true},"Query":true,"Withdrawn":REPORT}`, joinRequest{
 		Version: joinVersion, Job: "j", Rank: 1, Size: 3, Settings: Settings{"ring", true, "gpu"}, Info: info, Process: "p", Withdrawn: report,
 		Survivor: &Survivor{1, 2, 3, true}, Query: true,
