@@ -110,6 +110,8 @@ func (p *Proxy) startRequests() (found bool) {
 
 func (p *Proxy) serve(q *queue, r *request) {
 	defer q.words[requestWord].Store(served)
+	q.serving.Lock()
+	defer q.serving.Unlock()
 	if err := r.run(p.monitor.P2PScope.Ctx); err != nil {
 		p.failComm(err)
 		p.holdAndFill(r, err)

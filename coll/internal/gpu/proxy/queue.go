@@ -53,6 +53,9 @@ type queue struct {
 	memory []*ucm.Allocation
 	buffer ucm.Buffer // the largest
 
+	// serving is held while a graph's request runs. The GPU already orders those, but Go's memory model does not know that.
+	serving sync.Mutex
+
 	mu         sync.Mutex // guards the fields below
 	requests   map[uint32]*request
 	lastNumber uint32
